@@ -1,0 +1,75 @@
+cmake_minimum_required(VERSION 3.22)
+project(weft VERSION 0.1.0 LANGUAGES C)
+
+option(WEFT_WITH_LLVM "Build the CPU back end (needs LLVM 19 and clang 19)" ON)
+option(WEFT_WITH_CUDA "Build the CUDA back end if the toolkit's headers are found" ON)
+option(WEFT_WITH_CURL "Download models from the Hugging Face hub" ON)
+option(WEFT_BUILD_TESTS "Build the tests and the GPU simulator" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2") # No NDEBUG: an assertion marks a bug in weft, and stays on.
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror)
+
+include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/cmake/cpu.cmake)
+  set(WEFT_WITH_LLVM OFF)
+endif()
+set(WEFT_HAVE_CUDA ${WEFT_WITH_CUDA})
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
+  set(WEFT_WITH_CUDA OFF)
+endif()
+
+# Only targets that link this are sanitized, which keeps the simulator fast.
+add_library(weft_sanitize INTERFACE)
+if(WEFT_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  target_compile_options(weft_sanitize INTERFACE ${sanitizers})
+  target_link_options(weft_sanitize INTERFACE ${sanitizers})
+endif()
+
+# The library is compiled once. Tests link its objects; everything else links the shared library.
+file(GLOB sources CONFIGURE_DEPENDS
+  base/*.c graph/*.c graph/ops/*.c passes/*.c codegen/*.c runtime/*.c models/*.c models/*/*.c)
+add_library(weft_objects OBJECT ${sources})
+target_include_directories(weft_objects PUBLIC include ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+target_compile_definitions(weft_objects PUBLIC
+  WEFT_VERSION="${PROJECT_VERSION}"
+  WEFT_WITH_LLVM=$<BOOL:${WEFT_WITH_LLVM}>
+  WEFT_WITH_CUDA=$<BOOL:${WEFT_WITH_CUDA}>
+  WEFT_WITH_CURL=$<BOOL:${WEFT_WITH_CURL}>)
+target_link_libraries(weft_objects PUBLIC weft_sanitize Threads::Threads m ${CMAKE_DL_LIBS}
+  PkgConfig::JANSSON PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH)
+include(cmake/op_list.cmake)
+if(WEFT_WITH_CURL)
+  target_link_libraries(weft_objects PUBLIC PkgConfig::CURL)
+endif()
+if(WEFT_WITH_LLVM)
+  include(cmake/cpu.cmake)
+endif()
+if(WEFT_WITH_CUDA)
+  include(cmake/cuda.cmake)
+endif()
+
+add_library(weft SHARED)
+target_link_libraries(weft PRIVATE weft_objects)
+target_include_directories(weft PUBLIC include)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()
+
+if(WEFT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

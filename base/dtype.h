@@ -1,0 +1,28 @@
+/* Elements on the host. Pointers need no alignment, as tensors in mapped files have none. */
+#ifndef WEFT_BASE_DTYPE_H
+#define WEFT_BASE_DTYPE_H
+
+#include <weft/tensor.h>
+
+static inline bool weft_is_float(weft_dtype dtype) {
+    return dtype == WEFT_F32 || dtype == WEFT_F16 || dtype == WEFT_BF16;
+}
+
+/* Element `index` of any dtype. */
+double weft_load(weft_dtype dtype, const void *data, int64_t index);
+
+/* Element `index` of i32, i64 or bool, exactly. */
+int64_t weft_load_int(weft_dtype dtype, const void *data, int64_t index);
+
+/* Rounds once, to nearest even. f8e4m3 cannot be stored. */
+void weft_store(weft_dtype dtype, void *data, int64_t index, double value);
+
+/* The value that a float dtype would hold. */
+double weft_round_to(weft_dtype dtype, double value);
+
+/* Copies `count` elements, `from_stride` apart, to consecutive ones. The dtypes are both floats,
+ * or equal. */
+void weft_convert(weft_dtype to_dtype, void *to, weft_dtype from_dtype, const void *from,
+                  int64_t from_stride, int64_t count);
+
+#endif

@@ -1,0 +1,105 @@
+#include "base/file.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+weft_status weft_file_error(const char *path, const char *action) {
+    int error = errno;
+    char buffer[128];
+    return WEFT_FAIL(error == ENOENT ? WEFT_E_NOT_FOUND : WEFT_E_IO, "%s: cannot %s: %s", path,
+                     action, strerror_r(error, buffer, sizeof buffer));
+}
+
+weft_status weft_file_read(const char *path, size_t limit, weft_bytes *out) {
+    weft_status status = WEFT_OK;
+    weft_text text = {0};
+    FILE *stream = fopen(path, "rbe");
+    if (!stream)
+        return weft_file_error(path, "open");
+    struct stat info;
+    size_t size = fstat(fileno(stream), &info) == 0 ? (size_t)info.st_size : 0;
+    if (size <= limit)
+        WEFT_TRY(WEFT_RESERVE(&text, size + 1));
+    /* A pipe has no size, so read until the end. */
+    while (size <= limit && !feof(stream) && !ferror(stream) && !text.failed) {
+        char chunk[16384];
+        weft_text_append(&text, chunk, fread(chunk, 1, sizeof chunk, stream));
+        size = text.count;
+    }
+    if (ferror(stream))
+        WEFT_TRY(weft_file_error(path, "read"));
+    WEFT_REQUIRE(size <= limit, WEFT_E_RANGE, "%s: larger than the limit of %zu bytes", path,
+                 limit);
+    WEFT_TRY(weft_text_take(&text, &out->data));
+    out->size = size;
+done:
+    weft_text_release(&text);
+    fclose(stream);
+    return status;
+}
+
+weft_status weft_make_folders(const char *path) {
+    weft_status status = WEFT_OK;
+    char *prefix = strdup(path);
+    if (!prefix)
+        return weft_out_of_memory();
+    size_t length = strlen(path);
+    for (size_t end = 1; end <= length && !status; end++) {
+        if (path[end] != '/' && end < length)
+            continue;
+        prefix[end] = '\0';
+        if (mkdir(prefix, 0777) != 0 && errno != EEXIST)
+            status = weft_file_error(prefix, "create the folder");
+        prefix[end] = path[end];
+    }
+    free(prefix);
+    return status;
+}
+
+weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
+    *writer = (weft_file_writer){0};
+    struct stat info;
+    bool exists = stat(path, &info) == 0;
+    bool direct = exists && !S_ISREG(info.st_mode);
+    writer->path = exists && !direct ? realpath(path, NULL) : strdup(path);
+    if (!writer->path)
+        return weft_file_error(path, "write");
+    if (!direct && asprintf(&writer->temporary, "%s.%d-%llx.tmp", writer->path, (int)gettid(),
+                            (unsigned long long)weft_now_ns()) < 0) {
+        writer->temporary = NULL;
+        return weft_file_finish(writer, weft_out_of_memory());
+    }
+    writer->stream = direct ? fopen(path, "wbe") : fopen(writer->temporary, "wbxe");
+    if (!writer->stream)
+        return weft_file_finish(writer, weft_file_error(path, "write"));
+    return WEFT_OK;
+}
+
+weft_status weft_file_finish(weft_file_writer *writer, weft_status status) {
+    if (writer->stream) {
+        bool failed = ferror(writer->stream);
+        if ((fclose(writer->stream) != 0 || failed) && !status)
+            status = weft_file_error(writer->path, "write");
+        if (writer->temporary && !status && rename(writer->temporary, writer->path) != 0)
+            status = weft_file_error(writer->path, "write");
+        if (writer->temporary && status)
+            unlink(writer->temporary);
+    }
+    free(writer->path);
+    free(writer->temporary);
+    *writer = (weft_file_writer){0};
+    return status;
+}
+
+weft_status weft_file_write(const char *path, const void *data, size_t size) {
+    weft_file_writer writer;
+    weft_status status = weft_file_begin(path, &writer);
+    if (writer.stream && size)
+        fwrite(data, 1, size, writer.stream);
+    return weft_file_finish(&writer, status);
+}

@@ -1,0 +1,34 @@
+/* Whole files. Every error names the path. */
+#ifndef WEFT_BASE_FILE_H
+#define WEFT_BASE_FILE_H
+
+#include "base/array.h"
+
+#include <stdio.h>
+
+/* The status for the current errno: "PATH: cannot ACTION: reason". */
+__attribute__((returns_nonnull)) weft_status weft_file_error(const char *path, const char *action);
+
+/* Reads at most `limit` bytes, and refuses a longer file. A zero byte follows the data. */
+weft_status weft_file_read(const char *path, size_t limit, weft_bytes *out);
+
+/* Creates a folder and its parents. */
+weft_status weft_make_folders(const char *path);
+
+/* A file that appears whole or not at all. Write to `stream`, then finish. Links are followed, and
+ * a device or pipe is written directly. */
+typedef struct weft_file_writer {
+    FILE *stream;
+    char *path, *temporary;
+} weft_file_writer;
+
+weft_status weft_file_begin(const char *path, weft_file_writer *writer);
+
+/* Publishes the file if `status` is WEFT_OK and every write succeeded, else discards it. Returns
+ * the first error. A zeroed writer is fine. */
+weft_status weft_file_finish(weft_file_writer *writer, weft_status status);
+
+/* Begins, writes and finishes. */
+weft_status weft_file_write(const char *path, const void *data, size_t size);
+
+#endif

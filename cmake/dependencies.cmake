@@ -1,0 +1,31 @@
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+find_path(WEFT_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+include_directories(SYSTEM ${WEFT_DLPACK_INCLUDE_DIR})
+
+if(WEFT_WITH_CURL)
+  pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+endif()
+
+# Only CUDA's headers are needed to build: its libraries are opened at run time.
+if(WEFT_WITH_CUDA)
+  set(cuda_roots ENV CUDA_HOME ENV CUDA_PATH)
+  find_path(WEFT_CUDA_INCLUDE_DIR nvrtc.h
+    HINTS ${cuda_roots} PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES include)
+  find_library(WEFT_NVRTC_LIBRARY nvrtc
+    HINTS ${cuda_roots} PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES lib64 lib)
+  find_path(WEFT_NCCL_INCLUDE_DIR nccl.h HINTS ${WEFT_CUDA_INCLUDE_DIR})
+  set(cuda_version "")
+  if(EXISTS ${WEFT_CUDA_INCLUDE_DIR}/cuda.h)
+    file(STRINGS ${WEFT_CUDA_INCLUDE_DIR}/cuda.h cuda_version REGEX "^#define CUDA_VERSION 13")
+  endif()
+  if(NOT cuda_version OR NOT WEFT_NCCL_INCLUDE_DIR)
+    message(STATUS "No CUDA 13 and NCCL headers: building without the CUDA back end")
+    set(WEFT_WITH_CUDA OFF)
+  endif()
+endif()

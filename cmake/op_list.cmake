@@ -1,0 +1,12 @@
+# Collects every `const weft_op weft_op_NAME = ...` in graph/ops/ into the operator table.
+file(GLOB op_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/graph/ops/*.c)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${op_files})
+set(op_list "")
+foreach(file ${op_files})
+  file(STRINGS ${file} entries REGEX "^const weft_op weft_op_[a-z0-9_]+ = ")
+  foreach(entry ${entries})
+    string(REGEX REPLACE "^const weft_op weft_op_([a-z0-9_]+) .*" "WEFT_OP(\\1)\n" line "${entry}")
+    string(APPEND op_list "${line}")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/op_list.h CONTENT "${op_list}")

@@ -1,0 +1,122 @@
+/* From a node to kernel launches. A compiler needs no device, so plans can be made anywhere. */
+#ifndef WEFT_CODEGEN_COMPILER_H
+#define WEFT_CODEGEN_COMPILER_H
+
+#include "base/arena.h"
+#include "graph/op.h"
+
+typedef struct weft_target {
+    char arch[32];    /* "host", or such as "sm_90a". */
+    int processors;   /* Threads, or multiprocessors. */
+    int shared_bytes; /* The most shared memory that a CUDA block can opt in to. */
+} weft_target;
+
+/* All that decides one kernel's code, in a form that only its compiler reads. Equal bytes are the
+ * same kernel, so zero any padding. It holds widths, dtypes and features, never token counts. */
+typedef struct weft_recipe {
+    const char *name; /* For the trace and errors, such as "gemm". Must be a literal. */
+    const void *data;
+    size_t size;
+    bool broken; /* Set by the runtime for WEFT_FAULT: give the real compiler something it rejects.
+                  */
+} weft_recipe;
+
+/* The memory that a launch can point at. */
+enum {
+    WEFT_SLOT_IN = 0,                                     /* Plus the port. */
+    WEFT_SLOT_OUT = WEFT_SLOT_IN + WEFT_MAX_INPUTS,       /* Plus the port. */
+    WEFT_SLOT_SCRATCH = WEFT_SLOT_OUT + WEFT_MAX_OUTPUTS, /* Undefined when the node starts. */
+    WEFT_SLOT_CONSTANT,
+    WEFT_SLOT_FAULT, /* A weft_fault; only for operators that can explain one. */
+    WEFT_SLOT_COUNT,
+};
+
+/* Before each launch, the slot's address is added to the 64-bit field at `field` in the arguments.
+ * So the field holds a byte offset, usually 0. An absent port's address is 0, and so may be an
+ * empty tensor's. */
+typedef struct weft_pointer {
+    uint16_t field, slot;
+} weft_pointer;
+
+#define WEFT_POINTER(type, member, slot) {(uint16_t)offsetof(type, member), (uint16_t)(slot)}
+
+enum { WEFT_MAX_ARGS_BYTES = 4000 };
+
+typedef struct weft_launch {
+    weft_recipe recipe;
+    int64_t grid[3];  /* Blocks, or tasks for the thread pool. A 0 in grid[0] drops the launch. */
+    int block;        /* CUDA threads per block. */
+    int shared_bytes; /* Dynamic shared memory. */
+    const void *args; /* The kernel's one argument struct. */
+    size_t args_size;
+    const weft_pointer *pointers;
+    size_t pointer_count;
+} weft_launch;
+
+/* How a kernel wants a parameter to lie in memory. */
+typedef struct weft_form {
+    weft_dtype dtype;
+    int packing; /* 0 for row-major; other values are the compiler's own. */
+} weft_form;
+
+typedef struct weft_lowering {
+    const weft_call *call;
+    const weft_target *target;
+    /* One per input: row-major in the call's dtype, until a rule changes it. It may do so only for
+     * parameters (call->storage), and should choose alike for all token counts, since each form is
+     * another copy in memory. */
+    weft_form forms[WEFT_MAX_INPUTS];
+    int64_t scratch_bytes;
+    weft_bytes constant; /* See weft_lowering_constant. */
+    WEFT_ARRAY(weft_launch) launches;
+    weft_arena *arena;
+} weft_lowering;
+
+/* Appends a launch, with copies of all that it points at. A node's launches run in order. */
+weft_status weft_lowering_launch(weft_lowering *lowering, const weft_launch *launch);
+
+/* Copies read-only data for WEFT_SLOT_CONSTANT, once per node. */
+weft_status weft_lowering_constant(weft_lowering *lowering, const void *data, size_t size);
+
+/* Rules never see a node whose outputs are all empty, but inputs can be: a rank without tokens
+ * still owes its partial loss or maximum. Rules are cheap, since every plan runs them. */
+typedef struct weft_lowering_rule {
+    const weft_op *op;
+    weft_status (*lower)(weft_lowering *lowering);
+} weft_lowering_rule;
+
+/* A copy from a slot into the first output. Its block is not empty. */
+typedef struct weft_slot_copy {
+    int slot;
+    weft_block block;
+} weft_slot_copy;
+
+typedef struct weft_compiler {
+    /* Fills in a target from its name, with typical figures. */
+    weft_status (*name_target)(const char *name, weft_target *out);
+
+    /* Every operator with a formula comes here, and every one with pieces there. */
+    weft_status (*lower_map)(weft_lowering *lowering, const weft_map *map);
+    weft_status (*lower_copies)(weft_lowering *lowering, const weft_slot_copy *copies,
+                                size_t count);
+    const weft_lowering_rule *rules; /* All other operators; ends with a null op. */
+
+    /* Appends all but the recipe that affects the code: versions, flags, the machine and a digest
+     * of the sources. It keys the disk cache, and is called once per context. */
+    weft_status (*fingerprint)(const weft_target *target, weft_text *out);
+    /* Makes the image that a back end loads. Several threads call it at once. */
+    weft_status (*compile)(const weft_target *target, const weft_recipe *recipe, weft_bytes *image);
+
+    /* Only if a rule asks for a packing. `plain` is row-major, in the form's dtype, and perhaps not
+     * aligned. Several threads pack different parameters at once. */
+    int64_t (*packed_bytes)(weft_form form, const weft_type *type);
+    void (*pack)(weft_form form, const weft_type *type, const void *plain, void *packed);
+} weft_compiler;
+
+extern const weft_compiler weft_compiler_llvm, weft_compiler_nvrtc;
+
+/* Lowers a call into `lowering`, whose call, target and arena are set. A null compiler lowers
+ * nothing. The caller frees `launches.items`. */
+weft_status weft_lower(const weft_compiler *compiler, weft_lowering *lowering);
+
+#endif

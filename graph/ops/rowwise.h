@@ -1,0 +1,59 @@
+/* The operators that work on one token's row at a time, as kernels see them. */
+#ifndef WEFT_GRAPH_OPS_ROWWISE_H
+#define WEFT_GRAPH_OPS_ROWWISE_H
+
+#include "graph/op.h"
+
+/* `embedding`: ids i32 or i64 [...], table [V,D]. An id outside [0, V) raises a fault. */
+enum { WEFT_EMBEDDING_IDS, WEFT_EMBEDDING_TABLE };
+
+/* `rms_norm` and `layer_norm`; only the latter can have a bias. */
+enum { WEFT_NORM_X, WEFT_NORM_WEIGHT, WEFT_NORM_BIAS };
+
+typedef struct weft_norm {
+    int64_t rows, width;
+    weft_dtype dtype;
+    bool centred, has_bias;
+    double eps, weight_offset;
+} weft_norm;
+
+weft_norm weft_call_norm(const weft_call *call);
+
+/* `rope`: x [...,H,D], positions i32 or i64, inv_freq? f32 [pairs]. */
+enum { WEFT_ROPE_X, WEFT_ROPE_POSITIONS, WEFT_ROPE_INV_FREQ };
+
+typedef struct weft_rope {
+    int64_t tokens, heads, width;
+    int64_t start, pairs; /* Channels [start, start + 2 pairs) turn; the rest are copied. */
+    weft_dtype dtype, position_dtype;
+    bool interleaved, has_inv_freq;
+    double base, scale;
+    /* Positions broadcast: token t, as an index into `dims`, reads the one at its dot product with
+     * `strides`. Axes are merged, so `rank` is 1 unless they do broadcast. */
+    int rank;
+    int64_t dims[WEFT_MAX_RANK], strides[WEFT_MAX_RANK];
+} weft_rope;
+
+weft_rope weft_call_rope(const weft_call *call);
+
+/* The frequency of a pair when there is no inv_freq. */
+double weft_rope_frequency(const weft_rope *rope, int64_t pair);
+
+/* `cross_entropy`. A live target outside [0, classes) raises a fault. */
+enum { WEFT_LOSS_LOGITS, WEFT_LOSS_TARGETS, WEFT_LOSS_MASK, WEFT_LOSS_CLASS_WEIGHTS };
+
+/* Both f32: the loss, and weight?, which is each token's weight, or their sum when reduced. */
+enum { WEFT_LOSS_LOSS, WEFT_LOSS_WEIGHT };
+
+typedef enum weft_reduction { WEFT_REDUCE_MEAN, WEFT_REDUCE_SUM, WEFT_REDUCE_NONE } weft_reduction;
+
+typedef struct weft_loss {
+    int64_t tokens, classes, ignore_index;
+    weft_dtype dtype, target_dtype;
+    weft_reduction reduction;
+    bool has_mask, has_class_weights, wants_weight;
+} weft_loss;
+
+weft_loss weft_call_loss(const weft_call *call);
+
+#endif

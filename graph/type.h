@@ -1,0 +1,108 @@
+/* Tensor types, and where a tensor's elements lie among the ranks. */
+#ifndef WEFT_GRAPH_TYPE_H
+#define WEFT_GRAPH_TYPE_H
+
+#include "base/array.h"
+#include "base/dtype.h"
+
+typedef enum weft_spread {
+    WEFT_REPLICATED,
+    WEFT_SPLIT,           /* Each rank holds a share of one axis. */
+    WEFT_PARTIAL_SUM,     /* The value is the sum of the ranks' tensors. */
+    WEFT_PARTIAL_MAX,     /* The value is their maximum. */
+    WEFT_PARTIAL_SOFTMAX, /* Attention over this rank's keys; the parts merge by log-sum-exp. */
+} weft_spread;
+
+/* An axis is cut into 2N chunks whose sizes differ by at most one. Nothing is padded, so shares
+ * may be unequal or empty. */
+typedef enum weft_layout {
+    WEFT_ZIGZAG,     /* Rank r holds chunks r and 2N-1-r, which evens out causal work. */
+    WEFT_CONTIGUOUS, /* Rank r holds chunks 2r and 2r+1. */
+} weft_layout;
+
+typedef struct weft_placement {
+    weft_spread spread;
+    int axis; /* These two are zero unless the value is split. */
+    weft_layout layout;
+} weft_placement;
+
+/* In a graph the dims are always global. In a weft_call they are one rank's. */
+typedef struct weft_type {
+    weft_dtype dtype; /* WEFT_DTYPE_NONE for an absent port. */
+    int rank;
+    int64_t dims[WEFT_MAX_RANK];
+    weft_placement placement;
+} weft_type;
+
+/* One rank's share of an axis of length `total`: two runs of global positions, stored one after
+ * the other. The first lies before the second. Either may be empty. */
+typedef struct weft_share {
+    int64_t total;
+    int64_t start[2], count[2];
+} weft_share;
+
+/* A two-dimensional copy, in bytes. */
+typedef struct weft_block {
+    int64_t to_offset, from_offset;
+    int64_t to_pitch, from_pitch;
+    int64_t rows, row_bytes;
+} weft_block;
+
+/* The product of dims [begin, end). */
+int64_t weft_dims_product(const weft_type *type, int begin, int end);
+
+static inline int64_t weft_elements(const weft_type *type) {
+    return weft_dims_product(type, 0, type->rank);
+}
+
+static inline int64_t weft_type_bytes(const weft_type *type) {
+    return weft_elements(type) * (int64_t)weft_dtype_size(type->dtype);
+}
+
+/* The last dim, and the product of the others. A scalar has one row of width 1. */
+static inline int64_t weft_width(const weft_type *type) {
+    return type->rank ? type->dims[type->rank - 1] : 1;
+}
+
+static inline int64_t weft_rows(const weft_type *type) {
+    return weft_dims_product(type, 0, type->rank - 1);
+}
+
+bool weft_same_shape(const weft_type *a, const weft_type *b);
+bool weft_same_placement(weft_placement a, weft_placement b);
+
+/* Refuses negative dims, and sizes that would overflow the arithmetic on offsets. */
+weft_status weft_type_check_size(const weft_type *type);
+
+/* "f32[2,7,64]", by value so that it can go straight into a message. */
+typedef struct weft_type_name {
+    char text[16 + 21 * WEFT_MAX_RANK];
+} weft_type_name;
+weft_type_name weft_name_type(const weft_type *type);
+
+/* The type of a DLPack tensor; an error if weft has no such dtype or rank. */
+weft_status weft_type_of_tensor(const DLTensor *tensor, weft_type *out);
+
+/* What `rank` holds of `axis` of a global type: all of it unless that is the split axis. */
+weft_share weft_share_of(const weft_type *type, int axis, int rank, int ranks);
+
+/* The global position of the index-th element of a share. */
+static inline int64_t weft_share_position(const weft_share *share, int64_t index) {
+    return index < share->count[0] ? share->start[0] + index
+                                   : share->start[1] + index - share->count[0];
+}
+
+weft_type weft_local_type(const weft_type *type, int rank, int ranks);
+
+/* The bytes of the largest share, which is what every rank reserves. */
+int64_t weft_capacity_bytes(const weft_type *type, int ranks);
+
+/* The two copies that take `rank`'s share out of a whole tensor. Either may be empty. */
+void weft_share_blocks(const weft_type *type, int rank, int ranks, weft_block blocks[2]);
+
+/* The same copy in the other direction. */
+weft_block weft_block_reversed(weft_block block);
+
+void weft_block_copy(void *to, const void *from, const weft_block *block);
+
+#endif

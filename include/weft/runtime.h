@@ -1,0 +1,121 @@
+/* Compiling graphs into plans, and running them.
+ *
+ * Option structs carry their size: start from `{.size = sizeof options}`, where zero always means
+ * the default. A null pointer gives all defaults. Destroy plans, then weights, then the context. */
+#ifndef WEFT_RUNTIME_H
+#define WEFT_RUNTIME_H
+
+#include <weft/graph.h>
+
+/* The ranks, each with its device and thread. Calls on one context take turns. */
+typedef struct weft_context weft_context;
+/* Parameters, loaded once and shared by all plans that name them. */
+typedef struct weft_weights weft_weights;
+/* A graph compiled for one set of dims. */
+typedef struct weft_plan weft_plan;
+
+/* A pass of the user's. It edits a copy of the graph, before weft's own passes. If it returns an
+ * error or leaves the graph invalid, it is rolled back. */
+typedef struct weft_user_pass {
+    const char *name;
+    weft_status (*run)(void *user, weft_graph *graph);
+    void *user;
+} weft_user_pass;
+
+typedef struct weft_context_options {
+    size_t size;
+    const char *device; /* "auto" (CUDA if it works, else the CPU), "cpu", "cuda", "reference". */
+    /* "host", or a card such as "sm_90a": opens no device, so plans compile but cannot run. */
+    const char *target;
+    int first_ordinal;     /* Rank r uses GPU first_ordinal + r. */
+    int ranks;             /* Context-parallel ranks, as threads. Default 1. */
+    int threads;           /* Per CPU rank. Default: the cores, shared among the ranks. */
+    const char *cp_mode;   /* "auto" or "all-gather". */
+    size_t memory_limit;   /* Bytes per rank. Default: none. */
+    void *cuda_stream;     /* A CUstream to run on, with one rank. */
+    const char *cache_dir; /* Default: WEFT_CACHE_DIR, else weft in the user's cache folder. */
+
+    const char *const *disabled_passes;
+    size_t disabled_pass_count;
+    const weft_user_pass *passes;
+    size_t pass_count;
+    bool verify_passes;  /* Roll back a pass that changes values on the reference device. */
+    bool strict;         /* Make any rollback or fallback an error. */
+    const char *dump_ir; /* A folder that receives the graph after each pass, as text and DOT. */
+
+    bool trace; /* Record events for weft_context_write_trace. */
+    weft_log_fn log;
+    void *log_user;
+} weft_context_options;
+
+WEFT_API weft_status weft_context_create(const weft_context_options *options, weft_context **out);
+WEFT_API void weft_context_destroy(weft_context *context);
+
+/* "cpu", "cuda" or "reference": what "auto" or a target came to. */
+WEFT_API const char *weft_context_device(const weft_context *context);
+WEFT_API int weft_context_ranks(const weft_context *context);
+
+/* From any thread: the run in progress, or else the next one, ends with WEFT_E_CANCELLED. */
+WEFT_API void weft_context_cancel(weft_context *context);
+
+/* Writes all events so far as a Chrome trace, atomically. It also works after a failure. */
+WEFT_API weft_status weft_context_write_trace(weft_context *context, const char *path);
+
+/* Describes what "cpu", "cuda" or "reference" offers here (free with weft_free), or says why not.
+ */
+WEFT_API weft_status weft_device_describe(const char *device, char **out);
+
+WEFT_API weft_status weft_weights_create(weft_context *context, weft_weights **out);
+WEFT_API void weft_weights_destroy(weft_weights *weights);
+
+/* The parts are read-only file mappings, so weft may drop their pages once it has copied them. */
+#define WEFT_WEIGHT_MAPPED 1U
+
+/* Defines a parameter as host tensors joined along axis 0, of any float dtypes. A matrix may have
+ * strides, which is how a transposed one is given. The data must outlive `weights`: it is read
+ * when a plan first needs it, and used in place where a kernel can. */
+WEFT_API weft_status weft_weights_add(weft_weights *weights, const char *name,
+                                      const DLTensor *parts, size_t count, unsigned flags);
+
+typedef struct weft_dim_size {
+    const char *name;
+    int64_t size;
+} weft_dim_size;
+
+typedef struct weft_compile_options {
+    size_t size;
+    /* Symbolic dims get their sizes from `dims` and from the shapes of `inputs`. Names that the
+     * graph lacks are ignored. With verify_passes, the passes are checked on these inputs. */
+    const weft_dim_size *dims;
+    size_t dim_count;
+    const weft_tensor *inputs;
+    size_t input_count;
+    weft_weights *weights; /* Needed if the graph has parameters, unless there is only a target. */
+} weft_compile_options;
+
+/* The plan does not refer to `graph` afterwards. */
+WEFT_API weft_status weft_compile(weft_context *context, const weft_graph *graph,
+                                  const weft_compile_options *options, weft_plan **out);
+WEFT_API void weft_plan_destroy(weft_plan *plan);
+
+/* Describes the index-th output as a host tensor with null data. False past the last. The name and
+ * the shape live as long as the plan. */
+WEFT_API bool weft_plan_output(const weft_plan *plan, size_t index, weft_tensor *out);
+
+/* Runs and waits. Tensors are whole (never sharded), contiguous, and in host or CUDA memory; those
+ * already on a rank's device are used in place. Unknown inputs are ignored, and outputs may be left
+ * out. No output may overlap another tensor. */
+WEFT_API weft_status weft_plan_run(weft_plan *plan, const weft_tensor *inputs, size_t input_count,
+                                   const weft_tensor *outputs, size_t output_count);
+
+/* What one rank needs and does in one run. */
+typedef struct weft_plan_usage {
+    size_t size;
+    int64_t weight_bytes, state_bytes, activation_bytes;
+    int64_t sent_bytes, flops;
+    int64_t nodes, kernels; /* Nodes executed, and distinct kernels. */
+} weft_plan_usage;
+
+WEFT_API weft_status weft_plan_measure(const weft_plan *plan, int rank, weft_plan_usage *usage);
+
+#endif

@@ -1,0 +1,90 @@
+/* What the executor needs from a kind of device, and from the transport between ranks.
+ *
+ * Each back end defines the opaque structs' contents behind a cast. Any thread may call; calls on
+ * one queue never overlap, but alloc, release, write and load may run on several threads at once.
+ */
+#ifndef WEFT_RUNTIME_BACKEND_H
+#define WEFT_RUNTIME_BACKEND_H
+
+#include "codegen/compiler.h"
+
+typedef struct weft_device weft_device;
+typedef struct weft_queue weft_queue;
+typedef struct weft_kernel weft_kernel;
+typedef struct weft_group weft_group;
+
+typedef uint64_t weft_address;
+
+typedef enum weft_direction { WEFT_TO_DEVICE, WEFT_TO_HOST, WEFT_ON_DEVICE } weft_direction;
+
+typedef struct weft_device_options {
+    int ordinal;
+    int threads;         /* For the CPU. */
+    bool oversubscribed; /* All ranks' threads outnumber the cores, so waiting must not spin. */
+} weft_device_options;
+
+/* Collectives among the ranks of one process. Each rank calls from its own thread, all in the same
+ * order and with the same sizes, which are never 0. They are ordered on the queue like kernels. */
+typedef struct weft_collectives {
+    weft_status (*open)(weft_device *const *devices, int ranks, weft_group **out);
+    void (*close)(weft_group *group);
+    /* `to` receives `bytes` from each rank, in rank order. */
+    weft_status (*all_gather)(weft_group *group, int rank, weft_queue *queue, weft_address to,
+                              weft_address from, int64_t bytes);
+    /* Of f32; `spread` is WEFT_PARTIAL_SUM or WEFT_PARTIAL_MAX. All ranks get the same bits. */
+    weft_status (*all_reduce)(weft_group *group, int rank, weft_queue *queue, weft_address to,
+                              weft_address from, int64_t count, weft_spread spread);
+    /* Optional. Replaces the back end's finish, so that waiting notices a failed peer. */
+    weft_status (*finish)(weft_group *group, int rank, weft_queue *queue);
+    /* From any thread, at any time, perhaps repeatedly: every pending and later call fails soon
+     * with WEFT_E_CANCELLED. The group is then only closed. */
+    void (*abort)(weft_group *group);
+} weft_collectives;
+
+typedef struct weft_backend {
+    const char *name;
+    const weft_compiler *compiler; /* Null for the reference, which runs the operators' own code. */
+    const weft_collectives *collectives;
+    DLDeviceType
+        memory; /* With kDLCPU, addresses are host pointers, and queued work ends at once. */
+    /* What kernels may assume of a tensor's address, beyond its element size. The runtime's own
+     * tensors are aligned to 256 bytes; a caller's that falls short is copied. */
+    int alignment;
+
+    /* For `weft doctor`: lines about what is here. WEFT_E_UNAVAILABLE says what is missing. */
+    weft_status (*describe)(weft_text *out);
+    weft_status (*open)(const weft_device_options *options, weft_device **out, weft_target *target);
+    void (*close)(weft_device *device);
+
+    /* `bytes` is never 0. The memory is aligned to 256 bytes and its contents are undefined. */
+    weft_status (*alloc)(weft_device *device, int64_t bytes, weft_address *out);
+    void (*release)(weft_device *device, weft_address memory, int64_t bytes);
+    /* Copies from the host, and returns when the data is on the device. */
+    weft_status (*write)(weft_device *device, weft_address to, const void *from, int64_t bytes);
+
+    /* Kernels live until the device closes. The image is not needed afterwards. */
+    weft_status (*load)(weft_device *device, const weft_bytes *image, weft_kernel **out);
+
+    /* `stream` is the caller's own CUstream, or null. */
+    weft_status (*open_queue)(weft_device *device, void *stream, weft_queue **out);
+    void (*close_queue)(weft_queue *queue);
+    /* Host memory is pageable, and stays untouched until finish. The block is not empty. */
+    weft_status (*copy)(weft_queue *queue, weft_direction direction, weft_address to,
+                        weft_address from, const weft_block *block);
+    /* Only ever called on memory that alloc has just returned. */
+    weft_status (*zero)(weft_queue *queue, weft_address memory, int64_t bytes);
+    /* `args` is launch->args with its pointers filled in, valid during the call. */
+    weft_status (*launch)(weft_queue *queue, weft_kernel *kernel, const weft_launch *launch,
+                          const void *args);
+    /* Blocks, and reports errors of queued work. */
+    weft_status (*finish)(weft_queue *queue);
+
+    /* For traces, where work is asynchronous; else null. `mark` notes when the queue gets here;
+     * indices count up from 0 in each run. After finish, `read_marks` gives weft_now_ns times. */
+    weft_status (*mark)(weft_queue *queue, size_t index);
+    weft_status (*read_marks)(weft_queue *queue, size_t count, int64_t *times);
+} weft_backend;
+
+extern const weft_backend weft_backend_reference, weft_backend_cpu, weft_backend_cuda;
+
+#endif

@@ -1,0 +1,56 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+if(WEFT_HAVE_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpusim/CMakeLists.txt)
+  add_subdirectory(gpusim)
+endif()
+
+# An archive, so that a suite links only the parts that it uses.
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(weft_testing STATIC ${support})
+target_link_libraries(weft_testing PUBLIC weft_objects PkgConfig::CMOCKA)
+
+# Every AREA/NAME_test.c is a suite called AREA_NAME, linked with the other C files in its folder.
+# Suites in cuda/ run on the simulator. Those in ops/ and devices/ run once for each device.
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
+list(FILTER suites EXCLUDE REGEX "^gpusim/")
+
+function(weft_add_test name program device)
+  if(device STREQUAL "cpu" AND NOT WEFT_WITH_LLVM OR device STREQUAL "cuda" AND NOT WEFT_WITH_CUDA)
+    add_test(NAME ${name} COMMAND sh -c "echo 'built without the ${device} back end'; exit 77")
+  else()
+    add_test(NAME ${name} COMMAND ${program})
+  endif()
+  set(environment
+    WEFT_TEST_DEVICE=${device}
+    WEFT_TEST_SOURCE_DIR=${PROJECT_SOURCE_DIR}
+    WEFT_TEST_COMMAND=${PROJECT_BINARY_DIR}/weft
+    WEFT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache)
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "${environment}" LABELS ${device} SKIP_RETURN_CODE 77 TIMEOUT 600)
+  if(device STREQUAL "cuda")
+    set_tests_properties(${name} PROPERTIES
+      ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/gpusim)
+  endif()
+endfunction()
+
+foreach(suite ${suites})
+  string(REGEX REPLACE "/.*" "" area ${suite})
+  string(REGEX REPLACE "^(.*)/(.*)_test.c$" "\\1_\\2" name ${suite})
+  file(GLOB helpers CONFIGURE_DEPENDS ${area}/*.c)
+  list(FILTER helpers EXCLUDE REGEX "_test.c$")
+  if(area STREQUAL "cpu" AND NOT WEFT_WITH_LLVM OR area STREQUAL "cuda" AND NOT WEFT_WITH_CUDA)
+    weft_add_test(${name} none ${area})
+    continue()
+  endif()
+  add_executable(${name}_test ${suite} ${helpers})
+  target_link_libraries(${name}_test PRIVATE weft_testing)
+  if(area STREQUAL "ops" OR area STREQUAL "devices")
+    foreach(device reference cpu cuda)
+      weft_add_test(${name}_${device} ${name}_test ${device})
+    endforeach()
+  elseif(area STREQUAL "cpu" OR area STREQUAL "cuda")
+    weft_add_test(${name} ${name}_test ${area})
+  else()
+    weft_add_test(${name} ${name}_test reference)
+  endif()
+endforeach()
