@@ -1,0 +1,104 @@
+/* Language models: opening, scoring and generating. See docs/models.md and docs/descriptions.md.
+ *
+ * Structs carry their size, as in weft/runtime.h. One thread uses a model at a time. Destroy a
+ * model before its context; outputs and generations depend on neither. */
+#ifndef WEFT_MODEL_H
+#define WEFT_MODEL_H
+
+#include <weft/runtime.h>
+
+typedef struct weft_model weft_model;
+
+typedef struct weft_model_options {
+    size_t size;
+    weft_dtype dtype;       /* Of activations and the cache. Default: bf16 on CUDA, else f32. */
+    const char *checkpoint; /* A folder to read the weights from, instead of the model's own. */
+    bool random_weights;    /* Read no checkpoint, and draw the weights from `seed`. */
+    uint64_t seed;
+} weft_model_options;
+
+/* Whether `path` is meant for weft_model_open rather than weft_graph_read. It fails for a path
+ * that is neither a folder nor a file holding a JSON object. */
+WEFT_API weft_status weft_path_is_model(const char *path, bool *out);
+
+/* Opens a checkpoint folder, a weft-model/1 description or a config.json. Weights are mapped and
+ * their names and shapes checked, but they are not read until a run needs them. A model that has no
+ * weights can still be described and measured. With a null `context` it can only be described. */
+WEFT_API weft_status weft_model_open(weft_context *context, const char *path,
+                                     const weft_model_options *options, weft_model **out);
+WEFT_API void weft_model_destroy(weft_model *model);
+
+/* The model as weft-model/1 JSON, which names its checkpoint. Free the text with weft_free. */
+WEFT_API weft_status weft_model_describe(const weft_model *model, char **out);
+
+/* Where tokenizer.json would be: the checkpoint's folder, else the one that holds the model. */
+WEFT_API const char *weft_model_folder(const weft_model *model);
+
+WEFT_API weft_dtype weft_model_dtype(const weft_model *model);
+WEFT_API int64_t weft_model_vocabulary_size(const weft_model *model);
+
+/* The most tokens that a sequence may have. */
+WEFT_API int64_t weft_model_context_length(const weft_model *model);
+
+/* Host tensors that a run made. */
+typedef struct weft_outputs weft_outputs;
+
+/* Scores a batch. The inputs are contiguous host tensors [B,S] of any integer dtype: "input_ids",
+ * and optionally "attention_mask" (0 is padding) and "labels" (not shifted; -100 is skipped).
+ * Others are ignored. The outputs are "logits", f32 [B,S,V], and with labels "loss", f32 []. */
+WEFT_API weft_status weft_model_run(weft_model *model, const weft_tensor *inputs,
+                                    size_t input_count, weft_outputs **out);
+WEFT_API const weft_tensor *weft_outputs_tensors(const weft_outputs *outputs, size_t *count);
+WEFT_API void weft_outputs_destroy(weft_outputs *outputs);
+
+typedef enum weft_phase {
+    WEFT_PREFILL, /* Reads `tokens` of each row into the cache, and gives the last logits. */
+    WEFT_DECODE,  /* One step, on a cache that has room for `tokens` of each row. */
+} weft_phase;
+
+/* Compiles one phase of generation, for weft_plan_measure. On a context that has only a target it
+ * needs no weights. Destroy the plan before the model. */
+WEFT_API weft_status weft_model_compile(weft_model *model, weft_phase phase, int64_t batch,
+                                        int64_t tokens, weft_plan **out);
+
+/* Token ids. It owns nothing. */
+typedef struct weft_tokens {
+    const int32_t *ids;
+    size_t count;
+} weft_tokens;
+
+typedef struct weft_generate_options {
+    size_t size;
+    double repetition_penalty; /* Default 1, which is none. */
+    bool ignore_eos;
+    /* Receives each token as it is chosen, an end token too. Return false to end all rows. */
+    bool (*on_token)(void *user, size_t row, int32_t id);
+    void *user;
+} weft_generate_options;
+
+typedef struct weft_generation weft_generation;
+
+/* Continues each prompt greedily, by at most `max_new_tokens`. Prompts may differ in length. */
+WEFT_API weft_status weft_generate(weft_model *model, const weft_tokens *prompts, size_t count,
+                                   int64_t max_new_tokens, const weft_generate_options *options,
+                                   weft_generation **out);
+WEFT_API void weft_generation_destroy(weft_generation *generation);
+
+/* The new tokens of a row, with the end token if it met one. They live as long as `generation`. */
+WEFT_API weft_tokens weft_generation_tokens(const weft_generation *generation, size_t row);
+
+/* Why a row ended: "eos", "length" (max_new_tokens), "context" (it is full) or "stopped". */
+WEFT_API const char *weft_generation_finish_reason(const weft_generation *generation, size_t row);
+
+/* Prefill yields the first new token, and each decode step one more. Their times include choosing
+ * the tokens, but neither compiling nor on_token. */
+typedef struct weft_generation_times {
+    size_t size;
+    double compile_seconds, prefill_seconds, decode_seconds;
+    int64_t decode_steps;
+} weft_generation_times;
+
+WEFT_API weft_status weft_generation_measure(const weft_generation *generation,
+                                             weft_generation_times *times);
+
+#endif
