@@ -1,0 +1,66 @@
+/* What tests can ask of the GPU simulator. Header-only: see docs/gpusim.md. */
+#ifndef GPUSIM_H
+#define GPUSIM_H
+
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define GPUSIM_COUNTERS(X)                                                                 \
+    X(launches)             /* Kernels that have run, not those still queued. */           \
+    X(warp_instructions)    /* One per warp, however many lanes are active. */             \
+    X(tensor_instructions)  /* mma.sync, one per warp. */                                  \
+    X(global_bytes_read)    /* By kernels, cp.async included. */                           \
+    X(global_bytes_written) /* By kernels. */                                              \
+    X(global_sectors)       /* Distinct 32-byte sectors of each warp's request, summed. */ \
+    X(shared_bytes_read)                                                                   \
+    X(shared_bytes_written)                                                                \
+    X(bank_conflicts) /* Extra passes over the 32 banks. */                                \
+    X(bytes_to_device)                                                                     \
+    X(bytes_to_host)                                                                       \
+    X(bytes_sent) /* NCCL payload that left this device for another rank. */               \
+    X(nccl_calls)                                                                          \
+    X(modules_loaded)                                                                      \
+    X(allocations)                                                                         \
+    X(frees)
+
+typedef struct gpusim_counters {
+#define GPUSIM_FIELD(name) uint64_t name;
+    GPUSIM_COUNTERS(GPUSIM_FIELD)
+#undef GPUSIM_FIELD
+} gpusim_counters;
+
+enum { GPUSIM_ALL_DEVICES = -1 };
+
+typedef struct gpusim_api {
+    /* Work is deferred, so synchronise before reading. */
+    gpusim_counters (*counters)(int device);
+    void (*reset_counters)(void);
+
+    /* Changes what WEFT_GPUSIM_<name> sets, as in set("ARCH", "86"). A null value restores the
+     * default. Returns false for an unknown name or a bad value. */
+    bool (*set)(const char *name, const char *value);
+
+    /* Lets `skip` calls of a Driver API or NCCL function through, then fails the next one with
+     * `code`. The name has no version suffix: "cuMemAlloc". */
+    void (*fail_call)(const char *name, int skip, int code);
+
+    /* After `skip` more transfers, `rank` drops out of its communicator. Its own calls fail and
+     * its peers' work never ends. They see ncclRemoteError unless the loss is `silent`. */
+    void (*lose_rank)(int rank, int skip, bool silent);
+
+    /* The first fault or else the latest refusal, as printed to stderr; empty if none. */
+    const char *(*report)(void);
+
+    /* Clears the fault, the report and planned failures, and drops queued work. */
+    void (*recover)(void);
+} gpusim_api;
+
+/* Null if libcuda.so.1 is missing or is a real driver. */
+static inline const gpusim_api *gpusim_open(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    return driver ? (const gpusim_api *)dlsym(driver, "gpusim_control") : NULL;
+}
+
+#endif
