@@ -1,0 +1,47 @@
+/* The vocabulary, and byte-pair merging within a word. */
+#ifndef WEFT_MODELS_TOKENIZER_BPE_H
+#define WEFT_MODELS_TOKENIZER_BPE_H
+
+#include "base/json.h"
+#include "base/table.h"
+#include "models/tokenizer/unicode.h"
+
+/* Far above any real vocabulary, and small enough to index an array by. */
+#define WEFT_ID_LIMIT (1 << 24)
+
+typedef WEFT_ARRAY(int32_t) weft_id_list;
+
+typedef struct weft_bpe {
+    weft_table vocabulary;
+    int32_t alphabet[WEFT_ALPHABET_END]; /* Ids of single characters, or -1. */
+    struct weft_merge *merges;           /* A hash table, keyed by the pair of ids. */
+    size_t merge_mask;
+    int32_t unknown; /* Stands for a character without a token. If -1, that is dropped. */
+    bool fuse_unknown, ignore_merges;
+} weft_bpe;
+
+/* False unless `json` is a token id. */
+bool weft_json_as_id(const json_t *json, int32_t *out);
+
+/* Refuses a "model" that is not plain BPE. */
+weft_status weft_bpe_check_kind(const json_t *model);
+weft_status weft_bpe_read(const json_t *model, weft_bpe *bpe);
+void weft_bpe_release(weft_bpe *bpe);
+
+struct weft_symbol {
+    int32_t id;             /* -1 once merged into its left neighbour. */
+    int32_t previous, next; /* Positions, or -1 at the word's ends. */
+};
+
+/* One thread's working memory, which serves word after word. */
+typedef struct weft_bpe_scratch {
+    WEFT_ARRAY(struct weft_symbol) symbols;
+    WEFT_ARRAY(uint64_t) heap; /* Possible merges, as rank << 32 | position, least first. */
+} weft_bpe_scratch;
+
+/* Appends the ids of a word spelled in the byte alphabet. Takes n log n time. */
+weft_status weft_bpe_encode(const weft_bpe *bpe, weft_slice word, weft_bpe_scratch *scratch,
+                            weft_id_list *ids);
+void weft_bpe_scratch_release(weft_bpe_scratch *scratch);
+
+#endif

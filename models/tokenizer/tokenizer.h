@@ -1,0 +1,33 @@
+/* A loaded tokenizer.json. Nothing in it changes after loading. */
+#ifndef WEFT_MODELS_TOKENIZER_TOKENIZER_H
+#define WEFT_MODELS_TOKENIZER_TOKENIZER_H
+
+#include "models/tokenizer/added.h"
+#include "models/tokenizer/bpe.h"
+#include "models/tokenizer/pretokenizer.h"
+
+#include <weft/tokenizer.h>
+
+/* The bytes that an id decodes to. */
+typedef struct weft_token_text {
+    uint32_t offset, size;
+    bool special;
+} weft_token_text;
+
+/* The members are in the order in which text passes through them. */
+struct weft_tokenizer {
+    weft_added_set raw_tokens;
+    unsigned normal_form; /* For weft_normalize. */
+    weft_added_set normalized_tokens;
+    weft_pretokenizer pretokenizer;
+    weft_bpe bpe;
+    weft_id_list before, after; /* What the post-processor puts around a text. */
+
+    WEFT_ARRAY(weft_token_text) texts; /* By id. */
+    weft_text text_bytes;
+};
+
+/* Fills in `before` and `after`. */
+weft_status weft_post_processor_read(const json_t *file, weft_tokenizer *tokenizer);
+
+#endif

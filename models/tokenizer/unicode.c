@@ -1,0 +1,111 @@
+#include "models/tokenizer/unicode.h"
+
+#include <utf8proc.h>
+
+static utf8proc_ssize_t read_character(weft_slice text, size_t offset, int32_t *character) {
+    return utf8proc_iterate((const utf8proc_uint8_t *)text.data + offset,
+                            (utf8proc_ssize_t)(text.size - offset), character);
+}
+
+weft_status weft_utf8_check(weft_slice text) {
+    size_t line = 1;
+    for (size_t offset = 0; offset < text.size;) {
+        int32_t character;
+        utf8proc_ssize_t length = read_character(text, offset, &character);
+        WEFT_EXPECT(length > 0, WEFT_E_INVALID, "the text is not UTF-8: byte 0x%02X on line %zu",
+                    (unsigned char)text.data[offset], line);
+        line += character == '\n';
+        offset += (size_t)length;
+    }
+    return WEFT_OK;
+}
+
+int32_t weft_utf8_next(weft_slice text, size_t *offset) {
+    int32_t character;
+    *offset += (size_t)read_character(text, *offset, &character);
+    return character;
+}
+
+int32_t weft_utf8_previous(weft_slice text, size_t *offset) {
+    do
+        --*offset;
+    while ((text.data[*offset] & 0xC0) == 0x80);
+    size_t start = *offset;
+    return weft_utf8_next(text, &start);
+}
+
+bool weft_is_white_space(int32_t character) {
+    utf8proc_category_t category = utf8proc_category(character);
+    return (character >= '\t' && character <= '\r') || character == 0x85 ||
+           (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+bool weft_is_word_character(int32_t character) {
+    utf8proc_category_t category = utf8proc_category(character);
+    bool is_joiner = character == 0x200C || character == 0x200D;
+    /* Letters, marks, decimal digits and letter numbers are consecutive categories. */
+    return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
+           category == UTF8PROC_CATEGORY_PC || is_joiner;
+}
+
+static bool is_ascii(weft_slice text) {
+    for (size_t i = 0; i < text.size; i++)
+        if (text.data[i] & 0x80)
+            return false;
+    return true;
+}
+
+weft_status weft_normalize(weft_slice text, unsigned form, char **owned, weft_slice *out) {
+    *out = text;
+    if (!form || is_ascii(text))
+        return WEFT_OK;
+    utf8proc_uint8_t *result = NULL;
+    utf8proc_ssize_t size = utf8proc_map((const utf8proc_uint8_t *)text.data,
+                                         (utf8proc_ssize_t)text.size, &result, form);
+    WEFT_EXPECT(size >= 0, WEFT_E_MEMORY, "cannot normalize the text: %s", utf8proc_errmsg(size));
+    *owned = (char *)result;
+    *out = (weft_slice){*owned, (size_t)size};
+    return WEFT_OK;
+}
+
+/* Printable Latin-1 stands for itself. The other bytes, which are 0 to 32, 127 to 160 and 173,
+ * take the characters from 256 on, in order. */
+static int32_t character_of_byte(int32_t byte) {
+    if (byte <= 32)
+        return 256 + byte;
+    if (byte >= 127 && byte <= 160)
+        return 289 + (byte - 127);
+    return byte == 173 ? 323 : byte;
+}
+
+/* -1 for a character outside the alphabet. */
+static int32_t byte_of_character(int32_t character) {
+    if (character < 256)
+        return character_of_byte(character) == character ? character : -1;
+    if (character < 289)
+        return character - 256;
+    if (character < 323)
+        return 127 + (character - 289);
+    return character == 323 ? 173 : -1;
+}
+
+void weft_spell_bytes(weft_slice bytes, weft_text *out) {
+    for (size_t i = 0; i < bytes.size; i++) {
+        utf8proc_uint8_t encoded[4];
+        int32_t character = character_of_byte((unsigned char)bytes.data[i]);
+        weft_text_append(out, (char *)encoded, (size_t)utf8proc_encode_char(character, encoded));
+    }
+}
+
+void weft_unspell_bytes(weft_slice token, weft_text *out) {
+    size_t start = out->count;
+    for (size_t offset = 0; offset < token.size;) {
+        int32_t byte = byte_of_character(weft_utf8_next(token, &offset));
+        if (byte < 0) {
+            out->count = start;
+            weft_text_append(out, token.data, token.size);
+            return;
+        }
+        weft_text_append(out, &(char){(char)byte}, 1);
+    }
+}
