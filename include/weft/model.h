@@ -56,8 +56,8 @@ typedef enum weft_phase {
     WEFT_DECODE,  /* One step, on a cache that has room for `tokens` of each row. */
 } weft_phase;
 
-/* Compiles one phase of generation, for weft_plan_measure. On a context that has only a target it
- * needs no weights. Destroy the plan before the model. */
+/* Compiles one phase of generation for weft_plan_measure, without weights, on a context that has
+ * only a target. */
 WEFT_API weft_status weft_model_compile(weft_model *model, weft_phase phase, int64_t batch,
                                         int64_t tokens, weft_plan **out);
 

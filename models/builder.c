@@ -1,0 +1,190 @@
+#include "models/builder.h"
+
+#include "runtime/state.h"
+
+#include <inttypes.h>
+
+/* A cache is [pages,heads,page_size,width], and the ranks share out each page's slots. */
+enum { CACHE_SLOT_AXIS = 2 };
+
+/* Whether the builder is still without an error. */
+static bool note(weft_model_builder *builder, weft_status status) {
+    builder->status = weft_status_first(builder->status, status);
+    return builder->status == WEFT_OK;
+}
+
+static const char *checked(weft_model_builder *builder, const char *text) {
+    if (!text)
+        note(builder, weft_out_of_memory());
+    return text ? text : "";
+}
+
+/* `pattern` with the layer's number for each "{layer}", or null when memory runs out. */
+static const char *name_in_layer(weft_arena *arena, const char *pattern, int64_t layer) {
+    static const char mark[] = "{layer}";
+    for (const char *at; layer >= 0 && pattern && (at = strstr(pattern, mark));)
+        pattern = weft_arena_format(arena, "%.*s%" PRId64 "%s", (int)(at - pattern), pattern, layer,
+                                    at + strlen(mark));
+    return pattern;
+}
+
+static weft_value declare(weft_model_builder *builder, const weft_catalog_entry *entry,
+                          weft_dtype dtype) {
+    int64_t known = weft_table_get_name(&builder->parameters, entry->name);
+    if (known >= 0)
+        return (weft_value)known;
+    weft_value value = weft_graph_parameter(builder->graph, entry->name, dtype, entry->storage,
+                                            entry->shape, entry->rank);
+    note(builder, weft_table_put_name(&builder->parameters, entry->name, value));
+    return value;
+}
+
+weft_value weft_build_stored(weft_model_builder *builder, const weft_stored_request *request) {
+    weft_stored_request named = *request;
+    for (size_t i = 0; i < WEFT_MAX_JOINED && named.names[i]; i++)
+        named.names[i] =
+            checked(builder, name_in_layer(&builder->arena, named.names[i], builder->layer));
+    const weft_catalog_entry *entry = NULL;
+    if (!named.names[0] || builder->status ||
+        !note(builder, weft_catalog_stored(builder->catalog, &named, &entry)))
+        return WEFT_NO_VALUE;
+    return declare(builder, entry, builder->form.dtype);
+}
+
+weft_value weft_build_computed(weft_model_builder *builder, const weft_computed_request *request) {
+    const weft_catalog_entry *entry = NULL;
+    if (!note(builder, weft_catalog_computed(builder->catalog, request, &entry)))
+        return WEFT_NO_VALUE;
+    return declare(builder, entry, WEFT_F32);
+}
+
+static const char *layer_label(weft_model_builder *builder, const char *part) {
+    return checked(
+        builder, weft_arena_format(&builder->arena, "layers.%" PRId64 ".%s", builder->layer, part));
+}
+
+weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_value x,
+                            int64_t heads, int64_t width) {
+    const weft_graph_form *form = &builder->form;
+    if (form->purpose == WEFT_FOR_SCORING)
+        return WEFT_NO_VALUE;
+    int64_t shape[] = {form->pages, heads, form->page_size, width};
+    weft_value cache = weft_graph_state(builder->graph, layer_label(builder, name), form->dtype,
+                                        shape, WEFT_COUNT(shape), CACHE_SLOT_AXIS);
+    return WEFT_APPLY(builder->graph, "cache_append", WEFT_IN("cache", cache), WEFT_IN("x", x),
+                      WEFT_IN("page_table", builder->page_table),
+                      WEFT_IN("positions", builder->cache_positions));
+}
+
+static weft_value token_input(weft_model_builder *builder, const char *name, weft_dtype dtype) {
+    return weft_graph_input(builder->graph, name, dtype,
+                            (int64_t[]){builder->form.batch, builder->tokens}, 2);
+}
+
+static void declare_inputs(weft_model_builder *builder) {
+    const weft_graph_form *form = &builder->form;
+    builder->tokens = form->purpose == WEFT_FOR_DECODE
+                          ? 1
+                          : weft_graph_dim(builder->graph, WEFT_DIM_TOKENS, true);
+    builder->positions = token_input(builder, WEFT_INPUT_POSITIONS, WEFT_I32);
+    if (form->has_key_mask)
+        builder->key_mask = token_input(builder, WEFT_INPUT_KEY_MASK, WEFT_BOOL);
+    if (form->purpose == WEFT_FOR_SCORING)
+        return;
+    builder->cache_positions = token_input(builder, WEFT_INPUT_CACHE_POSITIONS, WEFT_I32);
+    builder->page_table = weft_graph_input(builder->graph, WEFT_INPUT_PAGE_TABLE, WEFT_I32,
+                                           (int64_t[]){form->batch, form->table_width}, 2);
+}
+
+static weft_value look_up(weft_model_builder *builder, const char *name, int64_t rows,
+                          weft_value ids) {
+    weft_stored_request request = {
+        .role = WEFT_ROLE_MATRIX, .names = {name}, .shape = {rows, builder->description->width}};
+    weft_value table = weft_build_stored(builder, &request);
+    return WEFT_APPLY(builder->graph, "embedding", WEFT_IN("ids", ids), WEFT_IN("table", table));
+}
+
+static weft_value embed(weft_model_builder *builder) {
+    const weft_description *description = builder->description;
+    weft_graph_label(builder->graph, "embedding");
+    weft_value x = look_up(builder, description->token_table, description->vocabulary,
+                           token_input(builder, WEFT_INPUT_IDS, WEFT_I32));
+    if (!description->position_table)
+        return x;
+    weft_value place =
+        look_up(builder, description->position_table, description->context, builder->positions);
+    return WEFT_APPLY(builder->graph, "add", WEFT_IN("a", x), WEFT_IN("b", place));
+}
+
+static weft_value add_block(weft_model_builder *builder, const char *name, const weft_block *block,
+                            weft_value x) {
+    weft_graph_label(builder->graph, layer_label(builder, name));
+    weft_value normed = weft_norm_part_build(builder, &block->norm, x, builder->description->width);
+    weft_value change = block->kind->build(builder, block->settings, normed);
+    return WEFT_APPLY(builder->graph, "add", WEFT_IN("a", x), WEFT_IN("b", change));
+}
+
+static weft_value add_layers(weft_model_builder *builder, weft_value x) {
+    const weft_description *description = builder->description;
+    for (builder->layer = 0; builder->layer < description->layer_count; builder->layer++) {
+        const weft_layer_parts *parts = description->layers[builder->layer];
+        x = add_block(builder, "attention", &parts->attention, x);
+        /* Tokens do not meet after the last attention, and prefill wants only the last. */
+        if (builder->form.purpose == WEFT_FOR_PREFILL &&
+            builder->layer == description->layer_count - 1) {
+            x = WEFT_APPLY(builder->graph, "slice", WEFT_IN("x", x), WEFT_INT("axis", 1),
+                           WEFT_INT("start", -1));
+            builder->tokens = 1;
+        }
+        x = add_block(builder, "feed_forward", &parts->feed_forward, x);
+    }
+    builder->layer = -1;
+    return x;
+}
+
+static void add_outputs(weft_model_builder *builder, weft_value x) {
+    const weft_description *description = builder->description;
+    weft_graph *graph = builder->graph;
+    weft_graph_label(graph, "head");
+    x = weft_norm_part_build(builder, &description->final_norm, x, description->width);
+    weft_value logits = weft_linear_part_build(builder, &description->head, 1, x,
+                                               description->width, description->vocabulary);
+    if (builder->form.dtype != WEFT_F32)
+        logits = WEFT_APPLY(graph, "cast", WEFT_IN("x", logits), WEFT_TEXT("dtype", "f32"));
+    weft_graph_output(graph, "logits", logits);
+    if (!builder->form.has_loss)
+        return;
+    weft_graph_label(graph, "loss");
+    weft_value targets = token_input(builder, WEFT_INPUT_TARGETS, WEFT_I32);
+    weft_graph_output(
+        graph, "loss",
+        WEFT_APPLY(graph, "cross_entropy", WEFT_IN("logits", logits), WEFT_IN("targets", targets)));
+}
+
+weft_status weft_build_model(const weft_description *description, weft_catalog *catalog,
+                             const weft_graph_form *form, weft_graph **out) {
+    weft_model_builder builder = {
+        .description = description, .form = *form, .layer = -1, .catalog = catalog};
+    WEFT_RETURN_IF(weft_graph_create(&builder.graph));
+    declare_inputs(&builder);
+    add_outputs(&builder, add_layers(&builder, embed(&builder)));
+    if (note(&builder, weft_graph_check(builder.graph)))
+        *out = builder.graph;
+    else
+        weft_graph_destroy(builder.graph);
+    weft_table_release(&builder.parameters);
+    weft_arena_release(&builder.arena);
+    return builder.status;
+}
+
+weft_status weft_check_unused(const weft_description *description, weft_catalog *catalog) {
+    if (description->allow_unused)
+        return WEFT_OK;
+    const weft_layer_parts *last = description->layers[description->layer_count - 1];
+    const char *next =
+        name_in_layer(&catalog->arena, last->attention.norm.weight, description->layer_count);
+    if (!next)
+        return weft_out_of_memory();
+    WEFT_RETURN_IF(weft_catalog_refuse_unused(catalog, next));
+    return weft_catalog_refuse_unused_biases(catalog);
+}

@@ -1,0 +1,64 @@
+/* Turns a description into a graph. */
+#ifndef WEFT_MODELS_BUILDER_H
+#define WEFT_MODELS_BUILDER_H
+
+#include "models/catalog.h"
+#include "models/description.h"
+
+/* The inputs of a model's graphs, all [B,S] and i32 unless said otherwise. */
+#define WEFT_INPUT_IDS "input_ids"
+#define WEFT_INPUT_POSITIONS "positions"             /* Never negative. */
+#define WEFT_INPUT_KEY_MASK "key_mask"               /* bool */
+#define WEFT_INPUT_TARGETS "targets"                 /* Already shifted. */
+#define WEFT_INPUT_CACHE_POSITIONS "cache_positions" /* -1 at padding. */
+#define WEFT_INPUT_PAGE_TABLE "page_table"           /* [B,table_width] */
+#define WEFT_DIM_TOKENS "S"
+
+typedef enum weft_graph_purpose {
+    WEFT_FOR_SCORING, /* Every position's logits, with no cache. */
+    WEFT_FOR_PREFILL, /* The last position's logits, while it fills an empty cache. */
+    WEFT_FOR_DECODE,  /* One token of each row, against the cache. */
+} weft_graph_purpose;
+
+/* Which of a model's graphs to build. */
+typedef struct weft_graph_form {
+    weft_graph_purpose purpose;
+    weft_dtype dtype;
+    int64_t batch;
+    bool has_key_mask, has_loss;
+    int64_t pages, page_size, table_width;
+} weft_graph_form;
+
+/* The graph's outputs are "logits" and perhaps "loss". Its parameters are entered in `catalog`. */
+weft_status weft_build_model(const weft_description *description, weft_catalog *catalog,
+                             const weft_graph_form *form, weft_graph **out);
+
+/* Refuses a checkpoint that evidently holds more model than `description`: a further layer, or a
+ * bias. Other unused tensors are common, such as masks and heads for other tasks. */
+weft_status weft_check_unused(const weft_description *description, weft_catalog *catalog);
+
+/* What the parts build with. Like its graph, it keeps its first error. */
+struct weft_model_builder {
+    weft_graph *graph;
+    const weft_description *description;
+    weft_graph_form form;
+    int64_t tokens; /* S, for shapes. */
+    int64_t layer;  /* -1 outside the layers. */
+    weft_value positions, key_mask, cache_positions, page_table;
+
+    weft_status status;
+    weft_catalog *catalog;
+    weft_table parameters; /* Values by name, so that a tensor used twice is one parameter. */
+    weft_arena arena;
+};
+
+/* A parameter of the current layer, or WEFT_NO_VALUE if the request names no tensor. */
+weft_value weft_build_stored(weft_model_builder *builder, const weft_stored_request *request);
+weft_value weft_build_computed(weft_model_builder *builder, const weft_computed_request *request);
+
+/* Appends x [B,S,heads,width] to the current layer's cache of that name, and returns the cache.
+ * A graph without a cache gets WEFT_NO_VALUE. */
+weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_value x,
+                            int64_t heads, int64_t width);
+
+#endif

@@ -1,0 +1,20 @@
+/* The stored tensors of a folder: model.safetensors, or the shards that its index names. */
+#ifndef WEFT_MODELS_CHECKPOINT_H
+#define WEFT_MODELS_CHECKPOINT_H
+
+#include <weft/safetensors.h>
+
+typedef struct weft_checkpoint weft_checkpoint;
+
+/* WEFT_OK if the folder holds weights, whole or not. Otherwise it says what is missing. */
+weft_status weft_checkpoint_probe(const char *folder);
+
+weft_status weft_checkpoint_open(const char *folder, weft_checkpoint **out);
+void weft_checkpoint_close(weft_checkpoint *checkpoint);
+
+/* The tensor, or null; a null checkpoint has none. `file`, if given, receives the path that holds
+ * the tensor or should have listed it. */
+const DLTensor *weft_checkpoint_find(const weft_checkpoint *checkpoint, const char *name,
+                                     const char **file);
+
+#endif

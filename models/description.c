@@ -1,0 +1,218 @@
+#include "models/description.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+
+/* The kinds of block that each place in a layer accepts. A new kind needs only a row here. */
+typedef struct block_choice {
+    const char *type;
+    const weft_block_kind *kind;
+} block_choice;
+
+static const block_choice attention_kinds[] = {{"heads", &weft_heads_attention}};
+static const block_choice feed_forward_kinds[] = {{"dense", &weft_dense_feed_forward}};
+
+static weft_status read_block(const json_t *group, const char *key, const block_choice *choices,
+                              size_t count, weft_arena *arena, weft_block *out) {
+    weft_status status = WEFT_OK;
+    json_t *json = NULL;
+    size_t choice = 0;
+    WEFT_RETURN_IF(weft_json_object(group, key, WEFT_REQUIRED, &json));
+    WEFT_TRY(
+        weft_field_choice(json, "type", WEFT_REQUIRED, choices, sizeof *choices, count, &choice));
+    out->kind = choices[choice].kind;
+    out->settings = weft_arena_alloc(arena, out->kind->settings_size);
+    WEFT_REQUIRE(out->settings, WEFT_E_MEMORY, "out of memory");
+    WEFT_TRY(out->kind->read(json, out->settings));
+    WEFT_TRY(weft_norm_part_read(json, "norm", WEFT_REQUIRED, &out->norm));
+done:
+    return weft_status_wrap(status, "%s", key);
+}
+
+static weft_status claim_layers(weft_description *description, const json_t *indices,
+                                const weft_layer_parts *parts) {
+    WEFT_EXPECT(json_array_size(indices), WEFT_E_INVALID, "\"indices\" is empty");
+    for (size_t i = 0; i < json_array_size(indices); i++) {
+        int64_t layer = 0;
+        WEFT_EXPECT(weft_json_as_int(json_array_get(indices, i), &layer) && layer >= 0 &&
+                        layer < description->layer_count,
+                    WEFT_E_RANGE, "\"indices\" must list layers from 0 to %" PRId64,
+                    description->layer_count - 1);
+        WEFT_EXPECT(!description->layers[layer], WEFT_E_INVALID,
+                    "\"indices\" lists layer %" PRId64 ", which already has a group", layer);
+        description->layers[layer] = parts;
+    }
+    return WEFT_OK;
+}
+
+/* `rest` is the group without indices, which takes the layers that no other names. */
+static weft_status read_group(weft_description *description, const json_t *group,
+                              const weft_layer_parts **rest) {
+    weft_arena *arena = &description->arena;
+    weft_layer_parts *parts = weft_arena_alloc(arena, sizeof *parts);
+    if (!parts)
+        return weft_out_of_memory();
+    json_t *indices = NULL;
+    WEFT_RETURN_IF(WEFT_FIELDS_ONLY(group, "indices", "attention", "feed_forward"));
+    WEFT_RETURN_IF(weft_json_array(group, "indices", WEFT_OPTIONAL, &indices));
+    WEFT_RETURN_IF(read_block(group, "attention", attention_kinds, WEFT_COUNT(attention_kinds),
+                              arena, &parts->attention));
+    WEFT_RETURN_IF(read_block(group, "feed_forward", feed_forward_kinds,
+                              WEFT_COUNT(feed_forward_kinds), arena, &parts->feed_forward));
+    if (indices)
+        return claim_layers(description, indices, parts);
+    WEFT_EXPECT(!*rest, WEFT_E_INVALID, "\"indices\" is missing; only one group may leave it out");
+    *rest = parts;
+    return WEFT_OK;
+}
+
+static weft_status read_layers(const json_t *json, weft_description *out) {
+    json_t *groups = NULL;
+    WEFT_RETURN_IF(
+        weft_field_count(json, "layer_count", WEFT_REQUIRED, WEFT_MAX_LAYERS, &out->layer_count));
+    WEFT_RETURN_IF(weft_json_array(json, "layers", WEFT_REQUIRED, &groups));
+    out->layers = weft_arena_alloc(&out->arena, (size_t)out->layer_count * sizeof(void *));
+    if (!out->layers)
+        return weft_out_of_memory();
+    const weft_layer_parts *rest = NULL;
+    for (size_t i = 0; i < json_array_size(groups); i++)
+        WEFT_RETURN_IF(
+            weft_status_wrap(read_group(out, json_array_get(groups, i), &rest), "layers[%zu]", i));
+    for (int64_t layer = 0; layer < out->layer_count; layer++) {
+        if (!out->layers[layer])
+            out->layers[layer] = rest;
+        WEFT_EXPECT(out->layers[layer], WEFT_E_INVALID,
+                    "\"layers\" has no group for layer %" PRId64, layer);
+    }
+    return WEFT_OK;
+}
+
+static weft_status read_eos(const json_t *json, weft_description *out) {
+    json_t *ids = NULL;
+    WEFT_RETURN_IF(weft_json_array(json, "eos", WEFT_OPTIONAL, &ids));
+    out->eos_count = json_array_size(ids);
+    out->eos = weft_arena_alloc(&out->arena, (out->eos_count + 1) * sizeof *out->eos);
+    if (!out->eos)
+        return weft_out_of_memory();
+    for (size_t i = 0; i < out->eos_count; i++)
+        WEFT_EXPECT(weft_json_as_int(json_array_get(ids, i), &out->eos[i]), WEFT_E_INVALID,
+                    "\"eos\" must list token ids");
+    return WEFT_OK;
+}
+
+static weft_status read_embedding(const json_t *json, weft_description *out) {
+    weft_status status = WEFT_OK;
+    json_t *embedding = NULL;
+    WEFT_RETURN_IF(weft_json_object(json, "embedding", WEFT_REQUIRED, &embedding));
+    WEFT_TRY(WEFT_FIELDS_ONLY(embedding, "tokens", "positions"));
+    WEFT_TRY(weft_json_string(embedding, "tokens", WEFT_REQUIRED, &out->token_table));
+    WEFT_TRY(weft_json_string(embedding, "positions", WEFT_OPTIONAL, &out->position_table));
+done:
+    return weft_status_wrap(status, "embedding");
+}
+
+weft_status weft_description_read(json_t *json, weft_description *out) {
+    static const char *const formats[] = {WEFT_MODEL_FORMAT};
+    static const char *const storages[] = {"f32", "f16", "bf16"};
+    size_t format = 0, storage = 0;
+    out->json = json_incref(json);
+    WEFT_RETURN_IF(WEFT_FIELD_CHOICE(json, "format", WEFT_REQUIRED, formats, &format));
+    WEFT_RETURN_IF(WEFT_FIELDS_ONLY(json, "format", "checkpoint", "allow_unused", "storage",
+                                    "vocabulary", "width", "context", "eos", "embedding",
+                                    "layer_count", "layers", "final_norm", "head"));
+    WEFT_RETURN_IF(weft_json_string(json, "checkpoint", WEFT_OPTIONAL, &out->checkpoint));
+    WEFT_RETURN_IF(weft_json_bool(json, "allow_unused", WEFT_OPTIONAL, &out->allow_unused));
+    WEFT_RETURN_IF(WEFT_FIELD_CHOICE(json, "storage", WEFT_OPTIONAL, storages, &storage));
+    out->storage = weft_dtype_from_name(storages[storage]);
+    WEFT_RETURN_IF(
+        weft_field_count(json, "vocabulary", WEFT_REQUIRED, WEFT_MAX_WIDTH, &out->vocabulary));
+    WEFT_RETURN_IF(weft_field_count(json, "width", WEFT_REQUIRED, WEFT_MAX_WIDTH, &out->width));
+    WEFT_RETURN_IF(
+        weft_field_count(json, "context", WEFT_REQUIRED, WEFT_MAX_CONTEXT, &out->context));
+    WEFT_RETURN_IF(read_eos(json, out));
+    WEFT_RETURN_IF(read_embedding(json, out));
+    WEFT_RETURN_IF(read_layers(json, out));
+    WEFT_RETURN_IF(weft_norm_part_read(json, "final_norm", WEFT_REQUIRED, &out->final_norm));
+    return weft_linear_part_read(json, "head", WEFT_REQUIRED, &out->head);
+}
+
+void weft_description_release(weft_description *description) {
+    json_decref(description->json);
+    weft_arena_release(&description->arena);
+    *description = (weft_description){0};
+}
+
+/* The fewest of 15 to 17 digits that give the number back. */
+static int exact_digits(double number) {
+    int digits = 15;
+    locale_t previous = weft_use_c_locale();
+    for (char text[32]; digits < 17; digits++) {
+        (void)snprintf(text, sizeof text, "%.*g", digits, number);
+        if (strtod(text, NULL) == number)
+            break;
+    }
+    uselocale(previous);
+    return digits;
+}
+
+static void print_flat(weft_text *text, const json_t *json) {
+    double number = json_number_value(json);
+    if (json_is_number(json)) {
+        weft_text_printf(text, "%.*g", exact_digits(number), number);
+        return;
+    }
+    char *plain = json_dumps(json, JSON_ENCODE_ANY);
+    weft_text_printf(text, "%s", plain ? plain : "");
+    text->failed |= !plain;
+    free(plain);
+}
+
+static bool has_parts(json_t *json) {
+    const char *key;
+    json_t *member;
+    json_object_foreach(json, key, member) {
+        if (json_is_object(member))
+            return true;
+    }
+    return json_is_object(json_array_get(json, 0));
+}
+
+/* Jansson would print 1e-5 with 17 digits, 64 as 64.0, and a list of layers one to a line. Here a
+ * part that holds no other takes one line. Keys need no escapes, since all are known. */
+static void print_value(weft_text *text, json_t *json, int indent) {
+    bool is_object = json_is_object(json), spread = has_parts(json);
+    if (!is_object && !json_is_array(json)) {
+        print_flat(text, json);
+        return;
+    }
+    size_t count = is_object ? json_object_size(json) : json_array_size(json);
+    void *member = json_object_iter(json);
+    weft_text_printf(text, is_object ? "{" : "[");
+    for (size_t i = 0; i < count; i++, member = json_object_iter_next(json, member)) {
+        if (spread)
+            weft_text_printf(text, "%s\n%*s", i ? "," : "", indent + 2, "");
+        else if (i)
+            weft_text_printf(text, ", ");
+        if (is_object)
+            weft_text_printf(text, "\"%s\": ", json_object_iter_key(member));
+        print_value(text, is_object ? json_object_iter_value(member) : json_array_get(json, i),
+                    indent + 2);
+    }
+    if (spread)
+        weft_text_printf(text, "\n%*s", indent, "");
+    weft_text_printf(text, is_object ? "}" : "]");
+}
+
+weft_status weft_description_format(const weft_description *description, const char *checkpoint,
+                                    char **out) {
+    json_t *json = json_pack("{s:s, s:s?}", "format", WEFT_MODEL_FORMAT, "checkpoint", checkpoint);
+    WEFT_EXPECT(json, WEFT_E_INVALID, "the checkpoint's path is not UTF-8, so JSON cannot name it");
+    weft_text text = {.failed = json_object_update_missing(json, description->json) != 0};
+    if (!checkpoint)
+        json_object_del(json, "checkpoint");
+    print_value(&text, json, 0);
+    weft_text_printf(&text, "\n");
+    json_decref(json);
+    return weft_text_take(&text, out);
+}

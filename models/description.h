@@ -1,0 +1,38 @@
+/* A weft-model/1 description, checked and ready to build. See docs/descriptions.md. */
+#ifndef WEFT_MODELS_DESCRIPTION_H
+#define WEFT_MODELS_DESCRIPTION_H
+
+#include "models/parts/parts.h"
+
+#define WEFT_MODEL_FORMAT "weft-model/1"
+
+/* The parts that a group of layers has in common. */
+typedef struct weft_layer_parts {
+    weft_block attention, feed_forward;
+} weft_layer_parts;
+
+typedef struct weft_description {
+    json_t *json;           /* Every string below points into it. */
+    const char *checkpoint; /* As written, or null. */
+    bool allow_unused;
+    weft_dtype storage; /* Of the weights, when no checkpoint says. */
+    int64_t vocabulary, width, context;
+    int64_t *eos;
+    size_t eos_count;
+    const char *token_table, *position_table; /* Positions are null unless they are learned. */
+    int64_t layer_count;
+    const weft_layer_parts **layers;
+    weft_norm_part final_norm;
+    weft_linear_part head;
+    weft_arena arena;
+} weft_description;
+
+/* Keeps a reference to `json`. Release the zeroed `out` even after an error. */
+weft_status weft_description_read(json_t *json, weft_description *out);
+void weft_description_release(weft_description *description);
+
+/* JSON text that reads back to the same values. `checkpoint` replaces its own; null omits it. */
+weft_status weft_description_format(const weft_description *description, const char *checkpoint,
+                                    char **out);
+
+#endif

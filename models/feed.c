@@ -1,0 +1,51 @@
+#include "models/feed.h"
+
+#include "models/host_tensor.h"
+
+static void *add_input(weft_feed *feed, const char *name, weft_dtype dtype) {
+    size_t elements = (size_t)(feed->shape[0] * feed->shape[1]);
+    void *data = weft_arena_alloc(&feed->arena, elements * weft_dtype_size(dtype));
+    feed->tensors[feed->count++] = weft_host_tensor_of(name, dtype, data, feed->shape, 2);
+    return data;
+}
+
+weft_status weft_feed_create(const weft_graph_form *form, int64_t tokens, int32_t *page_table,
+                             weft_feed *out) {
+    *out = (weft_feed){.shape = {form->batch, tokens},
+                       .table_shape = {form->batch, form->table_width}};
+    out->ids = add_input(out, WEFT_INPUT_IDS, WEFT_I32);
+    out->positions = add_input(out, WEFT_INPUT_POSITIONS, WEFT_I32);
+    if (form->has_key_mask)
+        out->key_mask = add_input(out, WEFT_INPUT_KEY_MASK, WEFT_BOOL);
+    if (form->has_loss)
+        out->targets = add_input(out, WEFT_INPUT_TARGETS, WEFT_I32);
+    if (page_table) {
+        out->cache_positions = add_input(out, WEFT_INPUT_CACHE_POSITIONS, WEFT_I32);
+        out->tensors[out->count++] =
+            weft_host_tensor_of(WEFT_INPUT_PAGE_TABLE, WEFT_I32, page_table, out->table_shape, 2);
+    }
+    for (size_t i = 0; i < out->count; i++)
+        if (!out->tensors[i].tensor.data)
+            return weft_out_of_memory();
+    for (int64_t i = 0; i < form->batch * tokens; i++) {
+        weft_feed_set(out, i, 0, -1);
+        if (out->targets)
+            out->targets[i] = WEFT_IGNORED_LABEL;
+    }
+    return WEFT_OK;
+}
+
+void weft_feed_release(weft_feed *feed) {
+    weft_arena_release(&feed->arena);
+    *feed = (weft_feed){0};
+}
+
+void weft_feed_set(weft_feed *feed, int64_t index, int32_t id, int64_t position) {
+    bool real = position >= 0;
+    feed->ids[index] = real ? id : 0;
+    feed->positions[index] = real ? (int32_t)position : 0;
+    if (feed->cache_positions)
+        feed->cache_positions[index] = real ? (int32_t)position : -1;
+    if (feed->key_mask)
+        feed->key_mask[index] = real;
+}

@@ -1,0 +1,28 @@
+/* The host arrays behind the inputs of one of a model's graphs. */
+#ifndef WEFT_MODELS_FEED_H
+#define WEFT_MODELS_FEED_H
+
+#include "models/builder.h"
+
+enum { WEFT_IGNORED_LABEL = -100, WEFT_MAX_FEED_TENSORS = 6 };
+
+/* It points into itself, so it must stay where it is. A zeroed one can be released. */
+typedef struct weft_feed {
+    int64_t shape[2], table_shape[2];
+    int32_t *ids, *positions;
+    int32_t *targets, *cache_positions; /* Null where the graph has no such input. */
+    bool *key_mask;
+    weft_tensor tensors[WEFT_MAX_FEED_TENSORS];
+    size_t count;
+    weft_arena arena;
+} weft_feed;
+
+/* All tokens start as padding. `page_table` is borrowed, and null for a graph without a cache. */
+weft_status weft_feed_create(const weft_graph_form *form, int64_t tokens, int32_t *page_table,
+                             weft_feed *out);
+void weft_feed_release(weft_feed *feed);
+
+/* Sets the token at flat `index` of [B,S]. A negative position makes it padding. */
+void weft_feed_set(weft_feed *feed, int64_t index, int32_t id, int64_t position);
+
+#endif

@@ -1,0 +1,267 @@
+#include "models/model.h"
+
+#include "base/dtype.h"
+#include "base/file.h"
+#include "models/architectures/translation.h"
+
+#include <inttypes.h>
+#include <libgen.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool starts_with(const char *text, const char *prefix) {
+    return text && strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* Tells a folder from a file that may hold JSON, and refuses anything else. */
+static weft_status classify(const char *path, bool *is_folder) {
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return weft_file_error(path, "open");
+    *is_folder = S_ISDIR(info.st_mode);
+    WEFT_EXPECT(*is_folder || S_ISREG(info.st_mode), WEFT_E_INVALID,
+                "%s: neither a folder nor a regular file", path);
+    const char *extension = strrchr(path, '.');
+    WEFT_EXPECT(*is_folder || !extension || strcmp(extension, ".safetensors") != 0, WEFT_E_INVALID,
+                "%s: tensors alone are no model; name the folder that has its config.json", path);
+    return WEFT_OK;
+}
+
+static const char *format_of(const json_t *json) {
+    return json_string_value(json_object_get(json, "format"));
+}
+
+static bool is_graph(const json_t *json) {
+    if (starts_with(format_of(json), "weft-model/") || json_object_get(json, "model_type"))
+        return false;
+    return starts_with(format_of(json), "weft-graph/") || json_object_get(json, "nodes") ||
+           json_object_get(json, "inputs");
+}
+
+/* With neither mark, the likelier reading gives the better error. */
+static bool is_description(const json_t *json) {
+    return starts_with(format_of(json), "weft-model/") ||
+           (!json_object_get(json, "model_type") &&
+            (json_object_get(json, "format") || json_object_get(json, "layers")));
+}
+
+weft_status weft_path_is_model(const char *path, bool *out) {
+    WEFT_RETURN_IF(classify(path, out));
+    if (*out)
+        return WEFT_OK;
+    json_t *json = NULL;
+    WEFT_RETURN_IF(weft_json_read(path, &json));
+    *out = !is_graph(json);
+    json_decref(json);
+    return WEFT_OK;
+}
+
+/* `name` as seen from `folder`, or null when memory runs out. */
+static const char *path_in(weft_arena *arena, const char *folder, const char *name) {
+    if (name[0] == '/')
+        return weft_arena_format(arena, "%s", name);
+    size_t length = strlen(folder);
+    return weft_arena_format(arena, "%s%s%s", folder,
+                             length && folder[length - 1] == '/' ? "" : "/", name);
+}
+
+/* Sets the model's path, and its folder to the one that holds that. A link to the file is not
+ * followed, because the hub's cache links each file of a folder to somewhere else. */
+static weft_status locate(weft_model *model, const char *path) {
+    WEFT_RETURN_IF(classify(path, &model->names_folder));
+    model->path = model->names_folder ? path_in(&model->arena, path, "config.json")
+                                      : weft_arena_format(&model->arena, "%s", path);
+    char *copy = model->path ? weft_arena_format(&model->arena, "%s", model->path) : NULL;
+    if (!copy)
+        return weft_out_of_memory();
+    model->folder = dirname(copy);
+    return WEFT_OK;
+}
+
+/* Moves the model's folder to `named`, if given, and opens the weights there. Their absence is an
+ * error only once they are needed. */
+static weft_status open_checkpoint(weft_model *model, const char *named) {
+    if (named) {
+        model->folder = weft_arena_format(&model->arena, "%s", named);
+        model->names_folder = true;
+        if (!model->folder)
+            return weft_out_of_memory();
+    }
+    if (model->random_weights)
+        return WEFT_OK;
+    model->no_weights = weft_checkpoint_probe(model->folder);
+    if (model->no_weights)
+        return WEFT_OK;
+    model->names_folder = true;
+    return weft_checkpoint_open(model->folder, &model->checkpoint);
+}
+
+static weft_status read_description(weft_model *model, json_t *json, const char *checkpoint) {
+    WEFT_RETURN_IF(
+        weft_status_wrap(weft_description_read(json, &model->description), "%s", model->path));
+    if (!checkpoint && model->description.checkpoint) {
+        checkpoint = path_in(&model->arena, model->folder, model->description.checkpoint);
+        if (!checkpoint)
+            return weft_out_of_memory();
+    }
+    return open_checkpoint(model, checkpoint);
+}
+
+static weft_status read_config(weft_model *model, const json_t *config, const char *checkpoint) {
+    weft_status status = WEFT_OK;
+    json_t *description = NULL, *generation = NULL;
+    const char *generation_path = path_in(&model->arena, model->folder, "generation_config.json");
+    WEFT_REQUIRE(generation_path, WEFT_E_MEMORY, "out of memory");
+    /* A model that weft cannot run is the more useful news than a fault in its weights. */
+    weft_status opened = open_checkpoint(model, checkpoint);
+    status = weft_translate_config(config, model->checkpoint, &description);
+    WEFT_TRY(weft_status_first(weft_status_wrap(status, "%s", model->path), opened));
+    if (access(generation_path, F_OK) == 0) {
+        WEFT_TRY(weft_json_read(generation_path, &generation));
+        WEFT_TRY_IN(weft_translate_eos(generation, description), "%s", generation_path);
+    }
+    WEFT_TRY_IN(weft_description_read(description, &model->description), "%s", model->path);
+done:
+    json_decref(generation);
+    json_decref(description);
+    return status;
+}
+
+/* Building one graph visits every tensor, and so checks them all. */
+static weft_status fill_catalog(weft_model *model) {
+    model->catalog.checkpoint = model->checkpoint;
+    model->catalog.storage = model->description.storage;
+    weft_graph_form form = {.purpose = WEFT_FOR_SCORING, .dtype = model->dtype, .batch = 1};
+    weft_graph *graph = NULL;
+    WEFT_RETURN_IF(weft_build_model(&model->description, &model->catalog, &form, &graph));
+    weft_graph_destroy(graph);
+    return weft_check_unused(&model->description, &model->catalog);
+}
+
+static weft_dtype default_dtype(const weft_context *context) {
+    return context && strcmp(weft_context_device(context), "cuda") == 0 ? WEFT_BF16 : WEFT_F32;
+}
+
+weft_status weft_model_open(weft_context *context, const char *path,
+                            const weft_model_options *options, weft_model **out) {
+    weft_status status = WEFT_OK;
+    weft_model_options chosen = {0};
+    weft_model *model = NULL;
+    json_t *json = NULL;
+    WEFT_TRY(weft_options_read(&chosen, sizeof chosen, options));
+    WEFT_ALLOC(model, 1);
+    model->context = context;
+    model->dtype = chosen.dtype ? chosen.dtype : default_dtype(context);
+    model->random_weights = chosen.random_weights;
+    model->seed = chosen.seed;
+    WEFT_REQUIRE(weft_is_float(model->dtype), WEFT_E_INVALID,
+                 "a model's dtype must be f32, f16 or bf16, not %s", weft_dtype_name(model->dtype));
+    if (chosen.checkpoint && !chosen.random_weights)
+        WEFT_TRY(weft_checkpoint_probe(chosen.checkpoint));
+    WEFT_TRY(locate(model, path));
+    WEFT_TRY(weft_json_read(model->path, &json));
+    WEFT_REQUIRE(!is_graph(json), WEFT_E_INVALID, "%s: this is a graph, not a model", model->path);
+    WEFT_TRY(is_description(json) ? read_description(model, json, chosen.checkpoint)
+                                  : read_config(model, json, chosen.checkpoint));
+    WEFT_TRY_IN(fill_catalog(model), "%s%s", model->path,
+                model->checkpoint ? " does not match its weights" : "");
+    *out = model;
+    model = NULL;
+done:
+    json_decref(json);
+    weft_model_destroy(model);
+    return status;
+}
+
+void weft_model_destroy(weft_model *model) {
+    if (!model)
+        return;
+    weft_weights_destroy(model->weights);
+    weft_catalog_release(&model->catalog);
+    weft_description_release(&model->description);
+    weft_checkpoint_close(model->checkpoint);
+    weft_status_free(model->no_weights);
+    weft_arena_release(&model->arena);
+    free(model);
+}
+
+weft_status weft_model_describe(const weft_model *model, char **out) {
+    if (!model->names_folder)
+        return weft_description_format(&model->description, NULL, out);
+    char *absolute = realpath(model->folder, NULL); /* The text may be saved anywhere. */
+    weft_status status =
+        weft_description_format(&model->description, absolute ? absolute : model->folder, out);
+    free(absolute);
+    return status;
+}
+
+const char *weft_model_folder(const weft_model *model) {
+    return model->folder;
+}
+
+weft_dtype weft_model_dtype(const weft_model *model) {
+    return model->dtype;
+}
+
+int64_t weft_model_vocabulary_size(const weft_model *model) {
+    return model->description.vocabulary;
+}
+
+int64_t weft_model_context_length(const weft_model *model) {
+    return model->description.context;
+}
+
+weft_status weft_model_check_context(const weft_model *model) {
+    WEFT_EXPECT(model->context, WEFT_E_INVALID,
+                "%s was opened without a context, so it can only be described", model->path);
+    return WEFT_OK;
+}
+
+weft_status weft_model_check_id(const weft_model *model, int64_t id) {
+    WEFT_EXPECT(id >= 0 && id < model->description.vocabulary, WEFT_E_RANGE,
+                "id %" PRId64 " is outside the vocabulary of %s, which has ids 0 to %" PRId64, id,
+                model->path, model->description.vocabulary - 1);
+    return WEFT_OK;
+}
+
+weft_status weft_model_check_length(const weft_model *model, int64_t tokens) {
+    WEFT_EXPECT(tokens <= model->description.context, WEFT_E_RANGE,
+                "%" PRId64 " tokens exceed the context of %s, which holds %" PRId64, tokens,
+                model->path, model->description.context);
+    return WEFT_OK;
+}
+
+static weft_status load_weights(weft_model *model) {
+    weft_status status = WEFT_OK;
+    weft_weights *weights = NULL;
+    WEFT_TRY(weft_status_copy(model->no_weights));
+    if (model->random_weights)
+        WEFT_TRY(weft_catalog_draw(&model->catalog, model->seed));
+    WEFT_TRY(weft_weights_create(model->context, &weights));
+    WEFT_TRY(weft_catalog_bind(&model->catalog, weights));
+    model->weights = weights;
+    weights = NULL;
+done:
+    weft_weights_destroy(weights);
+    return weft_status_wrap(status, "%s", model->path);
+}
+
+weft_status weft_model_plan_with(weft_model *model, const weft_graph_form *form,
+                                 const weft_compile_options *options, weft_plan **out) {
+    weft_graph *graph = NULL;
+    WEFT_RETURN_IF(weft_build_model(&model->description, &model->catalog, form, &graph));
+    weft_status status = weft_compile(model->context, graph, options, out);
+    weft_graph_destroy(graph);
+    return status;
+}
+
+weft_status weft_model_plan(weft_model *model, const weft_graph_form *form,
+                            const weft_tensor *inputs, size_t input_count, weft_plan **out) {
+    if (!model->weights)
+        WEFT_RETURN_IF(load_weights(model));
+    weft_compile_options options = {.size = sizeof options,
+                                    .inputs = inputs,
+                                    .input_count = input_count,
+                                    .weights = model->weights};
+    return weft_model_plan_with(model, form, &options, out);
+}

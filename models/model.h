@@ -1,0 +1,37 @@
+/* What scoring and generation share. */
+#ifndef WEFT_MODELS_MODEL_H
+#define WEFT_MODELS_MODEL_H
+
+#include "models/builder.h"
+
+#include <weft/model.h>
+
+struct weft_model {
+    weft_context *context;
+    weft_dtype dtype;
+    const char *path;   /* The config or the description, for messages. */
+    const char *folder; /* Of the checkpoint, or where one was looked for. */
+    bool names_folder;  /* It is more than the place where a lone file happens to lie. */
+    bool random_weights;
+    uint64_t seed;
+    weft_checkpoint *checkpoint;
+    weft_status no_weights; /* Why it cannot run. */
+    weft_description description;
+    weft_catalog catalog;
+    weft_weights *weights; /* Null until a run needs them. */
+    weft_arena arena;
+};
+
+/* Compiles one of the model's graphs, with its weights, for the shapes of `inputs`. */
+weft_status weft_model_plan(weft_model *model, const weft_graph_form *form,
+                            const weft_tensor *inputs, size_t input_count, weft_plan **out);
+
+/* The same with the options as given, so without weights unless they name some. */
+weft_status weft_model_plan_with(weft_model *model, const weft_graph_form *form,
+                                 const weft_compile_options *options, weft_plan **out);
+
+weft_status weft_model_check_context(const weft_model *model);
+weft_status weft_model_check_id(const weft_model *model, int64_t id);
+weft_status weft_model_check_length(const weft_model *model, int64_t tokens);
+
+#endif
