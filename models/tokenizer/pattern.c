@@ -4,6 +4,8 @@
 #include <string.h>
 
 #define WORD_CHARACTERS "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
+/* Outside a class, Oniguruma's \w also takes Latin-1's superscripts and fractions. */
+#define LONE_WORD_CHARACTERS WORD_CHARACTERS "\\xB2\\xB3\\xB9\\xBC-\\xBE"
 enum { DEEPEST_GROUP = 64 };
 
 /* A pattern on its way from Oniguruma's dialect to PCRE2's. */
@@ -57,9 +59,9 @@ static weft_status translate_escape(translation *t) {
     if (letter == 's' || letter == 'S') /* PCRE2's own also takes U+180E. */
         replace(t, 2, letter == 's' ? "\\p{White_Space}" : "\\P{White_Space}");
     else if (letter == 'w')
-        replace(t, 2, t->in_class ? WORD_CHARACTERS : "[" WORD_CHARACTERS "]");
+        replace(t, 2, t->in_class ? WORD_CHARACTERS : "[" LONE_WORD_CHARACTERS "]");
     else if (letter == 'W' && !t->in_class)
-        replace(t, 2, "[^" WORD_CHARACTERS "]");
+        replace(t, 2, "[^" LONE_WORD_CHARACTERS "]");
     else if (letter == '\0' || strchr("WbBhHvVQKC", letter))
         return refuse(t, 2);
     else if ((letter == 'p' || letter == 'P') && t->next[2] == '{')

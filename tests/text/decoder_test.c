@@ -1,0 +1,82 @@
+#include "tests/text/tokenizers.h"
+
+#include "models/tokenizer/tokenizer.h"
+
+#define BAD "\xEF\xBF\xBD"
+
+static weft_tokenizer *tokenizer;
+
+static int32_t id_of_byte(char byte) {
+    weft_text token = {0};
+    weft_spell_bytes((weft_slice){&byte, 1}, &token);
+    int64_t id = weft_table_get(&tokenizer->bpe.vocabulary, token.items, token.count);
+    weft_text_release(&token);
+    return (int32_t)id;
+}
+
+/* One token per byte. In `pieces`, a bar follows the text that each token gives. */
+typedef struct stream {
+    const char *name, *bytes, *pieces;
+} stream;
+
+static const stream streams[] = {
+    {"a character waits for its last byte", "x\xF0\x9F\x99\x82y", "x||||\xF0\x9F\x99\x82|y|"},
+    {"an unfinished character at the end", "x\xE6\x9D", "x|||" BAD},
+    {"an interrupted character", "\xE6\x9Dx", "||" BAD "x|"},
+    {"a stray continuation", "\x80x\xFF", BAD "|x|" BAD "|"},
+    {"an overlong form", "\xC0\xAF\xE0\x80", BAD "|" BAD "||" BAD BAD "|"},
+    {"a surrogate", "\xED\xA0\x80", "|" BAD BAD "|" BAD "|"},
+    {"past the last character", "\xF4\x90", "|" BAD BAD "|"},
+};
+
+static void yields_whole_characters(void **state) {
+    const stream *row = *state;
+    weft_decoder *decoder = NULL;
+    assert_ok(weft_decoder_create(tokenizer, NULL, &decoder));
+    const char *pieces = "";
+    for (const char *byte = row->bytes; *byte; byte++) {
+        const char *text = "";
+        size_t size = 0;
+        assert_ok(weft_decoder_push(decoder, id_of_byte(*byte), &text, &size));
+        assert_int_equal(strlen(text), size);
+        pieces = text_of("%s%s|", pieces, text);
+    }
+    assert_string_equal(text_of("%s%s", pieces, weft_decoder_finish(decoder)), row->pieces);
+    assert_string_equal(weft_decoder_finish(decoder), "");
+    weft_decoder_destroy(decoder);
+}
+
+static void special_tokens_show_only_on_request(void **state) {
+    (void)state;
+    const int32_t ids[] = {0, id_of_byte('x'), 1};
+    weft_decoder_options keep = {.size = sizeof keep, .keep_special = true};
+    assert_string_equal(decode(tokenizer, ids, 3, NULL), "x");
+    assert_string_equal(decode(tokenizer, ids, 3, &keep), "<s>x</s>");
+}
+
+static void an_id_without_a_token_has_no_text(void **state) {
+    (void)state;
+    assert_string_equal(decode(tokenizer, (int32_t[]){100000, id_of_byte('x')}, 2, NULL), "x");
+}
+
+static void added_tokens_decode_to_their_content(void **state) {
+    (void)state;
+    int32_t *ids = NULL;
+    size_t count = 0;
+    assert_ok(weft_tokenizer_encode(tokenizer, "<ab><a", 6, NULL, &ids, &count));
+    assert_string_equal(decode(tokenizer, ids, count, NULL), "<ab><a");
+    weft_free(ids);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(special_tokens_show_only_on_request),
+        cmocka_unit_test(an_id_without_a_token_has_no_text),
+        cmocka_unit_test(added_tokens_decode_to_their_content),
+    };
+    tokenizer = load_fixture("added.json");
+    int failed = RUN_TABLE(streams, yields_whole_characters);
+    failed += cmocka_run_group_tests(tests, NULL, NULL);
+    weft_tokenizer_destroy(tokenizer);
+    return failed;
+}

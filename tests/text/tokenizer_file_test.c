@@ -1,0 +1,68 @@
+/* Pitfall P16: a step that weft lacks, like any fault in the file, is an error that names it. */
+#include "tests/text/tokenizers.h"
+
+#include <string.h>
+
+/* A member of gpt2.json, or of its "model", with another value. Quotes are written as '. */
+typedef struct fault {
+    const char *name;
+    const char *key, *value;
+    weft_code code;
+    const char *message;
+} fault;
+
+#define SPLIT(regex) "{'type': 'Split', 'behavior': 'Isolated', 'pattern': {'Regex': '" regex "'}}"
+
+static const fault faults[] = {
+    {"another model", "model.type", "'Unigram'", WEFT_E_UNSUPPORTED, "model: the type \"Unigram\""},
+    {"byte fallback", "model.byte_fallback", "true", WEFT_E_UNSUPPORTED, "\"byte_fallback\""},
+    {"dropout", "model.dropout", "0.1", WEFT_E_UNSUPPORTED, "\"dropout\""},
+    {"word suffix", "model.end_of_word_suffix", "'</w>'", WEFT_E_UNSUPPORTED, "end_of_word_suffix"},
+    {"normalizer", "normalizer", "{'type': 'Sequence', 'normalizers': [{'type': 'Lowercase'}]}",
+     WEFT_E_UNSUPPORTED, "normalizer: normalizers[0]: the step \"Lowercase\""},
+    {"pre-tokenizer", "pre_tokenizer", "{'type': 'Metaspace'}", WEFT_E_UNSUPPORTED,
+     "pre_tokenizer: the step \"Metaspace\""},
+    {"not byte-level", "pre_tokenizer", "null", WEFT_E_UNSUPPORTED, "ByteLevel"},
+    {"post-processor", "post_processor", "{'type': 'BertProcessing'}", WEFT_E_UNSUPPORTED,
+     "post_processor: the step \"BertProcessing\""},
+    {"decoder", "decoder", "{'type': 'WordPiece'}", WEFT_E_UNSUPPORTED,
+     "decoder: the step \"WordPiece\""},
+    {"behavior", "pre_tokenizer", "{'type': 'Split', 'behavior': 'Shuffled'}", WEFT_E_UNSUPPORTED,
+     "\"Shuffled\""},
+    {"class intersection", "pre_tokenizer", SPLIT("[a-z&&b]"), WEFT_E_UNSUPPORTED, "\"&&\""},
+    {"hex digit escape", "pre_tokenizer", SPLIT("\\\\h"), WEFT_E_UNSUPPORTED, "\"\\h\""},
+    {"broken pattern", "pre_tokenizer", SPLIT("(a"), WEFT_E_INVALID, "Split: cannot compile"},
+    {"unfinished property", "pre_tokenizer", SPLIT("\\\\p{"), WEFT_E_INVALID, "cannot compile"},
+    {"no model", "model", "null", WEFT_E_INVALID, "\"model\" is missing"},
+    {"negative id", "model.vocab", "{'a': -1}", WEFT_E_INVALID, "vocab: the id of \"a\""},
+    {"huge id", "model.vocab", "{'a': 4e9}", WEFT_E_INVALID, "vocab: the id of \"a\""},
+    {"merge of one", "model.merges", "['ab']", WEFT_E_INVALID, "merges[0]: expected two tokens"},
+    {"merge into nothing", "model.merges", "[['Q', 'Z']]", WEFT_E_INVALID,
+     "merges[0]: \"QZ\" is not in the vocabulary"},
+    {"added token", "added_tokens", "[{'id': 0}]", WEFT_E_INVALID,
+     "added_tokens[0]: \"content\" is missing"},
+    {"template token", "post_processor",
+     "{'type': 'TemplateProcessing', 'single': [{'SpecialToken': {'id': 'X'}}]}", WEFT_E_INVALID,
+     "single[0]: \"X\" is not in \"special_tokens\""},
+};
+
+static void is_named(void **state) {
+    const fault *row = *state;
+    char *value = (char *)text_of("%s", row->value);
+    for (char *quote = strchr(value, '\''); quote; quote = strchr(quote, '\''))
+        *quote = '"';
+    json_t *file = read_fixture("gpt2.json");
+    const char *dot = strchr(row->key, '.');
+    require(json_object_set_new(dot ? json_object_get(file, "model") : file,
+                                dot ? dot + 1 : row->key,
+                                json_loads(value, JSON_DECODE_ANY, NULL)) == 0);
+    weft_tokenizer *tokenizer = NULL;
+    weft_status status = load_json(file, &tokenizer);
+    assert_contains(weft_status_message(status), "tokenizer.json: ");
+    assert_error(status, row->code, row->message);
+    assert_null(tokenizer);
+}
+
+int main(void) {
+    return RUN_TABLE(faults, is_named);
+}
