@@ -1,0 +1,219 @@
+#include "arguments.h"
+
+#include "command.h"
+
+#include <errno.h>
+#include <math.h>
+#include <string.h>
+
+typedef enum value_kind {
+    FLAG,
+    TEXT,
+    CHOICE,   /* One of the words in `value`. */
+    LIST,     /* Text that may be given again. */
+    POSITIVE, /* An integer that fits an int, from 1. */
+    NATURAL,  /* An integer from 0. */
+    FACTOR,   /* A real number above 0. */
+} value_kind;
+
+typedef struct option {
+    const char *name, *value;
+    value_kind kind;
+    size_t offset;
+    unsigned commands;
+    const char *help;
+} option;
+
+#define AT(member) offsetof(arguments, member)
+
+enum {
+    PROMPTED = GENERATE | TOKENIZE,
+    EXECUTING = RUN | GENERATE | BENCH,
+    PLANNING = EXECUTING | COMPILE,
+    WITH_MODEL = PLANNING | TOKENIZE | DESCRIBE,
+    ANY = WITH_MODEL | DOCTOR,
+};
+
+static const option options[] = {
+    {"--inputs", "FILE", TEXT, AT(inputs), RUN | BENCH | COMPILE, "input tensors, as safetensors"},
+    {"--output", "FILE", TEXT, AT(output), RUN, "where to write the outputs, as safetensors"},
+    {"--prompt", "TEXT", LIST, AT(prompts), PROMPTED, "a prompt"},
+    {"--prompt-file", "FILE", LIST, AT(prompts), PROMPTED,
+     "a prompt in UTF-8; - is standard input"},
+    {"--ids", "1,2,3", LIST, AT(prompts), GENERATE, "a prompt as token ids"},
+    {"--max-new-tokens", "N", NATURAL, AT(max_new_tokens), GENERATE, "per prompt (default 64)"},
+    {"--greedy", "", FLAG, AT(greedy), GENERATE, "take the likeliest token (the default)"},
+    {"--repetition-penalty", "X", FACTOR, AT(repetition_penalty), GENERATE,
+     "above 1, discourages tokens already seen"},
+    {"--ignore-eos", "", FLAG, AT(ignore_eos), GENERATE, "carry on past an end token"},
+    {"--prompt-tokens", "N", POSITIVE, AT(prompt_tokens), BENCH, "to prefill (default 512)"},
+    {"--new-tokens", "N", POSITIVE, AT(new_tokens), BENCH, "to decode (default 64)"},
+    {"--repeats", "N", POSITIVE, AT(repeats), BENCH,
+     "timed runs (default: a second's worth, 3 or more)"},
+    {"--target", "NAME", TEXT, AT(target), COMPILE, "host (the default), or a card such as sm_90a"},
+    {"--tokens", "N", POSITIVE, AT(tokens), COMPILE, "the sequence's length (models: default 512)"},
+    {"--batch-size", "N", POSITIVE, AT(batch_size), COMPILE, "sequences, for a model (default 1)"},
+    {"--dim", "NAME=N", LIST, AT(dims), COMPILE, "the size of a graph's symbolic dim"},
+    {"--json", "", FLAG, AT(json), PROMPTED | BENCH | COMPILE, "print one JSON object"},
+
+    {"--dtype", "f32|bf16|f16", CHOICE, AT(dtype), PLANNING,
+     "a model's activations (default f32; bf16 on CUDA)"},
+    {"--checkpoint", "FOLDER", TEXT, AT(checkpoint), WITH_MODEL,
+     "take weights and tokenizer from here"},
+    {"--random-weights", "SEED", NATURAL, AT(random_seed), PLANNING | DESCRIBE,
+     "draw the weights instead of reading them"},
+    {"--revision", "NAME", TEXT, AT(revision), WITH_MODEL, "of a hub model (default main)"},
+    {"--refresh", "", FLAG, AT(refresh), WITH_MODEL,
+     "ask the hub whether a cached model has changed"},
+
+    {"--device", "auto|cpu|cuda|reference", CHOICE, AT(device), PLANNING | DOCTOR,
+     "auto takes CUDA if it works, else the CPU"},
+    {"--threads", "N", POSITIVE, AT(threads), PLANNING, "per rank (default: a share of the cores)"},
+    {"--cp", "N", POSITIVE, AT(ranks), PLANNING, "ranks that share the sequence (default 1)"},
+    {"--cp-mode", "auto|all-gather", CHOICE, AT(cp_mode), PLANNING,
+     "how ranks exchange keys and values"},
+    {"--disable-pass", "NAME", LIST, AT(disabled_passes), PLANNING, "leave out an optional pass"},
+    {"--verify-passes", "", FLAG, AT(verify_passes), PLANNING,
+     "roll back a pass that changes values"},
+    {"--strict", "", FLAG, AT(strict), PLANNING, "make any rollback or fallback an error"},
+    {"--dump-ir", "FOLDER", TEXT, AT(dump_ir), PLANNING, "write the graph after each pass"},
+    {"--trace", "FILE", TEXT, AT(trace), PLANNING, "write a Chrome trace, after a failure too"},
+    {"--verbose", "", FLAG, AT(verbose), ANY, "say more on standard error"},
+    {"--help", "", FLAG, AT(help), ANY, "print this help"},
+};
+
+/* Options that people expect from similar tools. */
+static const struct {
+    const char *name, *reason;
+} unsupported[] = {
+    {"--grad", "weft computes only the forward pass"},
+    {"--temperature", "generation is greedy"},
+    {"--top-k", "generation is greedy"},
+    {"--top-p", "generation is greedy"},
+    {"--seed", "generation is greedy"},
+};
+
+bool parse_integer(const char *text, int64_t least, int64_t most, int64_t *out) {
+    char *end = NULL;
+    errno = 0;
+    *out = strtoll(text, &end, 10);
+    return end != text && *end == '\0' && errno == 0 && *out >= least && *out <= most;
+}
+
+static bool is_among(const char *word, const char *choices) {
+    size_t size = strcspn(choices, "|");
+    if (strlen(word) == size && strncmp(word, choices, size) == 0)
+        return true;
+    return choices[size] && is_among(word, choices + size + 1);
+}
+
+static weft_status store(const option *o, const char *text, arguments *args) {
+    void *member = (char *)args + o->offset;
+    if (o->kind == LIST) {
+        list *values = member;
+        listed *items = realloc(values->items, (values->count + 1) * sizeof *items);
+        if (!items)
+            return out_of_memory();
+        items[values->count++] = (listed){o->name, text};
+        values->items = items;
+    } else if (o->kind == POSITIVE || o->kind == NATURAL) {
+        int64_t least = o->kind == POSITIVE;
+        int64_t most = o->kind == POSITIVE ? INT32_MAX : INT64_MAX;
+        if (!parse_integer(text, least, most, member))
+            return INVALID("%s takes a whole number from %d, not \"%s\"", o->name, (int)least,
+                           text);
+    } else if (o->kind == FACTOR) {
+        char *end = NULL;
+        double number = strtod(text, &end);
+        if (*end || !isfinite(number) || number <= 0)
+            return INVALID("%s takes a number above 0, not \"%s\"", o->name, text);
+        *(double *)member = number;
+    } else {
+        if (o->kind == CHOICE && !is_among(text, o->value))
+            return INVALID("%s %s is not supported; choose from %s", o->name, text, o->value);
+        if (!*text)
+            return INVALID("%s needs a value: %s", o->name, o->value);
+        *(const char **)member = text;
+    }
+    return WEFT_OK;
+}
+
+/* Whether `word` is the option `name`, alone or as in "--name=value". */
+static bool spells(const char *word, const char *name) {
+    size_t size = strlen(name);
+    return strncmp(word, name, size) == 0 && (word[size] == '\0' || word[size] == '=');
+}
+
+static const option *find_option(const char *word) {
+    if (strcmp(word, "-h") == 0)
+        word = "--help";
+    for (size_t i = 0; i < COUNT(options); i++)
+        if (spells(word, options[i].name))
+            return &options[i];
+    return NULL;
+}
+
+static weft_status unknown_option(const char *word) {
+    for (size_t i = 0; i < COUNT(unsupported); i++)
+        if (spells(word, unsupported[i].name))
+            return INVALID("%s is not supported: %s", unsupported[i].name, unsupported[i].reason);
+    return INVALID("unknown option %s", word);
+}
+
+/* Reads the option at `*index`, and moves the index to its last word. */
+static weft_status parse_option(unsigned command, int count, char **words, int *index,
+                                arguments *args) {
+    const char *word = words[*index];
+    const option *o = find_option(word);
+    if (!o)
+        return unknown_option(word);
+    if (!(o->commands & command))
+        return INVALID("%s does not apply to this command", o->name);
+    const char *attached = strchr(word, '=');
+    if (o->kind == FLAG) {
+        *(bool *)((char *)args + o->offset) = true;
+        return attached ? INVALID("%s takes no value", o->name) : WEFT_OK;
+    }
+    if (!attached && *index + 1 == count)
+        return INVALID("%s needs a value: %s", o->name, o->value);
+    return store(o, attached ? attached + 1 : words[++*index], args);
+}
+
+weft_status parse_arguments(unsigned command, int count, char **words, arguments *out) {
+    weft_status status = WEFT_OK;
+    *out = (arguments){.max_new_tokens = 64, .random_seed = -1};
+    bool options_ended = false;
+    for (int i = 0; i < count && !status; i++) {
+        if (!options_ended && strcmp(words[i], "--") == 0)
+            options_ended = true;
+        else if (!options_ended && words[i][0] == '-')
+            status = parse_option(command, count, words, &i, out);
+        else if (out->source || command == DOCTOR)
+            status = INVALID("unexpected argument \"%s\"", words[i]);
+        else
+            out->source = words[i];
+    }
+    if (!status && out->checkpoint && out->random_seed >= 0)
+        status = INVALID("--checkpoint and --random-weights exclude each other");
+    return status;
+}
+
+void release_arguments(arguments *args) {
+    free(args->prompts.items);
+    free(args->dims.items);
+    free(args->disabled_passes.items);
+}
+
+void print_options(unsigned command) {
+    const int help_column = 28;
+    for (size_t i = 0; i < COUNT(options); i++) {
+        if (!(options[i].commands & command))
+            continue;
+        int width = printf("  %s %s", options[i].name, options[i].value);
+        if (width >= help_column) {
+            putchar('\n');
+            width = 0;
+        }
+        printf("%*s%s\n", help_column - width, "", options[i].help);
+    }
+}

@@ -1,0 +1,60 @@
+/* The command line. One table in arguments.c drives both parsing and --help. */
+#ifndef WEFT_CLI_ARGUMENTS_H
+#define WEFT_CLI_ARGUMENTS_H
+
+#include <weft/runtime.h>
+
+/* One bit per subcommand, so that an option can say which ones take it. */
+enum {
+    RUN = 1,
+    GENERATE = 2,
+    TOKENIZE = 4,
+    BENCH = 8,
+    COMPILE = 16,
+    DESCRIBE = 32,
+    DOCTOR = 64,
+};
+
+/* A value of an option that may be repeated. */
+typedef struct listed {
+    const char *option; /* Such as "--prompt". */
+    const char *text;
+} listed;
+
+typedef struct list {
+    listed *items;
+    size_t count;
+} list;
+
+/* Options that were not given are null, false or zero, unless a comment says otherwise. */
+typedef struct arguments {
+    const char *source; /* GRAPH or MODEL. */
+    bool help, verbose, json;
+
+    const char *inputs, *output;
+    list prompts, dims;
+    int64_t max_new_tokens; /* Has a default. */
+    double repetition_penalty;
+    bool greedy, ignore_eos;
+    int64_t prompt_tokens, new_tokens, repeats, tokens, batch_size;
+
+    const char *dtype, *checkpoint, *revision;
+    int64_t random_seed; /* -1 if not given. */
+    bool refresh;
+
+    const char *device, *target, *cp_mode, *dump_ir, *trace;
+    int64_t threads, ranks;
+    list disabled_passes;
+    bool verify_passes, strict;
+} arguments;
+
+/* Reads the words after the subcommand's name. Any error is one of usage. */
+weft_status parse_arguments(unsigned command, int count, char **words, arguments *out);
+void release_arguments(arguments *args);
+
+/* False unless all of `text` is a decimal integer from `least` to `most`. */
+bool parse_integer(const char *text, int64_t least, int64_t most, int64_t *out);
+
+void print_options(unsigned command);
+
+#endif

@@ -1,0 +1,105 @@
+/* What the subcommands share. Each lives in commands/ and is listed in main.c. */
+#ifndef WEFT_CLI_COMMAND_H
+#define WEFT_CLI_COMMAND_H
+
+#include "arguments.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <weft/model.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* On failure, sets `status` and jumps to `done`. */
+#define TRY(call)              \
+    do {                       \
+        status = (call);       \
+        if (status != WEFT_OK) \
+            goto done;         \
+    } while (0)
+
+/* Points `pointer` at `count` zeroed elements, or fails as TRY does. */
+#define ALLOCATE(pointer, count)                                                    \
+    TRY(((pointer) = calloc((count) + 1, sizeof(__typeof__(*(pointer))))) ? WEFT_OK \
+                                                                          : out_of_memory())
+
+#define INVALID(...) weft_status_new(WEFT_E_INVALID, __VA_ARGS__)
+
+/* An error that ends with the exit status for bad usage. */
+#define MISUSE(job, ...) ((job)->misused = true, INVALID(__VA_ARGS__))
+
+static inline weft_status out_of_memory(void) {
+    return weft_status_new(WEFT_E_MEMORY, "out of memory");
+}
+
+/* One invocation. It owns all that it points to. */
+typedef struct cli_job {
+    arguments args;
+    bool misused;
+    char *hub_folder;
+    const char *path; /* Of the graph or model on this machine, once located. */
+    weft_context *context;
+    weft_model *model;
+} cli_job;
+
+typedef struct subcommand {
+    const char *name;
+    unsigned bit;
+    const char *operand; /* What the one argument is, or null if there is none. */
+    const char *summary;
+    const char *usage; /* The forms of the command line, and what they do. */
+    weft_status (*run)(cli_job *job);
+} subcommand;
+
+extern const subcommand run_command, generate_command, tokenize_command, bench_command,
+    compile_command, describe_command, doctor_command;
+
+/* job.c */
+
+/* Sets `path`. If the argument is a hub id, this fetches the model, with or without its weights. */
+weft_status locate(cli_job *job, bool needs_weights);
+
+/* Locates an argument that may be a graph or a model, and says which it is. */
+weft_status locate_either(cli_job *job, bool needs_weights, bool *is_model);
+
+/* From here on, an interrupt cancels the context's work instead of ending the process. */
+weft_status open_context(cli_job *job);
+
+/* Opens the located model, on the context if there is one. */
+weft_status open_model(cli_job *job);
+
+/* Writes the trace, and releases everything. Returns the first error. */
+weft_status finish_job(cli_job *job, weft_status status);
+
+/* interrupt.c */
+
+weft_status watch_interrupts(weft_context *context);
+void stop_watching_interrupts(void);
+bool was_interrupted(void);
+
+/* report.c */
+
+/* Writes one line to standard error. */
+__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+
+/* The library's callbacks. For the log, `user` is the job. */
+void show_log(void *user, weft_log_level level, const char *message);
+bool show_progress(void *user, const char *task, int64_t done, int64_t total);
+
+/* Sends on what was printed. False once standard output takes no more. */
+bool flush_output(void);
+
+/* Flushes for the last time. A reader that has left, as `head` does, is no error. */
+weft_status finish_output(void);
+
+/* Prints the value on one line, and releases it. Null stands for a failed allocation. */
+weft_status print_json(json_t *json);
+
+/* In decimal units: "269.1 MB", "3.2 GFLOP". */
+typedef struct quantity {
+    char text[32];
+} quantity;
+quantity format_quantity(int64_t count, const char *unit);
+
+#endif

@@ -1,0 +1,119 @@
+#include "command.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+#include <weft/hub.h>
+
+/* A mistyped file name should not become a request to the hub. */
+static bool looks_like_hub_id(const char *source) {
+    const char *suffix = strrchr(source, '.');
+    bool names_file =
+        suffix && (strcmp(suffix, ".json") == 0 || strcmp(suffix, ".safetensors") == 0);
+    return weft_hub_is_id(source) && !names_file;
+}
+
+weft_status locate(cli_job *job, bool needs_weights) {
+    const arguments *args = &job->args;
+    job->path = args->source;
+    if (access(args->source, F_OK) == 0) {
+        if (args->revision || args->refresh)
+            return MISUSE(job, "--revision and --refresh are for hub ids, and %s is a path",
+                          args->source);
+        return WEFT_OK;
+    }
+    if (errno != ENOENT || !looks_like_hub_id(args->source))
+        return weft_status_new(WEFT_E_NOT_FOUND, "%s: %s", args->source, strerror(errno));
+    weft_hub_options options = {
+        .size = sizeof options,
+        .revision = args->revision,
+        .refresh = args->refresh,
+        .skip_weights = !needs_weights || args->checkpoint || args->random_seed >= 0,
+        .progress = show_progress,
+        .log = show_log,
+        .log_user = job,
+    };
+    weft_status status = weft_hub_fetch(args->source, &options, &job->hub_folder);
+    job->path = job->hub_folder;
+    return weft_status_wrap(status, "no such file or folder; as a hub id");
+}
+
+weft_status locate_either(cli_job *job, bool needs_weights, bool *is_model) {
+    weft_status status = locate(job, needs_weights);
+    if (!status)
+        status = weft_path_is_model(job->path, is_model);
+    const arguments *args = &job->args;
+    if (!status && !*is_model && (args->dtype || args->checkpoint || args->random_seed >= 0))
+        say("warning: --dtype, --checkpoint and --random-weights have no effect on a graph");
+    return status;
+}
+
+weft_status open_context(cli_job *job) {
+    weft_status status = WEFT_OK;
+    const arguments *args = &job->args;
+    const char **disabled = NULL;
+    ALLOCATE(disabled, args->disabled_passes.count);
+    for (size_t i = 0; i < args->disabled_passes.count; i++)
+        disabled[i] = args->disabled_passes.items[i].text;
+    weft_context_options options = {
+        .size = sizeof options,
+        .device = args->device,
+        .target = args->target,
+        .ranks = (int)args->ranks,
+        .threads = (int)args->threads,
+        .cp_mode = args->cp_mode,
+        .disabled_passes = disabled,
+        .disabled_pass_count = args->disabled_passes.count,
+        .verify_passes = args->verify_passes,
+        .strict = args->strict,
+        .dump_ir = args->dump_ir,
+        .trace = args->trace != NULL,
+        .log = show_log,
+        .log_user = job,
+    };
+    TRY(weft_context_create(&options, &job->context));
+    TRY(watch_interrupts(job->context));
+    if (args->verbose)
+        say("device %s, ranks %d", weft_context_device(job->context),
+            weft_context_ranks(job->context));
+done:
+    free(disabled);
+    return status;
+}
+
+weft_status open_model(cli_job *job) {
+    const arguments *args = &job->args;
+    weft_model_options options = {
+        .size = sizeof options,
+        .dtype = args->dtype ? weft_dtype_from_name(args->dtype) : WEFT_DTYPE_NONE,
+        .checkpoint = args->checkpoint,
+        .random_weights = args->random_seed >= 0,
+        .seed = args->random_seed >= 0 ? (uint64_t)args->random_seed : 0,
+    };
+    return weft_model_open(job->context, job->path, &options, &job->model);
+}
+
+static weft_status write_trace(cli_job *job) {
+    /* After a failure that came before any device was open, the trace has no events. */
+    weft_context_options blank = {.size = sizeof blank, .device = "reference", .trace = true};
+    weft_status status = job->context ? WEFT_OK : weft_context_create(&blank, &job->context);
+    return status ? status : weft_context_write_trace(job->context, job->args.trace);
+}
+
+weft_status finish_job(cli_job *job, weft_status status) {
+    weft_model_destroy(job->model);
+    if (job->args.trace && !job->misused && !job->args.help) {
+        weft_status traced = write_trace(job);
+        if (!status) {
+            status = traced;
+        } else if (traced) {
+            say("warning: %s", weft_status_message(traced));
+            weft_status_free(traced);
+        }
+    }
+    stop_watching_interrupts();
+    weft_context_destroy(job->context);
+    weft_free(job->hub_folder);
+    release_arguments(&job->args);
+    return status;
+}

@@ -1,0 +1,153 @@
+#include "prompts.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static const size_t largest_prompt = (size_t)1 << 30;
+
+static weft_status read_stream(FILE *stream, prompt *p) {
+    for (size_t capacity = 4096;; capacity *= 2) {
+        char *larger = realloc(p->text, capacity);
+        if (!larger)
+            return out_of_memory();
+        p->text = larger;
+        p->size += fread(p->text + p->size, 1, capacity - p->size, stream);
+        if (ferror(stream))
+            return weft_status_new(WEFT_E_IO, "cannot read: %s", strerror(errno));
+        if (feof(stream))
+            return WEFT_OK;
+        if (capacity >= largest_prompt)
+            return weft_status_new(WEFT_E_RANGE, "a prompt must be smaller than 1 GiB");
+    }
+}
+
+static bool starts_with(const prompt *p, const char *mark) {
+    return p->size >= strlen(mark) && memcmp(p->text, mark, strlen(mark)) == 0;
+}
+
+/* The text is taken as it is, line ends and all, except that a byte-order mark is no part of it. */
+static weft_status read_file(const char *path, prompt *p) {
+    bool is_stdin = strcmp(path, "-") == 0;
+    p->origin = is_stdin ? "standard input" : path;
+    FILE *stream = is_stdin ? stdin : fopen(path, "rb");
+    if (!stream)
+        return weft_status_new(WEFT_E_NOT_FOUND, "cannot open: %s", strerror(errno));
+    weft_status status = read_stream(stream, p);
+    if (!is_stdin)
+        fclose(stream);
+    if (status)
+        return status;
+    if (starts_with(p, "\xFF\xFE") || starts_with(p, "\xFE\xFF"))
+        return INVALID("the text is UTF-16; save it as UTF-8");
+    if (starts_with(p, "\xEF\xBB\xBF")) {
+        p->size -= 3;
+        memmove(p->text, p->text + 3, p->size);
+    }
+    return WEFT_OK;
+}
+
+static weft_status parse_ids(cli_job *job, const char *text, prompt *p) {
+    weft_status status = WEFT_OK;
+    ALLOCATE(p->ids, strlen(text) / 2);
+    for (const char *next = text;;) {
+        char *end = NULL;
+        long long id = strtoll(next, &end, 10);
+        const char *after = end + strspn(end, " \t\r\n");
+        if (end == next || (*after && *after != ','))
+            return MISUSE(job, "expected integers between commas, not \"%s\"", text);
+        if (id < 0 || id > INT32_MAX)
+            return weft_status_new(WEFT_E_RANGE, "the id %.*s is outside the vocabulary",
+                                   (int)(end - next), next);
+        p->ids[p->count++] = (int32_t)id;
+        if (!*after)
+            break;
+        next = after + 1;
+    }
+done:
+    return status;
+}
+
+static weft_status read_prompt(cli_job *job, listed given, prompt *p) {
+    p->origin = given.option;
+    if (strcmp(given.option, "--ids") == 0)
+        return parse_ids(job, given.text, p);
+    if (strcmp(given.option, "--prompt-file") == 0)
+        return read_file(given.text, p);
+    p->size = strlen(given.text);
+    p->text = strdup(given.text);
+    return p->text ? WEFT_OK : out_of_memory();
+}
+
+weft_status read_prompts(cli_job *job, prompts *out) {
+    weft_status status = WEFT_OK;
+    const list *given = &job->args.prompts;
+    ALLOCATE(out->items, given->count);
+    for (size_t i = 0; i < given->count; i++) {
+        prompt *p = &out->items[out->count++];
+        status = read_prompt(job, given->items[i], p);
+        TRY(weft_status_wrap(status, "%s", p->origin));
+        out->has_text |= p->text != NULL;
+    }
+done:
+    return status;
+}
+
+weft_status encode_prompts(prompts *all, const weft_tokenizer *tokenizer) {
+    weft_status status = WEFT_OK;
+    for (size_t i = 0; i < all->count && !status; i++) {
+        prompt *p = &all->items[i];
+        if (p->text)
+            status = weft_status_wrap(
+                weft_tokenizer_encode(tokenizer, p->text, p->size, NULL, &p->ids, &p->count), "%s",
+                p->origin);
+    }
+    return status;
+}
+
+void release_prompts(prompts *all) {
+    for (size_t i = 0; i < all->count; i++) {
+        prompt *p = &all->items[i];
+        if (p->text)
+            weft_free(p->ids);
+        else
+            free(p->ids);
+        free(p->text);
+    }
+    free(all->items);
+}
+
+/* Whether weft_tokenizer_load takes this path as it is. */
+static bool leads_to_tokenizer(const char *path) {
+    struct stat info;
+    return (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) || strstr(basename(path), "tokenizer");
+}
+
+weft_status load_tokenizer(const cli_job *job, weft_tokenizer **out) {
+    weft_status status = WEFT_OK;
+    weft_model *described = NULL;
+    const char *path = job->args.checkpoint ? job->args.checkpoint : job->path;
+    if (!job->args.checkpoint && !leads_to_tokenizer(path)) {
+        TRY(weft_model_open(NULL, path, NULL, &described));
+        path = weft_model_folder(described);
+    }
+    TRY(weft_tokenizer_load(path, out));
+#ifdef __GLIBC__
+    malloc_trim(0); /* The parsed file was many times the tokenizer's size, in small pieces. */
+#endif
+done:
+    weft_model_destroy(described);
+    return status;
+}
+
+json_t *ids_to_json(weft_tokens tokens) {
+    json_t *array = json_array();
+    for (size_t i = 0; i < tokens.count; i++) {
+        if (json_array_append_new(array, json_integer(tokens.ids[i])) != 0) {
+            json_decref(array);
+            return NULL;
+        }
+    }
+    return array;
+}

@@ -1,0 +1,110 @@
+/* Results go to standard output; progress, warnings and errors to standard error. */
+#include "command.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { BAR_WIDTH = 24 };
+
+static struct {
+    char task[256];
+    int64_t step;   /* What was last drawn, so that it is not drawn again. */
+    bool line_open; /* The cursor is at the end of a bar. */
+} progress;
+
+static int output_error;
+
+static void close_progress_line(void) {
+    if (progress.line_open)
+        fputc('\n', stderr);
+    progress.line_open = false;
+}
+
+void say(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    flockfile(stderr);
+    close_progress_line();
+    fputs("weft: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
+    funlockfile(stderr);
+    va_end(values);
+}
+
+void show_log(void *user, weft_log_level level, const char *message) {
+    if (level == WEFT_LOG_WARNING)
+        say("warning: %s", message);
+    else if (((const cli_job *)user)->args.verbose)
+        say("%s", message);
+}
+
+quantity format_quantity(int64_t count, const char *unit) {
+    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
+    double value = (double)count;
+    size_t power = 0;
+    for (; value >= 999.95 && power + 1 < COUNT(prefixes); power++)
+        value /= 1000;
+    quantity result;
+    snprintf(result.text, sizeof result.text, "%.*f %s%s", power > 0, value, prefixes[power], unit);
+    return result;
+}
+
+static void draw_bar(const char *task, int64_t done, int64_t total) {
+    double share = (double)done / (double)total;
+    int64_t step = (int64_t)(1000 * share);
+    if (step == progress.step)
+        return;
+    progress.step = step;
+    char bar[BAR_WIDTH + 1] = "";
+    for (int i = 0; i < BAR_WIDTH; i++)
+        bar[i] = i < (int)(BAR_WIDTH * share) ? '#' : '.';
+    fprintf(stderr, "\r%-32.32s [%s] %3d%% of %s", task, bar, (int)(step / 10),
+            format_quantity(total, "B").text);
+    progress.line_open = true;
+    if (done == total)
+        close_progress_line();
+}
+
+/* A terminal gets a bar. A log gets one line per file. */
+bool show_progress(void *user, const char *task, int64_t done, int64_t total) {
+    (void)user;
+    bool is_new = strncmp(task, progress.task, sizeof progress.task - 1) != 0;
+    if (is_new) {
+        snprintf(progress.task, sizeof progress.task, "%s", task);
+        progress.step = -1;
+    }
+    if (total > 0 && isatty(STDERR_FILENO))
+        draw_bar(task, done, total);
+    else if (is_new && total > 0)
+        say("downloading %s (%s)", task, format_quantity(total, "B").text);
+    else if (is_new)
+        say("%s", task);
+    return true;
+}
+
+bool flush_output(void) {
+    if (!output_error && (fflush(stdout) != 0 || ferror(stdout)))
+        output_error = errno ? errno : EIO;
+    return !output_error;
+}
+
+weft_status finish_output(void) {
+    if (flush_output() || output_error == EPIPE)
+        return WEFT_OK;
+    return weft_status_new(WEFT_E_IO, "cannot write to standard output: %s",
+                           strerror(output_error));
+}
+
+weft_status print_json(json_t *json) {
+    char *text = json_dumps(json, JSON_REAL_PRECISION(6));
+    json_decref(json);
+    if (!text)
+        return out_of_memory();
+    puts(text);
+    flush_output();
+    free(text);
+    return WEFT_OK;
+}

@@ -1,0 +1,166 @@
+#include "tests/cli/samples.h"
+
+#include <string.h>
+#include <weft/safetensors.h>
+
+#define REFERENCE " --device reference"
+
+/* The tensor's f32 elements, as text that keeps every bit. */
+static const char *values_in(const char *file_name, const char *name) {
+    weft_safetensors *file = NULL;
+    assert_ok(weft_safetensors_open(scratch_path(file_name), &file));
+    const weft_tensor *found = weft_safetensors_find(file, name);
+    require(found);
+    const char *text = "";
+    for (size_t at = 0; at < weft_tensor_bytes(&found->tensor) && at < 256; at += sizeof(float)) {
+        float value;
+        memcpy(&value, (char *)found->tensor.data + at, sizeof value);
+        text = text_of("%s%.9g ", text, value);
+    }
+    weft_safetensors_close(file);
+    return text;
+}
+
+static double number_at(const char *text, const char *path) {
+    return strtod(json_at(text, path), NULL);
+}
+
+static void explains_itself(void **state) {
+    (void)state;
+    static const char *const names[] = {"run",     "generate", "tokenize", "bench",
+                                        "compile", "describe", "doctor"};
+    const char *overview = succeed("--help");
+    for (size_t i = 0; i < WEFT_COUNT(names); i++) {
+        assert_contains(overview, text_of("\n  %s ", names[i]));
+        assert_contains(succeed("%s --help", names[i]), text_of("Usage: weft %s ", names[i]));
+    }
+    assert_contains(succeed("help generate"), "--ignore-eos");
+    assert_null(strstr(succeed("run -h"), "--ignore-eos"));
+    assert_string_equal(succeed("--version"), text_of("weft %s\n", weft_version()));
+    outcome alone = invoke(" ");
+    assert_int_equal(alone.status, 2);
+    assert_string_equal(alone.err, overview);
+}
+
+static void the_manual_lists_every_option(void **state) {
+    (void)state;
+    static const char *const names[] = {"run", "generate", "bench", "compile"};
+    const char *manual = read_whole(source_path("docs/command.md"));
+    for (size_t i = 0; i < WEFT_COUNT(names); i++) {
+        const char *help = succeed("%s --help", names[i]);
+        for (const char *line = help; (line = strstr(line + 1, "\n  --"));)
+            assert_contains(manual, text_of("%.*s", (int)strcspn(line + 3, " "), line + 3));
+    }
+}
+
+static void runs_a_graph_with_a_parameter(void **state) {
+    (void)state;
+    for (int ranks = 1; ranks <= 2; ranks++) {
+        succeed(
+            "run graph.json --inputs tensors.safetensors --output 'y é' --strict --cp=%d" REFERENCE,
+            ranks);
+        assert_string_equal(values_in("y é", "y"), "10 200 30 400 50 600 ");
+    }
+}
+
+static void a_description_gives_the_same_logits(void **state) {
+    (void)state;
+    write_scratch("saved/model.json", succeed("describe model"));
+    succeed("run model --inputs tokens.safetensors --output first" REFERENCE);
+    succeed("run saved/model.json --inputs tokens.safetensors --output second" REFERENCE);
+    assert_string_equal(values_in("first", "logits"), values_in("second", "logits"));
+    assert_string_equal(values_in("first", "loss"), values_in("second", "loss"));
+    assert_string_equal(succeed("tokenize saved/model.json --prompt abc"),
+                        succeed("tokenize model --prompt abc"));
+}
+
+static void a_failure_keeps_the_old_output_and_writes_the_trace(void **state) {
+    (void)state;
+    const char *old = write_scratch("old", "precious");
+    write_tokens("far", (int32_t[]){1, 2, 400, 3});
+    assert_int_equal(invoke("run model --inputs far --output old --trace late" REFERENCE).status,
+                     1);
+    assert_int_equal(invoke("run none.json --inputs far --output old --trace early").status, 1);
+    assert_string_equal(read_whole(old), "precious");
+    assert_int_equal(json_at(read_whole(scratch_path("late")), "traceEvents")[0], '[');
+    assert_int_equal(json_at(read_whole(scratch_path("early")), "traceEvents")[0], '[');
+}
+
+static void tokenizes_text_from_anywhere(void **state) {
+    (void)state;
+    const char *cases = read_whole(source_path("tests/fixtures/tokenizers/cases.json"));
+    require(strcmp(json_at(cases, "cases/3/name"), "qwen") == 0);
+    const char *text = json_at(cases, "texts/0");
+    const char *ids = json_at(cases, "cases/3/ids/0");
+    write_scratch("marked.txt", text_of("\xEF\xBB\xBF%s", text));
+    assert_string_equal(json_at(succeed("tokenize model --json --prompt '%s'", text), "ids"), ids);
+    const char *plain = text_of("%.*s\n", (int)strlen(ids) - 2, ids + 1);
+    assert_string_equal(succeed("tokenize model --prompt-file marked.txt"), plain);
+    assert_string_equal(succeed("tokenize model/tokenizer.json --prompt-file - <marked.txt"),
+                        plain);
+    assert_string_equal(json_at(succeed("tokenize model --json --prompt ''"), "ids"), "[]");
+}
+
+static void benchmarks_graphs_and_models(void **state) {
+    (void)state;
+    const char *out = succeed("bench graph.json --inputs tensors.safetensors --repeats 3 --json "
+                              "--trace runs" REFERENCE);
+    assert_true(number_at(out, "median_ms") > 0);
+    size_t runs = 0;
+    for (const char *at = read_whole(scratch_path("runs")); (at = strstr(at + 1, "\"kernel\""));)
+        runs++;
+    assert_int_equal(runs, 4); /* One is the warm-up. */
+
+    out = succeed("bench bare --new-tokens 4 --repeats 1 --json" REFERENCE);
+    assert_true(number_at(out, "prefill_tokens_per_s") > 0);
+    assert_true(number_at(out, "decode_tokens_per_s") > 0);
+    assert_string_equal(json_at(out, "prompt_tokens"), "31");
+}
+
+static void compiles_a_graph_at_any_size(void **state) {
+    (void)state;
+    double three =
+        number_at(succeed("compile graph.json --inputs tensors.safetensors --json" REFERENCE),
+                  "graph/0/flops");
+    assert_true(three > 0);
+    const char *out = succeed("compile graph.json --tokens 30 --json" REFERENCE);
+    assert_true(number_at(out, "graph/0/flops") == 10 * three);
+    out = succeed("compile graph.json --tokens 30 --dim S=6 --json --dump-ir passes" REFERENCE);
+    assert_true(number_at(out, "graph/0/flops") == 2 * three);
+    assert_true(scratch_exists("passes"));
+}
+
+static void compiles_a_model_without_weights(void **state) {
+    (void)state;
+    write_config("shape", "{}");
+    const char *out = succeed("compile shape --cp 2 --json" REFERENCE);
+    assert_true(number_at(out, "prefill/1/sent_bytes") > 0);
+    assert_true(number_at(out, "decode/1/weight_bytes") > 0);
+    assert_contains(succeed("compile shape --tokens 8" REFERENCE), "1 x 8 tokens in f32");
+}
+
+static void the_doctor_fails_only_for_a_device_that_was_asked_for(void **state) {
+    (void)state;
+    setenv("CUDA_VISIBLE_DEVICES", "-1", 1);
+    const char *out = succeed("doctor" REFERENCE);
+    assert_contains(out, "\ncuda       not available: ");
+    assert_contains(out, scratch_path("hub"));
+    assert_int_equal(invoke("doctor --device cuda").status, 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(explains_itself),
+        cmocka_unit_test(the_manual_lists_every_option),
+        cmocka_unit_test(runs_a_graph_with_a_parameter),
+        cmocka_unit_test(a_description_gives_the_same_logits),
+        cmocka_unit_test(a_failure_keeps_the_old_output_and_writes_the_trace),
+        cmocka_unit_test(tokenizes_text_from_anywhere),
+        cmocka_unit_test(benchmarks_graphs_and_models),
+        cmocka_unit_test(compiles_a_graph_at_any_size),
+        cmocka_unit_test(compiles_a_model_without_weights),
+        cmocka_unit_test(the_doctor_fails_only_for_a_device_that_was_asked_for),
+    };
+    write_samples();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,102 @@
+/* A failure is one line on standard error, with status 1, or 2 for bad usage, and no output. */
+#include "tests/cli/samples.h"
+
+#include <string.h>
+#include <unistd.h>
+
+typedef struct failure {
+    const char *name, *arguments;
+    int status;
+    const char *says[2];
+} failure;
+
+#define TO_OUT " --output out --device reference"
+#define SCORE(model) "run " model " --inputs tokens.safetensors" TO_OUT
+#define RUN(graph) "run " graph " --inputs tensors.safetensors" TO_OUT
+#define GENERATE(rest) "generate " rest " --device reference"
+
+static const failure failures[] = {
+    {"unknown command", "frobnicate", 2, {"unknown command \"frobnicate\"", "weft --help"}},
+    {"training", "train model", 2, {"train is not supported"}},
+    {"gradients", RUN("graph.json") " --grad", 2, {"--grad is not supported"}},
+    {"sampling", "generate model --temperature=0.7", 2, {"--temperature is not supported"}},
+    {"ring mode", RUN("graph.json") " --cp-mode ring", 2, {"ring is not supported", "all-gather"}},
+    {"unknown option", "run --fast", 2, {"unknown option --fast", "weft run --help"}},
+    {"another command's option", "describe model --ids 1", 2, {"--ids does not apply"}},
+    {"no value", "run graph.json --inputs", 2, {"--inputs needs a value"}},
+    {"a value for a flag", "tokenize model --json=no", 2, {"--json takes no value"}},
+    {"no ranks", RUN("graph.json") " --cp 0", 2, {"--cp takes a whole number from 1"}},
+    {"not a number", "generate model --max-new-tokens 1e3", 2, {"--max-new-tokens", "\"1e3\""}},
+    {"no penalty", "generate model --repetition-penalty nan", 2, {"--repetition-penalty"}},
+    {"unknown device", "run graph.json --device tpu", 2, {"--device tpu", "cpu|cuda"}},
+    {"no model", "generate --ids 1", 2, {"generate needs a MODEL"}},
+    {"two models", "describe model bare", 2, {"unexpected argument \"bare\""}},
+    {"no prompt", "generate model", 2, {"--prompt"}},
+    {"no output", "run graph.json --inputs tensors.safetensors", 2, {"--output"}},
+    {"malformed ids", GENERATE("model --ids 1,,2"), 2, {"--ids", "\"1,,2\""}},
+    {"malformed dim", "compile graph.json --dim S", 2, {"NAME=N"}},
+    {"no inputs to time", "bench graph.json", 2, {"--inputs"}},
+
+    {"truncated checkpoint", SCORE("truncated"), 1, {"truncated/model.safetensors", "truncated"}},
+    {"mismatched checkpoint", SCORE("wider"), 1, {"wider/", "_proj.weight"}},
+    {"no checkpoint", GENERATE("empty --ids 1"), 1, {"empty", "model.safetensors"}},
+    {"unknown architecture", SCORE("mamba"), 1, {"mamba/config.json", "model_type"}},
+    {"graph that is not JSON", RUN("cut.json"), 1, {"cut.json", "line 1"}},
+    {"unknown operator", RUN("odd.json"), 1, {"odd.json", "\"twirl\""}},
+    {"missing graph", RUN("none.json"), 1, {"none.json: No such file"}},
+    {"missing tensor", SCORE("graph.json"), 1, {"tokens.safetensors", "\"w\""}},
+    {"missing ids", RUN("model"), 1, {"tensors.safetensors", "input_ids"}},
+    {"inputs of another kind", "run graph.json --inputs cut.json" TO_OUT, 1, {"cut.json"}},
+    {"id in a file", "run model --inputs far" TO_OUT, 1, {"far: input_ids", "vocabulary"}},
+    {"id in a prompt", GENERATE("model --ids 1,400"), 1, {"400", "vocabulary"}},
+    {"negative id", GENERATE("model --ids -1"), 1, {"--ids", "vocabulary"}},
+    {"huge id", GENERATE("model --ids 4294967297"), 1, {"4294967297", "vocabulary"}},
+    {"long prompt", GENERATE("model --prompt-file long.txt"), 1, {"long.txt", "context"}},
+    {"long benchmark", "bench model --prompt-tokens 99 --device reference", 1, {"--prompt-tokens"}},
+    {"empty prompt", GENERATE("model --prompt ''"), 1, {"--prompt: the prompt is empty"}},
+    {"missing prompt", GENERATE("model --prompt-file none"), 1, {"none: cannot open"}},
+    {"prompt in Latin-1", "tokenize model --prompt-file latin.txt", 1, {"latin.txt", "not UTF-8"}},
+    {"prompt in UTF-16", "tokenize model --prompt-file wide.txt", 1, {"wide.txt", "UTF-16"}},
+    {"no tokenizer", GENERATE("bare --prompt x"), 1, {"bare/tokenizer.json", "--ids"}},
+    {"missing driver", RUN("graph.json") " --device cuda", 1, {"CUDA"}},
+    {"uncached model", "describe org/name", 1, {"org/name", "not in the cache"}},
+    {"unknown dim", "compile graph.json --dim T=4", 1, {"graph.json", "T=4"}},
+    {"no folder for the output", RUN("graph.json") " --output none/out", 1, {"none/out"}},
+    {"full output", "describe model >/dev/full", 1, {"standard output"}},
+};
+
+static void fails_clearly(void **state) {
+    const failure *row = *state;
+    outcome result = invoke("%s", row->arguments);
+    for (size_t i = 0; i < WEFT_COUNT(row->says) && row->says[i]; i++)
+        assert_contains(result.err, row->says[i]);
+    assert_int_equal(result.status, row->status);
+    assert_true(strncmp(result.err, "weft: ", 6) == 0);
+    assert_string_equal(strchr(result.err, '\n'), "\n");
+    assert_string_equal(result.out, "");
+    assert_false(scratch_exists("out"));
+}
+
+static void write_bad_samples(void) {
+    write_config("truncated", "{}");
+    write_weights("truncated");
+    require(truncate(scratch_path("truncated/model.safetensors"), 20000) == 0);
+    write_config("wider", "{\"intermediate_size\": 32}");
+    write_weights("wider");
+    write_config("empty", "{}");
+    write_config("mamba", "{\"model_type\": \"mamba\"}");
+    write_tokens("far", (int32_t[]){1, 2, 400, 3});
+    write_scratch("cut.json", "{\"format\": \"weft-graph/1\", \"inputs\": [");
+    write_scratch("odd.json", "{\"format\": \"weft-graph/1\", \"inputs\": [], \"outputs\": [\"y\"],"
+                              "\"nodes\": [{\"op\": \"twirl\", \"inputs\": {}, \"outputs\": {}}]}");
+    write_scratch("long.txt", text_of("%040d", 0));
+    write_scratch("latin.txt", "caf\xE9");
+    write_scratch("wide.txt", "\xFF\xFEx");
+}
+
+int main(void) {
+    setenv("CUDA_VISIBLE_DEVICES", "-1", 1); /* Where there is a driver, it finds no card. */
+    write_samples();
+    write_bad_samples();
+    return RUN_TABLE(failures, fails_clearly);
+}
