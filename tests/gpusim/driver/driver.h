@@ -1,0 +1,136 @@
+/* State that the files of the driver stand-in share. All of it is under the lock. */
+#ifndef GPUSIM_DRIVER_H
+#define GPUSIM_DRIVER_H
+
+#include "driver/bridge.h"
+#include "machine/heap.h"
+
+typedef struct sim_settings {
+    int64_t arch;
+    int64_t devices;
+    int64_t processors; /* Zero for the card's own number. */
+    int64_t memory_mb;
+    int64_t seed;
+    int64_t races;
+    int64_t timeout_ms;
+    int64_t loop_limit;
+    bool shuffle_streams;
+    bool invalid; /* The environment has a value that makes no sense. */
+} sim_settings;
+
+extern sim_settings sim_config;
+extern CUresult sim_sticky_fault;
+
+/* settings.c */
+void sim_read_environment(void);
+bool sim_apply_setting(const char *name, const char *value);
+void sim_plan_failure(const char *name, int skip, int code);
+void sim_plan_loss(int rank, int skip, bool silent);
+void sim_cancel_plans(void);
+
+/* state.c */
+uint64_t sim_nanoseconds(void);
+/* Brackets work that runs without the lock. */
+void sim_begin_unlocked(void);
+void sim_end_unlocked(void);
+void sim_add_counters(gpusim_counters *total, const gpusim_counters *more);
+
+struct CUctx_st {
+    int device;
+    int references;
+    bool running;        /* Some thread is executing this device's work. */
+    uint64_t generation; /* Grows when the context is destroyed, which voids its handles. */
+    CUstream default_stream;
+};
+
+/* The first member of every stream, event and module. Handles are never freed, so that a stale
+ * one is always recognised. */
+typedef struct sim_handle {
+    uint32_t kind; /* Zero once destroyed. */
+    CUcontext context;
+    uint64_t generation;
+    struct sim_handle *older;
+} sim_handle;
+
+enum { SIM_STREAM = 0x53545245, SIM_EVENT = 0x4556454E, SIM_MODULE = 0x4D4F4455 };
+
+/* context.c */
+typedef enum sim_needs { SIM_NEEDS_NOTHING, SIM_NEEDS_INIT, SIM_NEEDS_CONTEXT } sim_needs;
+
+CUresult sim_enter(const char *function, sim_needs needs);
+CUcontext sim_context(void);
+CUcontext sim_context_of(int device);
+void *sim_new_handle(uint32_t kind, size_t bytes, CUcontext context);
+bool sim_is_valid(const void *handle, uint32_t kind);
+sim_handle *sim_newest_handle(void);
+
+#define SIM_TRY(call)              \
+    do {                           \
+        CUresult tried = (call);   \
+        if (tried != CUDA_SUCCESS) \
+            return tried;          \
+    } while (0)
+
+/* Opens a Driver API function. */
+#define SIM_ENTER(needs) \
+    SIM_LOCKED;          \
+    SIM_TRY(sim_enter(__func__, SIM_NEEDS_##needs))
+
+/* Refuses the current call, with a reason, unless `condition` holds. */
+#define SIM_REQUIRE(condition, code, ...) \
+    do {                                  \
+        if (!(condition)) {               \
+            sim_refuse_call(__VA_ARGS__); \
+            return CUDA_ERROR_##code;     \
+        }                                 \
+    } while (0)
+
+#define SIM_REQUIRE_POINTER(pointer) SIM_REQUIRE(pointer, INVALID_VALUE, #pointer " is null")
+
+void sim_refuse_call(const char *format, ...) SIM_PRINTF(1);
+
+/* device.c */
+CUresult sim_check_device(CUdevice device);
+uint32_t sim_shared_limit(void);
+
+/* memory.c */
+bool sim_is_pinned(const void *address, size_t bytes);
+
+/* module.c */
+void sim_unload_modules(CUcontext context);
+
+/* queue.c */
+typedef struct sim_work sim_work;
+
+struct sim_work {
+    sim_work *next;
+    sim_mark after; /* It cannot start before this. */
+    const sim_joint_work *joint;
+    void (*run)(void *data); /* For ordinary work, which owns `data`. */
+    void *data;
+};
+
+struct CUstream_st {
+    sim_handle handle;
+    bool is_default;
+    bool non_blocking;
+    uint64_t enqueued;
+    uint64_t finished;
+    uint64_t staged_bytes; /* Of pageable memory, since the stream was last run. */
+    uint64_t searched_in;
+    sim_work *first;
+    sim_work *last;
+};
+
+CUstream sim_new_stream(CUcontext context);
+void sim_enqueue(CUstream stream, void (*run)(void *data), void *data);
+/* Runs what it can without waiting for other threads; CUDA_ERROR_NOT_READY if that falls short. */
+CUresult sim_try_until(sim_mark mark);
+CUresult sim_run_context(CUcontext context);
+/* Forgets the queued work of one context, or of all if it is null. */
+void sim_drop_work(CUcontext context);
+
+/* stream.c: the stream behind a handle, which must be of the current context. */
+CUresult sim_use_stream(CUstream *stream);
+
+#endif

@@ -1,0 +1,174 @@
+/* The lock, reports, counters, and the interface that tests use. */
+#include "driver/driver.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <time.h>
+
+CUresult sim_sticky_fault;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t activity = PTHREAD_COND_INITIALIZER;
+static uint64_t last_activity;
+static int sleepers;
+static int unlocked_workers;
+static sim_text kept_report;
+static gpusim_counters counters[SIM_MAX_DEVICES];
+
+bool sim_lock(void) {
+    static bool configured;
+    pthread_mutex_lock(&lock);
+    if (!configured) {
+        configured = true;
+        sim_read_environment();
+    }
+    return true;
+}
+
+void sim_unlock(const bool *locked) {
+    (void)locked;
+    pthread_mutex_unlock(&lock);
+}
+
+uint64_t sim_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+void sim_note_activity(void) {
+    if (sleepers > 0) {
+        last_activity = sim_nanoseconds();
+        pthread_cond_broadcast(&activity);
+    }
+}
+
+bool sim_await_activity(uint64_t *since) {
+    uint64_t now = sim_nanoseconds();
+    if (*since == 0 || unlocked_workers > 0)
+        *since = now;
+    if (*since < last_activity)
+        *since = last_activity;
+    uint64_t deadline = *since + (uint64_t)sim_config.timeout_ms * 1000000;
+    if (now >= deadline)
+        return false;
+    struct timespec until = {(time_t)(deadline / 1000000000), (long)(deadline % 1000000000)};
+    sleepers++;
+    pthread_cond_clockwait(&activity, &lock, CLOCK_MONOTONIC, &until);
+    sleepers--;
+    return true;
+}
+
+void sim_begin_unlocked(void) {
+    unlocked_workers++;
+    pthread_mutex_unlock(&lock);
+}
+
+void sim_end_unlocked(void) {
+    pthread_mutex_lock(&lock);
+    unlocked_workers--;
+}
+
+void sim_report(CUresult fault, const char *format, ...) {
+    sim_text message = {.length = 0};
+    va_list arguments;
+    va_start(arguments, format);
+    sim_text_add_list(&message, format, arguments);
+    va_end(arguments);
+    if (fault != CUDA_SUCCESS)
+        sim_text_add(&message, "\n  (WEFT_GPUSIM_SEED=%" PRId64 ")", sim_config.seed);
+    fprintf(stderr, "gpusim: %s\n", message.chars);
+    if (sim_sticky_fault == CUDA_SUCCESS) {
+        kept_report = message;
+        sim_sticky_fault = fault;
+    }
+    sim_note_activity();
+}
+
+gpusim_counters *sim_counters(int device) {
+    return &counters[device];
+}
+
+void sim_add_counters(gpusim_counters *total, const gpusim_counters *more) {
+#define ADD(name) total->name += more->name;
+    GPUSIM_COUNTERS(ADD)
+#undef ADD
+}
+
+static gpusim_counters read_counters(int device) {
+    SIM_LOCKED;
+    gpusim_counters total = {0};
+    for (int i = 0; i < SIM_MAX_DEVICES; i++) {
+        if (device == i || device == GPUSIM_ALL_DEVICES)
+            sim_add_counters(&total, &counters[i]);
+    }
+    return total;
+}
+
+static json_t *counters_as_json(int device) {
+    gpusim_counters read = read_counters(device);
+    json_t *object = json_object();
+#define SET(name) json_object_set_new(object, #name, json_integer((json_int_t)read.name));
+    GPUSIM_COUNTERS(SET)
+#undef SET
+    return object;
+}
+
+__attribute__((destructor)) static void write_counters(void) {
+    const char *path = getenv("WEFT_GPUSIM_COUNTERS");
+    if (!path || !*path)
+        return;
+    json_t *totals = counters_as_json(GPUSIM_ALL_DEVICES);
+    json_t *devices = json_array();
+    for (int device = 0; device < sim_config.devices; device++)
+        json_array_append_new(devices, counters_as_json(device));
+    json_object_set_new(totals, "devices", devices);
+    if (json_dump_file(totals, path, JSON_INDENT(1)) != 0)
+        fprintf(stderr, "gpusim: cannot write %s: %s\n", path, strerror(errno));
+    json_decref(totals);
+}
+
+static void reset_counters(void) {
+    SIM_LOCKED;
+    memset(counters, 0, sizeof counters);
+}
+
+static bool set(const char *name, const char *value) {
+    SIM_LOCKED;
+    return sim_apply_setting(name, value);
+}
+
+static void fail_call(const char *name, int skip, int code) {
+    SIM_LOCKED;
+    sim_plan_failure(name, skip, code);
+}
+
+static void lose_rank(int rank, int skip, bool silent) {
+    SIM_LOCKED;
+    sim_plan_loss(rank, skip, silent);
+}
+
+static const char *report(void) {
+    return kept_report.chars;
+}
+
+static void recover(void) {
+    SIM_LOCKED;
+    sim_drop_work(NULL);
+    sim_cancel_plans();
+    sim_sticky_fault = CUDA_SUCCESS;
+    kept_report = (sim_text){.length = 0};
+}
+
+SIM_EXPORT const gpusim_api gpusim_control = {
+    .counters = read_counters,
+    .reset_counters = reset_counters,
+    .set = set,
+    .fail_call = fail_call,
+    .lose_rank = lose_rank,
+    .report = report,
+    .recover = recover,
+};
