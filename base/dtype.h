@@ -8,6 +8,10 @@ static inline bool weft_is_float(weft_dtype dtype) {
     return dtype == WEFT_F32 || dtype == WEFT_F16 || dtype == WEFT_BF16;
 }
 
+static inline bool weft_can_convert(weft_dtype to, weft_dtype from) {
+    return to == from || (weft_is_float(to) && weft_is_float(from));
+}
+
 /* Element `index` of any dtype. */
 double weft_load(weft_dtype dtype, const void *data, int64_t index);
 

@@ -9,7 +9,7 @@ find_path(WEFT_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 include_directories(SYSTEM ${WEFT_DLPACK_INCLUDE_DIR})
 
 if(WEFT_WITH_CURL)
-  pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+  pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl nettle)
 endif()
 
 # Only CUDA's headers are needed to build: its libraries are opened at run time.

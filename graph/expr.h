@@ -44,6 +44,9 @@ int weft_expr_binary(weft_expr *expr, weft_term_kind kind, int a, int b);
 /* Appends `other` with its operands replaced by the terms `operands`; returns its result. */
 int weft_expr_inline(weft_expr *expr, const weft_expr *other, const int *operands);
 
+/* Makes `result` the last term, if it is not. */
+void weft_expr_finish(weft_expr *expr, int result);
+
 double weft_expr_evaluate(const weft_expr *expr, const double *operands);
 void weft_expr_print(const weft_expr *expr, weft_text *text);
 

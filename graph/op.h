@@ -102,7 +102,7 @@ typedef WEFT_ARRAY(weft_piece) weft_pieces;
 
 typedef enum weft_collective {
     WEFT_LOCAL,
-    WEFT_ALL_GATHER, /* Into the output; or, if the operator has pieces, into a staging buffer. */
+    WEFT_ALL_GATHER, /* Into a staging buffer if the call has pieces, else into the output. */
     WEFT_ALL_REDUCE,
 } weft_collective;
 
@@ -134,6 +134,7 @@ typedef struct weft_attr_info {
     bool required;
     double fallback;            /* The default of a number, flag or choice. */
     const char *const *choices; /* Null-terminated. */
+    bool derived;               /* The default depends on the inputs. */
 } weft_attr_info;
 
 struct weft_op {
@@ -151,11 +152,13 @@ struct weft_op {
     void (*shard)(weft_sharding *sharding);
     /* Optional. Called once the inputs are placed, if an output would be partial: may replace the
      * node by others that give the right global result. */
-    void (*shard_rewrite)(weft_graph *graph, const weft_node *node);
+    void (*shard_rewrite)(weft_graph *graph, weft_node node, int ranks);
+    /* Optional: whether the output is just the first input. */
+    bool (*is_identity)(const weft_node *node, const weft_type *x, const weft_type *y);
     /* Null for one flop per output and each tensor moved once. `in` has the ports that steer the
      * cost, or nulls, in which case the answer is an upper bound. */
     weft_cost (*cost)(const weft_call *call, const void *const *in);
-    /* Plain float64 code, the oracle for every kernel. Null for views and collectives. */
+    /* Plain float64 code, the oracle for every kernel. Null for views and changes of placement. */
     weft_status (*reference)(const weft_call *call, const weft_buffers *buffers);
     /* For operators whose kernels raise faults: the error for that index. */
     weft_status (*explain_fault)(const weft_call *call, int64_t index);
@@ -184,6 +187,15 @@ const weft_op *weft_op_find(const char *name);
 int weft_op_input(const weft_op *op, const char *name);
 int weft_op_output(const weft_op *op, const char *name);
 int weft_op_attr(const weft_op *op, const char *name);
+
+/* Refuses a node that lacks a required input. */
+weft_status weft_node_check_ports(const weft_node *node);
+
+/* An attribute as the builder would take it. */
+weft_arg weft_node_attr(const weft_node *node, int index);
+
+/* Whether all outputs are empty on this rank. */
+bool weft_call_is_empty(const weft_call *call);
 
 /* The job of a node whose operator has a formula. */
 void weft_call_map(const weft_call *call, weft_map *map);

@@ -5,6 +5,9 @@
 #include "base/array.h"
 #include "base/dtype.h"
 
+/* Of every tensor that weft allocates, in bytes. */
+enum { WEFT_TENSOR_ALIGNMENT = 256 };
+
 typedef enum weft_spread {
     WEFT_REPLICATED,
     WEFT_SPLIT,           /* Each rank holds a share of one axis. */
@@ -68,6 +71,15 @@ static inline int64_t weft_rows(const weft_type *type) {
     return weft_dims_product(type, 0, type->rank - 1);
 }
 
+/* The bytes from one index of `axis` to the next. */
+static inline int64_t weft_step_bytes(const weft_type *type, int axis) {
+    return weft_dims_product(type, axis + 1, type->rank) * (int64_t)weft_dtype_size(type->dtype);
+}
+
+static inline bool weft_is_partial(weft_placement placement) {
+    return placement.spread != WEFT_REPLICATED && placement.spread != WEFT_SPLIT;
+}
+
 bool weft_same_shape(const weft_type *a, const weft_type *b);
 bool weft_same_placement(weft_placement a, weft_placement b);
 
@@ -82,6 +94,15 @@ weft_type_name weft_name_type(const weft_type *type);
 
 /* The type of a DLPack tensor; an error if weft has no such dtype or rank. */
 weft_status weft_type_of_tensor(const DLTensor *tensor, weft_type *out);
+
+/* A row-major tensor in host memory. It points at the type's dims. */
+DLTensor weft_host_tensor(const weft_type *type, void *data);
+
+bool weft_tensor_is_contiguous(const DLTensor *tensor);
+
+static inline bool weft_tensor_on_host(const DLTensor *tensor) {
+    return tensor->device.device_type == kDLCPU || tensor->device.device_type == kDLCUDAHost;
+}
 
 /* What `rank` holds of `axis` of a global type: all of it unless that is the split axis. */
 weft_share weft_share_of(const weft_type *type, int axis, int rank, int ranks);
@@ -99,6 +120,10 @@ int64_t weft_capacity_bytes(const weft_type *type, int ranks);
 
 /* The two copies that take `rank`'s share out of a whole tensor. Either may be empty. */
 void weft_share_blocks(const weft_type *type, int rank, int ranks, weft_block blocks[2]);
+
+static inline weft_block weft_flat_block(int64_t bytes) {
+    return (weft_block){.to_pitch = bytes, .from_pitch = bytes, .rows = 1, .row_bytes = bytes};
+}
 
 /* The same copy in the other direction. */
 weft_block weft_block_reversed(weft_block block);

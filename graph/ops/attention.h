@@ -14,7 +14,7 @@ enum { WEFT_ATTENTION_Q, WEFT_ATTENTION_K, WEFT_ATTENTION_V, WEFT_ATTENTION_KEY_
 enum { WEFT_PAGED_TABLE = WEFT_ATTENTION_V + 1, WEFT_PAGED_POSITIONS };
 
 /* out [B,Sq,H,Dv]; lse? f32 [B,Sq,H]; `attention` only: max_logit? f32 [H]. A row that sees no key
- * has out 0 and lse -inf. What an invisible key or value holds, even NaN, has no effect. */
+ * has out 0 and lse -inf. What the key mask hides, even NaN, has no effect. */
 enum { WEFT_ATTENTION_OUT, WEFT_ATTENTION_LSE, WEFT_ATTENTION_MAX_LOGIT };
 
 /* One rank's view of a paged cache: of each page's `page_size` slots it holds `slot_count` (maybe
@@ -58,5 +58,6 @@ enum { WEFT_MERGE_OUT_A, WEFT_MERGE_LSE_A, WEFT_MERGE_OUT_B, WEFT_MERGE_LSE_B };
 
 /* `merge_parts` merges N parts: f32 outs [N,...,Dv] and lses [N,...], to out (a float) and lse?. */
 enum { WEFT_PARTS_OUT, WEFT_PARTS_LSE };
+enum { WEFT_PARTS_DTYPE }; /* Its attribute. */
 
 #endif

@@ -103,7 +103,8 @@ WEFT_API const char *weft_graph_dim_name(const weft_graph *graph, size_t index, 
 WEFT_API size_t weft_graph_node_count(const weft_graph *graph);
 WEFT_API const char *weft_graph_node_op(const weft_graph *graph, size_t node);
 
-/* Reads an input port, an output port or an attribute. False if the node has none of that name. */
+/* Reads an input port, an output port or an attribute. False if it is absent, or has a default that
+ * depends on the inputs. */
 WEFT_API bool weft_graph_node_arg(const weft_graph *graph, size_t node, const char *name,
                                   weft_arg *out);
 

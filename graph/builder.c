@@ -1,0 +1,249 @@
+/* The public calls that add to a graph. They check all that needs no shapes. */
+#include "graph/builder.h"
+
+#include <math.h>
+#include <string.h>
+
+static weft_status check_name(const char *name) {
+    WEFT_EXPECT(name && name[0], WEFT_E_INVALID, "a name is empty");
+    WEFT_EXPECT(strncmp(name, "grad.", 5) != 0, WEFT_E_INVALID,
+                "\"%s\": names that start with \"grad.\" are reserved", name);
+    return WEFT_OK;
+}
+
+static weft_status check_value(const weft_graph *graph, int64_t value) {
+    WEFT_EXPECT(value > 0 && (uint64_t)value < graph->values.count, WEFT_E_INVALID,
+                "%lld is not a value of this graph", (long long)value);
+    return WEFT_OK;
+}
+
+static weft_status check_shape(const weft_graph *graph, const int64_t *shape, int64_t rank,
+                               bool wildcard) {
+    WEFT_EXPECT(rank >= 0 && rank <= WEFT_MAX_RANK && (shape || !rank), WEFT_E_SHAPE,
+                "a shape has at most %d axes", WEFT_MAX_RANK);
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t dim = shape[axis];
+        bool symbol = dim < -1 && !graph->bound && weft_dim_symbol(dim) < graph->symbols.count;
+        WEFT_EXPECT(dim >= 0 || symbol || (wildcard && dim == -1), WEFT_E_SHAPE,
+                    "axis %d has the size %lld", axis, (long long)dim);
+    }
+    return WEFT_OK;
+}
+
+int64_t weft_graph_dim(weft_graph *graph, const char *name, bool sequence) {
+    if (!weft_graph_note(graph, check_name(name)))
+        return 0;
+    size_t index = 0;
+    while (index < graph->symbols.count && strcmp(graph->symbols.items[index].name, name) != 0)
+        index++;
+    if (index == graph->symbols.count) {
+        weft_symbol symbol = {.name = weft_graph_keep_text(graph, name)};
+        if (graph->error || !weft_graph_note(graph, WEFT_PUSH(&graph->symbols, symbol)))
+            return 0;
+    }
+    graph->symbols.items[index].sequence |= sequence;
+    return weft_symbol_dim(index);
+}
+
+static weft_status check_source(const weft_graph *graph, const weft_value_info *info,
+                                const int64_t *shape) {
+    WEFT_EXPECT(!graph->bound, WEFT_E_INVALID, "a pass cannot add inputs");
+    WEFT_EXPECT(weft_dtype_size(info->type.dtype), WEFT_E_INVALID, "unknown dtype");
+    WEFT_EXPECT(info->origin != WEFT_FROM_PARAMETER ||
+                    weft_can_convert(info->type.dtype, info->storage),
+                WEFT_E_INVALID, "%s cannot be stored as %s", weft_dtype_name(info->type.dtype),
+                weft_dtype_name(info->storage));
+    WEFT_RETURN_IF(check_shape(graph, shape, info->type.rank, false));
+    WEFT_EXPECT(info->split_axis >= -1 && info->split_axis < info->type.rank, WEFT_E_INVALID,
+                "there is no axis %d to split", info->split_axis);
+    return WEFT_OK;
+}
+
+weft_value weft_graph_add_source(weft_graph *graph, weft_value_info info, const int64_t *shape) {
+    if (!weft_graph_note(graph, check_name(info.name)) ||
+        !weft_graph_note(
+            graph, weft_status_wrap(check_source(graph, &info, shape), "input \"%s\"", info.name)))
+        return WEFT_NO_VALUE;
+    for (int axis = 0; axis < info.type.rank; axis++)
+        info.type.dims[axis] = shape[axis];
+    info.name = weft_graph_keep_text(graph, info.name);
+    info.producer = -1;
+    weft_value value = weft_graph_add_value(graph, info);
+    return weft_graph_note(graph, WEFT_PUSH(&graph->sources, value)) ? value : WEFT_NO_VALUE;
+}
+
+weft_value weft_graph_input(weft_graph *graph, const char *name, weft_dtype dtype,
+                            const int64_t *shape, int rank) {
+    weft_value_info info = {
+        .name = name, .origin = WEFT_FROM_INPUT, .type = {dtype, rank}, .split_axis = -1};
+    return weft_graph_add_source(graph, info, shape);
+}
+
+weft_value weft_graph_parameter(weft_graph *graph, const char *name, weft_dtype dtype,
+                                weft_dtype storage, const int64_t *shape, int rank) {
+    weft_value_info info = {.name = name,
+                            .origin = WEFT_FROM_PARAMETER,
+                            .type = {dtype, rank},
+                            .storage = storage ? storage : dtype,
+                            .split_axis = -1};
+    return weft_graph_add_source(graph, info, shape);
+}
+
+static weft_status read_choice(const weft_attr_info *info, const weft_arg *arg, weft_attr *attr) {
+    for (int i = 0; arg->kind == WEFT_ARG_TEXT && arg->text && info->choices[i]; i++)
+        if (strcmp(info->choices[i], arg->text) == 0) {
+            attr->integer = i;
+            return WEFT_OK;
+        }
+    weft_text list = {0};
+    for (int i = 0; info->choices[i]; i++)
+        weft_text_printf(&list, "%s\"%s\"", i ? " or " : "", info->choices[i]);
+    weft_status status = WEFT_FAIL(WEFT_E_INVALID, "must be %s", list.items ? list.items : "");
+    weft_text_release(&list);
+    return status;
+}
+
+static weft_status read_attr(weft_graph *graph, const weft_attr_info *info, const weft_arg *arg,
+                             weft_attr *attr) {
+    WEFT_EXPECT(!attr->given, WEFT_E_INVALID, "given twice");
+    attr->given = true;
+    switch (info->kind) {
+    case WEFT_ATTR_INT:
+        WEFT_EXPECT(arg->kind == WEFT_ARG_INT, WEFT_E_INVALID, "must be an integer");
+        attr->integer = arg->integer;
+        return WEFT_OK;
+    case WEFT_ATTR_FLAG:
+        WEFT_EXPECT(arg->kind == WEFT_ARG_BOOL, WEFT_E_INVALID, "must be true or false");
+        attr->integer = arg->integer != 0;
+        return WEFT_OK;
+    case WEFT_ATTR_FLOAT:
+        attr->real = arg->kind == WEFT_ARG_INT ? (double)arg->integer : arg->real;
+        WEFT_EXPECT((arg->kind == WEFT_ARG_INT || arg->kind == WEFT_ARG_FLOAT) &&
+                        isfinite((float)attr->real),
+                    WEFT_E_INVALID, "must be a number that is finite in f32");
+        return WEFT_OK;
+    case WEFT_ATTR_CHOICE:
+        return read_choice(info, arg, attr);
+    case WEFT_ATTR_DTYPE:
+        attr->integer = weft_dtype_from_name(arg->kind == WEFT_ARG_TEXT ? arg->text : NULL);
+        WEFT_EXPECT(weft_is_float((weft_dtype)attr->integer), WEFT_E_INVALID,
+                    "must be \"f32\", \"f16\" or \"bf16\"");
+        return WEFT_OK;
+    default:
+        WEFT_EXPECT(arg->kind == WEFT_ARG_INTS && arg->integer >= 0 && (arg->list || !arg->integer),
+                    WEFT_E_INVALID, "must be a list of integers");
+        if (info->kind == WEFT_ATTR_SHAPE)
+            WEFT_RETURN_IF(check_shape(graph, arg->list, arg->integer, true));
+        attr->integer = arg->integer;
+        attr->list = weft_graph_keep(graph, arg->list, (size_t)arg->integer * sizeof *arg->list);
+        return WEFT_OK;
+    }
+}
+
+static weft_status read_arg(weft_graph *graph, const weft_arg *arg, weft_node *node) {
+    WEFT_EXPECT(arg->name, WEFT_E_INVALID, "an argument has no name");
+    if (arg->kind != WEFT_ARG_VALUE) {
+        int index = weft_op_attr(node->op, arg->name);
+        WEFT_EXPECT(index >= 0, WEFT_E_INVALID, "unknown attribute \"%s\"", arg->name);
+        return weft_status_wrap(read_attr(graph, &node->op->attrs[index], arg, &node->attrs[index]),
+                                "attribute \"%s\"", arg->name);
+    }
+    int port = weft_op_input(node->op, arg->name);
+    WEFT_EXPECT(port >= 0, WEFT_E_INVALID, "unknown input port \"%s\"", arg->name);
+    WEFT_EXPECT(!node->in[port], WEFT_E_INVALID, "input \"%s\" is given twice", arg->name);
+    if (arg->integer != WEFT_NO_VALUE)
+        WEFT_RETURN_IF(
+            weft_status_wrap(check_value(graph, arg->integer), "input \"%s\"", arg->name));
+    node->in[port] = (weft_value)arg->integer;
+    return WEFT_OK;
+}
+
+static weft_status read_node(weft_graph *graph, const weft_arg *args, size_t count,
+                             weft_node *node) {
+    for (size_t i = 0; i < count; i++)
+        WEFT_RETURN_IF(read_arg(graph, &args[i], node));
+    for (int i = 0; i < WEFT_MAX_ATTRS; i++)
+        WEFT_EXPECT(!node->op->attrs[i].required || node->attrs[i].given, WEFT_E_INVALID,
+                    "attribute \"%s\" is missing", node->op->attrs[i].name);
+    return weft_node_check_ports(node);
+}
+
+weft_value weft_graph_apply(weft_graph *graph, const char *op, const weft_arg *args, size_t count) {
+    if (graph->error)
+        return WEFT_NO_VALUE;
+    const weft_op *entry = weft_op_find(op);
+    if (!entry || entry->internal) {
+        weft_graph_note(graph, WEFT_FAIL(WEFT_E_INVALID, "unknown operator \"%s\"", op ? op : ""));
+        return WEFT_NO_VALUE;
+    }
+    weft_node node = weft_node_of(entry);
+    weft_status status = weft_status_wrap(read_node(graph, args, count, &node), "%s", op);
+    weft_graph_note(graph, graph->label ? weft_status_wrap(status, "%s", graph->label) : status);
+    return weft_graph_add_node(graph, node);
+}
+
+static weft_status find_result(const weft_graph *graph, weft_value sibling, const char *name,
+                               int *port) {
+    WEFT_RETURN_IF(check_value(graph, sibling));
+    const weft_node *node = weft_producer(graph, sibling);
+    WEFT_EXPECT(node, WEFT_E_INVALID, "value %d is not the result of a node", sibling);
+    *port = weft_op_output(node->op, name);
+    WEFT_EXPECT(*port >= 0, WEFT_E_INVALID, "%s: unknown output port \"%s\"", node->op->name,
+                name ? name : "");
+    return WEFT_OK;
+}
+
+weft_value weft_graph_result(weft_graph *graph, weft_value sibling, const char *port) {
+    int index = 0;
+    if (!weft_graph_note(graph, find_result(graph, sibling, port, &index)))
+        return WEFT_NO_VALUE;
+    return weft_graph_want(graph, (size_t)weft_info(graph, sibling)->producer, index);
+}
+
+void weft_graph_label(weft_graph *graph, const char *label) {
+    graph->label = weft_graph_keep_text(graph, label);
+}
+
+void weft_graph_name(weft_graph *graph, weft_value value, const char *name) {
+    if (weft_graph_note(graph, check_name(name)))
+        weft_info(graph, value)->name = weft_graph_keep_text(graph, name);
+}
+
+void weft_graph_output(weft_graph *graph, const char *name, weft_value value) {
+    if (!weft_graph_note(graph, check_name(name)) ||
+        !weft_graph_note(graph, weft_status_wrap(check_value(graph, value), "output \"%s\"", name)))
+        return;
+    /* In a file an output goes by its value's name, so a second name needs a second value. */
+    const char *present = weft_info(graph, value)->name;
+    if (present && strcmp(present, name) != 0)
+        value = WEFT_APPLY(graph, "identity", WEFT_IN("x", value));
+    weft_graph_name(graph, value, name);
+    weft_named_value output = {weft_info(graph, value)->name, value};
+    if (weft_graph_edit(graph))
+        weft_graph_note(graph, WEFT_PUSH(&graph->outputs, output));
+}
+
+static weft_status check_replacement(const weft_graph *graph, weft_value old, weft_value fresh) {
+    WEFT_EXPECT(graph->bound, WEFT_E_INVALID, "only a pass can replace a value");
+    WEFT_RETURN_IF(check_value(graph, old));
+    WEFT_RETURN_IF(check_value(graph, fresh));
+    const weft_type *was = weft_type_of(graph, old), *now = weft_type_of(graph, fresh);
+    WEFT_EXPECT(was->dtype == now->dtype && weft_same_shape(was, now), WEFT_E_SHAPE,
+                "cannot replace a value of %s by one of %s", weft_name_type(was).text,
+                weft_name_type(now).text);
+    return WEFT_OK;
+}
+
+void weft_graph_replace(weft_graph *graph, weft_value old, weft_value replacement) {
+    if (!weft_graph_note(graph, check_replacement(graph, old, replacement)))
+        return;
+    old = weft_graph_current(graph, old);
+    replacement = weft_graph_current(graph, replacement);
+    if (old != replacement && weft_graph_edit(graph))
+        weft_info(graph, old)->replacement = replacement;
+}
+
+weft_status weft_graph_check(const weft_graph *graph) {
+    /* A pass's edits are verified once they are tidied. */
+    return graph->bound ? weft_status_copy(graph->error) : weft_graph_verify(graph);
+}

@@ -1,0 +1,12 @@
+/* Builder calls that the file reader needs beyond the public ones. */
+#ifndef WEFT_GRAPH_BUILDER_H
+#define WEFT_GRAPH_BUILDER_H
+
+#include "graph/graph.h"
+
+/* Declares an input, parameter or state. `info` has all but the dims. */
+weft_value weft_graph_add_source(weft_graph *graph, weft_value_info info, const int64_t *shape);
+
+void weft_graph_name(weft_graph *graph, weft_value value, const char *name);
+
+#endif

@@ -1,0 +1,69 @@
+/* `cast`: to another float dtype, with one scale or one per block of elements. */
+#include "graph/map.h"
+#include "graph/ops/checks.h"
+#include "graph/ops/elementwise.h"
+
+enum { X, SCALE };
+enum { DTYPE };
+
+static weft_status infer(const weft_node *node, const weft_type *in, weft_type *out) {
+    const weft_type *x = &in[X], *scale = &in[SCALE];
+    WEFT_EXPECT(weft_is_float(x->dtype) || x->dtype == WEFT_F8E4M3, WEFT_E_SHAPE,
+                "input \"x\" is %s, but must be a float or f8e4m3", weft_name_type(x).text);
+    out[0] = weft_leading(x, x->rank, (weft_dtype)node->attrs[DTYPE].integer);
+    weft_type due = weft_leading(x, scale->rank ? x->rank : 0, WEFT_F32);
+    if (due.rank > 0) {
+        int64_t blocks = weft_width(scale), width = weft_width(x);
+        WEFT_EXPECT(blocks ? width % blocks == 0 : width == 0, WEFT_E_SHAPE,
+                    "input \"scale\" is %s, whose last axis does not divide that of %s",
+                    weft_name_type(scale).text, weft_name_type(x).text);
+        due.dims[due.rank - 1] = blocks;
+    }
+    return weft_check_type(node, in, SCALE, due);
+}
+
+static bool block_map(const weft_type *in, weft_map *map) {
+    if (in[SCALE].rank == 0)
+        return false;
+    int64_t block = weft_width(&in[X]) / weft_max(weft_width(&in[SCALE]), 1);
+    map->rank = 2;
+    map->dims[0] = weft_elements(&in[SCALE]);
+    map->dims[1] = block;
+    map->operand_count = 2;
+    map->operands[0] = (struct weft_map_operand){X, in[X].dtype, 0, {block, 1}};
+    map->operands[1] = (struct weft_map_operand){SCALE, WEFT_F32, 0, {1, 0}};
+    return true;
+}
+
+/* The rounding is explicit so that it still happens in the middle of a fusion. */
+static int formula(const weft_node *node, weft_expr *expr, const int *operands) {
+    int scaled = node->in[SCALE]
+                     ? weft_expr_binary(expr, WEFT_TERM_MUL, operands[X], operands[SCALE])
+                     : operands[X];
+    return weft_expr_round(expr, scaled, (weft_dtype)node->attrs[DTYPE].integer);
+}
+
+static double value(const weft_node *node, const double *operands) {
+    return node->in[SCALE] ? operands[X] * operands[SCALE] : operands[X];
+}
+
+static weft_status reference(const weft_call *call, const weft_buffers *buffers) {
+    return weft_map_reference(call, buffers, value);
+}
+
+static bool is_identity(const weft_node *node, const weft_type *x, const weft_type *y) {
+    return !node->in[SCALE] && x->dtype == y->dtype;
+}
+
+const weft_op weft_op_cast = {
+    .name = "cast",
+    .inputs = {[X] = {.name = "x", .feature_axes = 1},
+               [SCALE] = {.name = "scale", .optional = true, .feature_axes = 1}},
+    .outputs = {{.name = "y", .feature_axes = 1}},
+    .attrs = {[DTYPE] = {.name = "dtype", .kind = WEFT_ATTR_DTYPE, .required = true}},
+    .infer = infer,
+    .formula = formula,
+    .custom_map = block_map,
+    .reference = reference,
+    .is_identity = is_identity,
+};

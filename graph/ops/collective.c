@@ -1,0 +1,152 @@
+/* all_gather, all_reduce, and `shard`, which keeps a rank's share of a replicated value. */
+#include "graph/ops/collective.h"
+
+#include "graph/graph.h"
+
+enum { STACK };
+enum { AXIS, LAYOUT };
+
+static weft_status infer_gather(const weft_node *node, const weft_type *in, weft_type *out) {
+    int64_t parts = node->attrs[STACK].integer;
+    WEFT_EXPECT(parts ? weft_is_partial(in[0].placement) && in[0].rank < WEFT_MAX_RANK
+                      : in[0].placement.spread == WEFT_SPLIT,
+                WEFT_E_INVALID, "there is nothing to gather");
+    out[0] = in[0];
+    if (parts) {
+        out[0].dims[0] = parts;
+        for (int axis = 0; axis < in[0].rank; axis++)
+            out[0].dims[axis + 1] = in[0].dims[axis];
+        out[0].rank++;
+    }
+    return WEFT_OK;
+}
+
+static void take_as_placed(weft_sharding *sharding) {
+    sharding->want[0] = sharding->in[0].placement;
+}
+
+/* Shares arrive one after another, each as long as the largest; these restore sequence order. */
+static weft_status gather_pieces(const weft_call *call, weft_pieces *pieces) {
+    if (call->node->attrs[STACK].integer)
+        return WEFT_OK;
+    int64_t capacity = weft_capacity_bytes(call->global_in[0], call->ranks);
+    for (int rank = 0; rank < call->ranks; rank++) {
+        weft_block blocks[2];
+        weft_share_blocks(call->global_in[0], rank, call->ranks, blocks);
+        for (int run = 0; run < 2; run++) {
+            weft_piece piece = {WEFT_GATHERED, weft_block_reversed(blocks[run])};
+            piece.block.from_offset += rank * capacity;
+            WEFT_RETURN_IF(WEFT_PUSH(pieces, piece));
+        }
+    }
+    return WEFT_OK;
+}
+
+static weft_cost no_cost(const weft_call *call, const void *const *in) {
+    (void)call, (void)in;
+    return (weft_cost){0};
+}
+
+const weft_op weft_op_all_gather = {
+    .name = "all_gather",
+    .inputs = {{.name = "x"}},
+    .outputs = {{.name = "y"}},
+    .attrs = {[STACK] = {.name = "stack", .kind = WEFT_ATTR_INT}},
+    .internal = true,
+    .collective = WEFT_ALL_GATHER,
+    .infer = infer_gather,
+    .shard = take_as_placed,
+    .cost = no_cost,
+    .pieces = gather_pieces,
+};
+
+static weft_status infer_reduce(const weft_node *node, const weft_type *in, weft_type *out) {
+    (void)node;
+    weft_spread spread = in[0].placement.spread;
+    WEFT_EXPECT(in[0].dtype == WEFT_F32 &&
+                    (spread == WEFT_PARTIAL_SUM || spread == WEFT_PARTIAL_MAX),
+                WEFT_E_INVALID, "only a partial sum or maximum in f32 can be reduced");
+    out[0] = in[0];
+    return WEFT_OK;
+}
+
+const weft_op weft_op_all_reduce = {
+    .name = "all_reduce",
+    .inputs = {{.name = "x"}},
+    .outputs = {{.name = "y"}},
+    .internal = true,
+    .collective = WEFT_ALL_REDUCE,
+    .infer = infer_reduce,
+    .shard = take_as_placed,
+    .cost = no_cost,
+};
+
+static weft_status infer_shard(const weft_node *node, const weft_type *in, weft_type *out) {
+    WEFT_EXPECT(node->attrs[AXIS].integer < in[0].rank, WEFT_E_SHAPE, "there is no such axis");
+    out[0] = in[0];
+    return WEFT_OK;
+}
+
+static void split_result(weft_sharding *sharding) {
+    const weft_attr *attrs = sharding->node->attrs;
+    sharding->result[0] =
+        (weft_placement){WEFT_SPLIT, (int)attrs[AXIS].integer, (weft_layout)attrs[LAYOUT].integer};
+}
+
+static weft_status shard_pieces(const weft_call *call, weft_pieces *pieces) {
+    weft_block blocks[2];
+    weft_share_blocks(call->global_out[0], call->rank, call->ranks, blocks);
+    WEFT_RETURN_IF(WEFT_PUSH(pieces, (weft_piece){0, blocks[0]}));
+    return WEFT_PUSH(pieces, (weft_piece){0, blocks[1]});
+}
+
+static const char *const layouts[] = {"zigzag", "contiguous", NULL};
+
+const weft_op weft_op_shard = {
+    .name = "shard",
+    .inputs = {{.name = "x"}},
+    .outputs = {{.name = "y"}},
+    .attrs = {[AXIS] = {.name = "axis", .kind = WEFT_ATTR_INT},
+              [LAYOUT] = {.name = "layout", .kind = WEFT_ATTR_CHOICE, .choices = layouts}},
+    .internal = true,
+    .infer = infer_shard,
+    .shard = split_result,
+    .pieces = shard_pieces,
+};
+
+static weft_node node_on(const weft_op *op, weft_value value) {
+    weft_node node = weft_node_of(op);
+    node.in[0] = value;
+    return node;
+}
+
+weft_value weft_graph_place(weft_graph *graph, weft_value value, weft_placement placement) {
+    weft_placement present = weft_type_of(graph, value)->placement;
+    if (weft_same_placement(present, placement))
+        return value;
+    if (present.spread != WEFT_REPLICATED) {
+        const weft_op *op =
+            present.spread == WEFT_SPLIT ? &weft_op_all_gather : &weft_op_all_reduce;
+        value = weft_graph_add_node(graph, node_on(op, value));
+    }
+    if (placement.spread == WEFT_REPLICATED)
+        return value;
+    weft_node node = node_on(&weft_op_shard, value);
+    node.attrs[AXIS] = (weft_attr){.given = true, .integer = placement.axis};
+    node.attrs[LAYOUT] = (weft_attr){.given = true, .integer = placement.layout};
+    return weft_graph_add_node(graph, node);
+}
+
+weft_value weft_graph_stack_parts(weft_graph *graph, weft_value value, int ranks) {
+    weft_node node = node_on(&weft_op_all_gather, value);
+    node.attrs[STACK] = (weft_attr){.given = true, .integer = ranks};
+    return weft_graph_add_node(graph, node);
+}
+
+int64_t weft_call_sent_bytes(const weft_call *call) {
+    weft_collective kind = call->node->op->collective;
+    if (kind == WEFT_LOCAL)
+        return 0;
+    int64_t to_peers = weft_capacity_bytes(call->global_in[0], call->ranks) * (call->ranks - 1);
+    return kind == WEFT_ALL_GATHER ? to_peers : weft_ceil_div(2 * to_peers, call->ranks);
+}

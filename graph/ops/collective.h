@@ -1,0 +1,16 @@
+/* The nodes that change where a value lies. */
+#ifndef WEFT_GRAPH_OPS_COLLECTIVE_H
+#define WEFT_GRAPH_OPS_COLLECTIVE_H
+
+#include "graph/op.h"
+
+/* `value` with that placement, through new nodes if need be. */
+weft_value weft_graph_place(weft_graph *graph, weft_value value, weft_placement placement);
+
+/* Every rank's part of a partial value, stacked along a new first axis. */
+weft_value weft_graph_stack_parts(weft_graph *graph, weft_value value, int ranks);
+
+/* What this rank sends in a collective, when it is carried out as a ring. */
+int64_t weft_call_sent_bytes(const weft_call *call);
+
+#endif

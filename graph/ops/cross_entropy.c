@@ -1,0 +1,131 @@
+#include "graph/graph.h"
+#include "graph/ops/checks.h"
+#include "graph/ops/collective.h"
+#include "graph/ops/rowwise.h"
+
+#include <math.h>
+
+enum { IGNORE_INDEX, REDUCTION };
+static const char *const reductions[] = {"mean", "sum", "none", NULL};
+
+static weft_status infer(const weft_node *node, const weft_type *in, weft_type *out) {
+    const weft_type *logits = &in[WEFT_LOSS_LOGITS];
+    WEFT_RETURN_IF(weft_check_float(node, in, WEFT_LOSS_LOGITS, 1, WEFT_MAX_RANK));
+    WEFT_RETURN_IF(weft_check_index(node, in, WEFT_LOSS_TARGETS));
+    int axes = logits->rank - 1;
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_LOSS_TARGETS,
+                                   weft_leading(logits, axes, in[WEFT_LOSS_TARGETS].dtype)));
+    WEFT_RETURN_IF(
+        weft_check_type(node, in, WEFT_LOSS_MASK, weft_leading(logits, axes, WEFT_BOOL)));
+    bool per_token = node->attrs[REDUCTION].integer == WEFT_REDUCE_NONE;
+    out[WEFT_LOSS_LOSS] = weft_leading(logits, per_token ? axes : 0, WEFT_F32);
+    out[WEFT_LOSS_WEIGHT] = out[WEFT_LOSS_LOSS];
+    return weft_check_type(node, in, WEFT_LOSS_CLASS_WEIGHTS,
+                           weft_vector(WEFT_F32, weft_width(logits)));
+}
+
+/* A mean is the global sum over the global weight, never a mean of the ranks' means. */
+static void shard_mean(weft_graph *graph, weft_node node, int ranks) {
+    (void)ranks;
+    if (node.attrs[REDUCTION].integer != WEFT_REDUCE_MEAN)
+        return;
+    node.attrs[REDUCTION] = (weft_attr){.given = true, .integer = WEFT_REDUCE_SUM};
+    weft_value sum = weft_graph_add_node(graph, node);
+    weft_value weight = weft_graph_result(graph, sum, "weight");
+    weft_node mean = weft_node_of(&weft_op_ratio);
+    mean.in[0] = weft_graph_place(graph, sum, (weft_placement){0});
+    mean.in[1] = weft_graph_place(graph, weight, (weft_placement){0});
+    weft_graph_replace(graph, node.out[WEFT_LOSS_LOSS], weft_graph_add_node(graph, mean));
+    if (node.out[WEFT_LOSS_WEIGHT])
+        weft_graph_replace(graph, node.out[WEFT_LOSS_WEIGHT], mean.in[1]);
+}
+
+weft_loss weft_call_loss(const weft_call *call) {
+    const weft_type *logits = &call->in[WEFT_LOSS_LOGITS];
+    return (weft_loss){.tokens = weft_rows(logits),
+                       .classes = weft_width(logits),
+                       .ignore_index = call->node->attrs[IGNORE_INDEX].integer,
+                       .dtype = logits->dtype,
+                       .target_dtype = call->in[WEFT_LOSS_TARGETS].dtype,
+                       .reduction = (weft_reduction)call->node->attrs[REDUCTION].integer,
+                       .has_mask = call->node->in[WEFT_LOSS_MASK] != WEFT_NO_VALUE,
+                       .has_class_weights =
+                           call->node->in[WEFT_LOSS_CLASS_WEIGHTS] != WEFT_NO_VALUE,
+                       .wants_weight = call->node->out[WEFT_LOSS_WEIGHT] != WEFT_NO_VALUE};
+}
+
+static weft_cost cost(const weft_call *call, const void *const *in) {
+    (void)in;
+    return (weft_cost){4 * weft_elements(&call->in[WEFT_LOSS_LOGITS]), weft_call_bytes(call)};
+}
+
+typedef struct scored {
+    double loss, weight;
+} scored;
+
+static scored score_token(const weft_loss *loss, const weft_buffers *buffers, int64_t token) {
+    int64_t target = weft_load_int(loss->target_dtype, buffers->in[WEFT_LOSS_TARGETS], token);
+    if (target == loss->ignore_index ||
+        (loss->has_mask && !weft_load_int(WEFT_BOOL, buffers->in[WEFT_LOSS_MASK], token)))
+        return (scored){0};
+    if (target < 0 || target >= loss->classes) {
+        *buffers->fault = (weft_fault){1, target};
+        return (scored){0};
+    }
+    const void *logits = buffers->in[WEFT_LOSS_LOGITS];
+    int64_t row = token * loss->classes;
+    double top = -INFINITY, total = 0, weight = 1;
+    for (int64_t c = 0; c < loss->classes; c++)
+        top = fmax(top, weft_load(loss->dtype, logits, row + c));
+    for (int64_t c = 0; c < loss->classes; c++)
+        total += exp(weft_load(loss->dtype, logits, row + c) - top);
+    if (loss->has_class_weights)
+        weight = weft_load(WEFT_F32, buffers->in[WEFT_LOSS_CLASS_WEIGHTS], target);
+    return (scored){weight * (top + log(total) - weft_load(loss->dtype, logits, row + target)),
+                    weight};
+}
+
+static void store_score(const weft_loss *loss, const weft_buffers *buffers, int64_t at,
+                        scored score) {
+    weft_store(WEFT_F32, buffers->out[WEFT_LOSS_LOSS], at, score.loss);
+    if (loss->wants_weight)
+        weft_store(WEFT_F32, buffers->out[WEFT_LOSS_WEIGHT], at, score.weight);
+}
+
+static weft_status reference(const weft_call *call, const weft_buffers *buffers) {
+    weft_loss loss = weft_call_loss(call);
+    scored total = {0};
+    for (int64_t token = 0; token < loss.tokens; token++) {
+        scored one = score_token(&loss, buffers, token);
+        total.loss += one.loss;
+        total.weight += one.weight;
+        if (loss.reduction == WEFT_REDUCE_NONE)
+            store_score(&loss, buffers, token, one);
+    }
+    if (loss.reduction == WEFT_REDUCE_MEAN)
+        total.loss = total.weight == 0 ? 0 : total.loss / total.weight;
+    if (loss.reduction != WEFT_REDUCE_NONE)
+        store_score(&loss, buffers, 0, total);
+    return WEFT_OK;
+}
+
+static weft_status explain_fault(const weft_call *call, int64_t index) {
+    return WEFT_FAIL(WEFT_E_RANGE, "input \"targets\" holds %lld, outside the %lld classes",
+                     (long long)index, (long long)weft_width(&call->in[WEFT_LOSS_LOGITS]));
+}
+
+const weft_op weft_op_cross_entropy = {
+    .name = "cross_entropy",
+    .inputs = {{.name = "logits", .feature_axes = 1},
+               {.name = "targets"},
+               {.name = "mask", .optional = true},
+               {.name = "class_weights", .optional = true, .feature_axes = WEFT_WHOLE}},
+    .outputs = {{.name = "loss"}, {.name = "weight"}},
+    .attrs = {[IGNORE_INDEX] = {.name = "ignore_index", .kind = WEFT_ATTR_INT, .fallback = -100},
+              [REDUCTION] = {.name = "reduction", .kind = WEFT_ATTR_CHOICE, .choices = reductions}},
+    .infer = infer,
+    .shard_rewrite = shard_mean,
+    .cost = cost,
+    .reference = reference,
+    .explain_fault = explain_fault,
+};

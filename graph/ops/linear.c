@@ -1,0 +1,147 @@
+/* `linear`, and `fused_linear`, which applies a formula to each product before storing it. */
+#include "graph/ops/linear.h"
+
+#include "graph/map.h"
+#include "graph/ops/checks.h"
+
+static weft_status infer_linear(const weft_node *node, const weft_type *in, weft_type *out) {
+    const weft_type *x = &in[WEFT_LINEAR_X];
+    WEFT_RETURN_IF(weft_check_float(node, in, WEFT_LINEAR_X, 1, WEFT_MAX_RANK));
+    WEFT_RETURN_IF(weft_check_float(node, in, WEFT_LINEAR_W, 2, 2));
+    int64_t features = in[WEFT_LINEAR_W].dims[0];
+    weft_type w = {.dtype = x->dtype, .rank = 2, .dims = {features, weft_width(x)}};
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_LINEAR_W, w));
+    out[0] = *x;
+    out[0].dims[x->rank - 1] = features;
+    return weft_check_type(node, in, WEFT_LINEAR_BIAS, weft_vector(x->dtype, features));
+}
+
+bool weft_fits_epilogue(const weft_type *extra, const weft_type *y) {
+    weft_type joint = *y;
+    weft_status status = weft_broadcast(&joint, extra);
+    bool broadcasts = !status && weft_same_shape(&joint, y);
+    weft_status_free(status);
+    return broadcasts && weft_is_float(extra->dtype) &&
+           (weft_rows(extra) == 1 || weft_rows(extra) == weft_rows(y));
+}
+
+static weft_status infer_fused(const weft_node *node, const weft_type *in, weft_type *out) {
+    WEFT_RETURN_IF(infer_linear(node, in, out));
+    out[0].dtype = (weft_dtype)node->attrs[WEFT_LINEAR_DTYPE].integer;
+    if (node->attrs[WEFT_LINEAR_PAIRING].integer != WEFT_UNPAIRED)
+        out[0].dims[out[0].rank - 1] /= 2;
+    for (int port = WEFT_LINEAR_EXTRA; port < WEFT_LINEAR_EXTRA + WEFT_MAX_EXTRAS; port++)
+        WEFT_EXPECT(!in[port].dtype || weft_fits_epilogue(&in[port], &out[0]), WEFT_E_SHAPE,
+                    "the epilogue cannot read %s", weft_name_type(&in[port]).text);
+    return WEFT_OK;
+}
+
+weft_matmul weft_call_matmul(const weft_call *call) {
+    const weft_type *x = &call->in[WEFT_LINEAR_X];
+    weft_matmul matmul = {.rows = weft_rows(x),
+                          .depth = weft_width(x),
+                          .features = call->in[WEFT_LINEAR_W].dims[0],
+                          .columns = weft_width(&call->out[0]),
+                          .dtype = x->dtype,
+                          .out_dtype = call->out[0].dtype,
+                          .has_bias = call->in[WEFT_LINEAR_BIAS].dtype != WEFT_DTYPE_NONE};
+    if (call->node->op == &weft_op_linear) {
+        weft_expr_input(&matmul.epilogue, WEFT_EPILOGUE_PRODUCT);
+        return matmul;
+    }
+    matmul.epilogue = *call->node->attrs[WEFT_LINEAR_EPILOGUE].expr;
+    matmul.pairing = (weft_pairing)call->node->attrs[WEFT_LINEAR_PAIRING].integer;
+    for (int k = 0; k < WEFT_MAX_EXTRAS && call->in[WEFT_LINEAR_EXTRA + k].dtype; k++) {
+        const weft_type *extra = &call->in[WEFT_LINEAR_EXTRA + k];
+        matmul.extras[matmul.extra_count++] = (struct weft_matmul_extra){
+            .dtype = extra->dtype,
+            .row_stride = weft_rows(extra) == matmul.rows ? weft_width(extra) : 0,
+            .column_stride = weft_width(extra) == matmul.columns};
+    }
+    return matmul;
+}
+
+static weft_cost cost(const weft_call *call, const void *const *in) {
+    (void)in;
+    return (weft_cost){2 * weft_rows(&call->in[WEFT_LINEAR_X]) *
+                           weft_elements(&call->in[WEFT_LINEAR_W]),
+                       weft_call_bytes(call)};
+}
+
+static double finish(const weft_matmul *m, const weft_buffers *buffers, const double *products,
+                     int64_t row, int64_t column) {
+    double operands[WEFT_EPILOGUE_EXTRA + WEFT_MAX_EXTRAS] = {products[column]};
+    if (m->pairing != WEFT_UNPAIRED) {
+        bool halves = m->pairing == WEFT_HALVES;
+        operands[WEFT_EPILOGUE_PRODUCT] = products[halves ? column : 2 * column];
+        operands[WEFT_EPILOGUE_UP] = products[halves ? m->columns + column : 2 * column + 1];
+    }
+    for (int k = 0; k < m->extra_count; k++)
+        operands[WEFT_EPILOGUE_EXTRA + k] =
+            weft_load(m->extras[k].dtype, buffers->in[WEFT_LINEAR_EXTRA + k],
+                      row * m->extras[k].row_stride + column * m->extras[k].column_stride);
+    return weft_expr_evaluate(&m->epilogue, operands);
+}
+
+static weft_status reference(const weft_call *call, const weft_buffers *buffers) {
+    weft_status status = WEFT_OK;
+    weft_matmul m = weft_call_matmul(call);
+    float *x = NULL, *w = NULL; /* Widening to f32 is exact. */
+    double *products = NULL;
+    WEFT_ALLOC(x, (size_t)(m.rows * m.depth));
+    WEFT_ALLOC(w, (size_t)(m.features * m.depth));
+    WEFT_ALLOC(products, (size_t)m.features);
+    weft_convert(WEFT_F32, x, m.dtype, buffers->in[WEFT_LINEAR_X], 1, m.rows * m.depth);
+    weft_convert(WEFT_F32, w, m.dtype, buffers->in[WEFT_LINEAR_W], 1, m.features * m.depth);
+    for (int64_t row = 0; row < m.rows; row++) {
+        for (int64_t f = 0; f < m.features; f++) {
+            double sum = m.has_bias ? weft_load(m.dtype, buffers->in[WEFT_LINEAR_BIAS], f) : 0;
+            for (int64_t i = 0; i < m.depth; i++)
+                sum += (double)x[row * m.depth + i] * w[f * m.depth + i];
+            products[f] = sum;
+        }
+        for (int64_t column = 0; column < m.columns; column++)
+            weft_store(m.out_dtype, buffers->out[0], row * m.columns + column,
+                       finish(&m, buffers, products, row, column));
+    }
+done:
+    free(x);
+    free(w);
+    free(products);
+    return status;
+}
+
+#define PRODUCT_INPUTS                                                             \
+    {.name = "x", .feature_axes = 1}, {.name = "w", .feature_axes = WEFT_WHOLE}, { \
+        .name = "bias", .optional = true, .feature_axes = WEFT_WHOLE               \
+    }
+#define EXTRA(index) {.name = "extra" #index, .optional = true, .feature_axes = 1}
+
+const weft_op weft_op_linear = {
+    .name = "linear",
+    .inputs = {PRODUCT_INPUTS},
+    .outputs = {{.name = "y", .feature_axes = 1}},
+    .infer = infer_linear,
+    .cost = cost,
+    .reference = reference,
+};
+
+static const char *const pairings[] = {"none", "halves", "interleaved", NULL};
+
+const weft_op weft_op_fused_linear = {
+    .name = "fused_linear",
+    .inputs = {PRODUCT_INPUTS, EXTRA(0), EXTRA(1), EXTRA(2), EXTRA(3)},
+    .outputs = {{.name = "y", .feature_axes = 1}},
+    .attrs =
+        {
+            [WEFT_LINEAR_EPILOGUE] = {.name = "epilogue", .kind = WEFT_ATTR_EXPR},
+            [WEFT_LINEAR_PAIRING] = {.name = "pairing",
+                                     .kind = WEFT_ATTR_CHOICE,
+                                     .choices = pairings},
+            [WEFT_LINEAR_DTYPE] = {.name = "dtype", .kind = WEFT_ATTR_DTYPE},
+        },
+    .internal = true,
+    .infer = infer_fused,
+    .cost = cost,
+    .reference = reference,
+};

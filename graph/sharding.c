@@ -1,0 +1,56 @@
+#include "graph/sharding.h"
+
+/* The axis of a port that lies `back` places before its feature axes, or a negative number. */
+static int token_axis(const weft_port_info *port, const weft_type *type, int back) {
+    return port->feature_axes == WEFT_WHOLE ? -1 : type->rank - port->feature_axes - back;
+}
+
+/* Whether some port has more than one token along an axis on which `length` is 1. */
+static bool is_broadcast(const weft_sharding *sharding, int back, int64_t length) {
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
+        int axis = token_axis(&sharding->node->op->inputs[port], &sharding->in[port], back);
+        if (axis >= 0 && sharding->in[port].dims[axis] != length && length == 1)
+            return true;
+    }
+    return false;
+}
+
+static void split_all(weft_sharding *sharding, int back, int64_t length, weft_layout layout) {
+    const weft_op *op = sharding->node->op;
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
+        int axis = token_axis(&op->inputs[port], &sharding->in[port], back);
+        if (axis >= 0 && sharding->in[port].dims[axis] == length)
+            sharding->want[port] = (weft_placement){WEFT_SPLIT, axis, layout};
+    }
+    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++) {
+        int axis = token_axis(&op->outputs[port], &sharding->out[port], back);
+        sharding->result[port] = axis >= 0 ? (weft_placement){WEFT_SPLIT, axis, layout}
+                                           : (weft_placement){.spread = WEFT_PARTIAL_SUM};
+    }
+}
+
+void weft_shard_tokens(weft_sharding *sharding) {
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
+        const weft_type *type = &sharding->in[port];
+        if (type->placement.spread != WEFT_SPLIT)
+            continue;
+        int back = token_axis(&sharding->node->op->inputs[port], type, 0) - type->placement.axis;
+        int64_t length = type->dims[type->placement.axis];
+        if (back > 0 && !is_broadcast(sharding, back, length)) {
+            split_all(sharding, back, length, type->placement.layout);
+            return;
+        }
+    }
+}
+
+void weft_shard_across(weft_sharding *sharding, int axis) {
+    for (int lead = 0; lead < WEFT_MAX_INPUTS; lead++) {
+        weft_placement placement = sharding->in[lead].placement;
+        if (placement.spread != WEFT_SPLIT || placement.axis == axis)
+            continue;
+        for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+            sharding->want[port] = placement;
+        sharding->result[0] = placement;
+        return;
+    }
+}

@@ -1,0 +1,14 @@
+/* Sharding rules that several operators share. */
+#ifndef WEFT_GRAPH_SHARDING_H
+#define WEFT_GRAPH_SHARDING_H
+
+#include "graph/op.h"
+
+/* The default rule: the first input that is split along a token axis sets that axis for all ports.
+ * Inputs that broadcast along it are replicated; outputs that lack it are partial sums. */
+void weft_shard_tokens(weft_sharding *sharding);
+
+/* For operators that work along `axis`: all ports follow an input that is split along another. */
+void weft_shard_across(weft_sharding *sharding, int axis);
+
+#endif
