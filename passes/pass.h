@@ -1,0 +1,48 @@
+/* Passes, and the manager that runs each one as a transaction. */
+#ifndef WEFT_PASSES_PASS_H
+#define WEFT_PASSES_PASS_H
+
+#include "graph/graph.h"
+
+/* What passes may know of the machine. */
+typedef struct weft_pass_target {
+    int ranks;
+} weft_pass_target;
+
+typedef struct weft_pass {
+    const char *name;
+    bool required; /* Nothing can stand in for it, so its failure is an error. */
+    /* Edits a draft of a bound graph. The manager tidies and verifies it, or throws it away. */
+    weft_status (*run)(const struct weft_pass *pass, weft_graph *draft,
+                       const weft_pass_target *target);
+    const void *data;
+} weft_pass;
+
+extern const weft_pass weft_pass_simplify, weft_pass_context_parallel, weft_pass_fuse_elementwise,
+    weft_pass_plan_memory;
+
+/* weft's own passes, in order. Ends with null. */
+extern const weft_pass *const weft_pipeline[];
+
+/* What WEFT_FAULT does to a pass. */
+typedef enum weft_sabotage {
+    WEFT_SABOTAGE_NONE,
+    WEFT_SABOTAGE_REWRITE,
+    WEFT_SABOTAGE_KERNEL,
+    WEFT_SABOTAGE_VALUES,
+} weft_sabotage;
+
+typedef struct weft_transaction {
+    weft_pass_target target;
+    weft_sabotage sabotage;
+    /* Optional: refuses a draft that computes other values than the graph did. */
+    weft_status (*check_values)(void *user, const weft_graph *draft);
+    void *user;
+} weft_transaction;
+
+/* Runs a pass on a clone. On success `*graph` may be replaced, and `*changed` says if it was. On
+ * failure the graph is untouched, and the status is the reason for the rollback. */
+weft_status weft_pass_run(const weft_pass *pass, const weft_transaction *transaction,
+                          weft_graph **graph, bool *changed);
+
+#endif

@@ -1,0 +1,122 @@
+/* plan-memory: gives inputs and results offsets in one arena, reusing what is no longer needed.
+ * All ranks share the plan, so each value gets room for its largest share. */
+#include "passes/pass.h"
+
+#include <string.h>
+
+typedef struct gap {
+    int64_t begin, end;
+} gap;
+
+typedef struct planner {
+    weft_graph *graph;
+    int ranks;
+    weft_value *owners;
+    size_t *last_use;     /* Per owner: the last node that touches it, or SIZE_MAX. */
+    WEFT_ARRAY(gap) gaps; /* In order, and never adjacent. */
+} planner;
+
+static int64_t room_for(const planner *p, weft_value value) {
+    return weft_round_up(weft_capacity_bytes(weft_type_of(p->graph, value), p->ranks),
+                         WEFT_TENSOR_ALIGNMENT);
+}
+
+static void remove_gap(planner *p, size_t index) {
+    p->gaps.count--;
+    memmove(&p->gaps.items[index], &p->gaps.items[index + 1],
+            (p->gaps.count - index) * sizeof(gap));
+}
+
+/* Takes the smallest gap that fits, or else grows the arena. */
+static int64_t take(planner *p, int64_t bytes) {
+    gap *best = NULL, *gaps = p->gaps.items;
+    for (size_t i = 0; i < p->gaps.count; i++) {
+        int64_t size = gaps[i].end - gaps[i].begin;
+        if (size >= bytes && (!best || size < best->end - best->begin))
+            best = &gaps[i];
+    }
+    if (!best) {
+        int64_t offset = p->graph->arena_bytes;
+        if (p->gaps.count && gaps[p->gaps.count - 1].end == offset)
+            offset = gaps[--p->gaps.count].begin;
+        p->graph->arena_bytes = offset + bytes;
+        return offset;
+    }
+    int64_t offset = best->begin;
+    best->begin += bytes;
+    if (best->begin == best->end)
+        remove_gap(p, (size_t)(best - gaps));
+    return offset;
+}
+
+static weft_status give_back(planner *p, gap freed) {
+    size_t at = 0;
+    while (at < p->gaps.count && p->gaps.items[at].end < freed.begin)
+        at++;
+    while (at < p->gaps.count && p->gaps.items[at].begin <= freed.end) {
+        freed.begin = weft_min(freed.begin, p->gaps.items[at].begin);
+        freed.end = weft_max(freed.end, p->gaps.items[at].end);
+        remove_gap(p, at);
+    }
+    WEFT_RETURN_IF(WEFT_PUSH(&p->gaps, freed));
+    memmove(&p->gaps.items[at + 1], &p->gaps.items[at], (p->gaps.count - 1 - at) * sizeof(gap));
+    p->gaps.items[at] = freed;
+    return WEFT_OK;
+}
+
+static void begin_life(planner *p, weft_value value) {
+    weft_value_info *info = weft_info(p->graph, value);
+    if (value && p->owners[value] == value && weft_is_transient(info) && weft_graph_edit(p->graph))
+        info->offset = room_for(p, value) ? take(p, room_for(p, value)) : 0;
+}
+
+static weft_status end_life(planner *p, weft_value value, size_t node) {
+    weft_value owner = p->owners[value];
+    int64_t offset = weft_info(p->graph, owner)->offset;
+    if (offset < 0 || p->last_use[owner] != node || !room_for(p, owner))
+        return WEFT_OK;
+    p->last_use[owner] = SIZE_MAX;
+    return give_back(p, (gap){offset, offset + room_for(p, owner)});
+}
+
+static void find_last_uses(planner *p) {
+    const weft_graph *graph = p->graph;
+    for (size_t value = 0; value < graph->values.count; value++)
+        p->last_use[value] = SIZE_MAX;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+            p->last_use[p->owners[graph->nodes.items[i].in[port]]] = i;
+        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+            p->last_use[p->owners[graph->nodes.items[i].out[port]]] = i;
+    }
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        p->last_use[p->owners[graph->outputs.items[i].value]] = SIZE_MAX;
+}
+
+static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass_target *target) {
+    (void)pass;
+    weft_status status = WEFT_OK;
+    planner p = {.graph = graph, .ranks = target->ranks};
+    WEFT_TRY(weft_graph_find_owners(graph, &p.owners));
+    WEFT_ALLOC(p.last_use, graph->values.count);
+    find_last_uses(&p);
+    for (size_t i = 0; i < graph->sources.count; i++)
+        begin_life(&p, graph->sources.items[i]);
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const weft_node *node = &graph->nodes.items[i];
+        /* Outputs are placed first, so that no kernel writes over what it still reads. */
+        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+            begin_life(&p, node->out[port]);
+        for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+            WEFT_TRY(end_life(&p, node->in[port], i));
+        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+            WEFT_TRY(end_life(&p, node->out[port], i));
+    }
+done:
+    free(p.owners);
+    free(p.last_use);
+    free(p.gaps.items);
+    return status;
+}
+
+const weft_pass weft_pass_plan_memory = {.name = "plan-memory", .run = run};
