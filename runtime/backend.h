@@ -53,6 +53,7 @@ typedef struct weft_backend {
 
     /* For `weft doctor`: lines about what is here. WEFT_E_UNAVAILABLE says what is missing. */
     weft_status (*describe)(weft_text *out);
+    /* Null if there is nothing to open; devices and queues are then null too. */
     weft_status (*open)(const weft_device_options *options, weft_device **out, weft_target *target);
     void (*close)(weft_device *device);
 

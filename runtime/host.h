@@ -5,6 +5,10 @@
 
 #include "runtime/backend.h"
 
+static inline void *weft_host_pointer(weft_address address) {
+    return (void *)(uintptr_t)address;
+}
+
 weft_status weft_host_alloc(weft_device *device, int64_t bytes, weft_address *out);
 void weft_host_release(weft_device *device, weft_address memory, int64_t bytes);
 weft_status weft_host_write(weft_device *device, weft_address to, const void *from, int64_t bytes);

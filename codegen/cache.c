@@ -1,0 +1,72 @@
+#include "codegen/cache.h"
+
+#include "base/file.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+static const size_t largest_entry = (size_t)256 << 20;
+
+/* An entry is the image and then this. */
+typedef struct trailer {
+    weft_digest key, checksum;
+} trailer;
+
+weft_digest weft_digest_of(const void *data, size_t size) {
+    XXH128_hash_t hash = XXH3_128bits(data, size);
+    return (weft_digest){hash.low64, hash.high64};
+}
+
+char *weft_cache_default_folder(void) {
+    static const char *const places[][2] = {
+        {"WEFT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/weft"}, {"HOME", "/.cache/weft"}};
+    for (size_t i = 0; i < WEFT_COUNT(places); i++) {
+        const char *root = getenv(places[i][0]);
+        char *folder = NULL;
+        if (root && root[0])
+            return asprintf(&folder, "%s%s", root, places[i][1]) < 0 ? NULL : folder;
+    }
+    return NULL;
+}
+
+static char *entry_path(const char *folder, weft_digest key) {
+    char *path = NULL;
+    return asprintf(&path, "%s/%016" PRIx64 "%016" PRIx64 ".kernel", folder, key.high, key.low) < 0
+               ? NULL
+               : path;
+}
+
+bool weft_cache_fetch(const char *folder, weft_digest key, weft_bytes *image) {
+    weft_bytes entry = {0};
+    char *path = entry_path(folder, key);
+    if (path)
+        weft_status_free(weft_file_read(path, largest_entry, &entry));
+    free(path);
+    if (entry.size > sizeof(trailer)) {
+        size_t size = entry.size - sizeof(trailer);
+        trailer due = {key, weft_digest_of(entry.data, size)};
+        if (memcmp(entry.data + size, &due, sizeof due) == 0) {
+            entry.data[size] = '\0';
+            *image = (weft_bytes){entry.data, size};
+            return true;
+        }
+    }
+    free(entry.data);
+    return false;
+}
+
+weft_status weft_cache_store(const char *folder, weft_digest key, const weft_bytes *image) {
+    weft_status status = WEFT_OK;
+    weft_file_writer writer = {0};
+    trailer end = {key, weft_digest_of(image->data, image->size)};
+    char *path = entry_path(folder, key);
+    WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
+    WEFT_TRY(weft_make_folders(folder));
+    WEFT_TRY(weft_file_begin(path, &writer));
+    fwrite(image->data, 1, image->size, writer.stream);
+    fwrite(&end, sizeof end, 1, writer.stream);
+done:
+    free(path);
+    return weft_file_finish(&writer, status);
+}

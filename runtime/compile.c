@@ -1,0 +1,134 @@
+/* The compile driver: binds the dims, runs the passes, builds the plan, and rolls back. It decides
+ * once for all ranks, so they cannot disagree about a rollback. */
+#include "base/clock.h"
+#include "base/file.h"
+#include "runtime/dims.h"
+#include "runtime/plan.h"
+#include "runtime/value_check.h"
+#include "runtime/weights.h"
+
+typedef struct driver {
+    weft_context *context;
+    weft_value_check *value_check;
+    bool *rolled_back; /* Per stage. */
+} driver;
+
+static void record(const weft_context *context, const weft_pass *pass, const char *outcome,
+                   const char *reason, int64_t begin_ns) {
+    weft_trace_record(context->trace, (weft_event){.category = "pass",
+                                                   .name = pass->name,
+                                                   .lane = WEFT_LANE_PASSES,
+                                                   .begin_ns = begin_ns,
+                                                   .end_ns = weft_now_ns(),
+                                                   .args = {{"status", .text = outcome},
+                                                            {"reason", .text = reason}}});
+}
+
+/* Takes over `reason`. Compiling goes on without the pass, if that is allowed. */
+static weft_status roll_back(driver *d, size_t stage, weft_status reason, int64_t begin_ns) {
+    const weft_context *context = d->context;
+    const weft_pass *pass = &context->stages.items[stage].pass;
+    d->rolled_back[stage] = true;
+    record(context, pass, "rolled_back", weft_status_message(reason), begin_ns);
+    if (pass->required && context->ranks > 1)
+        return weft_status_wrap(reason, "the pass %s failed, and nothing can replace it",
+                                pass->name);
+    if (context->options.strict)
+        return weft_status_wrap(reason, "the pass %s failed, and strict mode allows no rollback",
+                                pass->name);
+    weft_context_warn(context, weft_status_wrap(reason, "the pass %s was rolled back", pass->name));
+    return WEFT_OK;
+}
+
+static weft_status dump(const weft_context *context, const weft_graph *graph, size_t number,
+                        const char *name) {
+    weft_status status = WEFT_OK;
+    const char *folder = context->options.dump_ir;
+    weft_arena paths = {0};
+    char *text = NULL;
+    if (!folder)
+        return WEFT_OK;
+    WEFT_TRY(weft_make_folders(folder));
+    for (weft_dump_format format = WEFT_DUMP_TEXT; format <= WEFT_DUMP_DOT; format++) {
+        const char *path =
+            weft_arena_format(&paths, "%s/plan%u-%zu-%s.%s", folder, context->compile_count, number,
+                              name, format == WEFT_DUMP_DOT ? "dot" : "txt");
+        WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
+        WEFT_TRY(weft_graph_dump(graph, format, &text));
+        WEFT_TRY(weft_file_write(path, text, strlen(text)));
+        free(text);
+        text = NULL;
+    }
+done:
+    free(text);
+    weft_arena_release(&paths);
+    return status;
+}
+
+static weft_status run_stage(driver *d, size_t index, weft_graph **graph) {
+    const weft_context *context = d->context;
+    const weft_stage *stage = &context->stages.items[index];
+    weft_transaction transaction = {.target = {.ranks = context->ranks},
+                                    .sabotage = stage->sabotage,
+                                    .check_values = d->value_check ? weft_value_check_run : NULL,
+                                    .user = d->value_check};
+    int64_t begin = weft_now_ns();
+    bool changed = false;
+    weft_status failure = weft_pass_run(&stage->pass, &transaction, graph, &changed);
+    if (failure)
+        return roll_back(d, index, failure, begin);
+    record(context, &stage->pass, changed ? "committed" : "unchanged", "", begin);
+    return WEFT_OK;
+}
+
+/* Leaves `*out` null, with no error, if a pass made a bad kernel and has been rolled back. */
+static weft_status attempt(driver *d, const weft_graph *bound, weft_weights *weights,
+                           weft_plan **out) {
+    weft_status status = WEFT_OK;
+    weft_context *context = d->context;
+    weft_graph *graph = NULL;
+    const char *culprit = NULL;
+    WEFT_TRY(weft_graph_clone(bound, &graph));
+    for (size_t i = 0; i < context->stages.count; i++) {
+        if (context->stages.items[i].disabled)
+            continue;
+        if (!d->rolled_back[i])
+            WEFT_TRY(run_stage(d, i, &graph));
+        WEFT_TRY(dump(context, graph, i + 1, context->stages.items[i].pass.name));
+    }
+    status = weft_plan_build(context, graph, weights, out, &culprit);
+    for (size_t i = 0; i < context->stages.count; i++)
+        if (context->stages.items[i].pass.name == culprit)
+            status = roll_back(d, i, status, weft_now_ns());
+done:
+    weft_graph_destroy(graph);
+    return status;
+}
+
+weft_status weft_compile(weft_context *context, const weft_graph *graph,
+                         const weft_compile_options *options, weft_plan **out) {
+    weft_status status = WEFT_OK;
+    weft_compile_options given = {0};
+    driver d = {.context = context};
+    weft_graph *bound = NULL;
+    weft_plan *plan = NULL;
+    pthread_mutex_lock(&context->turn);
+    context->compile_count++;
+    WEFT_TRY(weft_options_read(&given, sizeof given, options));
+    WEFT_REQUIRE(!given.weights || weft_weights_context(given.weights) == context, WEFT_E_INVALID,
+                 "the weights belong to another context");
+    WEFT_ALLOC(d.rolled_back, context->stages.count);
+    WEFT_TRY(weft_bind_dims(graph, &given, &bound));
+    WEFT_TRY(dump(context, bound, 0, "input"));
+    if (context->options.verify_passes)
+        WEFT_TRY(weft_value_check_create(bound, context->ranks, &given, &d.value_check));
+    while (!plan)
+        WEFT_TRY(attempt(&d, bound, given.weights, &plan));
+    *out = plan;
+done:
+    weft_value_check_destroy(d.value_check);
+    pthread_mutex_unlock(&context->turn);
+    weft_graph_destroy(bound);
+    free(d.rolled_back);
+    return status;
+}

@@ -1,0 +1,69 @@
+/* The inside of a context: its ranks, their memory, and what plans share. */
+#ifndef WEFT_RUNTIME_CONTEXT_H
+#define WEFT_RUNTIME_CONTEXT_H
+
+#include "passes/pass.h"
+#include "runtime/backend.h"
+#include "runtime/team.h"
+#include "runtime/trace.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <weft/runtime.h>
+
+/* A pass, with what the options and WEFT_FAULT say about it. */
+typedef struct weft_stage {
+    weft_pass pass;
+    bool disabled;
+    weft_sabotage sabotage;
+} weft_stage;
+
+typedef struct weft_rank {
+    weft_device *device;
+    weft_queue *queue;
+    _Atomic int64_t used_bytes;
+} weft_rank;
+
+struct weft_context {
+    weft_context_options options; /* With defaults filled in, and strings in `arena`. */
+    weft_arena arena;
+    const weft_backend *backend;
+    weft_target target;
+    bool has_devices; /* False when there is only a target. */
+    int ranks;
+    weft_rank *rank;
+    weft_team *team;
+    weft_group *group; /* Opened by the first run that needs it, and again after a failure. */
+    WEFT_ARRAY(weft_stage) stages;
+    unsigned compile_count;
+    struct weft_kernels *kernels;
+    weft_trace *trace;
+    pthread_mutex_t turn;
+    atomic_bool cancelled;
+};
+
+/* A context on the reference device with no passes, for plans that are built directly. */
+weft_status weft_context_create_reference(int ranks, weft_context **out);
+
+/* Device memory that counts against a rank's limit. A zeroed one is empty. */
+typedef struct weft_memory {
+    weft_address address;
+    int64_t bytes;
+    int rank;
+} weft_memory;
+
+/* No bytes give an empty one. Any thread may call these. */
+weft_status weft_memory_alloc(weft_context *context, int rank, int64_t bytes, weft_memory *out);
+void weft_memory_release(weft_context *context, weft_memory *memory);
+
+static inline bool weft_on_host(const weft_context *context) {
+    return context->backend->memory == kDLCPU;
+}
+
+/* Sends a status's message to the log as a warning, and frees it. */
+void weft_context_warn(const weft_context *context, weft_status status);
+
+/* Fills in `stages` from the options and WEFT_FAULT. */
+weft_status weft_context_set_stages(weft_context *context);
+
+#endif

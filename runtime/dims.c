@@ -1,0 +1,98 @@
+#include "runtime/dims.h"
+
+#include <string.h>
+
+const DLTensor *weft_find_input(const weft_compile_options *options, const char *name) {
+    for (size_t i = 0; i < options->input_count; i++)
+        if (options->inputs[i].name && strcmp(options->inputs[i].name, name) == 0)
+            return &options->inputs[i].tensor;
+    return NULL;
+}
+
+static weft_status read_sizes(const weft_graph *graph, const weft_type *declared,
+                              const DLTensor *tensor, int64_t *sizes) {
+    weft_type type;
+    WEFT_RETURN_IF(weft_type_of_tensor(tensor, &type));
+    WEFT_EXPECT(type.rank == declared->rank, WEFT_E_SHAPE, "it is %s, but must have %d axes",
+                weft_name_type(&type).text, declared->rank);
+    for (int axis = 0; axis < type.rank; axis++) {
+        int64_t dim = declared->dims[axis];
+        WEFT_EXPECT(dim < 0 || dim == type.dims[axis], WEFT_E_SHAPE,
+                    "it is %s, but axis %d must have the size %lld", weft_name_type(&type).text,
+                    axis, (long long)dim);
+        if (dim >= 0)
+            continue;
+        size_t symbol = weft_dim_symbol(dim);
+        WEFT_EXPECT(sizes[symbol] < 0 || sizes[symbol] == type.dims[axis], WEFT_E_SHAPE,
+                    "it is %s, but axis %d is the dim \"%s\", which is %lld elsewhere",
+                    weft_name_type(&type).text, axis, graph->symbols.items[symbol].name,
+                    (long long)sizes[symbol]);
+        sizes[symbol] = type.dims[axis];
+    }
+    return WEFT_OK;
+}
+
+static weft_status size_is_missing(const weft_graph *graph, size_t symbol) {
+    const char *name = graph->symbols.items[symbol].name;
+    for (size_t i = 0; i < graph->sources.count; i++) {
+        const weft_value_info *info = weft_info(graph, graph->sources.items[i]);
+        for (int axis = 0; axis < info->type.rank; axis++)
+            WEFT_EXPECT(info->type.dims[axis] != weft_symbol_dim(symbol), WEFT_E_NOT_FOUND,
+                        "input \"%s\" is missing, so the dim \"%s\" has no size", info->name, name);
+    }
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const weft_node *node = &graph->nodes.items[i];
+        for (int a = 0; a < WEFT_MAX_ATTRS; a++)
+            for (int64_t k = 0;
+                 node->op->attrs[a].kind == WEFT_ATTR_SHAPE && k < node->attrs[a].integer; k++)
+                if (node->attrs[a].list[k] == weft_symbol_dim(symbol))
+                    return weft_node_wrap(
+                        WEFT_FAIL(WEFT_E_NOT_FOUND, "no input has a dim \"%s\"", name), graph,
+                        node);
+    }
+    return WEFT_OK; /* Nothing uses it. */
+}
+
+static weft_status find_sizes(const weft_graph *graph, const weft_compile_options *options,
+                              int64_t *sizes) {
+    for (size_t symbol = 0; symbol < graph->symbols.count; symbol++) {
+        sizes[symbol] = -1;
+        for (size_t i = 0; i < options->dim_count; i++) {
+            const weft_dim_size *dim = &options->dims[i];
+            if (!dim->name || strcmp(dim->name, graph->symbols.items[symbol].name) != 0)
+                continue;
+            WEFT_EXPECT(dim->size >= 0, WEFT_E_SHAPE, "the dim \"%s\" is negative", dim->name);
+            sizes[symbol] = dim->size;
+        }
+    }
+    for (size_t i = 0; i < graph->sources.count; i++) {
+        const weft_value_info *info = weft_info(graph, graph->sources.items[i]);
+        const DLTensor *tensor = weft_find_input(options, info->name);
+        if (tensor)
+            WEFT_RETURN_IF(weft_status_wrap(read_sizes(graph, &info->type, tensor, sizes),
+                                            "input \"%s\"", info->name));
+    }
+    for (size_t symbol = 0; symbol < graph->symbols.count; symbol++)
+        if (sizes[symbol] < 0)
+            WEFT_RETURN_IF(size_is_missing(graph, symbol));
+    return WEFT_OK;
+}
+
+weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *options,
+                           weft_graph **out) {
+    weft_status status = WEFT_OK;
+    int64_t *sizes = NULL;
+    weft_graph *bound = NULL;
+    WEFT_REQUIRE(!graph->bound, WEFT_E_INVALID, "a graph in a pass cannot be compiled");
+    WEFT_TRY(weft_graph_verify(graph));
+    WEFT_ALLOC(sizes, graph->symbols.count);
+    WEFT_TRY(find_sizes(graph, options, sizes));
+    WEFT_TRY(weft_graph_clone(graph, &bound));
+    WEFT_TRY(weft_graph_bind(bound, sizes));
+    *out = bound;
+    bound = NULL;
+done:
+    weft_graph_destroy(bound);
+    free(sizes);
+    return status;
+}

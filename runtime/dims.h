@@ -1,0 +1,15 @@
+#ifndef WEFT_RUNTIME_DIMS_H
+#define WEFT_RUNTIME_DIMS_H
+
+#include "graph/graph.h"
+
+#include <weft/runtime.h>
+
+/* A verified copy of `graph` whose symbolic dims have the sizes that `options` give them. */
+weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *options,
+                           weft_graph **out);
+
+/* The tensor of that name, or null. */
+const DLTensor *weft_find_input(const weft_compile_options *options, const char *name);
+
+#endif

@@ -1,0 +1,166 @@
+#include "runtime/kernels.h"
+
+#include "base/clock.h"
+#include "base/parallel.h"
+#include "base/table.h"
+#include "codegen/cache.h"
+
+/* Compiles in flight, each with a row of the trace. Each one can take hundreds of megabytes. */
+enum { MOST_COMPILES = 8 };
+
+typedef struct entry {
+    weft_recipe recipe;
+    bool queued, ready;
+    weft_status failure;
+    weft_kernel **loaded; /* Per rank. */
+} entry;
+
+struct weft_kernels {
+    weft_context *context;
+    weft_table ids;
+    weft_arena arena;
+    WEFT_ARRAY(entry) entries;
+    WEFT_ARRAY(size_t) queue;
+    atomic_size_t next;
+    bool has_fingerprint;
+    weft_digest fingerprint;
+    _Atomic(weft_status) store_failure; /* The first; it is worth one warning. */
+    bool warned;
+};
+
+weft_status weft_kernels_create(weft_context *context, weft_kernels **out) {
+    *out = calloc(1, sizeof **out);
+    if (!*out)
+        return weft_out_of_memory();
+    (*out)->context = context;
+    return WEFT_OK;
+}
+
+void weft_kernels_destroy(weft_kernels *kernels) {
+    if (!kernels)
+        return;
+    for (size_t i = 0; i < kernels->entries.count; i++)
+        weft_status_free(kernels->entries.items[i].failure);
+    weft_status_free(kernels->store_failure);
+    weft_table_release(&kernels->ids);
+    weft_arena_release(&kernels->arena);
+    free(kernels->entries.items);
+    free(kernels->queue.items);
+    free(kernels);
+}
+
+/* `machine` covers the compiler and the target, where the key must outlive the process. */
+static weft_digest key_of(const weft_recipe *recipe, weft_digest machine) {
+    weft_digest parts[] = {machine,
+                           weft_digest_of(recipe->name, strlen(recipe->name)),
+                           weft_digest_of(recipe->data, recipe->size),
+                           {recipe->broken, 0}};
+    return weft_digest_of(parts, sizeof parts);
+}
+
+weft_status weft_kernels_request(weft_kernels *kernels, const weft_recipe *recipe, size_t *id) {
+    weft_digest key = key_of(recipe, (weft_digest){0});
+    int64_t known = weft_table_get(&kernels->ids, &key, sizeof key);
+    *id = known < 0 ? kernels->entries.count : (size_t)known;
+    if (known < 0) {
+        entry fresh = {.recipe = *recipe};
+        fresh.recipe.data = weft_arena_copy(&kernels->arena, recipe->data, recipe->size);
+        fresh.loaded =
+            weft_arena_alloc(&kernels->arena, (size_t)kernels->context->ranks * sizeof(void *));
+        if (!fresh.recipe.data || !fresh.loaded)
+            return weft_out_of_memory();
+        WEFT_RETURN_IF(WEFT_PUSH(&kernels->entries, fresh));
+        WEFT_RETURN_IF(weft_table_put(&kernels->ids, &key, sizeof key, (int64_t)*id));
+    }
+    entry *wanted = &kernels->entries.items[*id];
+    if (wanted->ready || wanted->queued)
+        return WEFT_OK;
+    WEFT_RETURN_IF(WEFT_PUSH(&kernels->queue, *id));
+    wanted->queued = true;
+    return WEFT_OK;
+}
+
+static weft_status build_one(weft_kernels *kernels, entry *kernel, bool *hit) {
+    weft_status status = WEFT_OK;
+    const weft_context *context = kernels->context;
+    const char *folder = context->options.cache_dir;
+    weft_digest key = key_of(&kernel->recipe, kernels->fingerprint);
+    weft_bytes image = {0};
+    *hit = folder && weft_cache_fetch(folder, key, &image);
+    if (!*hit) {
+        WEFT_TRY_IN(context->backend->compiler->compile(&context->target, &kernel->recipe, &image),
+                    "kernel %s did not compile", kernel->recipe.name);
+        weft_status none = WEFT_OK,
+                    stored = folder ? weft_cache_store(folder, key, &image) : WEFT_OK;
+        if (stored && !atomic_compare_exchange_strong(&kernels->store_failure, &none, stored))
+            weft_status_free(stored);
+    }
+    for (int rank = 0; context->has_devices && rank < context->ranks; rank++)
+        if (!kernel->loaded[rank])
+            WEFT_TRY_IN(
+                context->backend->load(context->rank[rank].device, &image, &kernel->loaded[rank]),
+                "kernel %s did not load", kernel->recipe.name);
+done:
+    free(image.data);
+    return status;
+}
+
+static weft_status build_in_lane(void *user, size_t lane) {
+    weft_kernels *kernels = user;
+    for (size_t at; (at = kernels->next++) < kernels->queue.count;) {
+        entry *kernel = &kernels->entries.items[kernels->queue.items[at]];
+        int64_t begin = weft_now_ns();
+        bool hit = false;
+        weft_status_free(kernel->failure);
+        kernel->failure = build_one(kernels, kernel, &hit);
+        kernel->ready = !kernel->failure;
+        kernel->queued = false;
+        weft_trace_record(kernels->context->trace,
+                          (weft_event){.category = "compile",
+                                       .name = kernel->recipe.name,
+                                       .lane = WEFT_LANE_COMPILE + (int)lane,
+                                       .begin_ns = begin,
+                                       .end_ns = weft_now_ns(),
+                                       .args = {{"cache", .text = hit ? "hit" : "miss"}}});
+    }
+    return WEFT_OK;
+}
+
+static weft_status take_fingerprint(weft_kernels *kernels) {
+    weft_status status = WEFT_OK;
+    const weft_context *context = kernels->context;
+    weft_text text = {0};
+    weft_text_printf(&text, "weft %s %s %s\n", weft_version(), context->backend->name,
+                     context->target.arch);
+    WEFT_TRY(context->backend->compiler->fingerprint(&context->target, &text));
+    WEFT_REQUIRE(!text.failed, WEFT_E_MEMORY, "out of memory");
+    kernels->fingerprint = weft_digest_of(text.items, text.count);
+    kernels->has_fingerprint = true;
+done:
+    weft_text_release(&text);
+    return status;
+}
+
+weft_status weft_kernels_build(weft_kernels *kernels) {
+    if (kernels->queue.count == 0)
+        return WEFT_OK;
+    if (!kernels->has_fingerprint)
+        WEFT_RETURN_IF(take_fingerprint(kernels));
+    int lanes =
+        (int)weft_min(weft_min(weft_core_count(), MOST_COMPILES), (int64_t)kernels->queue.count);
+    kernels->next = 0;
+    weft_status status = weft_parallel_for((size_t)lanes, lanes, build_in_lane, kernels);
+    kernels->queue.count = 0;
+    if (kernels->store_failure && !kernels->warned) {
+        kernels->warned = true;
+        weft_context_warn(kernels->context,
+                          weft_status_wrap(weft_status_copy(kernels->store_failure),
+                                           "kernels will be compiled again next time"));
+    }
+    return status;
+}
+
+weft_status weft_kernels_get(const weft_kernels *kernels, size_t id, int rank, weft_kernel **out) {
+    *out = kernels->entries.items[id].loaded[rank];
+    return weft_status_copy(kernels->entries.items[id].failure);
+}

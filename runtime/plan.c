@@ -1,0 +1,288 @@
+/* From a finished graph to each rank's program: launches, kernels, memory and weights. */
+#include "runtime/plan.h"
+
+#include "graph/ops/collective.h"
+#include "runtime/kernels.h"
+#include "runtime/weights.h"
+
+/* What building one rank's program gathers on the way. */
+typedef struct draft {
+    int rank;
+    weft_program *program;
+    int64_t scratch_bytes;
+    weft_text fixed;
+    weft_table constants, forms, kernels; /* Each is counted once. */
+} draft;
+
+typedef struct builder {
+    weft_plan *plan;
+    draft *drafts; /* Per rank. */
+    WEFT_ARRAY(weft_weight_request) requests;
+    const char *culprit;
+} builder;
+
+static weft_status request_weight(builder *b, draft *d, weft_value value, weft_form form,
+                                  weft_address *address) {
+    const weft_value_info *info = weft_info(b->plan->graph, value);
+    if (info->origin != WEFT_FROM_PARAMETER)
+        return WEFT_OK;
+    int32_t key[] = {value, (int32_t)form.dtype, form.packing};
+    if (weft_table_get(&d->forms, key, sizeof key) < 0)
+        d->program->usage.weight_bytes += weft_form_bytes(b->plan->context, form, &info->type);
+    WEFT_RETURN_IF(weft_table_put(&d->forms, key, sizeof key, 0));
+    return WEFT_PUSH(&b->requests, (weft_weight_request){info, form, d->rank, address});
+}
+
+/* A parameter that is read through a view, or handed out, has a row-major home. */
+static weft_status request_plain_weight(builder *b, draft *d, weft_value value) {
+    weft_form form = {.dtype = weft_type_of(b->plan->graph, value)->dtype};
+    return request_weight(b, d, value, form, &d->program->homes[value]);
+}
+
+static weft_status place_constant(draft *d, weft_bytes constant, int64_t *offset) {
+    static const char zeros[WEFT_TENSOR_ALIGNMENT] = {0};
+    *offset = constant.size ? weft_table_get(&d->constants, constant.data, constant.size) : 0;
+    if (*offset >= 0)
+        return WEFT_OK;
+    weft_text_append(&d->fixed, zeros, -d->fixed.count % WEFT_TENSOR_ALIGNMENT);
+    *offset = (int64_t)d->fixed.count;
+    weft_text_append(&d->fixed, constant.data, constant.size);
+    return weft_table_put(&d->constants, constant.data, constant.size, *offset);
+}
+
+static weft_status adopt_lowering(builder *b, draft *d, const weft_lowering *lowering,
+                                  weft_step *step) {
+    weft_plan *plan = b->plan;
+    step->launch_count = lowering->launches.count;
+    step->launches = weft_arena_alloc(&plan->arena, step->launch_count * sizeof *step->launches);
+    if (!step->launches)
+        return weft_out_of_memory();
+    for (size_t i = 0; i < step->launch_count; i++) {
+        weft_bound_launch *bound = &step->launches[i];
+        bound->launch = lowering->launches.items[i];
+        WEFT_RETURN_IF(
+            weft_kernels_request(plan->context->kernels, &bound->launch.recipe, &bound->kernel_id));
+        WEFT_RETURN_IF(weft_table_put(&d->kernels, &bound->kernel_id, sizeof bound->kernel_id, 0));
+    }
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        WEFT_RETURN_IF(request_weight(b, d, step->node->in[port], lowering->forms[port],
+                                      &step->weights[port]));
+    if (step->node->op->collective) {
+        step->collective_bytes =
+            weft_capacity_bytes(lowering->call->global_in[0], plan->context->ranks);
+        step->staged = lowering->scratch_bytes > 0;
+        plan->communicates = true;
+    }
+    d->scratch_bytes = weft_max(d->scratch_bytes, lowering->scratch_bytes);
+    return place_constant(d, lowering->constant, &step->constant_offset);
+}
+
+static weft_status add_step(builder *b, draft *d, const weft_node *node) {
+    weft_plan *plan = b->plan;
+    weft_call call;
+    weft_node_call(plan->graph, node, d->rank, plan->context->ranks, &call);
+    if (node->op->is_view)
+        return request_plain_weight(b, d, node->in[0]);
+    if (weft_call_is_empty(&call))
+        return WEFT_OK;
+    weft_lowering lowering = {
+        .call = &call, .target = &plan->context->target, .arena = &plan->arena};
+    weft_status status = weft_lower(plan->context->backend->compiler, &lowering);
+    weft_step *step = &d->program->steps[d->program->step_count++];
+    step->node = node;
+    if (status)
+        b->culprit = node->made_by;
+    else
+        status = adopt_lowering(b, d, &lowering, step);
+    free(lowering.launches.items);
+    return weft_node_wrap(status, plan->graph, node);
+}
+
+static weft_status lower_program(builder *b, draft *d) {
+    weft_plan *plan = b->plan;
+    const weft_graph *graph = plan->graph;
+    weft_program *program = d->program;
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        program->fault_count += graph->nodes.items[i].op->explain_fault != NULL;
+    program->steps = weft_arena_alloc(&plan->arena, graph->nodes.count * sizeof(weft_step));
+    program->homes = weft_arena_alloc(&plan->arena, graph->values.count * sizeof(weft_address));
+    program->addresses = weft_arena_alloc(&plan->arena, graph->values.count * sizeof(weft_address));
+    program->faults = weft_arena_alloc(&plan->arena, program->fault_count * sizeof(weft_fault));
+    if (!program->steps || !program->homes || !program->addresses || !program->faults)
+        return weft_out_of_memory();
+    weft_text_append(&d->fixed, (const char *)program->faults,
+                     program->fault_count * sizeof(weft_fault));
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        WEFT_RETURN_IF(add_step(b, d, &graph->nodes.items[i]));
+    for (size_t i = 0, faults = 0; i < program->step_count; i++)
+        if (program->steps[i].node->op->explain_fault)
+            program->steps[i].fault_offset = (int64_t)(faults++ * sizeof(weft_fault));
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        WEFT_RETURN_IF(request_plain_weight(b, d, graph->outputs.items[i].value));
+    program->usage.nodes = (int64_t)program->step_count;
+    program->usage.kernels = (int64_t)d->kernels.count;
+    return d->fixed.failed ? weft_out_of_memory() : WEFT_OK;
+}
+
+static weft_status attach_kernels(builder *b, const draft *d) {
+    for (size_t i = 0; i < d->program->step_count; i++) {
+        const weft_step *step = &d->program->steps[i];
+        for (size_t k = 0; k < step->launch_count; k++) {
+            weft_status status =
+                weft_kernels_get(b->plan->context->kernels, step->launches[k].kernel_id, d->rank,
+                                 &step->launches[k].kernel);
+            if (status) {
+                b->culprit = step->node->made_by;
+                return weft_node_wrap(status, b->plan->graph, step->node);
+            }
+        }
+    }
+    return WEFT_OK;
+}
+
+/* Counts the bytes and, if there are devices, allocates them. */
+static weft_status reserve(weft_context *context, const draft *d, int64_t bytes,
+                           weft_address *out) {
+    weft_program *program = d->program;
+    program->usage.activation_bytes += bytes;
+    if (!context->has_devices)
+        return WEFT_OK;
+    WEFT_RETURN_IF(WEFT_PUSH(&program->memories, (weft_memory){0}));
+    weft_memory *memory = &program->memories.items[program->memories.count - 1];
+    WEFT_RETURN_IF(weft_memory_alloc(context, d->rank, bytes, memory));
+    *out = memory->address;
+    return WEFT_OK;
+}
+
+static weft_status allocate_program(const weft_plan *plan, const draft *d) {
+    weft_context *context = plan->context;
+    const weft_graph *graph = plan->graph;
+    weft_program *program = d->program;
+    weft_address arena = 0;
+    WEFT_RETURN_IF(reserve(context, d, graph->arena_bytes, &arena));
+    WEFT_RETURN_IF(reserve(context, d, d->scratch_bytes, &program->scratch));
+    WEFT_RETURN_IF(reserve(context, d, (int64_t)d->fixed.count, &program->fixed));
+    if (program->fixed)
+        WEFT_RETURN_IF(context->backend->write(context->rank[d->rank].device, program->fixed,
+                                               d->fixed.items, (int64_t)d->fixed.count));
+    for (weft_value value = 1; (size_t)value < graph->values.count; value++) {
+        const weft_value_info *info = weft_info(graph, value);
+        bool dropped = info->origin == WEFT_FROM_NODE && info->producer < 0;
+        if (dropped || plan->owners[value] != value || info->origin == WEFT_FROM_PARAMETER)
+            continue;
+        int64_t bytes = weft_capacity_bytes(&info->type, context->ranks);
+        if (info->origin == WEFT_FROM_STATE)
+            program->usage.state_bytes += bytes;
+        else if (info->offset >= 0)
+            program->homes[value] = arena + (weft_address)info->offset;
+        else /* Without plan-memory, every tensor is an allocation of its own. */
+            WEFT_RETURN_IF(reserve(context, d, bytes, &program->homes[value]));
+    }
+    return WEFT_OK;
+}
+
+static weft_status index_names(weft_plan *plan) {
+    const weft_graph *graph = plan->graph;
+    for (size_t i = 0; i < graph->sources.count; i++)
+        WEFT_RETURN_IF(weft_table_put_name(
+            &plan->source_index, weft_info(graph, graph->sources.items[i])->name, (int64_t)i));
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        WEFT_RETURN_IF(
+            weft_table_put_name(&plan->output_index, graph->outputs.items[i].name, (int64_t)i));
+    return WEFT_OK;
+}
+
+static weft_status build(builder *b, weft_weights *weights) {
+    weft_plan *plan = b->plan;
+    weft_context *context = plan->context;
+    WEFT_RETURN_IF(weft_graph_find_owners(plan->graph, &plan->owners));
+    WEFT_RETURN_IF(index_names(plan));
+    WEFT_RETURN_IF(weft_state_create(context, &plan->state));
+    for (int rank = 0; rank < context->ranks; rank++) {
+        b->drafts[rank] = (draft){.rank = rank, .program = &plan->programs[rank]};
+        WEFT_RETURN_IF(lower_program(b, &b->drafts[rank]));
+    }
+    WEFT_RETURN_IF(weft_kernels_build(context->kernels));
+    for (int rank = 0; rank < context->ranks; rank++)
+        WEFT_RETURN_IF(attach_kernels(b, &b->drafts[rank]));
+    for (int rank = 0; rank < context->ranks; rank++)
+        WEFT_RETURN_IF(allocate_program(plan, &b->drafts[rank]));
+    if (!context->has_devices || b->requests.count == 0)
+        return WEFT_OK;
+    WEFT_EXPECT(weights, WEFT_E_INVALID,
+                "the graph has the parameter \"%s\", but no weights were given",
+                b->requests.items[0].parameter->name);
+    return weft_weights_load(weights, b->requests.items, b->requests.count);
+}
+
+weft_status weft_plan_build(weft_context *context, const weft_graph *graph, weft_weights *weights,
+                            weft_plan **out, const char **culprit) {
+    weft_status status = WEFT_OK;
+    builder b = {0};
+    WEFT_ALLOC(b.plan, 1);
+    b.plan->context = context;
+    WEFT_ALLOC(b.plan->programs, (size_t)context->ranks);
+    WEFT_ALLOC(b.drafts, (size_t)context->ranks);
+    WEFT_TRY(weft_graph_clone(graph, &b.plan->graph));
+    WEFT_TRY(build(&b, weights));
+    *out = b.plan;
+    b.plan = NULL;
+done:
+    for (int rank = 0; b.drafts && rank < context->ranks; rank++) {
+        weft_text_release(&b.drafts[rank].fixed);
+        weft_table_release(&b.drafts[rank].constants);
+        weft_table_release(&b.drafts[rank].forms);
+        weft_table_release(&b.drafts[rank].kernels);
+    }
+    free(b.drafts);
+    free(b.requests.items);
+    weft_plan_destroy(b.plan);
+    *culprit = b.culprit;
+    return status;
+}
+
+void weft_plan_destroy(weft_plan *plan) {
+    if (!plan)
+        return;
+    for (int rank = 0; plan->programs && rank < plan->context->ranks; rank++) {
+        weft_program *program = &plan->programs[rank];
+        for (size_t i = 0; i < program->memories.count; i++)
+            weft_memory_release(plan->context, &program->memories.items[i]);
+        free(program->memories.items);
+    }
+    weft_state_destroy(plan->state);
+    weft_table_release(&plan->source_index);
+    weft_table_release(&plan->output_index);
+    weft_arena_release(&plan->arena);
+    weft_graph_destroy(plan->graph);
+    free(plan->owners);
+    free(plan->programs);
+    free(plan);
+}
+
+bool weft_plan_output(const weft_plan *plan, size_t index, weft_tensor *out) {
+    if (index >= plan->graph->outputs.count)
+        return false;
+    const weft_named_value *output = &plan->graph->outputs.items[index];
+    *out = (weft_tensor){output->name,
+                         weft_host_tensor(weft_type_of(plan->graph, output->value), NULL)};
+    return true;
+}
+
+weft_status weft_plan_measure(const weft_plan *plan, int rank, weft_plan_usage *usage) {
+    int ranks = plan->context->ranks;
+    WEFT_EXPECT(rank >= 0 && rank < ranks, WEFT_E_RANGE, "there is no rank %d of %d", rank, ranks);
+    WEFT_EXPECT(usage->size >= sizeof usage->size, WEFT_E_INVALID,
+                "usage: set the member size to the size of the struct");
+    const weft_program *program = &plan->programs[rank];
+    weft_plan_usage whole = program->usage;
+    for (size_t i = 0; i < program->step_count; i++) {
+        weft_call call;
+        weft_node_call(plan->graph, program->steps[i].node, rank, ranks, &call);
+        whole.flops += weft_call_cost(&call, NULL).flops;
+        whole.sent_bytes += weft_call_sent_bytes(&call);
+    }
+    whole.size = usage->size;
+    memcpy(usage, &whole, usage->size < sizeof whole ? usage->size : sizeof whole);
+    return WEFT_OK;
+}

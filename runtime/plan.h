@@ -1,0 +1,60 @@
+/* The inside of a plan: the graph after its passes, and each rank's program for it. */
+#ifndef WEFT_RUNTIME_PLAN_H
+#define WEFT_RUNTIME_PLAN_H
+
+#include "base/table.h"
+#include "runtime/context.h"
+#include "runtime/state.h"
+
+typedef struct weft_bound_launch {
+    weft_launch launch;
+    size_t kernel_id;
+    weft_kernel *kernel;
+} weft_bound_launch;
+
+/* One node that this rank has to execute. */
+typedef struct weft_step {
+    const weft_node *node;
+    weft_bound_launch *launches;
+    size_t launch_count;
+    weft_address weights[WEFT_MAX_INPUTS]; /* Where a port is a parameter. */
+    int64_t collective_bytes;              /* Of the input, as every rank reserves it. */
+    bool staged;                           /* The collective goes into scratch memory. */
+    int64_t constant_offset, fault_offset; /* In the program's `fixed`. */
+} weft_step;
+
+typedef struct weft_program {
+    weft_step *steps;
+    size_t step_count;
+    weft_address *homes;     /* Per value that owns memory: where the plan keeps it. */
+    weft_address *addresses; /* The same during a run, which may use the caller's tensors. */
+    WEFT_ARRAY(weft_memory) memories;
+    weft_address scratch;
+    weft_address fixed; /* The faults, then the constants. */
+    weft_fault *faults; /* The host's copy. */
+    size_t fault_count;
+    bool faults_dirty; /* The device's are not known to be zero. */
+    weft_plan_usage usage;
+} weft_program;
+
+struct weft_plan {
+    weft_context *context;
+    weft_graph *graph;
+    weft_value *owners;
+    weft_arena arena;
+    weft_program *programs; /* Per rank. */
+    bool communicates;
+    weft_table source_index, output_index; /* By name. */
+    weft_state *state;                     /* For runs that bring none. */
+};
+
+/* Makes a plan from a copy of a graph that needs no more passes. If a node's kernel is why it
+ * fails, `*culprit` is that node's `made_by`. The caller holds the context's turn. */
+weft_status weft_plan_build(weft_context *context, const weft_graph *graph, weft_weights *weights,
+                            weft_plan **out, const char **culprit);
+
+/* A state tensor's memory on each rank, allocated if it is new. */
+weft_status weft_state_find(weft_state *state, const weft_context *context,
+                            const weft_value_info *info, const weft_memory **shares);
+
+#endif

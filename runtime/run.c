@@ -1,0 +1,108 @@
+/* Checks the tensors of a run, and sets the ranks going. */
+#include "runtime/execute.h"
+
+static weft_status check_tensor(const weft_context *context, const DLTensor *tensor,
+                                const weft_type *due) {
+    weft_type type;
+    WEFT_RETURN_IF(weft_type_of_tensor(tensor, &type));
+    WEFT_EXPECT(type.dtype == due->dtype && weft_same_shape(&type, due), WEFT_E_SHAPE,
+                "it is %s, but must be %s", weft_name_type(&type).text, weft_name_type(due).text);
+    WEFT_EXPECT(weft_tensor_is_contiguous(tensor), WEFT_E_UNSUPPORTED, "it must be contiguous");
+    WEFT_EXPECT(tensor->data || weft_elements(due) == 0, WEFT_E_INVALID, "it has no data");
+    WEFT_EXPECT(
+        weft_tensor_on_host(tensor) || tensor->device.device_type == context->backend->memory,
+        WEFT_E_INVALID, "it is in memory that the %s device cannot reach", context->backend->name);
+    return WEFT_OK;
+}
+
+static weft_status match_source(weft_run *run, weft_state *state, size_t index) {
+    const weft_plan *plan = run->plan;
+    const weft_value_info *info = weft_info(plan->graph, plan->graph->sources.items[index]);
+    if (info->origin == WEFT_FROM_PARAMETER)
+        run->inputs[index] = NULL;
+    WEFT_EXPECT(run->inputs[index] || info->origin != WEFT_FROM_INPUT, WEFT_E_NOT_FOUND,
+                "input \"%s\" is missing", info->name);
+    if (run->inputs[index])
+        WEFT_RETURN_IF(
+            weft_status_wrap(check_tensor(plan->context, run->inputs[index], &info->type),
+                             "input \"%s\"", info->name));
+    if (info->origin != WEFT_FROM_STATE)
+        return WEFT_OK;
+    return weft_status_wrap(weft_state_find(state, plan->context, info, &run->states[index]),
+                            "state \"%s\"", info->name);
+}
+
+static weft_status match_output(weft_run *run, const weft_tensor *output) {
+    const weft_plan *plan = run->plan;
+    const char *name = output->name ? output->name : "";
+    int64_t index = weft_table_get_name(&plan->output_index, name);
+    WEFT_EXPECT(index >= 0, WEFT_E_NOT_FOUND, "the graph has no output \"%s\"", name);
+    WEFT_EXPECT(!run->outputs[index], WEFT_E_INVALID, "output \"%s\" is given twice", name);
+    run->outputs[index] = &output->tensor;
+    const weft_type *type = weft_type_of(plan->graph, plan->graph->outputs.items[index].value);
+    return weft_status_wrap(check_tensor(plan->context, &output->tensor, type), "output \"%s\"",
+                            name);
+}
+
+static weft_status open_group(weft_context *context) {
+    weft_status status = WEFT_OK;
+    weft_device **devices = NULL;
+    WEFT_ALLOC(devices, (size_t)context->ranks);
+    for (int rank = 0; rank < context->ranks; rank++)
+        devices[rank] = context->rank[rank].device;
+    WEFT_TRY(context->backend->collectives->open(devices, context->ranks, &context->group));
+done:
+    free(devices);
+    return status;
+}
+
+static weft_status start_ranks(weft_run *run) {
+    weft_context *context = run->plan->context;
+    if (run->plan->communicates && !context->group)
+        WEFT_RETURN_IF(open_group(context));
+    weft_status status = weft_team_run(context->team, weft_execute, run);
+    if (status && context->group) { /* It may have been aborted. */
+        context->backend->collectives->close(context->group);
+        context->group = NULL;
+    }
+    if (weft_status_code(status) != WEFT_E_CANCELLED ||
+        !atomic_exchange(&context->cancelled, false))
+        return status;
+    weft_status_free(status);
+    return WEFT_FAIL(WEFT_E_CANCELLED, "cancelled");
+}
+
+weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
+                             size_t input_count, const weft_tensor *outputs, size_t output_count) {
+    weft_status status = WEFT_OK;
+    const weft_graph *graph = plan->graph;
+    weft_run run = {.plan = plan};
+    pthread_mutex_lock(&plan->context->turn);
+    WEFT_REQUIRE(plan->context->has_devices, WEFT_E_INVALID,
+                 "this plan was compiled for a target only, and cannot run");
+    WEFT_ALLOC(run.inputs, graph->sources.count);
+    WEFT_ALLOC(run.states, graph->sources.count);
+    WEFT_ALLOC(run.outputs, graph->outputs.count);
+    for (size_t i = 0; i < input_count; i++) {
+        int64_t index =
+            inputs[i].name ? weft_table_get_name(&plan->source_index, inputs[i].name) : -1;
+        if (index >= 0)
+            run.inputs[index] = &inputs[i].tensor;
+    }
+    for (size_t i = 0; i < graph->sources.count; i++)
+        WEFT_TRY(match_source(&run, state ? state : plan->state, i));
+    for (size_t i = 0; i < output_count; i++)
+        WEFT_TRY(match_output(&run, &outputs[i]));
+    WEFT_TRY(start_ranks(&run));
+done:
+    pthread_mutex_unlock(&plan->context->turn);
+    free(run.inputs);
+    free(run.states);
+    free(run.outputs);
+    return status;
+}
+
+weft_status weft_plan_run(weft_plan *plan, const weft_tensor *inputs, size_t input_count,
+                          const weft_tensor *outputs, size_t output_count) {
+    return weft_plan_run_on(plan, NULL, inputs, input_count, outputs, output_count);
+}

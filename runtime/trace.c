@@ -1,0 +1,133 @@
+#include "runtime/trace.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/table.h"
+
+#include <pthread.h>
+
+struct weft_trace {
+    pthread_mutex_t lock;
+    int ranks;
+    int64_t origin_ns;
+    WEFT_ARRAY(weft_event) events;
+    /* Every decode step repeats the same names, so each is kept once, as JSON. */
+    weft_table text_index;
+    WEFT_ARRAY(char *) texts;
+    weft_status failure;
+};
+
+weft_status weft_trace_create(int ranks, weft_trace **out) {
+    weft_trace *trace = calloc(1, sizeof *trace);
+    if (!trace)
+        return weft_out_of_memory();
+    pthread_mutex_init(&trace->lock, NULL);
+    trace->ranks = ranks;
+    trace->origin_ns = weft_now_ns();
+    *out = trace;
+    return WEFT_OK;
+}
+
+void weft_trace_destroy(weft_trace *trace) {
+    if (!trace)
+        return;
+    for (size_t i = 0; i < trace->texts.count; i++)
+        free(trace->texts.items[i]);
+    free(trace->texts.items);
+    free(trace->events.items);
+    weft_table_release(&trace->text_index);
+    weft_status_free(trace->failure);
+    pthread_mutex_destroy(&trace->lock);
+    free(trace);
+}
+
+/* Replaces `*text` by its quoted form, which the trace owns. */
+static weft_status quote(weft_trace *trace, const char **text) {
+    int64_t index = weft_table_get_name(&trace->text_index, *text);
+    if (index < 0) {
+        WEFT_RETURN_IF(WEFT_RESERVE(&trace->texts, trace->texts.count + 1));
+        json_t *json = json_string(*text);
+        json = json ? json : json_string("(not UTF-8)");
+        index = (int64_t)trace->texts.count;
+        weft_status status = weft_json_format(json, 0, &trace->texts.items[index]);
+        json_decref(json);
+        WEFT_RETURN_IF(status);
+        trace->texts.count++;
+        WEFT_RETURN_IF(weft_table_put_name(&trace->text_index, *text, index));
+    }
+    *text = trace->texts.items[index];
+    return WEFT_OK;
+}
+
+static weft_status keep(weft_trace *trace, weft_event event) {
+    WEFT_RETURN_IF(quote(trace, &event.name));
+    for (size_t i = 0; i < WEFT_COUNT(event.args); i++)
+        if (event.args[i].text)
+            WEFT_RETURN_IF(quote(trace, &event.args[i].text));
+    return WEFT_PUSH(&trace->events, event);
+}
+
+void weft_trace_record(weft_trace *trace, weft_event event) {
+    if (!trace)
+        return;
+    pthread_mutex_lock(&trace->lock);
+    trace->failure = weft_status_first(trace->failure, keep(trace, event));
+    pthread_mutex_unlock(&trace->lock);
+}
+
+/* In microseconds, without the locale's decimal point. */
+static void write_time(FILE *file, const char *key, int64_t ns) {
+    ns = weft_max(ns, 0);
+    fprintf(file, ",\"%s\":%lld.%03d", key, (long long)(ns / 1000), (int)(ns % 1000));
+}
+
+static void write_event(FILE *file, const weft_event *event, int64_t origin_ns) {
+    fprintf(file, ",\n{\"name\":%s,\"ph\":\"%c\",\"pid\":%d,\"tid\":%d", event->name,
+            event->category ? 'X' : 'C', event->rank, event->lane);
+    write_time(file, "ts", event->begin_ns - origin_ns);
+    if (event->category) {
+        write_time(file, "dur", event->end_ns - event->begin_ns);
+        fprintf(file, ",\"cat\":\"%s\"", event->category);
+    }
+    fputs(",\"args\":{", file);
+    for (size_t i = 0; i < WEFT_COUNT(event->args) && event->args[i].name; i++) {
+        fprintf(file, "%s\"%s\":", i ? "," : "", event->args[i].name);
+        if (event->args[i].text)
+            fputs(event->args[i].text, file);
+        else
+            fprintf(file, "%lld", (long long)event->args[i].number);
+    }
+    fputs("}}", file);
+}
+
+static void write_names(FILE *file, int ranks) {
+    static const char *const lanes[] = {"queue", "passes", "compile"};
+    for (int rank = 0; rank < ranks; rank++) {
+        fprintf(file,
+                "%s\n{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":%d,\"args\":{\"name\":\"rank "
+                "%d\"}}",
+                rank ? "," : "", rank, rank);
+        for (int lane = 0; lane <= (rank ? WEFT_LANE_QUEUE : WEFT_LANE_COMPILE); lane++)
+            fprintf(file,
+                    ",\n{\"name\":\"thread_name\",\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"args\":{"
+                    "\"name\":\"%s\"}}",
+                    rank, lane, lanes[lane]);
+    }
+}
+
+weft_status weft_trace_write(weft_trace *trace, const char *path) {
+    weft_status status = WEFT_OK;
+    weft_file_writer writer = {0};
+    pthread_mutex_lock(&trace->lock);
+    WEFT_TRY_IN(weft_status_copy(trace->failure), "%s: events were lost", path);
+    WEFT_TRY(weft_file_begin(path, &writer));
+    fputs("{\"traceEvents\":[", writer.stream);
+    write_names(writer.stream, trace->ranks);
+    for (size_t i = 0; i < trace->events.count; i++)
+        write_event(writer.stream, &trace->events.items[i], trace->origin_ns);
+    fputs("\n]}\n", writer.stream);
+done:
+    pthread_mutex_unlock(&trace->lock);
+    return weft_file_finish(&writer, status);
+}

@@ -1,0 +1,34 @@
+/* Events for a Chrome trace. Any thread may record; a null trace records nothing. */
+#ifndef WEFT_RUNTIME_TRACE_H
+#define WEFT_RUNTIME_TRACE_H
+
+#include "base/status.h"
+
+typedef struct weft_trace weft_trace;
+
+/* The rows of a rank's timeline. Kernels compile in parallel, on rows from WEFT_LANE_COMPILE on. */
+enum { WEFT_LANE_QUEUE, WEFT_LANE_PASSES, WEFT_LANE_COMPILE };
+
+typedef struct weft_event_arg {
+    const char *name; /* A literal. Null ends the list. */
+    const char *text; /* Null for a number. */
+    int64_t number;
+} weft_event_arg;
+
+typedef struct weft_event {
+    const char *category; /* A literal. Null for a counter, which has no duration. */
+    const char *name;
+    int rank, lane;
+    int64_t begin_ns, end_ns;
+    weft_event_arg args[3];
+} weft_event;
+
+weft_status weft_trace_create(int ranks, weft_trace **out);
+void weft_trace_destroy(weft_trace *trace);
+
+/* Copies the event. If memory runs out, writing reports it. */
+void weft_trace_record(weft_trace *trace, weft_event event);
+
+weft_status weft_trace_write(weft_trace *trace, const char *path);
+
+#endif
