@@ -5,8 +5,3 @@ target_include_directories(weft_command PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weft_command PRIVATE weft weft_sanitize Threads::Threads m PkgConfig::JANSSON)
 set_target_properties(weft_command PROPERTIES
   OUTPUT_NAME weft RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-
-if(WEFT_WITH_CURL) # Downloads are checked with Nettle's hashes.
-  pkg_check_modules(NETTLE REQUIRED IMPORTED_TARGET GLOBAL nettle)
-  target_link_libraries(weft_objects PUBLIC PkgConfig::NETTLE)
-endif()

@@ -48,6 +48,21 @@ weft_status locate_either(cli_job *job, bool needs_weights, bool *is_model) {
     return status;
 }
 
+/* Someone who has a GPU wants to know why it stays idle. */
+static void explain_idle_gpu(const cli_job *job) {
+    const arguments *args = &job->args;
+    bool automatic = !args->target && (!args->device || strcmp(args->device, "auto") == 0);
+    if (!automatic || strcmp(weft_context_device(job->context), "cpu") != 0 ||
+        access("/dev/nvidiactl", F_OK) != 0)
+        return;
+    char *offer = NULL;
+    weft_status reason = weft_device_describe("cuda", &offer);
+    if (reason)
+        say("warning: using the CPU: %s", weft_status_message(reason));
+    weft_status_free(reason);
+    weft_free(offer);
+}
+
 weft_status open_context(cli_job *job) {
     weft_status status = WEFT_OK;
     const arguments *args = &job->args;
@@ -73,6 +88,7 @@ weft_status open_context(cli_job *job) {
     };
     TRY(weft_context_create(&options, &job->context));
     TRY(watch_interrupts(job->context));
+    explain_idle_gpu(job);
     if (args->verbose)
         say("device %s, ranks %d", weft_context_device(job->context),
             weft_context_ranks(job->context));

@@ -146,6 +146,8 @@ done:
 
 static weft_status compile(cli_job *job) {
     arguments *args = &job->args;
+    if (args->device && strcmp(args->device, "reference") == 0)
+        return MISUSE(job, "the reference device has no kernels to compile");
     if (!args->target && args->device && strcmp(args->device, "cuda") == 0)
         return MISUSE(job, "compile opens no device: name the card, as in --target sm_90a");
     if (!args->target)

@@ -119,29 +119,39 @@ static void benchmarks_graphs_and_models(void **state) {
 
 static void compiles_a_graph_at_any_size(void **state) {
     (void)state;
-    double three =
-        number_at(succeed("compile graph.json --inputs tensors.safetensors --json" REFERENCE),
-                  "graph/0/flops");
+    if (!WEFT_WITH_LLVM)
+        skip();
+    double three = number_at(succeed("compile graph.json --inputs tensors.safetensors --json"),
+                             "graph/0/flops");
     assert_true(three > 0);
-    const char *out = succeed("compile graph.json --tokens 30 --json" REFERENCE);
+    const char *out = succeed("compile graph.json --tokens 30 --json");
     assert_true(number_at(out, "graph/0/flops") == 10 * three);
-    out = succeed("compile graph.json --tokens 30 --dim S=6 --json --dump-ir passes" REFERENCE);
+    out = succeed("compile graph.json --tokens 30 --dim S=6 --json --dump-ir passes");
     assert_true(number_at(out, "graph/0/flops") == 2 * three);
     assert_true(scratch_exists("passes"));
 }
 
 static void compiles_a_model_without_weights(void **state) {
     (void)state;
+    if (!WEFT_WITH_LLVM)
+        skip();
     write_config("shape", "{}");
-    const char *out = succeed("compile shape --cp 2 --json" REFERENCE);
+    const char *out = succeed("compile shape --cp 2 --json");
     assert_true(number_at(out, "prefill/1/sent_bytes") > 0);
     assert_true(number_at(out, "decode/1/weight_bytes") > 0);
-    assert_contains(succeed("compile shape --tokens 8" REFERENCE), "1 x 8 tokens in f32");
+    assert_contains(succeed("compile shape --tokens 8"), "1 x 8 tokens in f32");
+}
+
+static void compiles_for_a_card_that_is_not_there(void **state) {
+    (void)state;
+    if (!WEFT_WITH_CUDA)
+        skip();
+    const char *out = succeed("compile graph.json --tokens 30 --target sm_90a --json");
+    assert_string_equal(json_at(out, "graph/0/kernels"), "1");
 }
 
 static void the_doctor_fails_only_for_a_device_that_was_asked_for(void **state) {
     (void)state;
-    setenv("CUDA_VISIBLE_DEVICES", "-1", 1);
     const char *out = succeed("doctor" REFERENCE);
     assert_contains(out, "\ncuda       not available: ");
     assert_contains(out, scratch_path("hub"));
@@ -159,8 +169,10 @@ int main(void) {
         cmocka_unit_test(benchmarks_graphs_and_models),
         cmocka_unit_test(compiles_a_graph_at_any_size),
         cmocka_unit_test(compiles_a_model_without_weights),
+        cmocka_unit_test(compiles_for_a_card_that_is_not_there),
         cmocka_unit_test(the_doctor_fails_only_for_a_device_that_was_asked_for),
     };
+    setenv("CUDA_VISIBLE_DEVICES", "-1", 1);
     write_samples();
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

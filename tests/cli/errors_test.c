@@ -35,6 +35,8 @@ static const failure failures[] = {
     {"no output", "run graph.json --inputs tensors.safetensors", 2, {"--output"}},
     {"malformed ids", GENERATE("model --ids 1,,2"), 2, {"--ids", "\"1,,2\""}},
     {"malformed dim", "compile graph.json --dim S", 2, {"NAME=N"}},
+    {"nothing to compile", "compile graph.json --device reference", 2, {"no kernels"}},
+    {"no card named", "compile graph.json --device cuda", 2, {"--target"}},
     {"no inputs to time", "bench graph.json", 2, {"--inputs"}},
 
     {"truncated checkpoint", SCORE("truncated"), 1, {"truncated/model.safetensors", "truncated"}},
@@ -58,7 +60,7 @@ static const failure failures[] = {
     {"prompt in Latin-1", "tokenize model --prompt-file latin.txt", 1, {"latin.txt", "not UTF-8"}},
     {"prompt in UTF-16", "tokenize model --prompt-file wide.txt", 1, {"wide.txt", "UTF-16"}},
     {"no tokenizer", GENERATE("bare --prompt x"), 1, {"bare/tokenizer.json", "--ids"}},
-    {"missing driver", RUN("graph.json") " --device cuda", 1, {"CUDA"}},
+    {"missing driver", RUN("graph.json") " --device cuda", 1, {WEFT_WITH_CUDA ? "CUDA" : "cuda"}},
     {"uncached model", "describe org/name", 1, {"org/name", "not in the cache"}},
     {"unknown dim", "compile graph.json --dim T=4", 1, {"graph.json", "T=4"}},
     {"no folder for the output", RUN("graph.json") " --output none/out", 1, {"none/out"}},
