@@ -1,0 +1,51 @@
+# The CPU back end: kernels as embedded bitcode, and LLVM's shared library to specialise them.
+find_program(WEFT_LLVM_CONFIG NAMES llvm-config-19 llvm-config)
+set(llvm_version "none")
+if(WEFT_LLVM_CONFIG)
+  execute_process(COMMAND ${WEFT_LLVM_CONFIG} --version --bindir --includedir --libdir
+    OUTPUT_VARIABLE llvm_facts OUTPUT_STRIP_TRAILING_WHITESPACE)
+  string(REPLACE "\n" ";" llvm_facts "${llvm_facts}")
+  list(POP_FRONT llvm_facts llvm_version llvm_bin llvm_include llvm_lib)
+endif()
+if(llvm_version MATCHES "^19\\.")
+  # Bitcode is only readable by the LLVM that wrote it, so all must come from one installation.
+  find_program(WEFT_CLANG clang PATHS ${llvm_bin} NO_DEFAULT_PATH)
+  find_program(WEFT_LLVM_OPT opt PATHS ${llvm_bin} NO_DEFAULT_PATH)
+  find_library(WEFT_LLVM_LIBRARY NAMES LLVM-19 LLVM PATHS ${llvm_lib} NO_DEFAULT_PATH)
+endif()
+if(NOT WEFT_CLANG OR NOT WEFT_LLVM_OPT OR NOT WEFT_LLVM_LIBRARY
+   OR NOT EXISTS ${llvm_include}/llvm-c/Core.h)
+  unset(WEFT_LLVM_CONFIG CACHE)
+  message(FATAL_ERROR
+    "The CPU back end needs LLVM 19 with its headers, shared library and clang "
+    "(llvm-config found: ${llvm_version}). Install llvm-19-dev and clang-19, set WEFT_LLVM_CONFIG "
+    "to that LLVM's llvm-config, or configure with -DWEFT_WITH_LLVM=OFF.")
+endif()
+
+file(GLOB cpu_sources CONFIGURE_DEPENDS codegen/llvm/*.c runtime/cpu/*.c)
+target_sources(weft_objects PRIVATE ${cpu_sources})
+target_include_directories(weft_objects SYSTEM PUBLIC ${llvm_include})
+target_link_libraries(weft_objects PUBLIC ${WEFT_LLVM_LIBRARY})
+
+# -O2 without its passes leaves functions open to inlining but unoptimised until the config is
+# bound. The few passes run here need no config, and shorten every compile at run time.
+set(bitcode_flags -std=c11 -Wall -Wextra -Wshadow -Werror -O2 -Xclang -disable-llvm-passes
+  -ffp-contract=fast -fno-math-errno -fno-strict-aliasing -fno-unroll-loops -ffreestanding
+  -fno-stack-protector -fno-asynchronous-unwind-tables -fPIC -I${PROJECT_SOURCE_DIR})
+file(GLOB cpu_kernels CONFIGURE_DEPENDS kernels_src/cpu/*.c)
+file(GLOB cpu_kernel_headers CONFIGURE_DEPENDS kernels_src/cpu/*.h)
+foreach(kernel ${cpu_kernels})
+  get_filename_component(name ${kernel} NAME_WE)
+  set(bitcode ${PROJECT_BINARY_DIR}/generated/cpu_${name}.bc)
+  add_custom_command(OUTPUT ${bitcode}
+    COMMAND ${WEFT_CLANG} ${bitcode_flags} -emit-llvm -c ${kernel} -o ${bitcode}
+    COMMAND ${WEFT_LLVM_OPT} "-passes=function(sroa,early-cse,simplifycfg)" ${bitcode} -o ${bitcode}
+    DEPENDS ${kernel} ${cpu_kernel_headers}
+    COMMENT "Building bitcode for the CPU kernel ${name}"
+    VERBATIM)
+  weft_embed(weft_bitcode_${name} ${bitcode})
+endforeach()
+
+# Never built: it puts the kernels in compile_commands.json, for clang-tidy and editors.
+add_library(weft_cpu_kernel_sources OBJECT EXCLUDE_FROM_ALL ${cpu_kernels})
+target_include_directories(weft_cpu_kernel_sources PRIVATE ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,93 @@
+/* The CPU compiler's table, and what its rules share. */
+#include "codegen/llvm/lower.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <string.h>
+
+#define SAME(a, b) ((int)(a) == (int)(b))
+static_assert(SAME(CPU_F32, WEFT_F32) && SAME(CPU_F16, WEFT_F16) && SAME(CPU_BF16, WEFT_BF16) &&
+                  SAME(CPU_I32, WEFT_I32) && SAME(CPU_F8E4M3, WEFT_F8E4M3),
+              "kernels number dtypes as the API does");
+static_assert(SAME(CPU_MAX_AXES, WEFT_MAX_RANK + 1) && SAME(CPU_MAX_OPERANDS, WEFT_MAX_INPUTS),
+              "kernels have room for every map");
+static_assert(sizeof(cpu_fault) == sizeof(weft_fault), "kernels write the runtime's fault");
+
+/* A task should outlast its hand-off, and the cache misses on its inputs, many times over. */
+static const double TASK_CYCLES = 8000;
+/* Long jobs get several tasks a thread, so that one thread's delay is taken up by the others. */
+static const double LONG_TASK_CYCLES = 1e6;
+static const int64_t MAX_TASKS_PER_THREAD = 8;
+
+int64_t weft_cpu_tasks(const weft_lowering *lowering, int64_t units, int64_t cycles) {
+    int64_t threads = weft_max(lowering->target->processors, 1);
+    double total = (double)units * (double)cycles;
+    if (threads == 1 || total < TASK_CYCLES * (double)threads)
+        return weft_min(units, threads == 1 ? 1 : weft_max((int64_t)(total / TASK_CYCLES), 1));
+    int64_t rounds = 1;
+    while (rounds < MAX_TASKS_PER_THREAD && total > LONG_TASK_CYCLES * (double)(rounds * threads))
+        rounds++;
+    return weft_min(units, rounds * threads);
+}
+
+weft_dtype weft_keep_as_stored(weft_lowering *lowering, int port) {
+    weft_dtype stored = lowering->call->storage[port];
+    if (!weft_is_float(stored))
+        return lowering->call->in[port].dtype;
+    lowering->forms[port].dtype = stored;
+    return stored;
+}
+
+weft_recipe weft_cpu_recipe_of(const weft_cpu_launch *launch, weft_cpu_recipe *bytes) {
+    *bytes = (weft_cpu_recipe){.kernel = launch->kernel};
+    assert(launch->config_size <= sizeof bytes->config);
+    if (launch->config)
+        memcpy(bytes->config, launch->config, launch->config_size);
+    if (launch->formula)
+        bytes->formula = *launch->formula;
+    size_t terms = (size_t)bytes->formula.count * sizeof(weft_term);
+    return (weft_recipe){.name = weft_cpu_kernel_name(launch->kernel),
+                         .data = bytes,
+                         .size = offsetof(weft_cpu_recipe, formula.terms) + terms};
+}
+
+weft_status weft_cpu_emit(weft_lowering *lowering, const weft_cpu_launch *launch) {
+    WEFT_EXPECT(launch->workspace_bytes <= INT_MAX, WEFT_E_UNSUPPORTED,
+                "rows are too wide for the CPU's %s kernel", weft_cpu_kernel_name(launch->kernel));
+    weft_cpu_recipe bytes;
+    weft_launch generic = {
+        .recipe = weft_cpu_recipe_of(launch, &bytes),
+        .grid = {launch->tasks, 1, 1},
+        .shared_bytes = (int)launch->workspace_bytes,
+        .args = launch->args,
+        .args_size = launch->args_size,
+        .pointers = launch->pointers,
+        .pointer_count = launch->pointer_count,
+    };
+    return weft_lowering_launch(lowering, &generic);
+}
+
+static const weft_lowering_rule rules[] = {
+    {&weft_op_linear, weft_cpu_lower_linear},
+    {&weft_op_fused_linear, weft_cpu_lower_linear},
+    {&weft_op_embedding, weft_cpu_lower_embedding},
+    {&weft_op_rms_norm, weft_cpu_lower_norm},
+    {&weft_op_layer_norm, weft_cpu_lower_norm},
+    {&weft_op_rope, weft_cpu_lower_rope},
+    {&weft_op_cross_entropy, weft_cpu_lower_loss},
+    {&weft_op_attention, weft_cpu_lower_attention},
+    {&weft_op_paged_attention, weft_cpu_lower_attention},
+    {&weft_op_cache_append, weft_cpu_lower_append},
+    {&weft_op_attention_merge, weft_cpu_lower_merge},
+    {&weft_op_merge_parts, weft_cpu_lower_parts},
+    {NULL, NULL},
+};
+
+const weft_compiler weft_compiler_llvm = {
+    .name_target = weft_name_machine,
+    .lower_map = weft_cpu_lower_map,
+    .lower_copies = weft_cpu_lower_copies,
+    .rules = rules,
+    .fingerprint = weft_jit_fingerprint,
+    .compile = weft_jit_compile,
+};

@@ -1,0 +1,55 @@
+/* From a recipe to an object file: embedded bitcode, specialised through LLVM's C API. */
+#ifndef WEFT_CODEGEN_LLVM_JIT_H
+#define WEFT_CODEGEN_LLVM_JIT_H
+
+#include "codegen/llvm/machine.h"
+
+#include <llvm-c/Error.h>
+#include <llvm-c/Types.h>
+
+/* One for each C file in kernels_src/cpu/. */
+#define WEFT_CPU_KERNELS(X) \
+    X(attention)            \
+    X(cache_append)         \
+    X(column_max)           \
+    X(copy)                 \
+    X(embedding)            \
+    X(gemm)                 \
+    X(gemv)                 \
+    X(loss)                 \
+    X(loss_total)           \
+    X(map)                  \
+    X(merge)                \
+    X(norm)                 \
+    X(rope)
+
+typedef enum weft_cpu_kernel {
+#define WEFT_KERNEL_ID(name) WEFT_CPU_##name,
+    WEFT_CPU_KERNELS(WEFT_KERNEL_ID)
+#undef WEFT_KERNEL_ID
+} weft_cpu_kernel;
+
+/* A recipe's bytes: this, cut off after the formula's last term. */
+typedef struct weft_cpu_recipe {
+    int64_t kernel;
+    int64_t config[32];
+    weft_expr formula;
+} weft_cpu_recipe;
+
+/* An image is an object file followed by the name of its entry, in this many bytes. Names differ
+ * between recipes, because one JIT holds them all. */
+enum { WEFT_ENTRY_NAME_BYTES = 32 };
+
+const char *weft_cpu_kernel_name(weft_cpu_kernel kernel);
+
+weft_status weft_jit_fingerprint(const weft_target *target, weft_text *out);
+weft_status weft_jit_compile(const weft_target *target, const weft_recipe *recipe,
+                             weft_bytes *image);
+
+/* Gives a body to each function that the kernel declares and leaves to the compiler. */
+void weft_define_hooks(LLVMModuleRef module, const weft_expr *formula);
+
+/* Consumes `error`, which may be success. */
+weft_status weft_llvm_status(LLVMErrorRef error, weft_code code);
+
+#endif

@@ -1,0 +1,58 @@
+/* What the CPU's lowering rules share. */
+#ifndef WEFT_CODEGEN_LLVM_LOWER_H
+#define WEFT_CODEGEN_LLVM_LOWER_H
+
+#include "codegen/llvm/jit.h"
+
+enum { WEFT_VECTOR_BYTES = CPU_LANES * sizeof(float) };
+
+typedef struct weft_cpu_launch {
+    weft_cpu_kernel kernel;
+    const void *config;
+    size_t config_size;
+    const weft_expr *formula;
+    const void *args;
+    size_t args_size;
+    const weft_pointer *pointers;
+    size_t pointer_count;
+    int64_t tasks, workspace_bytes;
+} weft_cpu_launch;
+
+/* For the initialiser of a weft_cpu_launch. */
+#define WEFT_CPU_CONFIG(value) .config = &(value), .config_size = sizeof(value)
+#define WEFT_CPU_ARGS(value, fields)                                    \
+    .args = &(value), .args_size = sizeof(value), .pointers = (fields), \
+    .pointer_count = WEFT_COUNT(fields)
+
+/* What a pointer in the arguments holds until its slot's address is added. */
+static inline void *weft_slot_offset(int64_t bytes) {
+    return (void *)(uintptr_t)bytes;
+}
+
+/* The recipe points at `bytes`. */
+weft_recipe weft_cpu_recipe_of(const weft_cpu_launch *launch, weft_cpu_recipe *bytes);
+
+/* The launch's tasks go in grid[0], and each thread's workspace in shared_bytes. */
+weft_status weft_cpu_emit(weft_lowering *lowering, const weft_cpu_launch *launch);
+
+/* How many tasks suit `units` independent pieces of work that take about `cycles` each. Small jobs
+ * get one, which runs on the calling thread. */
+int64_t weft_cpu_tasks(const weft_lowering *lowering, int64_t units, int64_t cycles);
+
+/* Has a float parameter kept in its stored type. Returns the dtype that the kernel will see. */
+weft_dtype weft_keep_as_stored(weft_lowering *lowering, int port);
+
+weft_status weft_cpu_lower_map(weft_lowering *lowering, const weft_map *map);
+weft_status weft_cpu_lower_copies(weft_lowering *lowering, const weft_slot_copy *copies,
+                                  size_t count);
+weft_status weft_cpu_lower_linear(weft_lowering *lowering);
+weft_status weft_cpu_lower_embedding(weft_lowering *lowering);
+weft_status weft_cpu_lower_norm(weft_lowering *lowering);
+weft_status weft_cpu_lower_rope(weft_lowering *lowering);
+weft_status weft_cpu_lower_loss(weft_lowering *lowering);
+weft_status weft_cpu_lower_attention(weft_lowering *lowering);
+weft_status weft_cpu_lower_append(weft_lowering *lowering);
+weft_status weft_cpu_lower_merge(weft_lowering *lowering);
+weft_status weft_cpu_lower_parts(weft_lowering *lowering);
+
+#endif

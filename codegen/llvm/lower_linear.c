@@ -1,0 +1,71 @@
+/* `linear` and `fused_linear`: the choice between GEMM and GEMV. */
+#include "codegen/llvm/lower.h"
+#include "graph/ops/linear.h"
+
+#include <assert.h>
+
+static_assert((int)CPU_MAX_EXTRAS == (int)WEFT_MAX_EXTRAS &&
+                  (int)CPU_EPILOGUE_EXTRA == (int)WEFT_EPILOGUE_EXTRA,
+              "kernels number the epilogue's operands as the graph does");
+
+/* Up to here, dot products cost less than transposing the weights would. */
+static const int64_t MAX_GEMV_ROWS = 12;
+
+static void choose_gemv(const weft_lowering *lowering, const weft_matmul *matmul,
+                        cpu_linear_config *config, weft_cpu_launch *launch) {
+    const cpu_machine *machine = &weft_find_machine(lowering->target->arch)->tuning;
+    config->rows_at_once = matmul->rows == 1 ? 1 : machine->tile_vectors > 1 ? 4 : 2;
+    int64_t rows = weft_round_up(matmul->rows, config->rows_at_once);
+    int64_t vectors = cpu_vectors(matmul->depth);
+    launch->kernel = WEFT_CPU_gemv;
+    launch->workspace_bytes = rows * vectors * WEFT_VECTOR_BYTES;
+    launch->tasks = weft_cpu_tasks(lowering, cpu_vectors(matmul->columns),
+                                   CPU_LANES * config->halves * (vectors + 1) * (4 + rows));
+}
+
+static void choose_gemm(const weft_lowering *lowering, const weft_matmul *matmul,
+                        weft_cpu_launch *launch) {
+    const cpu_machine *machine = &weft_find_machine(lowering->target->arch)->tuning;
+    int64_t tiles = weft_ceil_div(matmul->rows, machine->tile_rows) *
+                    weft_ceil_div(matmul->features, CPU_STRIP);
+    launch->kernel = WEFT_CPU_gemm;
+    launch->workspace_bytes = sizeof(cpu_gemm_workspace);
+    launch->tasks = weft_cpu_tasks(
+        lowering, tiles, machine->tile_rows * cpu_vectors(CPU_STRIP) * (matmul->depth + 8));
+}
+
+weft_status weft_cpu_lower_linear(weft_lowering *lowering) {
+    weft_matmul matmul = weft_call_matmul(lowering->call);
+    cpu_linear_config config = {
+        .depth = matmul.depth,
+        .dtype = matmul.dtype,
+        .weight_dtype = weft_keep_as_stored(lowering, WEFT_LINEAR_W),
+        .out_dtype = matmul.out_dtype,
+        .has_bias = matmul.has_bias,
+        .halves = matmul.pairing == WEFT_UNPAIRED ? 1 : 2,
+        .interleaved = matmul.pairing == WEFT_INTERLEAVED,
+        .extra_count = matmul.extra_count,
+    };
+    cpu_linear_args args = {.rows = matmul.rows, .columns = matmul.columns};
+    weft_pointer pointers[4 + CPU_MAX_EXTRAS] = {
+        WEFT_POINTER(cpu_linear_args, x, WEFT_SLOT_IN + WEFT_LINEAR_X),
+        WEFT_POINTER(cpu_linear_args, w, WEFT_SLOT_IN + WEFT_LINEAR_W),
+        WEFT_POINTER(cpu_linear_args, bias, WEFT_SLOT_IN + WEFT_LINEAR_BIAS),
+        WEFT_POINTER(cpu_linear_args, y, WEFT_SLOT_OUT),
+    };
+    weft_cpu_launch launch = {
+        WEFT_CPU_CONFIG(config),  .formula = &matmul.epilogue, .args = &args,
+        .args_size = sizeof args, .pointers = pointers,        .pointer_count = 4,
+    };
+    for (int i = 0; i < matmul.extra_count; i++) {
+        config.extras[i] = (cpu_operand){matmul.extras[i].dtype, matmul.extras[i].column_stride};
+        args.extras[i].row_stride = matmul.extras[i].row_stride;
+        pointers[launch.pointer_count++] = (weft_pointer)WEFT_POINTER(
+            cpu_linear_args, extras[i].data, WEFT_SLOT_IN + WEFT_LINEAR_EXTRA + i);
+    }
+    if (matmul.rows <= MAX_GEMV_ROWS)
+        choose_gemv(lowering, &matmul, &config, &launch);
+    else
+        choose_gemm(lowering, &matmul, &launch);
+    return weft_cpu_emit(lowering, &launch);
+}

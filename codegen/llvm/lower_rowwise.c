@@ -1,0 +1,151 @@
+/* The operators that work on one token's row at a time. */
+#include "codegen/llvm/lower.h"
+#include "graph/ops/rowwise.h"
+
+#include <string.h>
+
+weft_status weft_cpu_lower_embedding(weft_lowering *lowering) {
+    const weft_call *call = lowering->call;
+    const weft_type *ids = &call->in[WEFT_EMBEDDING_IDS], *table = &call->in[WEFT_EMBEDDING_TABLE];
+    cpu_embedding_config config = {
+        .width = weft_width(table),
+        .id_dtype = ids->dtype,
+        .table_dtype = weft_keep_as_stored(lowering, WEFT_EMBEDDING_TABLE),
+        .dtype = call->out[0].dtype,
+    };
+    cpu_embedding_args args = {.tokens = weft_elements(ids), .vocabulary = table->dims[0]};
+    static const weft_pointer pointers[] = {
+        WEFT_POINTER(cpu_embedding_args, ids, WEFT_SLOT_IN + WEFT_EMBEDDING_IDS),
+        WEFT_POINTER(cpu_embedding_args, table, WEFT_SLOT_IN + WEFT_EMBEDDING_TABLE),
+        WEFT_POINTER(cpu_embedding_args, y, WEFT_SLOT_OUT),
+        WEFT_POINTER(cpu_embedding_args, fault, WEFT_SLOT_FAULT),
+    };
+    weft_cpu_launch launch = {
+        .kernel = WEFT_CPU_embedding,
+        WEFT_CPU_CONFIG(config),
+        WEFT_CPU_ARGS(args, pointers),
+        .tasks = weft_cpu_tasks(lowering, args.tokens, 8 * cpu_vectors(config.width)),
+    };
+    return weft_cpu_emit(lowering, &launch);
+}
+
+weft_status weft_cpu_lower_norm(weft_lowering *lowering) {
+    weft_norm norm = weft_call_norm(lowering->call);
+    cpu_norm_config config = {.width = norm.width,
+                              .dtype = norm.dtype,
+                              .centred = norm.centred,
+                              .has_bias = norm.has_bias};
+    cpu_norm_args args = {
+        .rows = norm.rows, .eps = (float)norm.eps, .weight_offset = (float)norm.weight_offset};
+    static const weft_pointer pointers[] = {
+        WEFT_POINTER(cpu_norm_args, x, WEFT_SLOT_IN + WEFT_NORM_X),
+        WEFT_POINTER(cpu_norm_args, weight, WEFT_SLOT_IN + WEFT_NORM_WEIGHT),
+        WEFT_POINTER(cpu_norm_args, bias, WEFT_SLOT_IN + WEFT_NORM_BIAS),
+        WEFT_POINTER(cpu_norm_args, y, WEFT_SLOT_OUT),
+    };
+    weft_cpu_launch launch = {
+        .kernel = WEFT_CPU_norm,
+        WEFT_CPU_CONFIG(config),
+        WEFT_CPU_ARGS(args, pointers),
+        .tasks = weft_cpu_tasks(lowering, norm.rows, 40 + 8 * cpu_vectors(norm.width)),
+    };
+    return weft_cpu_emit(lowering, &launch);
+}
+
+static weft_status add_frequencies(weft_lowering *lowering, const weft_rope *rope) {
+    weft_status status = WEFT_OK;
+    size_t count = (size_t)weft_round_up(rope->pairs, CPU_LANES);
+    double *frequencies = NULL;
+    WEFT_ALLOC(frequencies, count);
+    for (int64_t pair = 0; pair < rope->pairs; pair++)
+        frequencies[pair] = weft_rope_frequency(rope, pair);
+    WEFT_TRY(weft_lowering_constant(lowering, frequencies, count * sizeof *frequencies));
+done:
+    free(frequencies);
+    return status;
+}
+
+weft_status weft_cpu_lower_rope(weft_lowering *lowering) {
+    weft_rope rope = weft_call_rope(lowering->call);
+    if (!rope.has_inv_freq && rope.pairs)
+        WEFT_RETURN_IF(add_frequencies(lowering, &rope));
+    cpu_rope_config config = {
+        .width = rope.width,
+        .start = rope.start,
+        .pairs = rope.pairs,
+        .dtype = rope.dtype,
+        .position_dtype = rope.position_dtype,
+        .interleaved = rope.interleaved,
+        .has_inv_freq = rope.has_inv_freq,
+    };
+    cpu_rope_args args = {
+        .tokens = rope.tokens, .heads = rope.heads, .rank = rope.rank, .scale = (float)rope.scale};
+    memcpy(args.dims, rope.dims, sizeof rope.dims);
+    memcpy(args.strides, rope.strides, sizeof rope.strides);
+    static const weft_pointer pointers[] = {
+        WEFT_POINTER(cpu_rope_args, x, WEFT_SLOT_IN + WEFT_ROPE_X),
+        WEFT_POINTER(cpu_rope_args, positions, WEFT_SLOT_IN + WEFT_ROPE_POSITIONS),
+        WEFT_POINTER(cpu_rope_args, inv_freq, WEFT_SLOT_IN + WEFT_ROPE_INV_FREQ),
+        WEFT_POINTER(cpu_rope_args, frequencies, WEFT_SLOT_CONSTANT),
+        WEFT_POINTER(cpu_rope_args, y, WEFT_SLOT_OUT),
+    };
+    weft_cpu_launch launch = {
+        .kernel = WEFT_CPU_rope,
+        WEFT_CPU_CONFIG(config),
+        WEFT_CPU_ARGS(args, pointers),
+        .tasks =
+            weft_cpu_tasks(lowering, rope.tokens, (20 + 4 * rope.heads) * cpu_vectors(rope.width)),
+    };
+    return weft_cpu_emit(lowering, &launch);
+}
+
+/* The scratch holds the tokens' losses, then their weights. */
+static weft_status total_losses(weft_lowering *lowering, const weft_loss *loss) {
+    cpu_loss_total_args args = {
+        .weights = weft_slot_offset(lowering->scratch_bytes / 2),
+        .tokens = loss->tokens,
+        .mean = loss->reduction == WEFT_REDUCE_MEAN,
+    };
+    static const weft_pointer pointers[] = {
+        WEFT_POINTER(cpu_loss_total_args, losses, WEFT_SLOT_SCRATCH),
+        WEFT_POINTER(cpu_loss_total_args, weights, WEFT_SLOT_SCRATCH),
+        WEFT_POINTER(cpu_loss_total_args, loss, WEFT_SLOT_OUT + WEFT_LOSS_LOSS),
+        WEFT_POINTER(cpu_loss_total_args, weight, WEFT_SLOT_OUT + WEFT_LOSS_WEIGHT),
+    };
+    weft_cpu_launch launch = {
+        .kernel = WEFT_CPU_loss_total, WEFT_CPU_ARGS(args, pointers), .tasks = 1};
+    return weft_cpu_emit(lowering, &launch);
+}
+
+weft_status weft_cpu_lower_loss(weft_lowering *lowering) {
+    weft_loss loss = weft_call_loss(lowering->call);
+    bool reduces = loss.reduction != WEFT_REDUCE_NONE;
+    if (reduces)
+        lowering->scratch_bytes = 2 * loss.tokens * (int64_t)sizeof(float);
+    cpu_loss_config config = {
+        .classes = loss.classes, .dtype = loss.dtype, .target_dtype = loss.target_dtype};
+    cpu_loss_args args = {
+        .weights = weft_slot_offset(lowering->scratch_bytes / 2),
+        .tokens = loss.tokens,
+        .ignore_index = loss.ignore_index,
+    };
+    const weft_pointer pointers[] = {
+        WEFT_POINTER(cpu_loss_args, logits, WEFT_SLOT_IN + WEFT_LOSS_LOGITS),
+        WEFT_POINTER(cpu_loss_args, targets, WEFT_SLOT_IN + WEFT_LOSS_TARGETS),
+        WEFT_POINTER(cpu_loss_args, mask, WEFT_SLOT_IN + WEFT_LOSS_MASK),
+        WEFT_POINTER(cpu_loss_args, class_weights, WEFT_SLOT_IN + WEFT_LOSS_CLASS_WEIGHTS),
+        WEFT_POINTER(cpu_loss_args, losses,
+                     reduces ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT + WEFT_LOSS_LOSS),
+        WEFT_POINTER(cpu_loss_args, weights,
+                     reduces ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT + WEFT_LOSS_WEIGHT),
+        WEFT_POINTER(cpu_loss_args, fault, WEFT_SLOT_FAULT),
+    };
+    weft_cpu_launch launch = {
+        .kernel = WEFT_CPU_loss,
+        WEFT_CPU_CONFIG(config),
+        WEFT_CPU_ARGS(args, pointers),
+        .tasks = weft_cpu_tasks(lowering, loss.tokens, 100 + 16 * cpu_vectors(loss.classes)),
+    };
+    WEFT_RETURN_IF(weft_cpu_emit(lowering, &launch));
+    return reduces ? total_losses(lowering, &loss) : WEFT_OK;
+}

@@ -1,0 +1,128 @@
+/* Attention's arithmetic for few queries, which could not fill the lanes. Channels lie in them
+ * instead, and keys and values are read once, in place, for a panel of rows. */
+#ifndef WEFT_KERNELS_CPU_ATTENTION_NARROW_H
+#define WEFT_KERNELS_CPU_ATTENTION_NARROW_H
+
+#include "kernels_src/cpu/attention.h"
+
+enum { MAX_NARROW_ROWS = 4 };
+static const int64_t KEYS_AHEAD = 32;
+
+static inline vec *narrow_outs(const attention_task *task, int64_t row) {
+    return task->outs + row * cpu_vectors(CONFIG.value_width);
+}
+
+/* The r-th row of the panel's scores. */
+static inline vec *narrow_scores_of(const attention_task *task, int64_t r) {
+    return task->scores + r * cpu_vectors(CPU_ATTENTION_KEYS);
+}
+
+static inline void narrow_load_queries(const attention_task *task, int64_t padded_rows) {
+    vec *to = task->queries;
+    for (int64_t row = 0; row < padded_rows; row++)
+        for (int64_t i = 0; i < CONFIG.key_width; i += LANES)
+            *to++ = load(CONFIG.dtype, query_of(task, row), i, lanes_at(i, CONFIG.key_width)) *
+                    task->args->scale;
+}
+
+static inline void prefetch_row(const char *row, int64_t width) {
+    UNROLL (line, min(ceil_div(width * size_of(CONFIG.dtype), 64), 8))
+        __builtin_prefetch(row + 64 * line, 0, 2);
+}
+
+/* Multiplies 16 listed keys by the panel's rows, leaving the lanes to be summed. */
+static inline void narrow_dots(const attention_task *task, int64_t row, int64_t first_entry,
+                               vec dots[MAX_NARROW_ROWS][CPU_LANES]) {
+    const int64_t stride = cpu_vectors(CONFIG.key_width);
+    const vec *queries = task->queries + row * stride;
+    for (int64_t i = 0; i < LANES; i++) {
+        int64_t entry = first_entry + i;
+        prefetch_row(key_of(task, min(entry + KEYS_AHEAD, task->list->count)), CONFIG.key_width);
+        prefetch_row(value_of(task, entry), CONFIG.value_width);
+        vec sums[MAX_NARROW_ROWS] = {0};
+#pragma clang loop unroll_count(4)
+        for (int64_t k = 0; k < stride; k++) {
+            int64_t count = lanes_at(k * LANES, CONFIG.key_width);
+            vec key = load(CONFIG.dtype, key_of(task, entry), k * LANES, count);
+            UNROLL (r, CONFIG.narrow_rows)
+                sums[r] += key * queries[r * stride + k];
+        }
+        UNROLL (r, CONFIG.narrow_rows)
+            dots[r][i] = sums[r];
+    }
+}
+
+static inline void narrow_logits(const attention_task *task, int64_t row, span entries) {
+    for (int64_t at = entries.begin, v = 0; at < entries.end; at += LANES, v++) {
+        vec dots[MAX_NARROW_ROWS][CPU_LANES];
+        narrow_dots(task, row, at, dots);
+        ivec keys;
+        __builtin_memcpy_inline(&keys, task->list->position + at, sizeof keys);
+        for (int64_t r = 0; r < CONFIG.narrow_rows; r++)
+            narrow_scores_of(task, r)[v] = logits_of(task, sum_each(dots[r]), row + r, keys);
+    }
+}
+
+/* Turns a row's logits into weights. Returns the factor for its earlier sums. */
+static inline float narrow_softmax(const attention_task *task, int64_t row, vec *scores,
+                                   int64_t vectors) {
+    query_rows *rows = task->rows;
+    vec tops = rows->top[row], sums = 0;
+    for (int64_t v = 0; v < vectors; v++)
+        tops = larger(tops, scores[v]);
+    float top = max_lane(tops);
+    vec shift = softmax_shift(top);
+    for (int64_t v = 0; v < vectors; v++) {
+        scores[v] = exponential(scores[v] - shift);
+        sums += scores[v];
+    }
+    float carry = exponential(rows->top[row] - shift)[0];
+    rows->top[row] = top;
+    rows->total[row] = rows->total[row] * carry + sum_lanes(sums);
+    return carry;
+}
+
+/* Adds the weighted values to a constant number of vectors of channels, from the `first`. */
+static inline void narrow_add_values(const attention_task *task, int64_t row, span entries,
+                                     const float *carry, int64_t first, int64_t vectors) {
+    vec sums[MAX_NARROW_ROWS][CPU_MAX_TILE_VECTORS] = {0};
+    for (int64_t i = entries.begin; i < entries.end; i++) {
+        UNROLL (v, vectors) {
+            int64_t at = (first + v) * LANES;
+            vec value = load(CONFIG.dtype, value_of(task, i), at, lanes_at(at, CONFIG.value_width));
+            UNROLL (r, CONFIG.narrow_rows)
+                sums[r][v] += value * ((const float *)narrow_scores_of(task, r))[i - entries.begin];
+        }
+    }
+    UNROLL (i, CONFIG.narrow_rows * vectors) {
+        int64_t r = i / vectors, v = i % vectors;
+        vec *out = narrow_outs(task, row + r) + first + v;
+        *out = *out * carry[r] + sums[r][v];
+    }
+}
+
+static inline void narrow_attend(const attention_task *task, int64_t row, span entries) {
+    narrow_logits(task, row, entries);
+    float carry[MAX_NARROW_ROWS];
+    for (int64_t r = 0; r < CONFIG.narrow_rows; r++)
+        carry[r] = narrow_softmax(task, row + r, narrow_scores_of(task, r),
+                                  cpu_vectors(entries.end - entries.begin));
+    const int64_t fitting = MACHINE.tile_rows * MACHINE.tile_vectors / CONFIG.narrow_rows;
+    const int64_t step = max(min(fitting, CPU_MAX_TILE_VECTORS), 1);
+    const int64_t left_over = cpu_vectors(CONFIG.value_width) % step;
+    const int64_t whole = cpu_vectors(CONFIG.value_width) - left_over;
+    for (int64_t first = 0; first < whole; first += step)
+        narrow_add_values(task, row, entries, carry, first, step);
+    if (left_over)
+        narrow_add_values(task, row, entries, carry, whole, left_over);
+}
+
+static inline void narrow_store_outs(const attention_task *task) {
+    for (int64_t row = 0; row < task->rows->count; row++) {
+        vec scale = ratio(1, task->rows->total[row]);
+        for (int64_t at = 0; at < CONFIG.value_width; at += LANES)
+            store_out(task, row, at, narrow_outs(task, row)[at / LANES] * scale);
+    }
+}
+
+#endif

@@ -1,0 +1,136 @@
+/* What the compiler emits, and how the back end loads it. */
+#include "runtime/backend.h"
+#include "tests/cpu/direct.h"
+
+#include <llvm-c/Core.h>
+#include <llvm-c/Object.h>
+#include <string.h>
+
+typedef struct object_case {
+    const char *name;
+    weft_cpu_launch launch;
+} object_case;
+
+#define KERNEL(id, type, ...) \
+    {.kernel = WEFT_CPU_##id, .config = &(const type){__VA_ARGS__}, .config_size = sizeof(type)}
+
+/* 16-bit types and ragged widths, where LLVM is most tempted to call a library. */
+static const object_case cases[] = {
+    {"map", KERNEL(map, cpu_map_config, CPU_BF16, 3, 2, {{CPU_F8E4M3, 2}, {CPU_F16, 0}})},
+    {"copy", {.kernel = WEFT_CPU_copy}},
+    {"gemm", KERNEL(gemm, cpu_linear_config, 1001, CPU_F16, CPU_BF16, CPU_F16, true, .halves = 2)},
+    {"gemv",
+     KERNEL(gemv, cpu_linear_config, 77, CPU_BF16, CPU_F16, CPU_BF16, true, 2, .rows_at_once = 2)},
+    {"embedding", KERNEL(embedding, cpu_embedding_config, 1000, CPU_I64, CPU_F32, CPU_F32)},
+    {"norm", KERNEL(norm, cpu_norm_config, 77, CPU_F16, true, true)},
+    {"rope", KERNEL(rope, cpu_rope_config, 200, 4, 21, CPU_BF16, CPU_I64, true, true)},
+    {"loss", KERNEL(loss, cpu_loss_config, 50257, CPU_F16, CPU_I32)},
+    {"loss_total", {.kernel = WEFT_CPU_loss_total}},
+    {"wide attention",
+     KERNEL(attention, cpu_attention_config, 40, 24, CPU_BF16, CPU_BF16, .has_key_mask = true)},
+    {"narrow attention", KERNEL(attention, cpu_attention_config, 128, 128, CPU_F16, CPU_F32,
+                                .paged = true, .narrow_rows = 4)},
+    {"column_max", {.kernel = WEFT_CPU_column_max}},
+    {"cache_append", KERNEL(cache_append, cpu_append_config, 2304)},
+    {"merge", KERNEL(merge, cpu_merge_config, 77, CPU_F32, CPU_F16)},
+};
+
+static weft_expr every_term(void) {
+    weft_expr expr = {0};
+    int a = weft_expr_input(&expr, 0), b = weft_expr_input(&expr, 1);
+    a = weft_expr_binary(&expr, WEFT_TERM_MUL, a, weft_expr_constant(&expr, 0.5));
+    for (weft_term_kind kind = WEFT_TERM_ADD; kind <= WEFT_TERM_MAX; kind++)
+        a = weft_expr_binary(&expr, kind, a, b);
+    for (weft_term_kind kind = WEFT_TERM_SIGMOID; kind <= WEFT_TERM_ROUND_BF16; kind++)
+        a = weft_expr_unary(&expr, kind, a);
+    return expr;
+}
+
+static void check_symbols(const weft_bytes *image, const char *target) {
+    LLVMMemoryBufferRef buffer =
+        LLVMCreateMemoryBufferWithMemoryRangeCopy(image->data, image->size, "kernel");
+    char *message = NULL;
+    LLVMBinaryRef object = LLVMCreateBinary(buffer, NULL, &message);
+    require(object);
+    const char *entry = image->data + image->size - WEFT_ENTRY_NAME_BYTES;
+    bool has_entry = false;
+    LLVMSectionIteratorRef section = LLVMObjectFileCopySectionIterator(object);
+    LLVMSymbolIteratorRef symbol = LLVMObjectFileCopySymbolIterator(object);
+    for (; !LLVMObjectFileIsSymbolIteratorAtEnd(object, symbol); LLVMMoveToNextSymbol(symbol)) {
+        const char *name = LLVMGetSymbolName(symbol);
+        LLVMMoveToContainingSection(section, symbol);
+        bool is_source_file = strchr(name, '.') != NULL;
+        if (LLVMObjectFileIsSectionIteratorAtEnd(object, section) && !is_source_file)
+            fail_at(__FILE__, __LINE__, "code for %s needs %s", target, name);
+        has_entry |= strcmp(name, entry) == 0;
+    }
+    assert_true(has_entry);
+    LLVMDisposeSymbolIterator(symbol);
+    LLVMDisposeSectionIterator(section);
+    LLVMDisposeBinary(object);
+    LLVMDisposeMemoryBuffer(buffer);
+}
+
+static void has_no_undefined_symbols(void **state) {
+    weft_cpu_launch launch = ((const object_case *)*state)->launch;
+    weft_expr formula = every_term();
+    launch.formula = &formula;
+    for (const char *const *target = all_targets; *target; target++) {
+        weft_bytes image = {0};
+        assert_ok(compile_kernel(*target, &launch, false, &image));
+        check_symbols(&image, *target);
+        free(image.data);
+    }
+}
+
+static const weft_cpu_launch small_kernel = {.kernel = WEFT_CPU_column_max};
+
+static void broken_recipe_is_refused(void **state) {
+    (void)state;
+    weft_bytes image = {0};
+    assert_error(compile_kernel("host", &small_kernel, true, &image), WEFT_E_COMPILE, "terminator");
+    assert_null(image.data);
+}
+
+static void unknown_target_is_refused(void **state) {
+    (void)state;
+    weft_target target;
+    assert_error(weft_compiler_llvm.name_target("z80", &target), WEFT_E_INVALID,
+                 "\"z80\"; weft has host");
+    weft_device *device = NULL;
+    setenv("WEFT_CPU_TARGET", "z80", 1);
+    weft_status status = weft_backend_cpu.open(&(weft_device_options){0}, &device, &target);
+    unsetenv("WEFT_CPU_TARGET");
+    assert_error(status, WEFT_E_INVALID, "WEFT_CPU_TARGET");
+}
+
+static void loads_an_image_twice_but_not_a_damaged_one(void **state) {
+    (void)state;
+    const weft_backend *cpu = &weft_backend_cpu;
+    weft_target target;
+    weft_device *device = NULL;
+    weft_kernel *first = NULL, *second = NULL;
+    weft_bytes image = {0};
+    assert_ok(compile_kernel("host", &small_kernel, false, &image));
+    require(image.data);
+    assert_ok(cpu->open(&(weft_device_options){0}, &device, &target));
+    image.data[0] ^= 1;
+    assert_error(cpu->load(device, &image, &first), WEFT_E_COMPILE, "LLVM");
+    image.data[0] ^= 1;
+    assert_error(cpu->load(device, &(weft_bytes){image.data, 8}, &first), WEFT_E_COMPILE, "image");
+    assert_ok(cpu->load(device, &image, &first));
+    assert_ok(cpu->load(device, &image, &second));
+    assert_non_null(first);
+    assert_ptr_equal(first, second);
+    cpu->close(device);
+    free(image.data);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(broken_recipe_is_refused),
+        cmocka_unit_test(unknown_target_is_refused),
+        cmocka_unit_test(loads_an_image_twice_but_not_a_damaged_one),
+    };
+    return RUN_TABLE(cases, has_no_undefined_symbols) + cmocka_run_group_tests(tests, NULL, NULL);
+}
