@@ -1,0 +1,159 @@
+/* Whole models on every device, against what transformers computed. */
+#include "tests/models/fixture.h"
+
+#include "tests/gpusim/gpusim.h"
+
+#include <math.h>
+
+typedef struct model_case {
+    const char *name, *fixture;
+    int ranks;
+} model_case;
+
+#define AT(ranks, fixture) {#fixture " on " #ranks, #fixture, ranks}
+#define ON_1_2_3(fixture) AT(1, fixture), AT(2, fixture), AT(3, fixture)
+
+static const model_case in_f32[] = {
+    ON_1_2_3(gpt2),           ON_1_2_3(llama_sharded),
+    ON_1_2_3(mistral),        ON_1_2_3(qwen2_window_yarn),
+    ON_1_2_3(qwen3),          AT(1, llama_tied_bf16),
+    AT(1, llama_biased),      AT(1, gpt2_rescaled),
+    AT(1, qwen3_layer_types),
+};
+
+static const model_case in_bf16[] = {
+    AT(1, gpt2),  AT(1, llama_tied_bf16), AT(1, mistral), AT(1, qwen2_window_yarn),
+    AT(1, qwen3), AT(2, llama_tied_bf16),
+};
+
+static test_model open_case(const model_case *row, const char *device, weft_dtype dtype) {
+    const char *limit = getenv("WEFT_TEST_MAX_RANKS");
+    if (limit && row->ranks > strtol(limit, NULL, 10))
+        skip();
+    return open_model_on(device, row->ranks, fixture_path(row->fixture, "model"),
+                         (weft_model_options){.dtype = dtype});
+}
+
+typedef struct difference {
+    double largest, relative_l2;
+} difference;
+
+/* Over the unmasked positions. Padding may hold anything finite. */
+static difference compare_logits(const char *fixture, const DLTensor *got, const DLTensor *wanted) {
+    weft_safetensors *inputs = open_tensors(fixture_path(fixture, "inputs.safetensors"));
+    const DLTensor *mask = tensor_in(inputs, "attention_mask");
+    assert_int_equal(weft_dtype_from_dlpack(got->dtype), WEFT_F32);
+    assert_int_equal(got->ndim, 3);
+    assert_memory_equal(got->shape, wanted->shape, 3 * sizeof(int64_t));
+    double largest = 0, error = 0, size = 0;
+    for (int64_t i = 0; i < got->shape[0] * got->shape[1] * got->shape[2]; i++) {
+        double a = weft_load(WEFT_F32, got->data, i), b = weft_load(WEFT_F32, wanted->data, i);
+        require(isfinite(a));
+        if (!weft_load_int(WEFT_I64, mask->data, i / got->shape[2]))
+            continue;
+        largest = fmax(largest, fabs(a - b));
+        error += (a - b) * (a - b);
+        size += b * b;
+    }
+    weft_safetensors_close(inputs);
+    return (difference){largest, sqrt(error / size)};
+}
+
+static void assert_at_most(const char *what, double value, double limit) {
+    if (!(value <= limit))
+        fail_at(__FILE__, __LINE__, "%s is %g, above %g", what, value, limit);
+}
+
+static void check_scores(weft_model *model, const char *fixture) {
+    weft_safetensors *expected = open_tensors(fixture_path(fixture, "expected.safetensors"));
+    weft_outputs *outputs = score_batch(model, fixture);
+    difference logits =
+        compare_logits(fixture, output_of(outputs, "logits"), tensor_in(expected, "logits"));
+    assert_at_most("the error of the logits", logits.largest, 5e-4);
+    double loss = weft_load(WEFT_F32, output_of(outputs, "loss")->data, 0);
+    double wanted = weft_load(WEFT_F32, tensor_in(expected, "loss")->data, 0);
+    assert_at_most("the error of the loss", fabs(loss - wanted), 1e-4);
+    weft_outputs_destroy(outputs);
+    weft_safetensors_close(expected);
+}
+
+static void check_tokens(weft_model *model, const fixture_prompts *known, size_t first,
+                         size_t count, double penalty) {
+    weft_generate_options options = {
+        .size = sizeof options, .ignore_eos = true, .repetition_penalty = penalty};
+    weft_generation *generation = NULL;
+    assert_ok(
+        weft_generate(model, known->prompts + first, count, NEW_TOKENS, &options, &generation));
+    for (size_t row = 0; row < count; row++)
+        assert_row(generation, row, known->new_ids[first + row], NEW_TOKENS, "length");
+    weft_generation_destroy(generation);
+}
+
+static void matches_transformers(void **state) {
+    const model_case *row = *state;
+    test_model opened = open_case(row, test_device(), WEFT_F32);
+    check_scores(opened.model, row->fixture);
+    fixture_prompts known;
+    read_prompts(row->fixture, &known);
+    check_tokens(opened.model, &known, 0, PROMPT_COUNT - 1, 1);
+    check_tokens(opened.model, &known, PROMPT_COUNT - 1, 1, known.penalty);
+    close_model(opened);
+}
+
+/* Rounding may change a close choice, so each token must only be nearly the reference's best. */
+static void check_decoding(weft_model *model, weft_model *reference, const char *fixture) {
+    enum { STEPS = 4 };
+    fixture_prompts known;
+    read_prompts(fixture, &known);
+    weft_generate_options options = {.size = sizeof options, .ignore_eos = true};
+    weft_generation *generation = NULL;
+    assert_ok(weft_generate(model, &known.prompts[1], 1, STEPS, &options, &generation));
+    int32_t *ids = known.ids[1];
+    int64_t length = (int64_t)known.prompts[1].count, shape[] = {1, length + STEPS};
+    memcpy(ids + length, weft_generation_tokens(generation, 0).ids, STEPS * sizeof *ids);
+    weft_tensor input = weft_host_tensor_of("input_ids", WEFT_I32, ids, shape, 2);
+    weft_outputs *outputs = NULL;
+    assert_ok(weft_model_run(reference, &input, 1, &outputs));
+    int64_t vocabulary = weft_model_vocabulary_size(model);
+    for (int64_t at = length; at < length + STEPS; at++) {
+        const float *logits = (float *)output_of(outputs, "logits")->data + (at - 1) * vocabulary;
+        for (int64_t id = 0; id < vocabulary; id++)
+            assert_at_most("a better token's lead", logits[id] - logits[ids[at]], 0.25);
+    }
+    weft_outputs_destroy(outputs);
+    weft_generation_destroy(generation);
+}
+
+/* The reference device is itself held to transformers' float64 results. */
+static void matches_the_reference_in_bf16(void **state) {
+    const model_case *row = *state;
+    test_model opened = open_case(row, test_device(), WEFT_BF16);
+    test_model reference = open_case(&(model_case){"", row->fixture, 1}, "reference", WEFT_BF16);
+    const gpusim_api *simulator = strcmp(test_device(), "cuda") == 0 ? gpusim_open() : NULL;
+    if (simulator)
+        simulator->reset_counters();
+    weft_outputs *got = score_batch(opened.model, row->fixture);
+    if (simulator)
+        assert_true(simulator->counters(GPUSIM_ALL_DEVICES).tensor_instructions > 0);
+
+    weft_outputs *wanted = score_batch(reference.model, row->fixture);
+    weft_safetensors *exact = open_tensors(fixture_path(row->fixture, "expected.safetensors"));
+    const DLTensor *logits = output_of(got, "logits");
+    assert_at_most("the distance from the reference",
+                   compare_logits(row->fixture, logits, output_of(wanted, "logits")).relative_l2,
+                   5e-2);
+    assert_at_most("the distance from float64",
+                   compare_logits(row->fixture, logits, tensor_in(exact, "logits")).relative_l2,
+                   5e-2);
+    check_decoding(opened.model, reference.model, row->fixture);
+    weft_safetensors_close(exact);
+    weft_outputs_destroy(wanted);
+    weft_outputs_destroy(got);
+    close_model(reference);
+    close_model(opened);
+}
+
+int main(void) {
+    int failures = RUN_TABLE(in_f32, matches_transformers);
+    return failures + RUN_TABLE(in_bf16, matches_the_reference_in_bf16);
+}

@@ -1,0 +1,222 @@
+/* Reading config.json, and holding a checkpoint to it. */
+#include "tests/models/edit.h"
+
+#include <unistd.h>
+
+static const weft_model_options defaults;
+
+typedef struct bad_config {
+    const char *name, *fixture, *patch;
+    weft_code code;
+    const char *message;
+} bad_config;
+
+static const bad_config bad_configs[] = {
+    {"unknown architecture", "mistral", "{'model_type':'bert'}", WEFT_E_UNSUPPORTED,
+     "\"model_type\" is \"bert\", but weft knows only: gpt2, llama"},
+    {"no architecture", "mistral", "{'model_type':'-'}", WEFT_E_INVALID, "\"model_type\" is miss"},
+    {"quantised", "mistral", "{'quantization_config':{'quant_method':'awq'}}", WEFT_E_UNSUPPORTED,
+     "\"quantization_config\""},
+    {"not causal", "qwen3", "{'is_causal':false}", WEFT_E_UNSUPPORTED, "\"is_causal\""},
+    {"cross-attention", "gpt2", "{'add_cross_attention':true}", WEFT_E_UNSUPPORTED,
+     "\"add_cross_attention\""},
+    {"unknown activation", "gpt2", "{'activation_function':'mish'}", WEFT_E_UNSUPPORTED,
+     "\"activation_function\" is \"mish\""},
+    {"unknown old rope", "mistral", "{'rope_scaling':{'type':'dynamic','factor':2}}",
+     WEFT_E_UNSUPPORTED, "rope_scaling: \"type\" is \"dynamic\""},
+    {"unknown new rope", "qwen3", "{'rope_parameters':{'rope_type':'longrope'}}",
+     WEFT_E_UNSUPPORTED, "rope_parameters: \"rope_type\" is \"longrope\""},
+    {"rope of no kind", "mistral", "{'rope_scaling':{'factor':2}}", WEFT_E_INVALID,
+     "rope_scaling: \"rope_type\" is missing"},
+    {"rope without factor", "mistral", "{'rope_scaling':{'type':'linear'}}", WEFT_E_INVALID,
+     "rope_scaling: \"factor\" is missing"},
+    {"rope per layer type", "qwen3", "{'rope_parameters':{'full_attention':{}}}",
+     WEFT_E_UNSUPPORTED, "\"full_attention\""},
+    {"partial rope", "mistral", "{'partial_rotary_factor':0.5}", WEFT_E_UNSUPPORTED,
+     "\"partial_rotary_factor\""},
+    {"missing size", "mistral", "{'hidden_size':'-'}", WEFT_E_INVALID, "\"hidden_size\" is miss"},
+    {"size as text", "mistral", "{'vocab_size':'211'}", WEFT_E_INVALID, "\"vocab_size\" must be"},
+    {"no heads", "gpt2", "{'n_head':0}", WEFT_E_RANGE, "\"n_head\" is 0"},
+    {"absurd depth", "mistral", "{'num_hidden_layers':1e9}", WEFT_E_RANGE, "\"num_hidden_layers\""},
+    {"uneven groups", "mistral", "{'num_key_value_heads':3}", WEFT_E_SHAPE,
+     "a multiple of \"num_key_value_heads\" (3)"},
+    {"more heads than channels", "mistral", "{'num_attention_heads':128}", WEFT_E_SHAPE,
+     "\"hidden_size\" (64) must be a multiple"},
+    {"odd head", "qwen3", "{'head_dim':31}", WEFT_E_SHAPE, "\"head_dim\""},
+    {"negative epsilon", "qwen3", "{'rms_norm_eps':-1}", WEFT_E_RANGE, "\"rms_norm_eps\""},
+    {"too few layer types", "qwen3", "{'layer_types':['full_attention']}", WEFT_E_INVALID,
+     "\"layer_types\" has 1 entries"},
+    {"unknown layer type", "qwen3", "{'layer_types':['full_attention','linear_attention']}",
+     WEFT_E_UNSUPPORTED, "\"layer_types\": entry 1"},
+    {"end id as text", "qwen3", "{'eos_token_id':'</s>'}", WEFT_E_INVALID, "\"eos_token_id\""},
+    {"other width", "mistral", "{'intermediate_size':96}", WEFT_E_SHAPE,
+     "model.safetensors: tensor \"model.layers.0.mlp.gate_proj.weight\" has shape [112, 64] "
+     "instead of [96, 64]"},
+    {"other Conv1D width", "gpt2", "{'n_inner':96}", WEFT_E_SHAPE,
+     "has shape [64, 256] instead of [64, 96]"},
+    {"more layers", "llama_sharded", "{'num_hidden_layers':4}", WEFT_E_NOT_FOUND,
+     "index.json: tensor \"model.layers.3.input_layernorm.weight\" is missing"},
+    {"fewer layers", "mistral", "{'num_hidden_layers':1}", WEFT_E_SHAPE,
+     "\"model.layers.1.input_layernorm.weight\" would go unused"},
+    {"unannounced bias", "llama_biased", "{'mlp_bias':false}", WEFT_E_SHAPE,
+     "gate_proj.bias\" would go unused"},
+    {"no head", "llama_tied_bf16", "{'tie_word_embeddings':false}", WEFT_E_NOT_FOUND,
+     "\"lm_head.weight\" is missing"},
+};
+
+static void is_refused(void **state) {
+    const bad_config *row = *state;
+    const char *folder = copy_model(row->fixture, row->patch);
+    weft_status status = try_to_open(folder);
+    assert_contains(weft_status_message(status), text_of("%s/config.json", folder));
+    assert_error(status, row->code, row->message);
+}
+
+/* Two patches that must give the same description. */
+typedef struct equivalence {
+    const char *name, *fixture, *first, *second;
+} equivalence;
+
+static const equivalence equivalences[] = {
+    {"absent window", "mistral", "{'sliding_window':'-'}", "{'sliding_window':4096}"},
+    {"null window", "mistral", "{'sliding_window':null}", "{'model_type':'llama'}"},
+    {"unused window", "qwen2_window_yarn", "{'use_sliding_window':false}",
+     "{'sliding_window':null}"},
+    {"layer types win", "qwen2_window_yarn", "{}",
+     "{'max_window_layers':0,"
+     "'layer_types':['full_attention','sliding_attention','sliding_attention']}"},
+    {"implied heads", "llama_sharded", "{'num_key_value_heads':'-'}", "{'head_dim':16}"},
+    {"implied yarn factor", "qwen2_window_yarn", "{}", "{'rope_scaling':{'factor':null}}"},
+    {"yarn lengthens the context", "qwen2_window_yarn", "{}", "{'max_position_embeddings':128}"},
+    {"either dtype key", "llama_sharded", "{}", "{'torch_dtype':'-','dtype':'float16'}"},
+    {"gpt2 by common names", "gpt2", "{}", "{'n_embd':'-','hidden_size':64}"},
+    {"unknown keys", "qwen3", "{}", "{'pretraining_tp':2,'format':'pt','inputs':1e30}"},
+};
+
+static const char *description_after(const char *fixture, const char *patch) {
+    return read_whole(save_description(copy_model(fixture, patch), "{'checkpoint':'-','eos':'-'}"));
+}
+
+static void are_equivalent(void **state) {
+    const equivalence *row = *state;
+    assert_string_equal(description_after(row->fixture, row->first),
+                        description_after(row->fixture, row->second));
+}
+
+static weft_outputs *score_with_rope(const char *patch) {
+    return score_tokens(copy_model("llama_biased", patch), defaults, 200);
+}
+
+static void every_rope_spelling_gives_the_same_logits(void **state) {
+    (void)state;
+    static const char *const kinds[] = {
+        "'linear','factor':3",
+        "'yarn','factor':4,'original_max_position_embeddings':128",
+        "'llama3','factor':8,'low_freq_factor':1,'high_freq_factor':4,"
+        "'original_max_position_embeddings':64",
+    };
+    static const char *const spellings[][2] = {
+        {"{'rope_theta':500,'rope_scaling':{'type':'-','rope_type':", "}}"},
+        {"{'rope_theta':'-','rope_scaling':{'rope_theta':500,'type':", "}}"},
+        {"{'rope_theta':500,'rope_scaling':null,'rope_parameters':{'type':", "}}"},
+        {"{'rope_theta':'-','rope_scaling':'-','rope_parameters':{'rope_type':",
+         ",'rope_theta':500}}"},
+    };
+    for (size_t k = 0; k < WEFT_COUNT(kinds); k++) {
+        weft_outputs *first =
+            score_with_rope(text_of("{'rope_theta':500,'rope_scaling':{'type':%s}}", kinds[k]));
+        for (size_t s = 0; s < WEFT_COUNT(spellings); s++)
+            assert_true(same_logits(first, score_with_rope(text_of("%s%s%s", spellings[s][0],
+                                                                   kinds[k], spellings[s][1]))));
+        assert_false(same_logits(first, score_with_rope("{'rope_theta':500,'rope_scaling':null}")));
+        assert_false(
+            same_logits(first, score_with_rope(text_of("{'rope_scaling':{'type':%s}}", kinds[k]))));
+        weft_outputs_destroy(first);
+    }
+}
+
+/* Widening is exact, so the logits must not move, though gate and up now differ in dtype. */
+static void dtypes_may_be_mixed(void **state) {
+    (void)state;
+    static const char name[] = "model.layers.1.mlp.up_proj.weight";
+    const char *folder = copy_model("llama_biased", "{}");
+    weft_outputs *before = score_tokens(folder, defaults, 9);
+    weft_safetensors *file = open_tensors(text_of("%s/model.safetensors", folder));
+    const DLTensor *narrow = tensor_in(file, name);
+    float values[40 * 64];
+    weft_convert(WEFT_F32, values, WEFT_BF16, narrow->data, 1, WEFT_COUNT(values));
+    weft_tensor wide = weft_host_tensor_of(name, WEFT_F32, values, narrow->shape, 2);
+    replace_tensor(folder, name, &wide.tensor);
+    assert_true(same_logits(before, score_tokens(folder, defaults, 9)));
+
+    wide.tensor.dtype = weft_dtype_to_dlpack(WEFT_I32);
+    replace_tensor(folder, name, &wide.tensor);
+    assert_error(try_to_open(folder), WEFT_E_UNSUPPORTED, "up_proj.weight\" is I32");
+    weft_safetensors_close(file);
+    weft_outputs_destroy(before);
+}
+
+static void a_tied_pair_may_go_by_either_name(void **state) {
+    (void)state;
+    const char *folder = copy_model("llama_tied_bf16", "{}");
+    weft_outputs *before = score_tokens(folder, defaults, 9);
+    weft_safetensors *file = open_tensors(text_of("%s/model.safetensors", folder));
+    replace_tensor(folder, "lm_head.weight", tensor_in(file, "model.embed_tokens.weight"));
+    assert_true(same_logits(before, score_tokens(folder, defaults, 9)));
+    replace_tensor(folder, "model.embed_tokens.weight", NULL);
+    assert_true(same_logits(before, score_tokens(folder, defaults, 9)));
+    weft_safetensors_close(file);
+    weft_outputs_destroy(before);
+}
+
+static void damaged_shards_are_named(void **state) {
+    (void)state;
+    const char *folder = copy_model("llama_sharded", "{}");
+    const char *index = text_of("%s/model.safetensors.index.json", folder);
+    const char *shard = text_of("%s/model-00002-of-00004.safetensors", folder);
+    patch_json(index, "{'weight_map':{'model.norm.weight':'model-00002-of-00004.safetensors'}}");
+    assert_error(try_to_open(folder), WEFT_E_NOT_FOUND,
+                 text_of("%s: tensor \"model.norm.weight\" is missing", shard));
+    require(truncate(shard, 5000) == 0);
+    assert_error(try_to_open(folder), WEFT_E_INVALID, text_of("%s: tensor", shard));
+    require(remove(shard) == 0);
+    assert_error(try_to_open(folder), WEFT_E_NOT_FOUND, shard);
+    patch_json(index, "{'weight_map':{'lm_head.weight':'../other.safetensors'}}");
+    assert_error(try_to_open(folder), WEFT_E_INVALID, "\"lm_head.weight\" must name a file in");
+}
+
+static void paths_that_are_no_model_are_explained(void **state) {
+    (void)state;
+    const char *graph = write_scratch("graph.json", "{\"format\": \"weft-graph/1\"}");
+    const char *weights = fixture_path("gpt2", "model/model.safetensors");
+    assert_error(try_to_open(graph), WEFT_E_INVALID, "a graph, not a model");
+    assert_error(try_to_open(weights), WEFT_E_INVALID, "name the folder");
+    assert_error(try_to_open(scratch_path("")), WEFT_E_NOT_FOUND, "config.json");
+    assert_error(try_to_open(write_scratch("cut.json", "{")), WEFT_E_INVALID,
+                 "cut.json: not valid");
+
+    bool is_model = true;
+    assert_ok(weft_path_is_model(graph, &is_model));
+    assert_false(is_model);
+    const char *models[] = {fixture_path("gpt2", "model"),
+                            fixture_path("gpt2", "model/config.json"),
+                            source_path("examples/tiny-llama.json")};
+    for (size_t i = 0; i < WEFT_COUNT(models); i++) {
+        assert_ok(weft_path_is_model(models[i], &is_model));
+        assert_true(is_model);
+    }
+    assert_error(weft_path_is_model(scratch_path("absent"), &is_model), WEFT_E_NOT_FOUND, "absent");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_rope_spelling_gives_the_same_logits),
+        cmocka_unit_test(dtypes_may_be_mixed),
+        cmocka_unit_test(a_tied_pair_may_go_by_either_name),
+        cmocka_unit_test(damaged_shards_are_named),
+        cmocka_unit_test(paths_that_are_no_model_are_explained),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    failures += RUN_TABLE(equivalences, are_equivalent);
+    return failures + RUN_TABLE(bad_configs, is_refused);
+}

@@ -1,0 +1,200 @@
+/* weft-model/1 files, random weights, and compiling without any. */
+#include "tests/models/edit.h"
+
+#include <math.h>
+
+static const weft_model_options defaults;
+
+static const char *const fixtures[] = {
+    "gpt2",    "gpt2_rescaled",     "llama_biased", "llama_sharded",     "llama_tied_bf16",
+    "mistral", "qwen2_window_yarn", "qwen3",        "qwen3_layer_types",
+};
+
+static void loads_back_identically(void **state) {
+    const char *folder = fixture_path(*(const char *const *)*state, "model");
+    const char *saved = save_description(folder, NULL);
+    weft_outputs *original = score_tokens(folder, defaults, 20);
+    assert_true(same_logits(original, score_tokens(saved, defaults, 20)));
+    assert_string_equal(read_whole(saved), read_whole(save_description(saved, NULL)));
+    weft_outputs_destroy(original);
+}
+
+typedef struct bad_description {
+    const char *name, *patch;
+    weft_code code;
+    const char *message;
+} bad_description;
+
+#define ATTENTION(members) "{'layers':{'attention':{" members "}}}"
+#define FEED_FORWARD(members) "{'layers':{'feed_forward':{" members "}}}"
+
+static const bad_description bad_descriptions[] = {
+    {"later format", "{'format':'weft-model/2'}", WEFT_E_UNSUPPORTED, "\"format\" is"},
+    {"no format", "{'format':'-'}", WEFT_E_INVALID, "\"format\" is missing"},
+    {"unknown field", "{'depth':4}", WEFT_E_INVALID, "unknown field \"depth\""},
+    {"unknown field of a part", ATTENTION("'sinks':'x'"), WEFT_E_INVALID,
+     "layers[0]: attention: unknown field \"sinks\""},
+    {"unknown field of a projection", FEED_FORWARD("'up':{'bais':'x'}"), WEFT_E_INVALID,
+     "feed_forward: up: unknown field \"bais\""},
+    {"field of another scaling",
+     ATTENTION("'rope':{'scaling':{'type':'linear','factor':2,"
+               "'beta_fast':8}}"),
+     WEFT_E_INVALID, "rope: scaling: unknown field \"beta_fast\""},
+    {"unknown part", FEED_FORWARD("'type':'other'"), WEFT_E_UNSUPPORTED, "\"type\" is \"other\""},
+    {"missing norm", ATTENTION("'norm':'-'"), WEFT_E_INVALID, "attention: \"norm\" is missing"},
+    {"missing projection", ATTENTION("'k':'-'"), WEFT_E_INVALID, "\"k\" is missing"},
+    {"two projections", ATTENTION("'qkv':{'weight':'x'}"), WEFT_E_INVALID, "not both"},
+    {"biased rms norm", "{'final_norm':{'bias':'x'}}", WEFT_E_INVALID, "final_norm: an rms norm"},
+    {"uneven groups", ATTENTION("'kv_heads':3"), WEFT_E_SHAPE, "\"kv_heads\" (3)"},
+    {"empty window", ATTENTION("'window':0"), WEFT_E_RANGE, "\"window\" is 0"},
+    {"odd rope", ATTENTION("'rope':{'width':7}"), WEFT_E_SHAPE, "rope: \"width\" is 7"},
+    {"layer without a group", "{'layers':{'indices':[0,1,3]}}", WEFT_E_INVALID, "for layer 2"},
+    {"layer twice", "{'layers':{'indices':[0,1,1]}}", WEFT_E_INVALID, "lists layer 1"},
+    {"layer out of range", "{'layers':{'indices':[4]}}", WEFT_E_RANGE, "from 0 to 3"},
+    {"one tensor in two shapes", "{'head':{'weight':'model.norm.weight'}}", WEFT_E_SHAPE,
+     "\"model.norm.weight\" is used twice"},
+};
+
+static const char *example(void) {
+    return source_path("examples/tiny-llama.json");
+}
+
+static void is_refused(void **state) {
+    const bad_description *row = *state;
+    const char *path = save_description(example(), row->patch);
+    weft_status status = try_to_open(path);
+    assert_contains(weft_status_message(status), path);
+    assert_error(status, row->code, row->message);
+}
+
+static void the_checkpoint_may_be_relative_or_overridden(void **state) {
+    (void)state;
+    const char *folder = copy_model("llama_biased", "{}");
+    weft_outputs *original = score_tokens(folder, defaults, 9);
+    const char *relative =
+        save_description(folder, text_of("{'checkpoint':'..%s'}", strrchr(folder, '/')));
+    assert_true(same_logits(original, score_tokens(relative, defaults, 9)));
+
+    const char *moved = save_description(folder, "{'checkpoint':'/no/such/folder'}");
+    weft_model_options options = {.size = sizeof options, .checkpoint = folder};
+    assert_true(same_logits(original, score_tokens(moved, options, 9)));
+    weft_model *model = NULL;
+    assert_ok(weft_model_open(NULL, moved, &options, &model));
+    assert_string_equal(weft_model_folder(model), folder);
+    weft_model_destroy(model);
+    options.checkpoint = "/no/other";
+    assert_error(weft_model_open(NULL, moved, &options, &model), WEFT_E_NOT_FOUND, "/no/other");
+    weft_outputs_destroy(original);
+}
+
+static void a_description_may_use_part_of_a_checkpoint(void **state) {
+    (void)state;
+    const char *path = save_description(fixture_path("mistral", "model"), "{'layer_count':1}");
+    assert_error(try_to_open(path), WEFT_E_SHAPE, "would go unused");
+    patch_json(path, "{'allow_unused':true}");
+    assert_ok(try_to_open(path));
+}
+
+static const weft_model_options seeded = {.random_weights = true, .seed = 7};
+
+static void random_weights_follow_the_seed(void **state) {
+    (void)state;
+    weft_outputs *first = score_tokens(example(), seeded, 5);
+    assert_true(same_logits(first, score_tokens(example(), seeded, 5)));
+    assert_false(same_logits(
+        first, score_tokens(example(), (weft_model_options){.random_weights = true}, 5)));
+    const DLTensor *logits = output_of(first, "logits");
+    int64_t count = logits->shape[1] * logits->shape[2];
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        squares += pow(weft_load(WEFT_F32, logits->data, i), 2);
+    assert_true(squares > 0.5 * (double)count && squares < 2 * (double)count);
+    weft_outputs_destroy(first);
+}
+
+static void rope_settings_take_effect(void **state) {
+    (void)state;
+    static const struct {
+        const char *patch;
+        bool same;
+    } changes[] = {{ATTENTION("'rope':{'width':32,'interleaved':false}"), true},
+                   {ATTENTION("'rope':{'width':16}"), false},
+                   {ATTENTION("'rope':{'interleaved':true}"), false},
+                   {ATTENTION("'rope':'-'"), false}};
+    weft_outputs *plain = score_tokens(example(), seeded, 3);
+    for (size_t i = 0; i < WEFT_COUNT(changes); i++) {
+        const char *path = save_description(example(), changes[i].patch);
+        assert_int_equal(same_logits(plain, score_tokens(path, seeded, 3)), changes[i].same);
+    }
+    weft_outputs_destroy(plain);
+}
+
+static void a_model_without_weights_says_so_when_run(void **state) {
+    (void)state;
+    const char *config =
+        write_scratch("bare/config.json", read_whole(fixture_path("gpt2", "model/config.json")));
+    test_model opened = open_model(config);
+    weft_generation *generation = NULL;
+    assert_error(
+        weft_generate(opened.model, &(weft_tokens){(int32_t[]){1}, 1}, 1, 1, NULL, &generation),
+        WEFT_E_NOT_FOUND, "has neither model.safetensors nor");
+    close_model(opened);
+    weft_outputs *drawn = score_tokens(config, seeded, 3);
+    assert_true(same_logits(drawn, score_tokens(save_description(config, NULL), seeded, 3)));
+    weft_outputs_destroy(drawn);
+}
+
+static void random_weights_must_fit_in_memory(void **state) {
+    (void)state;
+    const char *huge = save_description(example(), "{'vocabulary':16000000,'width':16000000}");
+    test_model opened = open_model_on("reference", 1, huge, seeded);
+    weft_generation *generation = NULL;
+    assert_error(
+        weft_generate(opened.model, &(weft_tokens){(int32_t[]){1}, 1}, 1, 1, NULL, &generation),
+        WEFT_E_MEMORY, "random weights need");
+    close_model(opened);
+}
+
+#if WEFT_WITH_LLVM
+static weft_plan_usage usage_of(weft_phase phase, int ranks) {
+    weft_context_options options = {.size = sizeof options, .target = "host", .ranks = ranks};
+    weft_plan_usage usage = {.size = sizeof usage};
+    test_model opened = {0};
+    weft_plan *plan = NULL;
+    assert_ok(weft_context_create(&options, &opened.context));
+    assert_ok(weft_model_open(opened.context, example(), NULL, &opened.model));
+    assert_error(weft_model_compile(opened.model, phase, 1, 4097, &plan), WEFT_E_RANGE, "context");
+    assert_ok(weft_model_compile(opened.model, phase, 1, 1024, &plan));
+    assert_ok(weft_plan_measure(plan, ranks - 1, &usage));
+    weft_plan_destroy(plan);
+    close_model(opened);
+    return usage;
+}
+
+static void a_target_alone_can_measure_a_model(void **state) {
+    (void)state;
+    const int64_t cache_bytes = (int64_t)1024 * 4 * 2 * 2 * 32 * 4; /* Layers, k and v, heads. */
+    weft_plan_usage prefill = usage_of(WEFT_PREFILL, 1), decode = usage_of(WEFT_DECODE, 2);
+    assert_int_equal(prefill.state_bytes, cache_bytes);
+    assert_int_equal(decode.state_bytes, cache_bytes / 2);
+    assert_true(prefill.weight_bytes > 0 && decode.sent_bytes > 0);
+    assert_true(prefill.flops > 100 * decode.flops);
+}
+#endif
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_checkpoint_may_be_relative_or_overridden),
+        cmocka_unit_test(a_description_may_use_part_of_a_checkpoint),
+        cmocka_unit_test(random_weights_follow_the_seed),
+        cmocka_unit_test(rope_settings_take_effect),
+        cmocka_unit_test(a_model_without_weights_says_so_when_run),
+        cmocka_unit_test(random_weights_must_fit_in_memory),
+#if WEFT_WITH_LLVM
+        cmocka_unit_test(a_target_alone_can_measure_a_model),
+#endif
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    failures += RUN_TABLE(fixtures, loads_back_identically);
+    return failures + RUN_TABLE(bad_descriptions, is_refused);
+}
