@@ -51,7 +51,8 @@ static weft_graph_form form_of(const weft_model *model, weft_graph_purpose purpo
 }
 
 static weft_status check_pages(const weft_graph_form *form) {
-    WEFT_EXPECT(form->table_width <= INT32_MAX / form->batch, WEFT_E_RANGE,
+    int32_t entries;
+    WEFT_EXPECT(!__builtin_mul_overflow(form->batch, form->table_width, &entries), WEFT_E_RANGE,
                 "a cache for %" PRId64 " rows of %" PRId64 " pages is too large", form->batch,
                 form->table_width);
     return WEFT_OK;
