@@ -1,0 +1,119 @@
+"""Runs a weft graph on PyTorch tensors, in place, through libweft's C API."""
+
+import ctypes
+import json
+import tempfile
+from collections.abc import Mapping
+from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_void_p
+from pathlib import Path
+
+import torch
+
+# weft's name, and DLPack's code and bits.
+DTYPES = {
+    torch.float32: ("f32", 2, 32),
+    torch.float16: ("f16", 2, 16),
+    torch.bfloat16: ("bf16", 4, 16),
+    torch.int32: ("i32", 0, 32),
+}
+DL_CPU, DL_CUDA = 1, 2
+
+Tensors = Mapping[str, torch.Tensor]
+
+
+class NamedTensor(ctypes.Structure):
+    """weft_tensor: a name and a DLTensor."""
+
+    _fields_ = (
+        ("name", c_char_p),
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("rank", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class ContextOptions(ctypes.Structure):
+    """The start of weft_context_options; the rest takes its defaults."""
+
+    _fields_ = (("size", c_size_t), ("device", c_char_p))
+
+
+def describe(tensors: Tensors) -> "ctypes.Array[NamedTensor]":
+    described = (NamedTensor * len(tensors))()
+    for entry, (name, tensor) in zip(described, tensors.items(), strict=True):
+        if not tensor.is_contiguous():
+            raise ValueError(f"{name} is not contiguous")
+        entry.name = name.encode()
+        entry.data = tensor.data_ptr()
+        entry.device_type = DL_CUDA if tensor.is_cuda else DL_CPU
+        entry.device_id = tensor.device.index or 0
+        entry.rank = tensor.dim()
+        _, entry.code, entry.bits = DTYPES[tensor.dtype]
+        entry.lanes = 1
+        entry.shape = (c_int64 * tensor.dim())(*tensor.shape)
+    return described
+
+
+class Weft:
+    """A context on the first CUDA device."""
+
+    def __init__(self, library: Path) -> None:
+        self.library = ctypes.CDLL(str(library))
+        self.library.weft_status_message.restype = c_char_p
+        self.context = c_void_p()
+        options = ContextOptions(ctypes.sizeof(ContextOptions), b"cuda")
+        self.call("weft_context_create", byref(options), byref(self.context))
+
+    def call(self, name: str, *arguments: object) -> None:
+        function = getattr(self.library, name)
+        function.restype = c_void_p
+        status = c_void_p(function(*arguments))
+        if status:
+            message = self.library.weft_status_message(status).decode()
+            self.library.weft_status_free(status)
+            raise RuntimeError(f"{name}: {message}")
+
+    def close(self) -> None:
+        self.library.weft_context_destroy(self.context)
+
+
+class Plan:
+    """Nodes in the form of a graph file, compiled for these tensors."""
+
+    def __init__(self, weft: Weft, nodes: list[object], inputs: Tensors, outputs: Tensors) -> None:
+        self.weft = weft
+        self.inputs, self.outputs = describe(inputs), describe(outputs)
+        self.plan = c_void_p()
+        document = {
+            "format": "weft-graph/1",
+            "inputs": [
+                {"name": name, "dtype": DTYPES[tensor.dtype][0], "shape": list(tensor.shape)}
+                for name, tensor in inputs.items()
+            ],
+            "nodes": nodes,
+            "outputs": list(outputs),
+        }
+        graph = c_void_p()
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "graph.json")
+            path.write_text(json.dumps(document))
+            weft.call("weft_graph_read", bytes(path), byref(graph))
+        try:
+            weft.call("weft_compile", weft.context, graph, None, byref(self.plan))
+        finally:
+            weft.library.weft_graph_destroy(graph)
+
+    def run(self) -> None:
+        """Returns when the outputs are written."""
+        inputs, outputs = c_size_t(len(self.inputs)), c_size_t(len(self.outputs))
+        self.weft.call("weft_plan_run", self.plan, self.inputs, inputs, self.outputs, outputs)
+
+    def close(self) -> None:
+        self.weft.library.weft_plan_destroy(self.plan)

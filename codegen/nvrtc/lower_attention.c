@@ -1,0 +1,229 @@
+/* Chooses the kernel, the tiles and the splits of attention, and writes to the KV cache. */
+#include "codegen/nvrtc/instance.h"
+#include "codegen/nvrtc/rules.h"
+#include "graph/ops/attention.h"
+
+enum {
+    FEW_ROWS = 16,      /* Up to this many queries times heads per KV head make a decode step. */
+    TABLE_BYTES = 4608, /* A block's static shared memory, with the driver's 1 KiB, at most. */
+    MAX_SPLITS = 128,
+};
+
+typedef struct tiling {
+    int rows, keys, stages;
+    int value_slices; /* Blocks that share a row's values between them. */
+    int resident;     /* Blocks that one multiprocessor runs at once. */
+} tiling;
+
+static bool suits_tensor_cores(int64_t width) {
+    return width >= 16 && width <= 256 && width % 16 == 0;
+}
+
+/* SharedTile::pitch. */
+static int tile_pitch(int64_t width) {
+    return 2 * (int)(width % 64 == 0 || 64 % width == 0 ? width : width + 8);
+}
+
+static int flash_bytes(const weft_attention *attention, tiling shape) {
+    int key_pitch = tile_pitch(attention->key_width);
+    int value_pitch = tile_pitch(attention->value_width);
+    int inputs = shape.rows * key_pitch + shape.stages * shape.keys * (key_pitch + value_pitch);
+    int results = shape.rows * value_pitch;
+    return inputs > results ? inputs : results;
+}
+
+static int flash_resident(const weft_attention *attention, const weft_target *target,
+                          tiling shape) {
+    return target->shared_bytes / (flash_bytes(attention, shape) + TABLE_BYTES);
+}
+
+static tiling choose_flash(weft_instance *instance, const weft_attention *attention,
+                           const weft_target *target, bool decode) {
+    tiling shape = {.rows = FEW_ROWS, .keys = 32, .stages = 2, .value_slices = 1};
+    if (decode) {
+        /* Single warps: several to a multiprocessor keep enough loads in flight. */
+        instance->threads = 32;
+        shape.resident = (int)weft_min(flash_resident(attention, target, shape), 8);
+    } else {
+        /* A warp with 32 rows uses each fragment of K and V twice, if its sums fit the registers.
+         * Two blocks to a multiprocessor let one's softmax overlap the other's products. */
+        instance->threads = 128;
+        shape.rows = attention->value_width <= 128 ? 128 : 64;
+        shape.keys = 64;
+        if (flash_resident(attention, target, shape) < 2)
+            shape.stages = 1;
+        if (flash_resident(attention, target, shape) < 2)
+            shape.keys = 32;
+        shape.resident = (int)weft_min(flash_resident(attention, target, shape), 2);
+    }
+    instance->kernel = "flash_attention";
+    instance->shared_bytes = flash_bytes(attention, shape);
+    weft_instance_int(instance, "key_width", attention->key_width);
+    weft_instance_int(instance, "value_width", attention->value_width);
+    weft_instance_int(instance, "stages", shape.stages);
+    return shape;
+}
+
+static tiling choose_plain(weft_instance *instance, const weft_attention *attention, bool decode) {
+    int width = attention->value_width <= 64 ? 64 : 128;
+    tiling shape = {.rows = decode ? FEW_ROWS : 64, .keys = 64, .resident = 2};
+    shape.value_slices = (int)weft_max(weft_ceil_div(attention->value_width, width), 1);
+    int panels = (shape.rows + shape.keys) * 36;
+    instance->kernel = "plain_attention";
+    instance->shared_bytes = 4 * (panels + shape.rows * (shape.keys + 16) + shape.keys * width);
+    weft_instance_int(instance, "tile_width", width);
+    weft_instance_int(instance, "aligned",
+                      (attention->key_width | attention->value_width) % 4 == 0);
+    return shape;
+}
+
+/* Splits the keys until the card is full, as long as each split is worth its partial result. */
+static int count_splits(const weft_cuda_attention_args *args, const weft_target *target,
+                        tiling shape, bool decode) {
+    int64_t blocks = (int64_t)args->row_tiles * args->kv_streams * shape.value_slices;
+    int64_t room = (int64_t)target->processors * shape.resident / weft_max(blocks, 1);
+    int64_t keys = args->keys;
+    if (args->left >= 0 && args->right >= 0)
+        keys = weft_min(keys, (int64_t)args->left + args->right + shape.rows);
+    int64_t worthwhile = keys / (decode ? 64 : 512);
+    return (int)weft_max(weft_min(weft_min(room, worthwhile), MAX_SPLITS), 1);
+}
+
+static void point_at_pages(weft_instance *instance, weft_cuda_pages *pages,
+                           const weft_paging *paging, int table_port, int positions_port) {
+    (void)weft_instance_size(instance, paging->table_width * paging->page_size, "the context");
+    pages->count = weft_instance_size(instance, paging->pages, "the number of pages");
+    pages->table_width = (int)paging->table_width;
+    pages->page_size = (int)weft_max(paging->page_size, 1);
+    pages->first_slot = (int)paging->first_slot;
+    pages->slot_count = (int)paging->slot_count;
+    weft_instance_input(instance, &pages->table, table_port);
+    weft_instance_input(instance, &pages->positions, positions_port);
+    weft_instance_point(instance, &pages->fault, WEFT_SLOT_FAULT, 0);
+}
+
+static void add_keys(weft_instance *instance, weft_cuda_attention_args *args,
+                     const weft_attention *attention) {
+    weft_instance_input(instance, &args->k, WEFT_ATTENTION_K);
+    weft_instance_input(instance, &args->v, WEFT_ATTENTION_V);
+    if (attention->paged) {
+        const weft_paging *paging = &attention->paging;
+        point_at_pages(instance, &args->pages, paging, WEFT_PAGED_TABLE, WEFT_PAGED_POSITIONS);
+        (void)weft_instance_size(instance, paging->pages * attention->kv_heads * paging->slot_count,
+                                 "the number of rows in the cache");
+        args->keys = (int)(paging->table_width * paging->slot_count);
+        weft_text_printf(&instance->config, "    using Keys = PagedKeys<%d, %d>;\n",
+                         args->pages.page_size, (int)weft_max(paging->slot_count, 1));
+        return;
+    }
+    const weft_share *share = &attention->share;
+    args->keys = weft_instance_size(instance, attention->keys, "the number of keys");
+    args->first_run = share->count[0];
+    args->shifts[0] = share->start[0] + attention->diagonal;
+    args->shifts[1] = share->start[1] - share->count[0] + attention->diagonal;
+    weft_instance_input(instance, &args->key_mask, WEFT_ATTENTION_KEY_MASK);
+    weft_text_printf(&instance->config, "    using Keys = %s;\n",
+                     attention->has_key_mask ? "MaskedKeys" : "DenseKeys");
+}
+
+/* Returns the offset of `floats` more floats of scratch memory. */
+static int64_t take_scratch(weft_lowering *lowering, int64_t floats) {
+    int64_t offset = lowering->scratch_bytes;
+    lowering->scratch_bytes += weft_round_up(4 * floats, 256);
+    return offset;
+}
+
+static weft_status add_max_logit(weft_lowering *lowering, int64_t offset, int64_t rows,
+                                 int64_t heads) {
+    weft_cuda_column_max_args args = {.rows = rows};
+    weft_instance instance = WEFT_INSTANCE("column_max", args);
+    weft_instance_point(&instance, &args.x, WEFT_SLOT_SCRATCH, offset);
+    weft_instance_output(&instance, &args.y, WEFT_ATTENTION_MAX_LOGIT);
+    return weft_instance_launch(&instance, lowering, heads, 1, 1);
+}
+
+static tiling choose_kernel(weft_instance *instance, const weft_attention *attention,
+                            const weft_target *target, bool decode) {
+    bool flash = attention->dtype != WEFT_F32 && suits_tensor_cores(attention->key_width) &&
+                 suits_tensor_cores(attention->value_width);
+    tiling shape = flash ? choose_flash(instance, attention, target, decode)
+                         : choose_plain(instance, attention, decode);
+    weft_instance_type(instance, "T", attention->dtype);
+    weft_instance_int(instance, "tile_rows", shape.rows);
+    weft_instance_int(instance, "tile_keys", shape.keys);
+    weft_text_printf(&instance->config, "    using Scores = %s;\n",
+                     flash && attention->scale > 1e-30 ? "LateScaledScores" : "ScaledScores");
+    return shape;
+}
+
+weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
+    weft_attention attention = weft_call_attention(lowering->call);
+    int64_t group = attention.heads / weft_max(attention.kv_heads, 1);
+    int64_t widest = weft_max(weft_max(attention.key_width, attention.value_width), 1);
+    bool decode = attention.queries * group <= FEW_ROWS;
+    weft_cuda_attention_args args = {
+        .queries = attention.queries,
+        .part_rows = attention.batch * attention.queries * attention.heads,
+        .kv_heads = (int)attention.kv_heads,
+        .group = (int)group,
+        .key_width = (int)attention.key_width,
+        .value_width = (int)attention.value_width,
+        .left = (int)attention.left,
+        .right = (int)attention.right,
+        .scale = (float)attention.scale,
+    };
+    weft_instance instance = WEFT_INSTANCE(NULL, args);
+    tiling shape = choose_kernel(&instance, &attention, lowering->target, decode);
+    (void)weft_instance_size(&instance, 2 * attention.heads * widest,
+                             "twice the width of all heads");
+    args.row_tiles =
+        weft_instance_size(&instance, weft_ceil_div(attention.queries * group, shape.rows),
+                           "the number of query tiles");
+    args.kv_streams = weft_instance_size(&instance, attention.batch * attention.kv_heads,
+                                         "the batch times the KV heads");
+    weft_instance_input(&instance, &args.q, WEFT_ATTENTION_Q);
+    add_keys(&instance, &args, &attention);
+
+    /* A decode step is merged even from one split, so that a longer context needs no new kernel. */
+    int splits = count_splits(&args, lowering->target, shape, decode);
+    bool merged = decode || splits > 1;
+    int64_t rows = splits * args.part_rows;
+    int64_t outs = take_scratch(lowering, merged ? rows * attention.value_width : 0);
+    int64_t lses = take_scratch(lowering, merged ? rows : 0);
+    int64_t maxima = take_scratch(lowering, attention.wants_max_logit ? rows : 0);
+    args.out_is_f32 = merged || attention.out_dtype == WEFT_F32;
+    if (merged) {
+        weft_instance_point(&instance, &args.out, WEFT_SLOT_SCRATCH, outs);
+        weft_instance_point(&instance, &args.lse, WEFT_SLOT_SCRATCH, lses);
+    } else {
+        weft_instance_output(&instance, &args.out, WEFT_ATTENTION_OUT);
+        weft_instance_output(&instance, &args.lse, WEFT_ATTENTION_LSE);
+    }
+    if (attention.wants_max_logit)
+        weft_instance_point(&instance, &args.row_max, WEFT_SLOT_SCRATCH, maxima);
+
+    int64_t blocks = (int64_t)args.row_tiles * args.kv_streams;
+    WEFT_RETURN_IF(weft_instance_launch(&instance, lowering, blocks, splits, shape.value_slices));
+    if (merged)
+        WEFT_RETURN_IF(weft_nvrtc_merge_splits(lowering, splits, outs, lses));
+    if (!attention.wants_max_logit)
+        return WEFT_OK;
+    return add_max_logit(lowering, maxima, splits * attention.batch * attention.queries,
+                         attention.heads);
+}
+
+weft_status weft_nvrtc_lower_cache_append(weft_lowering *lowering) {
+    const weft_type *x = &lowering->call->in[WEFT_APPEND_X];
+    weft_paging paging = weft_call_paging(lowering->call, WEFT_APPEND_CACHE, WEFT_APPEND_TABLE);
+    int64_t row_bytes = weft_width(x) * (int64_t)weft_dtype_size(x->dtype);
+    int unit = weft_nvrtc_run(row_bytes, 16);
+    weft_cuda_append_args args = {
+        .units = weft_type_bytes(x) / unit, .sequence_tokens = x->dims[1], .unit_bytes = unit};
+    weft_instance instance = WEFT_INSTANCE("cache_append", args);
+    args.kv_heads = weft_instance_size(&instance, x->dims[2], "the number of heads");
+    args.row_units = weft_instance_size(&instance, row_bytes / unit, "the width");
+    weft_instance_output(&instance, &args.cache, 0);
+    weft_instance_input(&instance, &args.x, WEFT_APPEND_X);
+    point_at_pages(&instance, &args.pages, &paging, WEFT_APPEND_TABLE, WEFT_APPEND_POSITIONS);
+    return weft_instance_launch_threads(&instance, lowering, args.units);
+}

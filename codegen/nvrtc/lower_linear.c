@@ -1,0 +1,127 @@
+/* Chooses the kernel and the tiles of a matrix product. */
+#include "codegen/nvrtc/instance.h"
+#include "codegen/nvrtc/rules.h"
+#include "graph/ops/linear.h"
+
+#include <assert.h>
+
+static_assert((int)WEFT_CUDA_MAX_EXTRAS == (int)WEFT_MAX_EXTRAS, "every extra needs a pointer");
+static_assert(WEFT_HALVES == 1 && WEFT_INTERLEAVED == 2, "linear.cuh numbers pairings alike");
+
+enum { FEW_ROWS = 16, TILE_DEPTH = 64 };
+
+typedef struct tile {
+    int rows, features;
+    int warp_rows, warp_features, stages; /* Only for the tensor-core GEMM. */
+} tile;
+
+/* Large tiles read less, but only pay once they keep most of the card busy. */
+static bool fills_card(const weft_matmul *product, const weft_target *target, tile shape) {
+    int64_t tiles =
+        weft_ceil_div(product->rows, shape.rows) * weft_ceil_div(product->features, shape.features);
+    return product->rows > shape.rows / 2 && 3 * tiles >= 2 * (int64_t)target->processors;
+}
+
+static int pipeline_bytes(tile shape) {
+    return shape.stages * (shape.rows + shape.features) * TILE_DEPTH * 2;
+}
+
+static tile choose_gemm(weft_instance *instance, const weft_matmul *product,
+                        const weft_target *target) {
+    static const tile wide = {128, 256, 64, 64, 3};
+    static const tile square = {128, 128, 64, 32, 3};
+    static const tile small = {64, 64, 32, 32, 4};
+    bool takes_wide = product->features >= 1024 && pipeline_bytes(wide) <= target->shared_bytes;
+    tile shape = takes_wide ? wide : square;
+    if (!fills_card(product, target, shape))
+        shape = small;
+    /* A block of wide tiles has a multiprocessor to itself, so spare memory can only go to it. */
+    if (takes_wide && shape.rows == wide.rows &&
+        pipeline_bytes(wide) / 3 * 4 <= target->shared_bytes)
+        shape.stages = 4;
+
+    instance->kernel = "gemm";
+    instance->threads =
+        32 * (shape.rows / shape.warp_rows) * (shape.features / shape.warp_features);
+    instance->shared_bytes = pipeline_bytes(shape);
+    weft_instance_int(instance, "warp_rows", shape.warp_rows);
+    weft_instance_int(instance, "warp_features", shape.warp_features);
+    weft_instance_int(instance, "stages", shape.stages);
+    return shape;
+}
+
+static tile choose_plain_gemm(weft_instance *instance, const weft_matmul *product,
+                              const weft_target *target) {
+    tile shape = {.rows = 128, .features = 128};
+    if (!fills_card(product, target, shape))
+        shape = (tile){.rows = 64, .features = 64};
+    instance->kernel = "plain_gemm";
+    instance->shared_bytes = 4 * shape.rows * (shape.features + 16);
+    weft_instance_int(instance, "aligned", product->depth % 4 == 0);
+    return shape;
+}
+
+/* Sets the instance's kernel and what only that kernel needs. */
+static tile choose_kernel(weft_instance *instance, const weft_matmul *product, weft_dtype weights,
+                          const weft_target *target) {
+    bool tensor_cores = product->dtype != WEFT_F32 && product->depth % 8 == 0;
+    if (product->rows > FEW_ROWS)
+        return tensor_cores ? choose_gemm(instance, product, target)
+                            : choose_plain_gemm(instance, product, target);
+    /* Left to itself, ptxas saves registers by waiting for one load before it issues the next. */
+    instance->resident = 2;
+    if (tensor_cores) {
+        instance->kernel = "gemv";
+        return (tile){.rows = FEW_ROWS, .features = 16};
+    }
+    instance->kernel = "plain_gemv";
+    weft_instance_int(instance, "depth_run",
+                      weft_nvrtc_run(product->depth, weft_nvrtc_full_run(weights)));
+    return (tile){.rows = 4, .features = 16};
+}
+
+static void add_epilogue(weft_instance *instance, weft_cuda_linear_args *args,
+                         const weft_matmul *product) {
+    /* A thread reads at most four floats of the tile at once, which is free of bank conflicts. */
+    int run = weft_nvrtc_run(product->columns, product->pairing == WEFT_UNPAIRED ? 4 : 2);
+    weft_instance_operand extras[WEFT_MAX_EXTRAS] = {0};
+    for (int k = 0; k < product->extra_count; k++) {
+        const struct weft_matmul_extra *extra = &product->extras[k];
+        extras[k] = (weft_instance_operand){extra->dtype, (int)extra->column_stride, 0};
+        if (extra->column_stride)
+            run = weft_nvrtc_run(extra->row_stride, run);
+        args->extra_row_strides[k] = extra->row_stride;
+        weft_instance_input(instance, &args->extras[k], WEFT_LINEAR_EXTRA + k);
+    }
+    weft_instance_type(instance, "Out", product->out_dtype);
+    weft_instance_int(instance, "pairing", product->pairing);
+    weft_instance_int(instance, "run", run);
+    weft_instance_formula(instance, &product->epilogue, extras, product->extra_count);
+}
+
+weft_status weft_nvrtc_lower_linear(weft_lowering *lowering) {
+    weft_matmul product = weft_call_matmul(lowering->call);
+    weft_dtype weights = weft_nvrtc_keep_narrow(lowering, WEFT_LINEAR_W);
+    weft_cuda_linear_args args = {.rows = product.rows};
+    weft_instance instance = WEFT_INSTANCE(NULL, args);
+    tile shape = choose_kernel(&instance, &product, weights, lowering->target);
+
+    args.depth = weft_instance_size(&instance, product.depth, "the depth");
+    args.features = weft_instance_size(&instance, product.features, "the number of features");
+    args.columns = (int)weft_min(product.columns, args.features);
+    args.row_tiles = weft_instance_size(&instance, weft_ceil_div(product.rows, shape.rows),
+                                        "the number of row tiles");
+    args.feature_tiles = (int)weft_ceil_div(args.features, shape.features);
+    weft_instance_input(&instance, &args.x, WEFT_LINEAR_X);
+    weft_instance_input(&instance, &args.w, WEFT_LINEAR_W);
+    weft_instance_input(&instance, &args.bias, WEFT_LINEAR_BIAS);
+    weft_instance_output(&instance, &args.y, 0);
+
+    weft_instance_type(&instance, "T", product.dtype);
+    weft_instance_type(&instance, "W", weights);
+    weft_instance_int(&instance, "tile_rows", shape.rows);
+    weft_instance_int(&instance, "tile_features", shape.features);
+    add_epilogue(&instance, &args, &product);
+    return weft_instance_launch(&instance, lowering, (int64_t)args.row_tiles * args.feature_tiles,
+                                1, 1);
+}

@@ -1,0 +1,146 @@
+/* Embeddings, norms, rotary positions and the loss. */
+#include "codegen/nvrtc/instance.h"
+#include "codegen/nvrtc/rules.h"
+#include "graph/ops/rowwise.h"
+
+static void point_at_indices(weft_instance *instance, weft_cuda_indices *indices,
+                             const weft_call *call, int port) {
+    indices->is_i64 = call->in[port].dtype == WEFT_I64;
+    weft_instance_input(instance, &indices->data, port);
+}
+
+weft_status weft_nvrtc_lower_embedding(weft_lowering *lowering) {
+    const weft_call *call = lowering->call;
+    const weft_type *table = &call->in[WEFT_EMBEDDING_TABLE];
+    int run = weft_nvrtc_run(table->dims[1], weft_nvrtc_full_run(table->dtype));
+    weft_cuda_embedding_args args = {
+        .tokens = weft_elements(&call->in[WEFT_EMBEDDING_IDS]),
+        .vocabulary = table->dims[0],
+        .row_runs = table->dims[1] / run,
+    };
+    weft_instance instance = WEFT_INSTANCE("embedding", args);
+    point_at_indices(&instance, &args.ids, call, WEFT_EMBEDDING_IDS);
+    weft_instance_input(&instance, &args.table, WEFT_EMBEDDING_TABLE);
+    weft_instance_output(&instance, &args.y, 0);
+    weft_instance_point(&instance, &args.fault, WEFT_SLOT_FAULT, 0);
+    weft_instance_type(&instance, "W", weft_nvrtc_keep_narrow(lowering, WEFT_EMBEDDING_TABLE));
+    weft_instance_type(&instance, "Out", call->out[0].dtype);
+    weft_instance_int(&instance, "run", run);
+    return weft_instance_launch_threads(&instance, lowering, args.tokens * args.row_runs);
+}
+
+/* Enough threads that each has about two runs. Only a few sizes, so that widths share kernels. */
+static int norm_team(int64_t runs) {
+    if (runs <= 16)
+        return 8;
+    if (runs <= 128)
+        return 32;
+    return runs <= 256 ? 128 : runs <= 512 ? 256 : 512;
+}
+
+weft_status weft_nvrtc_lower_norm(weft_lowering *lowering) {
+    weft_norm norm = weft_call_norm(lowering->call);
+    int run = weft_nvrtc_run(norm.width, weft_nvrtc_full_run(norm.dtype));
+    int team = norm_team(norm.width / run);
+    weft_cuda_norm_args args = {
+        .rows = norm.rows, .eps = (float)norm.eps, .weight_offset = (float)norm.weight_offset};
+    weft_instance instance = WEFT_INSTANCE("norm", args);
+    instance.threads = (int)weft_max(team, 128);
+    args.width = weft_instance_size(&instance, norm.width, "the width");
+    weft_instance_input(&instance, &args.x, WEFT_NORM_X);
+    weft_instance_input(&instance, &args.weight, WEFT_NORM_WEIGHT);
+    weft_instance_input(&instance, &args.bias, WEFT_NORM_BIAS);
+    weft_instance_output(&instance, &args.y, 0);
+    weft_instance_type(&instance, "T", norm.dtype);
+    weft_instance_int(&instance, "centred", norm.centred);
+    weft_instance_int(&instance, "team", team);
+    weft_instance_int(&instance, "run", run);
+    return weft_instance_launch_threads(&instance, lowering, norm.rows * team);
+}
+
+static weft_status add_frequencies(weft_lowering *lowering, const weft_rope *rope) {
+    weft_status status = WEFT_OK;
+    double *frequencies = NULL;
+    WEFT_ALLOC(frequencies, (size_t)rope->pairs);
+    for (int64_t pair = 0; pair < rope->pairs; pair++)
+        frequencies[pair] = weft_rope_frequency(rope, pair);
+    WEFT_TRY(weft_lowering_constant(lowering, frequencies, (size_t)rope->pairs * sizeof(double)));
+done:
+    free(frequencies);
+    return status;
+}
+
+weft_status weft_nvrtc_lower_rope(weft_lowering *lowering) {
+    enum { HEADS_PER_THREAD = 4 };
+    weft_rope rope = weft_call_rope(lowering->call);
+    bool has_table = !rope.has_inv_freq && rope.pairs > 0;
+    if (has_table)
+        WEFT_RETURN_IF(add_frequencies(lowering, &rope));
+
+    int run = weft_nvrtc_run(rope.width | rope.start | rope.pairs, 4);
+    weft_cuda_rope_args args = {
+        .tokens = rope.tokens, .scale = (float)rope.scale, .rank = rope.rank};
+    weft_instance instance = WEFT_INSTANCE("rope", args);
+    (void)weft_instance_size(&instance, rope.heads * rope.width, "the width of all heads");
+    args.heads = (int)rope.heads;
+    args.head_groups = (int)weft_ceil_div(rope.heads, HEADS_PER_THREAD);
+    args.slots = (int)((rope.width - rope.pairs) / run);
+    args.width = (int)rope.width;
+    args.start = (int)rope.start;
+    args.pairs = (int)rope.pairs;
+    for (int axis = 0; axis < rope.rank; axis++) {
+        args.dims[axis] = rope.dims[axis];
+        args.strides[axis] = rope.strides[axis];
+    }
+    weft_instance_input(&instance, &args.x, WEFT_ROPE_X);
+    point_at_indices(&instance, &args.positions, lowering->call, WEFT_ROPE_POSITIONS);
+    weft_instance_input(&instance, &args.inv_freq, WEFT_ROPE_INV_FREQ);
+    if (has_table)
+        weft_instance_point(&instance, &args.frequencies, WEFT_SLOT_CONSTANT, 0);
+    weft_instance_output(&instance, &args.y, 0);
+    weft_instance_type(&instance, "T", rope.dtype);
+    weft_instance_int(&instance, "interleaved", rope.interleaved);
+    weft_instance_int(&instance, "heads_per_thread", HEADS_PER_THREAD);
+    weft_instance_int(&instance, "run", run);
+    return weft_instance_launch_threads(&instance, lowering,
+                                        rope.tokens * args.head_groups * args.slots);
+}
+
+/* The scratch memory of a reduced loss holds the tokens' losses, then their weights. */
+static void point_at_token_results(weft_instance *instance, const weft_loss *loss, void *losses,
+                                   void *weights) {
+    weft_instance_point(instance, losses, WEFT_SLOT_SCRATCH, 0);
+    weft_instance_point(instance, weights, WEFT_SLOT_SCRATCH, loss->tokens * 4);
+}
+
+static weft_status add_loss_total(weft_lowering *lowering, const weft_loss *loss) {
+    weft_cuda_loss_total_args args = {.tokens = loss->tokens,
+                                      .is_mean = loss->reduction == WEFT_REDUCE_MEAN};
+    weft_instance instance = WEFT_INSTANCE("loss_total", args);
+    lowering->scratch_bytes = loss->tokens * 8;
+    point_at_token_results(&instance, loss, &args.losses, &args.weights);
+    weft_instance_output(&instance, &args.loss, WEFT_LOSS_LOSS);
+    weft_instance_output(&instance, &args.weight, WEFT_LOSS_WEIGHT);
+    return weft_instance_launch(&instance, lowering, 1, 1, 1);
+}
+
+weft_status weft_nvrtc_lower_loss(weft_lowering *lowering) {
+    weft_loss loss = weft_call_loss(lowering->call);
+    bool reduced = loss.reduction != WEFT_REDUCE_NONE;
+    weft_cuda_loss_args args = {.classes = loss.classes, .ignore_index = loss.ignore_index};
+    weft_instance instance = WEFT_INSTANCE("token_loss", args);
+    weft_instance_input(&instance, &args.logits, WEFT_LOSS_LOGITS);
+    point_at_indices(&instance, &args.targets, lowering->call, WEFT_LOSS_TARGETS);
+    weft_instance_input(&instance, &args.mask, WEFT_LOSS_MASK);
+    weft_instance_input(&instance, &args.class_weights, WEFT_LOSS_CLASS_WEIGHTS);
+    weft_instance_point(&instance, &args.fault, WEFT_SLOT_FAULT, 0);
+    if (reduced) {
+        point_at_token_results(&instance, &loss, &args.losses, &args.weights);
+    } else {
+        weft_instance_output(&instance, &args.losses, WEFT_LOSS_LOSS);
+        weft_instance_output(&instance, &args.weights, WEFT_LOSS_WEIGHT);
+    }
+    weft_instance_type(&instance, "T", loss.dtype);
+    WEFT_RETURN_IF(weft_instance_launch(&instance, lowering, loss.tokens, 1, 1));
+    return reduced ? add_loss_total(lowering, &loss) : WEFT_OK;
+}

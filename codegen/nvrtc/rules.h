@@ -1,0 +1,24 @@
+/* The lowering rules of weft_compiler_nvrtc. */
+#ifndef WEFT_CODEGEN_NVRTC_RULES_H
+#define WEFT_CODEGEN_NVRTC_RULES_H
+
+#include "codegen/compiler.h"
+
+weft_status weft_nvrtc_lower_map(weft_lowering *lowering, const weft_map *map);
+weft_status weft_nvrtc_lower_copies(weft_lowering *lowering, const weft_slot_copy *copies,
+                                    size_t count);
+weft_status weft_nvrtc_lower_linear(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_embedding(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_norm(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_rope(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_loss(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_attention(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_cache_append(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_attention_merge(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_merge_parts(weft_lowering *lowering);
+
+/* Merges `parts` partial results in scratch memory into the outputs of attention. */
+weft_status weft_nvrtc_merge_splits(weft_lowering *lowering, int parts, int64_t outs_offset,
+                                    int64_t lses_offset);
+
+#endif

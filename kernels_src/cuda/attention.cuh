@@ -1,0 +1,189 @@
+// What the attention kernels share: which rows and keys a block takes, masks, and the softmax.
+//
+// A block's rows are the query heads of one KV head, for consecutive queries, so each key is read
+// once for the whole group. blockIdx.y picks one of several splits of the keys.
+//
+// Config: T, tile_rows, tile_keys, and the hooks Keys and Scores.
+#pragma once
+#include "attention_hooks.cuh"
+
+// One row's running softmax, in base 2. Threads that share a row each hold a part of the total.
+struct RowSoftmax {
+    float top = minus_infinity(), total = 0;
+
+    // Takes in a tile's largest exponent, and returns the factor for what was summed before.
+    DEVICE float raise_top(float tile_top) {
+        const float next = fmaxf(top, tile_top), shrink = fast_exp2(top - softmax_shift(next));
+        top = next;
+        total *= shrink;
+        return shrink;
+    }
+
+    DEVICE float add(float score, float factor) {
+        const float weight = fast_exp2(fmaf(score, factor, -softmax_shift(top)));
+        total += weight;
+        return weight;
+    }
+
+    // Returns what the row's weighted sum must be multiplied by.
+    template <int team> DEVICE float finish() {
+        total = reduce<team>(total, Sum());
+        return total == 0.0f ? 0.0f : 1.0f / total;
+    }
+};
+
+// `ring` is the number of key tiles whose addresses a kernel needs at one time.
+template <class C, int ring> struct AttentionBlock {
+    using T = typename C::T;
+    using Keys = typename C::Keys;
+    using Scores = typename C::Scores;
+    static_assert(C::tile_rows <= C::threads && C::tile_keys <= C::threads);
+
+    // Registers are scarce, so what the whole block knows is kept in shared memory.
+    struct Shared {
+        const T *k, *v;           // The start of this block's KV head.
+        int begin, end;           // The keys that this block goes through.
+        int open_begin, open_end; // Those in the range of every row.
+        int sequence;
+        QueryRow rows[C::tile_rows];
+        alignas(8) int addresses[Keys::indirect ? ring : 1][C::tile_keys];
+    };
+
+    const AttentionArgs &args;
+    Shared &shared;
+
+    // The whole block constructs it together.
+    DEVICE AttentionBlock(const AttentionArgs &all, Shared &tables) : args(all), shared(tables) {
+        const BandOrder order(blockIdx.x, args.kv_streams, args.row_tiles);
+        const int sequence = order.inner / args.kv_heads, kv_head = order.inner % args.kv_heads;
+        // Late queries see the most keys, so they start first.
+        const i64 first_row = i64(args.row_tiles - 1 - order.outer) * C::tile_rows;
+        if (threadIdx.x < C::tile_rows)
+            shared.rows[threadIdx.x] = describe(sequence, kv_head, first_row + threadIdx.x);
+        if (threadIdx.x == 0) {
+            const i64 first = Keys::first_row(args, sequence, kv_head);
+            shared.k = static_cast<const T *>(args.k) + first * args.key_width;
+            shared.v = static_cast<const T *>(args.v) + first * args.value_width;
+            shared.sequence = sequence;
+        }
+        __syncthreads();
+        if (warp_index() == 0)
+            find_keys();
+        __syncthreads();
+    }
+
+    DEVICE QueryRow describe(int sequence, int kv_head, i64 row) const {
+        const i64 query = row / args.group;
+        if (query >= args.queries)
+            return {-1};
+        const i64 stream = (sequence * args.queries + query) * args.kv_heads + kv_head;
+        const i64 index = (stream - query) * args.group + row;
+        i64 diagonal;
+        if (!Keys::find_diagonal(args, sequence, query, diagonal))
+            return {index};
+        const Positions visible = Scores::visible(args, diagonal);
+        return {index, int(diagonal), Keys::keys_before(args, visible.begin),
+                Keys::keys_before(args, visible.end)};
+    }
+
+    // Keys that no row sees are left out, and the rest are split evenly, in whole tiles.
+    DEVICE void find_keys() {
+        int begin = args.keys, end = 0, open_begin = 0, open_end = args.keys;
+        NO_UNROLL for (int i = lane_index(); i < C::tile_rows; i += 32) {
+            const QueryRow &row = shared.rows[i];
+            if (row.begin < row.end) {
+                begin = lesser(begin, row.begin);
+                end = greater(end, row.end);
+            }
+            if (row.index >= 0) {
+                open_begin = greater(open_begin, row.begin);
+                open_end = lesser(open_end, row.end);
+            }
+        }
+        begin = __reduce_min_sync(all_lanes, begin);
+        end = greater(begin, __reduce_max_sync(all_lanes, end));
+        open_begin = __reduce_max_sync(all_lanes, open_begin);
+        open_end = __reduce_min_sync(all_lanes, open_end);
+
+        const int share = ceil_div(end - begin, gridDim.y * C::tile_keys) * C::tile_keys;
+        if (lane_index() == 0) {
+            shared.begin = lesser<int>(begin + blockIdx.y * share, end);
+            shared.end = lesser(shared.begin + share, end);
+            shared.open_begin = open_begin;
+            shared.open_end = open_end;
+        }
+    }
+
+    DEVICE int key(int tile, int column) const {
+        return shared.begin + tile * C::tile_keys + column;
+    }
+
+    // How many of this block's keys there are from the start of `tile` on. It may be negative.
+    DEVICE int keys_from(int tile) const {
+        return shared.end - key(tile, 0);
+    }
+
+    // A tile's addresses are ready after fetch_addresses, publish_addresses and a barrier.
+    DEVICE int fetch_addresses(int tile) const {
+        if constexpr (Keys::indirect) {
+            if (threadIdx.x < C::tile_keys && int(threadIdx.x) < keys_from(tile))
+                return Keys::fetch(args, shared.sequence, key(tile, threadIdx.x));
+        }
+        return 0;
+    }
+
+    DEVICE void publish_addresses(int tile, int fetched) const {
+        if constexpr (Keys::indirect) {
+            const int mine = key(tile, threadIdx.x);
+            if (threadIdx.x < C::tile_keys)
+                shared.addresses[u32(tile) % ring][threadIdx.x] =
+                    mine < shared.end ? Keys::resolve(args, mine, fetched) : -1;
+        }
+    }
+
+    // -1 for a key that must not be read.
+    DEVICE int address(int tile, int column) const {
+        if constexpr (Keys::indirect)
+            return shared.addresses[u32(tile) % ring][column];
+        else
+            return column < keys_from(tile) ? key(tile, column) : -1;
+    }
+
+    DEVICE bool needs_mask(int tile) const {
+        return Keys::hides_keys || key(tile, 0) < shared.open_begin ||
+               key(tile, C::tile_keys) > shared.open_end;
+    }
+
+    // The column comes in two parts, so that unrolled loops compare with constants.
+    DEVICE bool sees(int row, int tile, int first, int further) const {
+        const QueryRow &query = shared.rows[row];
+        const bool usable = !Keys::hides_keys || address(tile, first + further) >= 0;
+        const int from = key(tile, first);
+        return usable & (further >= query.begin - from) & (further < query.end - from);
+    }
+
+    DEVICE float score(float product, int row, int tile, int column) const {
+        return Scores::score(args, product, shared.rows[row],
+                             Keys::position(args, key(tile, column)));
+    }
+
+    // From scores to exponents of 2.
+    DEVICE float factor() const {
+        return Scores::factor(args) * log2_e;
+    }
+
+    // The row's place in this split's part of the outputs, or a negative number.
+    DEVICE i64 result_index(int row) const {
+        const i64 index = shared.rows[row].index;
+        return index < 0 ? index : index + blockIdx.y * args.part_rows;
+    }
+
+    // For one thread of each row, once its softmax is finished.
+    DEVICE void store_statistics(int row, const RowSoftmax &softmax) const {
+        const i64 index = result_index(row);
+        if (index >= 0 && args.lse)
+            args.lse[index] = (softmax.top + __log2f(softmax.total)) * ln_2;
+        if (index >= 0 && args.row_max)
+            args.row_max[index] = softmax.top * ln_2;
+    }
+};

@@ -1,0 +1,229 @@
+// Attention on the tensor cores, for 16-bit types and widths that are multiples of 16.
+// Prefill runs it with several warps of 32 rows; decode with one warp and many splits of the keys.
+// Config: that of attention.cuh, key_width, value_width and stages.
+#pragma once
+#include "attention.cuh"
+#include "mma_tile.cuh"
+
+// The rows of one warp.
+template <class C, class Block> struct FlashWarp {
+    using T = typename C::T;
+    static constexpr int down = C::tile_rows / (C::threads / 32) / 16;
+    static constexpr int across = C::tile_keys / 16, out_across = C::value_width / 16;
+
+    const Block &block;
+    Sums scores[down][across];
+    Fragment weights[down][across];
+    Sums out[down][out_across] = {};
+    RowSoftmax softmax[down][2];
+
+    DEVICE explicit FlashWarp(const Block &owner) : block(owner) {}
+
+    static DEVICE int first_row(int i) {
+        return (warp_index() * down + i) * 16;
+    }
+
+    template <class QTile, class KTile> DEVICE void multiply_keys(QTile queries, KTile keys) {
+        UNROLL for (int k = 0; k < C::key_width; k += 16) {
+            Fragment left[down];
+            UNROLL for (int i = 0; i < down; i++) {
+                left[i] = queries.left(first_row(i), k);
+            }
+            UNROLL for (int j = 0; j < across; j++) {
+                const Fragment right = keys.right_transposed(16 * j, k);
+                UNROLL for (int i = 0; i < down; i++) {
+                    if (k == 0)
+                        scores[i][j] = {};
+                    scores[i][j].template add_product<T>(left[i], right);
+                }
+            }
+        }
+    }
+
+    // Calls visit(score, row, further) for each score that this lane holds, `further` columns after
+    // the lane's first.
+    template <class Visit> DEVICE void each_score(Visit visit) {
+        UNROLL for (int i = 0; i < down; i++) {
+            UNROLL for (int j = 0; j < across; j++) {
+                UNROLL for (int e = 0; e < 8; e++) {
+                    visit(scores[i][j].at[e], first_row(i) + Sums::row(e),
+                          16 * j + Sums::columns_on(e));
+                }
+            }
+        }
+    }
+
+    DEVICE void apply_hooks(int tile) {
+        each_score([&](float &score, int row, int further) {
+            score = block.score(score, row, tile, Sums::column(0) + further);
+        });
+        if (block.needs_mask(tile)) {
+            each_score([&](float &score, int row, int further) {
+                score = block.sees(row, tile, Sums::column(0), further) ? score : minus_infinity();
+            });
+        }
+    }
+
+    // Turns the scores into weights, and scales what came before to the new maxima.
+    DEVICE void update_softmax() {
+        const float factor = block.factor();
+        float shrink[down][2];
+        bool moved = false;
+        UNROLL for (int i = 0; i < down; i++) {
+            float tops[2] = {minus_infinity(), minus_infinity()};
+            UNROLL for (int e = 0; e < 8 * across; e++) {
+                tops[Sums::half(e)] = fmaxf(tops[Sums::half(e)], scores[i][e / 8].at[e % 8]);
+            }
+            UNROLL for (int half = 0; half < 2; half++) {
+                shrink[i][half] = softmax[i][half].raise_top(reduce<4>(tops[half], Max()) * factor);
+                moved |= shrink[i][half] != 1.0f;
+            }
+            UNROLL for (int e = 0; e < 8 * across; e++) {
+                float &score = scores[i][e / 8].at[e % 8];
+                score = softmax[i][Sums::half(e)].add(score, factor);
+            }
+            UNROLL for (int j = 0; j < across; j++) {
+                weights[i][j] = scores[i][j].template narrowed<T>();
+            }
+        }
+        // Far into a row, few tiles bring a new maximum.
+        if (__any_sync(all_lanes, moved)) {
+            UNROLL for (int i = 0; i < down; i++) {
+                scale_rows(i, shrink[i]);
+            }
+        }
+    }
+
+    DEVICE void scale_rows(int i, const float (&factors)[2]) {
+        UNROLL for (int e = 0; e < 8 * out_across; e++) {
+            out[i][e / 8].at[e % 8] *= factors[Sums::half(e)];
+        }
+    }
+
+    template <class VTile> DEVICE void multiply_values(VTile values) {
+        UNROLL for (int k = 0; k < across; k++) {
+            UNROLL for (int j = 0; j < out_across; j++) {
+                const Fragment right = values.right(16 * k, 16 * j);
+                UNROLL for (int i = 0; i < down; i++) {
+                    out[i][j].template add_product<T>(weights[i][k], right);
+                }
+            }
+        }
+    }
+
+    DEVICE void normalise() {
+        UNROLL for (int i = 0; i < down; i++) {
+            float factors[2];
+            UNROLL for (int half = 0; half < 2; half++) {
+                factors[half] = softmax[i][half].template finish<4>();
+                if (lane_index() % 4 == 0)
+                    block.store_statistics(first_row(i) + Sums::row_of_half(half),
+                                           softmax[i][half]);
+            }
+            scale_rows(i, factors);
+        }
+    }
+
+    // Four lanes' pairs of floats fill a sector, so they can go straight out.
+    DEVICE void store_wide(float *result) const {
+        UNROLL for (int part = 0; part < 2 * down; part++) {
+            const int i = part / 2, half = part % 2;
+            const i64 index = block.result_index(first_row(i) + Sums::row_of_half(half));
+            if (index < 0)
+                continue;
+            UNROLL for (int e = 2 * half; e < 8 * out_across; e += 4) {
+                const float *pair = &out[i][e / 8].at[e % 8];
+                store(result + index * C::value_width + Sums::column(e), {pair[0], pair[1]});
+            }
+        }
+    }
+
+    // 16-bit results pass through shared memory, to leave in whole rows.
+    template <class OutTile> DEVICE void store_narrow(T *result, OutTile staging) const {
+        UNROLL for (int i = 0; i < down; i++) {
+            UNROLL for (int j = 0; j < out_across; j++) {
+                staging.write(first_row(i), 16 * j, out[i][j].template narrowed<T>());
+            }
+        }
+        __syncthreads();
+        staging.template scatter<C::threads>(result,
+                                             [&](int row) { return block.result_index(row); });
+    }
+};
+
+// Starts copying a tile of k or v, as one group.
+template <class C, class Block, class Tile>
+DEVICE void request_keys(const Block &block, Tile to, const typename C::T *stream, int tile) {
+    using Walk = typename Tile::template Walk<C::threads>;
+    const int row_bytes = C::Keys::row_step(block.args) * Tile::chunks * 16;
+    if constexpr (C::Keys::indirect) {
+        to.template gather<C::threads>(stream, row_bytes,
+                                       [&](int column) { return block.address(tile, column); });
+    } else {
+        const i64 first = i64(block.key(tile, Walk::row(0))) * row_bytes;
+        to.template fill<C::threads>(global_address(stream + Walk::column()) + first,
+                                     i64(row_bytes) * Walk::pass_rows, block.keys_from(tile));
+    }
+    commit_copies();
+}
+
+template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
+    using T = typename C::T;
+    using Block = AttentionBlock<C, C::stages + 1>;
+    using QTile = SharedTile<C::tile_rows, C::key_width>;
+    using KTile = SharedTile<C::tile_keys, C::key_width>;
+    using VTile = SharedTile<C::tile_keys, C::value_width>;
+    using OutTile = SharedTile<C::tile_rows, C::value_width>;
+    static_assert(QTile::bytes + C::stages * (KTile::bytes + VTile::bytes) <= C::shared_bytes);
+    static_assert(OutTile::bytes <= C::shared_bytes);
+
+    __shared__ typename Block::Shared tables;
+    const Block block(args, tables);
+    const QTile queries{dynamic_shared_address()};
+    const KTile keys{queries.stage(1).address};
+    const VTile values{keys.stage(C::stages).address};
+
+    auto request = [&](auto tiles, const T *stream, int tile) {
+        request_keys<C>(block, tiles.stage(u32(tile) % C::stages), stream, tile);
+    };
+
+    // The copies go out in the order K0, V0, K1, V1..., each as soon as its buffer is free.
+    constexpr int in_flight = 2 * C::stages - 2;
+    queries.template gather<C::threads>(static_cast<const T *>(args.q), 2 * C::key_width,
+                                        [&](int row) { return tables.rows[row].index; });
+    UNROLL for (int tile = 0; tile < C::stages; tile++) {
+        block.publish_addresses(tile, block.fetch_addresses(tile));
+    }
+    __syncthreads();
+    NO_UNROLL for (int tile = 0; tile < C::stages; tile++) {
+        request(keys, tables.k, tile);
+        if (tile < C::stages - 1)
+            request(values, tables.v, tile);
+    }
+
+    FlashWarp<C, Block> warp(block);
+    NO_UNROLL for (int tile = 0; block.keys_from(tile) > 0; tile++) {
+        await_copies<in_flight>();
+        const int fetched = block.fetch_addresses(tile + C::stages);
+        request(values, tables.v, tile + C::stages - 1);
+        warp.multiply_keys(queries, keys.stage(u32(tile) % C::stages));
+        block.publish_addresses(tile + C::stages, fetched);
+
+        await_copies<in_flight>();
+        // A gather needs registers, which are free once the scores have been narrowed.
+        if constexpr (!C::Keys::indirect)
+            request(keys, tables.k, tile + C::stages);
+        warp.apply_hooks(tile);
+        warp.update_softmax();
+        if constexpr (C::Keys::indirect)
+            request(keys, tables.k, tile + C::stages);
+        warp.multiply_values(values.stage(u32(tile) % C::stages));
+    }
+    await_copies<0>();
+
+    warp.normalise();
+    if (args.out_is_f32)
+        warp.store_wide(static_cast<float *>(args.out));
+    else
+        warp.store_narrow(static_cast<T *>(args.out), OutTile{queries.address});
+}

@@ -1,0 +1,228 @@
+// Tiles for the tensor cores: 16-bit matrices in shared memory, and 16x16 pieces in registers.
+#pragma once
+#include "pack.cuh"
+
+DEVICE u32 dynamic_shared_address() {
+    return u32(__cvta_generic_to_shared(dynamic_shared));
+}
+
+DEVICE i64 global_address(const void *pointer) {
+    return i64(__cvta_generic_to_global(pointer));
+}
+
+// Starts copying 16 bytes to shared memory. Unless `wanted`, it reads nothing and writes zeros.
+DEVICE void copy_async(u32 to, i64 from, bool wanted) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(wanted ? 16 : 0));
+}
+
+DEVICE void commit_copies() {
+    asm volatile("cp.async.commit_group;");
+}
+
+// Waits until at most `pending` groups of copies are unfinished, in the whole block.
+template <int pending> DEVICE void await_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+    __syncthreads();
+}
+
+// A 16x16 operand. The right one of a product is held as its transpose.
+struct Fragment {
+    u32 at[4];
+};
+
+// 16x16 sums. Each lane has two rows, each shared with three other lanes, and four columns.
+struct Sums {
+    float at[8];
+
+    static DEVICE constexpr int half(int i) {
+        return i / 2 % 2;
+    }
+    static DEVICE int row_of_half(int half) {
+        return lane_index() / 4 + 8 * half;
+    }
+    static DEVICE int row(int i) {
+        return row_of_half(half(i));
+    }
+    static DEVICE constexpr int columns_on(int i) {
+        return 8 * (i / 4) + i % 2;
+    }
+    static DEVICE int column(int i) {
+        return lane_index() % 4 * 2 + columns_on(i);
+    }
+
+    template <class T> DEVICE void add_product(const Fragment &left, const Fragment &right) {
+#define WEFT_MMA(type)                                                        \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "        \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"     \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])          \
+        : "r"(left.at[0]), "r"(left.at[1]), "r"(left.at[2]), "r"(left.at[3]), \
+          "r"(right.at[2 * side]), "r"(right.at[2 * side + 1]))
+        UNROLL for (int side = 0; side < 2; side++) {
+            float *sums = at + 4 * side;
+            if constexpr (is_same<T, bf16>)
+                WEFT_MMA("bf16");
+            else
+                WEFT_MMA("f16");
+        }
+#undef WEFT_MMA
+    }
+
+    // Rounds the sums into the left operand of another product.
+    template <class T> DEVICE Fragment narrowed() const {
+        Fragment fragment;
+        UNROLL for (int i = 0; i < 4; i++) {
+            fragment.at[i] = narrow_pair<T>(at[2 * i], at[2 * i + 1]);
+        }
+        return fragment;
+    }
+
+    // Writes into a row-major matrix in shared memory, without conflicts if pitch % 32 is 8 or 24.
+    DEVICE void spill(float *corner, int pitch) const {
+        UNROLL for (int i = 0; i < 8; i += 2) {
+            floats_at<2>(corner + row(i) * pitch + column(i)) = {at[i], at[i + 1]};
+        }
+    }
+};
+
+// A matrix of 16-bit elements in shared memory. Its rows are cut into chunks of 16 bytes, placed
+// so that the same chunk of eight rows covers all banks: by a swizzle where the width allows one,
+// and else by padding.
+template <int row_count, int width> struct SharedTile {
+    static constexpr int rows = row_count, chunks = width / 8;
+    static constexpr bool swizzled = chunks % 8 == 0 || 8 % chunks == 0;
+    static constexpr int pitch = 16 * (swizzled ? chunks : chunks + 1);
+    static constexpr int bytes = rows * pitch;
+    u32 address;
+
+    // The index-th of several tiles that follow each other.
+    DEVICE SharedTile stage(int index) const {
+        return {address + index * bytes};
+    }
+
+    static DEVICE u32 offset(u32 row, u32 chunk) {
+        if constexpr (swizzled)
+            chunk ^= row / ceil_div(8, chunks) % lesser(chunks, 8);
+        return row * pitch + chunk * 16;
+    }
+
+    // In this form, all the accesses of an unrolled loop need only a few address registers.
+    DEVICE u32 locate(u32 lane_offset, int row, int column) const {
+        u32 along = column * 2, scrambled = swizzled ? along % 128 : 0;
+        return address + (lane_offset ^ scrambled) + (along - scrambled) + row * pitch;
+    }
+
+    // The next three read the 16x16 piece at (row, column), both multiples of 16.
+    DEVICE Fragment left(int row, int column) const {
+        return read<false>(locate(offset(lane_index() % 16, lane_index() / 16), row, column));
+    }
+
+    // The right operand is the piece's transpose: its rows become the product's columns.
+    DEVICE Fragment right_transposed(int row, int column) const {
+        u32 lane = lane_index();
+        return read<false>(locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
+    }
+
+    DEVICE Fragment right(int row, int column) const {
+        return read<true>(locate(offset(lane_index() % 16, lane_index() / 16), row, column));
+    }
+
+    // The inverse of `left`.
+    DEVICE void write(int row, int column, const Fragment &piece) const {
+        UNROLL for (int i = 0; i < 4; i++) {
+            u32 lane_offset = offset(Sums::row(2 * i), i / 2) + lane_index() % 4 * 4;
+            asm volatile("st.shared.u32 [%0], %1;" ::"r"(locate(lane_offset, row, column)),
+                         "r"(piece.at[i]));
+        }
+    }
+
+    static DEVICE uint4 read_chunk(u32 at) {
+        uint4 chunk;
+        asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+                     : "r"(at));
+        return chunk;
+    }
+
+    // How a block shares out the chunks: a thread keeps its column, and takes one row per pass.
+    template <int threads> struct Walk {
+        static constexpr int lanes = chunks <= 4    ? (chunks + 1) / 2 * 2
+                                     : chunks <= 16 ? (chunks + 7) / 8 * 8
+                                                    : 32;
+        static constexpr int pass_rows = threads / lanes, passes = ceil_div(rows, pass_rows);
+
+        static DEVICE int row(int pass) {
+            return threadIdx.x / lanes + pass * pass_rows;
+        }
+        static DEVICE int column() {
+            return threadIdx.x % lanes * 8;
+        }
+
+        static DEVICE bool takes_part(int pass) {
+            return (lanes == chunks || column() < width) &&
+                   (rows % pass_rows == 0 || row(pass) < rows);
+        }
+
+        // The swizzle repeats every eight rows.
+        static DEVICE u32 offset(int pass) {
+            int ahead = pass * pass_rows;
+            return SharedTile::offset(row(0) + ahead % 8, column() / 8) + ahead / 8 * 8 * pitch;
+        }
+    };
+
+    // Starts one of `parts` shares of the copies from evenly spaced rows of a global matrix. `from`
+    // is this thread's first chunk. Rows from `valid_rows` on become zeros.
+    template <int threads>
+    DEVICE void fill(i64 from, i64 pass_bytes, int valid_rows, int part = 0, int parts = 1) const {
+        using W = Walk<threads>;
+        const int rows_left = valid_rows - W::row(0);
+        UNROLL for (int pass = 0; pass < W::passes; pass++) {
+            if (pass * parts / W::passes == part && W::takes_part(pass))
+                copy_async(address + W::offset(pass), from + pass * pass_bytes,
+                           pass * W::pass_rows < rows_left);
+        }
+    }
+
+    // Starts filling each row from row `index_of(row)` of a global matrix, or with zeros for -1.
+    template <int threads, class T, class IndexOf>
+    DEVICE void gather(const T *matrix, int row_bytes, IndexOf index_of) const {
+        using W = Walk<threads>;
+        const i64 first = global_address(matrix + W::column());
+        // Indices come first, since a read of shared memory would hold up the copy after it.
+        decltype(index_of(0)) indices[W::passes];
+        UNROLL for (int pass = 0; pass < W::passes; pass++) {
+            indices[pass] = W::takes_part(pass) ? index_of(W::row(pass)) : -1;
+        }
+        UNROLL for (int pass = 0; pass < W::passes; pass++) {
+            if (W::takes_part(pass))
+                copy_async(address + W::offset(pass), first + i64(indices[pass]) * row_bytes,
+                           indices[pass] != -1);
+        }
+    }
+
+    // Copies each row out to row `index_of(row)` of a global matrix, unless that is negative.
+    template <int threads, class T, class IndexOf>
+    DEVICE void scatter(T *matrix, IndexOf index_of) const {
+        using W = Walk<threads>;
+        UNROLL for (int pass = 0; pass < W::passes; pass++) {
+            i64 index = W::takes_part(pass) ? index_of(W::row(pass)) : -1;
+            if (index >= 0)
+                *reinterpret_cast<uint4 *>(matrix + index * width + W::column()) =
+                    read_chunk(address + W::offset(pass));
+        }
+    }
+
+    template <bool transposed> static DEVICE Fragment read(u32 lane_address) {
+        Fragment piece;
+#define WEFT_LDMATRIX(modifier)                                                                 \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(piece.at[0]), "=r"(piece.at[1]), "=r"(piece.at[2]), "=r"(piece.at[3])   \
+                 : "r"(lane_address))
+        if constexpr (transposed)
+            WEFT_LDMATRIX(".trans");
+        else
+            WEFT_LDMATRIX("");
+#undef WEFT_LDMATRIX
+        return piece;
+    }
+};

@@ -1,0 +1,109 @@
+/* The Driver API, opened at run time, and the back end's devices and queues. */
+#ifndef WEFT_RUNTIME_CUDA_DRIVER_H
+#define WEFT_RUNTIME_CUDA_DRIVER_H
+
+#include "codegen/nvrtc/library.h"
+#include "runtime/backend.h"
+
+#include <cuda.h>
+#include <pthread.h>
+
+#define WEFT_DRIVER_FUNCTIONS(X) \
+    X(cuInit)                    \
+    X(cuDriverGetVersion)        \
+    X(cuGetErrorName)            \
+    X(cuGetErrorString)          \
+    X(cuDeviceGetCount)          \
+    X(cuDeviceGet)               \
+    X(cuDeviceGetName)           \
+    X(cuDeviceTotalMem)          \
+    X(cuDeviceGetAttribute)      \
+    X(cuDevicePrimaryCtxRetain)  \
+    X(cuDevicePrimaryCtxRelease) \
+    X(cuCtxPushCurrent)          \
+    X(cuCtxPopCurrent)           \
+    X(cuMemAlloc)                \
+    X(cuMemFree)                 \
+    X(cuMemcpyHtoDAsync)         \
+    X(cuMemcpyDtoHAsync)         \
+    X(cuMemcpyDtoDAsync)         \
+    X(cuMemcpy2DAsync)           \
+    X(cuMemsetD8Async)           \
+    X(cuModuleLoadData)          \
+    X(cuModuleUnload)            \
+    X(cuModuleGetFunction)       \
+    X(cuFuncGetAttribute)        \
+    X(cuFuncSetAttribute)        \
+    X(cuLaunchKernel)            \
+    X(cuStreamCreate)            \
+    X(cuStreamDestroy)           \
+    X(cuStreamSynchronize)       \
+    X(cuStreamQuery)             \
+    X(cuEventCreate)             \
+    X(cuEventDestroy)            \
+    X(cuEventRecord)             \
+    X(cuEventSynchronize)        \
+    X(cuEventElapsedTime)
+
+typedef struct weft_driver {
+    WEFT_DRIVER_FUNCTIONS(WEFT_SYMBOL_MEMBER)
+} weft_driver;
+
+/* Valid once weft_cuda_start has succeeded. */
+extern weft_driver weft_cu;
+
+/* Loads and initialises the driver, and counts the devices, of which there is at least one. */
+weft_status weft_cuda_start(int *device_count);
+
+weft_status weft_cuda_check(CUresult result, const char *function);
+
+/* Calls the driver, and gives a status that names the function. */
+#define WEFT_CU(function, ...) weft_cuda_check(weft_cu.function(__VA_ARGS__), #function)
+
+typedef struct weft_cuda_device {
+    CUdevice handle;
+    CUcontext context; /* The primary one, which NCCL and host frameworks share. */
+    CUstream uploads;
+    int shared_bytes;
+    pthread_mutex_t lock; /* Guards `modules`. */
+    WEFT_ARRAY(CUmodule) modules;
+} weft_cuda_device;
+
+typedef struct weft_cuda_queue {
+    weft_cuda_device *device;
+    CUstream stream;
+    bool owns_stream;
+    WEFT_ARRAY(CUevent) marks;
+    /* Set while a collective may be pending, when a plain wait could last for ever. */
+    weft_group *group;
+    int rank;
+} weft_cuda_queue;
+
+/* The calling thread may be an embedding program's, so its current context is put back. */
+static inline weft_status weft_cuda_enter(const weft_cuda_device *device) {
+    return WEFT_CU(cuCtxPushCurrent, device->context);
+}
+
+static inline weft_status weft_cuda_leave(weft_status status) {
+    CUcontext popped = NULL;
+    return weft_status_first(status, WEFT_CU(cuCtxPopCurrent, &popped));
+}
+
+/* The queue entries of weft_backend_cuda. */
+weft_status weft_cuda_open_queue(weft_device *device, void *stream, weft_queue **out);
+void weft_cuda_close_queue(weft_queue *queue);
+weft_status weft_cuda_copy(weft_queue *queue, weft_direction direction, weft_address to,
+                           weft_address from, const weft_block *block);
+weft_status weft_cuda_zero(weft_queue *queue, weft_address memory, int64_t bytes);
+weft_status weft_cuda_launch(weft_queue *queue, weft_kernel *kernel, const weft_launch *launch,
+                             const void *args);
+weft_status weft_cuda_finish(weft_queue *queue);
+weft_status weft_cuda_mark(weft_queue *queue, size_t index);
+weft_status weft_cuda_read_marks(weft_queue *queue, size_t count, int64_t *times);
+
+extern const weft_collectives weft_collectives_nccl;
+
+/* Appends a line with NCCL's version, or with why it is missing. */
+void weft_nccl_describe(weft_text *out);
+
+#endif

@@ -1,0 +1,280 @@
+/* Collectives over NCCL. The communicators never block, so every wait is a poll that notices an
+ * abort, a failed peer or a deadline, and any thread can abort them between two calls. */
+#include "base/clock.h"
+#include "runtime/cuda/driver.h"
+
+#include <nccl.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+#define NCCL_FUNCTIONS(X)     \
+    X(ncclGetVersion)         \
+    X(ncclGetErrorString)     \
+    X(ncclGetUniqueId)        \
+    X(ncclGroupStart)         \
+    X(ncclGroupEnd)           \
+    X(ncclCommInitRankConfig) \
+    X(ncclCommGetAsyncError)  \
+    X(ncclCommAbort)          \
+    X(ncclCommFinalize)       \
+    X(ncclCommDestroy)        \
+    X(ncclAllGather)          \
+    X(ncclAllReduce)
+
+static struct {
+    NCCL_FUNCTIONS(WEFT_SYMBOL_MEMBER)
+} nccl;
+static weft_status load_failure;
+
+typedef struct member {
+    weft_cuda_device *device;
+    pthread_mutex_t lock; /* Held during each call on `comm`, which an abort frees. */
+    ncclComm_t comm;
+} member;
+
+typedef struct nccl_group {
+    atomic_bool aborted;
+    double timeout_seconds;
+    int ranks;
+    member *members;
+} nccl_group;
+
+static void open_library(void) {
+    static const char *const names[] = {NCCL_FUNCTIONS(WEFT_SYMBOL_NAME) NULL};
+    load_failure = weft_status_wrap(weft_library_open("libnccl.so.2", true, names, &nccl),
+                                    "several CUDA ranks need NCCL");
+}
+
+static weft_status load_nccl(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_library);
+    return load_failure ? weft_status_copy(load_failure) : WEFT_OK;
+}
+
+void weft_nccl_describe(weft_text *out) {
+    weft_status status = load_nccl();
+    int version = 0;
+    if (status)
+        weft_text_printf(out, "%s\n", weft_status_message(status));
+    else if (nccl.ncclGetVersion(&version) == ncclSuccess)
+        weft_text_printf(out, "NCCL %d.%d.%d\n", version / 10000, version / 100 % 100,
+                         version % 100);
+    weft_status_free(status);
+}
+
+static weft_status check(ncclResult_t result, const char *activity) {
+    WEFT_EXPECT(result == ncclSuccess || result == ncclInProgress, WEFT_E_DEVICE,
+                "NCCL failed during %s: %s", activity, nccl.ncclGetErrorString(result));
+    return WEFT_OK;
+}
+
+static void abort_group(weft_group *opaque) {
+    nccl_group *group = (nccl_group *)opaque;
+    atomic_store(&group->aborted, true);
+    for (int rank = 0; rank < group->ranks; rank++) {
+        member *self = &group->members[rank];
+        pthread_mutex_lock(&self->lock);
+        ncclComm_t comm = self->comm;
+        self->comm = NULL;
+        pthread_mutex_unlock(&self->lock);
+        if (!comm)
+            continue;
+        weft_status status = weft_cuda_enter(self->device);
+        (void)nccl.ncclCommAbort(comm);
+        weft_status_free(status ? status : weft_cuda_leave(WEFT_OK));
+    }
+}
+
+/* On success, the rank's communicator is safe to use until `unlock`. */
+static weft_status lock(nccl_group *group, int rank) {
+    member *self = &group->members[rank];
+    pthread_mutex_lock(&self->lock);
+    weft_status status = atomic_load(&group->aborted)
+                             ? WEFT_FAIL(WEFT_E_CANCELLED, "the ranks were stopped")
+                             : weft_cuda_enter(self->device);
+    if (status)
+        pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+static weft_status unlock(nccl_group *group, int rank, weft_status status) {
+    pthread_mutex_unlock(&group->members[rank].lock);
+    return weft_cuda_leave(status);
+}
+
+/* Asks whether the rank's last call has been issued and, given a queue, whether that is idle. */
+static weft_status poll_once(nccl_group *group, int rank, const weft_cuda_queue *queue,
+                             const char *activity, bool *ready) {
+    weft_status status = WEFT_OK;
+    ncclResult_t state = ncclSuccess;
+    WEFT_RETURN_IF(lock(group, rank));
+    CUresult progress = queue ? weft_cu.cuStreamQuery(queue->stream) : CUDA_SUCCESS;
+    if (progress != CUDA_ERROR_NOT_READY)
+        WEFT_TRY(weft_cuda_check(progress, "cuStreamQuery"));
+    WEFT_TRY(check(nccl.ncclCommGetAsyncError(group->members[rank].comm, &state), activity));
+    WEFT_TRY(check(state, activity));
+    /* An abort that began meanwhile may be what ended the work. */
+    *ready = state == ncclSuccess && progress == CUDA_SUCCESS && !atomic_load(&group->aborted);
+done:
+    return unlock(group, rank, status);
+}
+
+static weft_status await(nccl_group *group, int rank, const weft_cuda_queue *queue,
+                         const char *activity) {
+    enum { SPIN_NS = 20000000, NAP_NS = 200000 };
+    for (int64_t start = weft_now_ns();;) {
+        bool ready = false;
+        WEFT_RETURN_IF(poll_once(group, rank, queue, activity, &ready));
+        if (ready)
+            return WEFT_OK;
+        int64_t waited = weft_now_ns() - start;
+        WEFT_EXPECT((double)waited < group->timeout_seconds * 1e9, WEFT_E_DEVICE,
+                    "%s did not end within %g s (WEFT_NCCL_TIMEOUT): a rank may be lost", activity,
+                    group->timeout_seconds);
+        if (waited < SPIN_NS)
+            sched_yield();
+        else
+            nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    }
+}
+
+/* `issued` is what a collective returned, with the rank locked. */
+static weft_status enqueue(nccl_group *group, int rank, weft_cuda_queue *queue, ncclResult_t issued,
+                           const char *activity) {
+    queue->group = (weft_group *)group;
+    queue->rank = rank;
+    WEFT_RETURN_IF(unlock(group, rank, check(issued, activity)));
+    /* Until then the collective is not on the stream, and later kernels would overtake it. */
+    return issued == ncclInProgress ? await(group, rank, NULL, activity) : WEFT_OK;
+}
+
+static weft_status all_gather(weft_group *opaque, int rank, weft_queue *opaque_queue,
+                              weft_address to, weft_address from, int64_t bytes) {
+    nccl_group *group = (nccl_group *)opaque;
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque_queue;
+    WEFT_RETURN_IF(lock(group, rank));
+    ncclResult_t issued = nccl.ncclAllGather((const void *)from, (void *)to, (size_t)bytes,
+                                             ncclUint8, group->members[rank].comm, queue->stream);
+    return enqueue(group, rank, queue, issued, "all_gather");
+}
+
+static weft_status all_reduce(weft_group *opaque, int rank, weft_queue *opaque_queue,
+                              weft_address to, weft_address from, int64_t count,
+                              weft_spread spread) {
+    nccl_group *group = (nccl_group *)opaque;
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque_queue;
+    ncclRedOp_t operation = spread == WEFT_PARTIAL_MAX ? ncclMax : ncclSum;
+    WEFT_RETURN_IF(lock(group, rank));
+    ncclResult_t issued =
+        nccl.ncclAllReduce((const void *)from, (void *)to, (size_t)count, ncclFloat32, operation,
+                           group->members[rank].comm, queue->stream);
+    return enqueue(group, rank, queue, issued, "all_reduce");
+}
+
+static weft_status finish(weft_group *group, int rank, weft_queue *opaque_queue) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque_queue;
+    queue->group = NULL;
+    weft_status status = await((nccl_group *)group, rank, queue, "the wait for the collectives");
+    if (status) {
+        /* The abort ends the collectives, so that the queue drains before its memory is freed. */
+        abort_group(group);
+        weft_status_free(weft_cuda_finish(opaque_queue));
+    }
+    return status;
+}
+
+static weft_status shut_down(nccl_group *group) {
+    const char *activity = "shutdown";
+    for (int rank = 0; rank < group->ranks; rank++) {
+        WEFT_RETURN_IF(lock(group, rank));
+        ncclResult_t issued = nccl.ncclCommFinalize(group->members[rank].comm);
+        WEFT_RETURN_IF(unlock(group, rank, check(issued, activity)));
+    }
+    for (int rank = 0; rank < group->ranks; rank++)
+        WEFT_RETURN_IF(await(group, rank, NULL, activity));
+    for (int rank = 0; rank < group->ranks; rank++) {
+        WEFT_RETURN_IF(lock(group, rank));
+        ncclResult_t result = nccl.ncclCommDestroy(group->members[rank].comm);
+        group->members[rank].comm = NULL;
+        WEFT_RETURN_IF(unlock(group, rank, check(result, activity)));
+    }
+    return WEFT_OK;
+}
+
+static void close_group(weft_group *opaque) {
+    nccl_group *group = (nccl_group *)opaque;
+    if (!group)
+        return;
+    weft_status_free(shut_down(group));
+    abort_group(opaque); /* Whatever a failure has left. */
+    for (int rank = 0; rank < group->ranks; rank++)
+        pthread_mutex_destroy(&group->members[rank].lock);
+    free(group->members);
+    free(group);
+}
+
+static weft_status read_timeout(double *seconds) {
+    const char *text = getenv("WEFT_NCCL_TIMEOUT");
+    *seconds = 600;
+    if (!text || !text[0])
+        return WEFT_OK;
+    char *end = NULL;
+    locale_t previous = weft_use_c_locale();
+    *seconds = strtod(text, &end);
+    uselocale(previous);
+    WEFT_EXPECT(*end == '\0' && *seconds > 0, WEFT_E_INVALID,
+                "WEFT_NCCL_TIMEOUT is '%s', not a positive number of seconds", text);
+    return WEFT_OK;
+}
+
+static weft_status join(nccl_group *group, int rank, const ncclUniqueId *id) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    WEFT_RETURN_IF(lock(group, rank));
+    ncclResult_t issued =
+        nccl.ncclCommInitRankConfig(&group->members[rank].comm, group->ranks, *id, rank, &config);
+    return unlock(group, rank, check(issued, "set-up"));
+}
+
+static weft_status connect_ranks(nccl_group *group) {
+    weft_status status = WEFT_OK;
+    ncclUniqueId id;
+    WEFT_RETURN_IF(check(nccl.ncclGetUniqueId(&id), "set-up"));
+    WEFT_RETURN_IF(check(nccl.ncclGroupStart(), "set-up"));
+    for (int rank = 0; !status && rank < group->ranks; rank++)
+        status = join(group, rank, &id);
+    status = weft_status_first(status, check(nccl.ncclGroupEnd(), "set-up"));
+    for (int rank = 0; !status && rank < group->ranks; rank++)
+        status = await(group, rank, NULL, "set-up");
+    return status;
+}
+
+static weft_status open_group(weft_device *const *devices, int ranks, weft_group **out) {
+    weft_status status = WEFT_OK;
+    nccl_group *group = NULL;
+    WEFT_TRY(load_nccl());
+    WEFT_ALLOC(group, 1);
+    WEFT_TRY(read_timeout(&group->timeout_seconds));
+    WEFT_ALLOC(group->members, (size_t)ranks);
+    for (; group->ranks < ranks; group->ranks++) {
+        group->members[group->ranks].device = (weft_cuda_device *)devices[group->ranks];
+        pthread_mutex_init(&group->members[group->ranks].lock, NULL);
+    }
+    WEFT_TRY(connect_ranks(group));
+    *out = (weft_group *)group;
+    group = NULL;
+done:
+    if (group)
+        abort_group((weft_group *)group);
+    close_group((weft_group *)group);
+    return status;
+}
+
+const weft_collectives weft_collectives_nccl = {
+    .open = open_group,
+    .close = close_group,
+    .all_gather = all_gather,
+    .all_reduce = all_reduce,
+    .finish = finish,
+    .abort = abort_group,
+};

@@ -1,0 +1,153 @@
+/* The CUDA back end's queues, which are streams. */
+#include "base/clock.h"
+#include "runtime/cuda/driver.h"
+
+#include <assert.h>
+
+static weft_status create_stream(weft_cuda_queue *queue) {
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    return weft_cuda_leave(WEFT_CU(cuStreamCreate, &queue->stream, CU_STREAM_NON_BLOCKING));
+}
+
+weft_status weft_cuda_open_queue(weft_device *device, void *stream, weft_queue **out) {
+    weft_status status = WEFT_OK;
+    weft_cuda_queue *queue = NULL;
+    WEFT_ALLOC(queue, 1);
+    queue->device = (weft_cuda_device *)device;
+    queue->stream = stream;
+    queue->owns_stream = !stream;
+    if (queue->owns_stream)
+        WEFT_TRY(create_stream(queue));
+    *out = (weft_queue *)queue;
+    queue = NULL;
+done:
+    free(queue);
+    return status;
+}
+
+static weft_status destroy_handles(weft_cuda_queue *queue) {
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    for (size_t i = 0; i < queue->marks.count; i++)
+        (void)weft_cu.cuEventDestroy(queue->marks.items[i]);
+    if (queue->owns_stream)
+        (void)weft_cu.cuStreamDestroy(queue->stream);
+    return weft_cuda_leave(WEFT_OK);
+}
+
+void weft_cuda_close_queue(weft_queue *opaque) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    if (!queue)
+        return;
+    weft_status_free(destroy_handles(queue));
+    free(queue->marks.items);
+    free(queue);
+}
+
+static weft_status copy_bytes(CUstream stream, weft_direction direction, weft_address to,
+                              weft_address from, int64_t bytes) {
+    if (direction == WEFT_TO_DEVICE)
+        return WEFT_CU(cuMemcpyHtoDAsync, to, (const void *)from, (size_t)bytes, stream);
+    if (direction == WEFT_TO_HOST)
+        return WEFT_CU(cuMemcpyDtoHAsync, (void *)to, from, (size_t)bytes, stream);
+    return WEFT_CU(cuMemcpyDtoDAsync, to, from, (size_t)bytes, stream);
+}
+
+static weft_status copy_block(CUstream stream, weft_direction direction, weft_address to,
+                              weft_address from, const weft_block *block) {
+    int64_t width = block->row_bytes;
+    if (block->rows == 1 || (block->to_pitch == width && block->from_pitch == width))
+        return copy_bytes(stream, direction, to, from, block->rows * width);
+    /* The driver refuses pitches of 2 GiB. Rows that far apart are few. */
+    if (weft_max(block->to_pitch, block->from_pitch) > INT32_MAX) {
+        for (int64_t row = 0; row < block->rows; row++)
+            WEFT_RETURN_IF(copy_bytes(stream, direction, to + row * block->to_pitch,
+                                      from + row * block->from_pitch, width));
+        return WEFT_OK;
+    }
+    CUDA_MEMCPY2D rectangle = {
+        .srcMemoryType = direction == WEFT_TO_DEVICE ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
+        .srcHost = (const void *)from,
+        .srcDevice = from,
+        .srcPitch = (size_t)block->from_pitch,
+        .dstMemoryType = direction == WEFT_TO_HOST ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
+        .dstHost = (void *)to,
+        .dstDevice = to,
+        .dstPitch = (size_t)block->to_pitch,
+        .WidthInBytes = (size_t)width,
+        .Height = (size_t)block->rows,
+    };
+    return WEFT_CU(cuMemcpy2DAsync, &rectangle, stream);
+}
+
+weft_status weft_cuda_copy(weft_queue *opaque, weft_direction direction, weft_address to,
+                           weft_address from, const weft_block *block) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    /* With pageable memory the driver waits for the stream, and would not notice a lost peer. */
+    if (queue->group && direction != WEFT_ON_DEVICE)
+        WEFT_RETURN_IF(weft_cuda_finish(opaque));
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    return weft_cuda_leave(copy_block(queue->stream, direction, to + block->to_offset,
+                                      from + block->from_offset, block));
+}
+
+weft_status weft_cuda_zero(weft_queue *opaque, weft_address memory, int64_t bytes) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    return weft_cuda_leave(WEFT_CU(cuMemsetD8Async, memory, 0, (size_t)bytes, queue->stream));
+}
+
+weft_status weft_cuda_launch(weft_queue *opaque, weft_kernel *kernel, const weft_launch *launch,
+                             const void *args) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    void *parameters[] = {(void *)args};
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    return weft_cuda_leave(WEFT_CU(cuLaunchKernel, (CUfunction)kernel, launch->grid[0],
+                                   launch->grid[1], launch->grid[2], launch->block, 1, 1,
+                                   launch->shared_bytes, queue->stream, parameters, NULL));
+}
+
+weft_status weft_cuda_finish(weft_queue *opaque) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    if (queue->group)
+        return weft_collectives_nccl.finish(queue->group, queue->rank, opaque);
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    return weft_cuda_leave(WEFT_CU(cuStreamSynchronize, queue->stream));
+}
+
+/* Events are made on first use and kept for later runs. */
+static weft_status record_mark(weft_cuda_queue *queue, size_t index) {
+    WEFT_RETURN_IF(WEFT_RESERVE(&queue->marks, index + 1));
+    while (queue->marks.count <= index) {
+        WEFT_RETURN_IF(
+            WEFT_CU(cuEventCreate, &queue->marks.items[queue->marks.count], CU_EVENT_DEFAULT));
+        queue->marks.count++;
+    }
+    return WEFT_CU(cuEventRecord, queue->marks.items[index], queue->stream);
+}
+
+weft_status weft_cuda_mark(weft_queue *opaque, size_t index) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    return weft_cuda_leave(record_mark(queue, index));
+}
+
+/* One more mark on the idle stream ties the card's clock to the host's. Times are then found from
+ * neighbour to neighbour, since a float of milliseconds is too coarse for a whole run. */
+weft_status weft_cuda_read_marks(weft_queue *opaque, size_t count, int64_t *times) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    weft_status status = WEFT_OK;
+    assert(count <= queue->marks.count);
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    WEFT_TRY(record_mark(queue, count));
+    const CUevent *marks = queue->marks.items;
+    WEFT_TRY(WEFT_CU(cuEventSynchronize, marks[count]));
+    int64_t time = weft_now_ns();
+    for (size_t i = count; i-- > 0;) {
+        float milliseconds = 0;
+        WEFT_TRY(WEFT_CU(cuEventElapsedTime, &milliseconds, marks[i], marks[i + 1]));
+        time -= (int64_t)((double)milliseconds * 1e6);
+        times[i] = time;
+    }
+done:
+    return weft_cuda_leave(status);
+}

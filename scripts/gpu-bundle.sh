@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Builds an archive from which scripts/gpu-check.sh runs on a host without a compiler or a network.
+# Usage: scripts/gpu-bundle.sh [ARCHIVE]   (default: build-gpu/weft-gpu.tar.gz)
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$root/build-gpu
+archive=${1:-$build/weft-gpu.tar.gz}
+limit_bytes=40000000
+
+fail() {
+    echo "gpu-bundle: $*" >&2
+    exit 1
+}
+
+cmake -S "$root" -B "$build" -DWEFT_WITH_LLVM=OFF -DWEFT_WITH_CURL=OFF >/dev/null
+cmake --build "$build" --parallel "$(nproc)"
+[[ -e $build/tests/gpusim/ptx_runner ]] || fail "the CUDA 13 and NCCL headers were not found"
+
+staging=$(mktemp -d)
+trap 'rm -rf "$staging"' EXIT
+bundle=$staging/weft-gpu
+
+# The layout is that of a built checkout, so that one script serves both.
+mkdir -p "$bundle"/{bench,scripts,tests,build/lib,build/tests/gpusim}
+cp "$root"/scripts/gpu-check.sh "$bundle/scripts"
+cp "$root"/bench/gpu_*.py "$bundle/bench"
+cp -r "$root"/tests/fixtures "$bundle/tests"
+cp -r "$root"/examples "$bundle"
+cp -P "$build"/weft "$build"/libweft.so* "$bundle/build"
+cp -P "$build"/tests/gpusim/{ptx_runner,lib*.so*} "$bundle/build/tests/gpusim"
+for suite in "$build"/tests/{cuda,ops,devices}_*_test; do
+    [[ ! -e $suite ]] || cp "$suite" "$bundle/build/tests"
+done
+
+mapfile -t programs < <(find "$bundle/build" -type f)
+strip "${programs[@]}"
+
+# The C library must be the host's own, and so at least as new as this machine's.
+LD_LIBRARY_PATH=$bundle/build ldd "${programs[@]}" |
+    awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|weft|cuda|nccl)\.so/ { print $3 }' |
+    sort -u | xargs -r cp -L -t "$bundle/build/lib"
+
+size=$(du -sb "$bundle" | cut -f1)
+((size < limit_bytes)) || fail "the bundle has $size bytes, and the limit is $limit_bytes"
+tar -C "$staging" -czf "$archive" weft-gpu
+echo "$archive: $((size / 1000000)) MB unpacked. On the GPU's host, run:"
+echo "  tar xzf $(basename "$archive") && weft-gpu/scripts/gpu-check.sh"

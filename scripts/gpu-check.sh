@@ -1,0 +1,144 @@
+#!/usr/bin/env bash
+# Checks the CUDA back end on a real card, and times it beside PyTorch. See docs/cuda.md.
+set -euo pipefail
+
+usage() {
+    cat <<'TEXT'
+Usage: scripts/gpu-check.sh [--simulate] [--out FOLDER]
+Run it in a built checkout, or in a bundle from scripts/gpu-bundle.sh.
+  --simulate    rehearse every step under the GPU simulator, with tiny shapes
+  --out FOLDER  where the logs go (default: a new temporary folder)
+PYTHON names an interpreter that has PyTorch (default: python3).
+TEXT
+}
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$root/build
+python=${PYTHON:-python3}
+simulate=false
+out=
+while (($#)); do
+    case $1 in
+    --simulate) simulate=true ;;
+    --out)
+        (($# > 1)) || { usage >&2 && exit 2; }
+        out=$2
+        shift
+        ;;
+    --help) usage && exit 0 ;;
+    *) usage >&2 && exit 2 ;;
+    esac
+    shift
+done
+if [[ ! -x $build/weft ]]; then
+    echo "gpu-check: $build/weft is missing: build weft, or use a bundle" >&2
+    exit 1
+fi
+out=${out:-$(mktemp -d -t weft-gpu-check.XXXXXX)}
+mkdir -p "$out"
+cache=$(mktemp -d)
+trap 'rm -rf "$cache"' EXIT
+
+# PyTorch's wheels may hold the only NVRTC and NCCL, so their folders are searched last.
+wheel_folders() {
+    "$python" - 2>/dev/null <<'PYTHON' || true
+import pathlib, sys
+patterns = ("nvidia/*/lib/libnvrtc.so.13", "nvidia/*/lib/libnccl.so.2")
+folders = {file.parent for entry in sys.path for pattern in patterns
+           for file in pathlib.Path(entry).glob(pattern)}
+print("".join(f":{folder}" for folder in sorted(folders)))
+PYTHON
+}
+libraries=$build:$build/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}$(wheel_folders)
+export LD_LIBRARY_PATH=$libraries
+export WEFT_CACHE_DIR=$cache WEFT_TEST_DEVICE=cuda
+export WEFT_TEST_SOURCE_DIR=$root WEFT_TEST_COMMAND=$build/weft
+patience=1
+if $simulate; then
+    LD_LIBRARY_PATH=$build/tests/gpusim:$libraries
+    patience=10
+fi
+
+summary=()
+failed=false
+
+# step NAME SECONDS COMMAND...: the limits of all steps add up to less than eight minutes.
+step() {
+    local name=$1 seconds=$(($2 * patience)) start=$SECONDS status=0 verdict=passed
+    shift 2
+    echo "== $name"
+    timeout --kill-after=3 "$seconds" "$@" 2>&1 | tee "$out/$name.log" || status=$?
+    if ((status == 124 || status == 137)); then
+        verdict="FAILED: ran out of time"
+    elif ((status != 0)); then
+        verdict=FAILED
+    fi
+    ((status == 0)) || failed=true
+    summary+=("$(printf '%-12s %4d s  %s' "$name" $((SECONDS - start)) "$verdict")")
+}
+
+skip() {
+    summary+=("$(printf '%-12s         SKIPPED: %s' "$1" "$2")")
+}
+
+# Prints a suite's verdict and the rows that it skipped, or the end of its log if it failed.
+run_suite() {
+    local name log
+    name=$(basename "$1" _test)
+    log=$out/suite-$name.log
+    if "$1" >"$log" 2>&1; then
+        echo "$name: $(grep -c '^\[ *OK \]' "$log") passed"
+        sed -n '/test(s), listed below/,$!s/^\[ *SKIPPED *\]/    skipped:/p' "$log" | sort -u
+    else
+        echo "$name: FAILED"
+        tail -n 30 "$log"
+        return 1
+    fi
+}
+export -f run_suite
+export out
+
+step doctor 20 "$build/weft" doctor
+gpus=$(grep -c 'GPU [0-9]*:' "$out/doctor.log" || true)
+if ((gpus == 0)); then
+    echo "gpu-check: weft finds no usable GPU; --simulate rehearses without one" >&2
+    exit 1
+fi
+export WEFT_TEST_MAX_RANKS=${WEFT_TEST_MAX_RANKS:-$gpus}
+
+step ptx-cases 20 "$build/tests/gpusim/ptx_runner" "$root"/tests/fixtures/ptx/*/
+
+find "$build/tests" -maxdepth 1 \( -name 'cuda_*_test' -o -name 'ops_*_test' -o \
+    -name 'devices_*_test' \) -print0 | sort -z >"$cache/suites"
+jobs=$(($(nproc) < 8 ? $(nproc) : 8))
+# shellcheck disable=SC2016
+step tests 170 xargs -0 -a "$cache/suites" -n 1 -P "$jobs" bash -c 'run_suite "$1"' suite
+
+sanitizer=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v compute-sanitizer || true)
+for tool in memcheck racecheck; do
+    if $simulate; then
+        # The simulator makes both checks on every run.
+        step $tool 60 "$build/tests/cuda_sample_test"
+    elif [[ $sanitizer ]]; then
+        step $tool 60 "$sanitizer" --tool $tool --error-exitcode 1 "$build/tests/cuda_sample_test"
+    else
+        skip $tool "compute-sanitizer is not installed"
+    fi
+done
+
+# PyTorch must not be given the simulator's NCCL, so the benchmark loads the stand-in driver itself.
+timings=("$root/bench/gpu_timings.py" "$build/libweft.so" --json "$out/timings.json")
+if $simulate; then
+    timings+=(--simulator "$build/tests/gpusim/libcuda.so.1")
+fi
+step timings 120 env LD_LIBRARY_PATH="$libraries" "$python" -B "${timings[@]}"
+
+echo "== summary (logs are in $out)"
+printf '%s\n' "${summary[@]}"
+if ((WEFT_TEST_MAX_RANKS < 2)); then
+    echo "With one GPU, the rows for several ranks were skipped, so NCCL was not tested."
+fi
+if $simulate; then
+    echo "Simulated: nothing here ran on a GPU."
+fi
+! $failed
