@@ -49,11 +49,14 @@ static tiling choose_flash(weft_instance *instance, const weft_attention *attent
          * Two blocks to a multiprocessor let one's softmax overlap the other's products. */
         instance->threads = 128;
         shape.rows = attention->value_width <= 128 ? 128 : 64;
-        shape.keys = 64;
+        /* At this width the registers are full, and a key mask needs a few more. */
+        shape.keys = attention->has_key_mask && attention->value_width == 128 ? 32 : 64;
         if (flash_resident(attention, target, shape) < 2)
             shape.stages = 1;
         if (flash_resident(attention, target, shape) < 2)
             shape.keys = 32;
+        if (flash_resident(attention, target, shape) < 2)
+            shape.rows = 64;
         shape.resident = (int)weft_min(flash_resident(attention, target, shape), 2);
     }
     instance->kernel = "flash_attention";

@@ -1,0 +1,44 @@
+/* The largest tiles of each card load and give the right results there. */
+#include "tests/cuda/job.h"
+
+typedef struct card_case {
+    const char *name;
+    job_shape shape;
+} card_case;
+
+static const card_case cases[] = {
+    {"wide GEMM", PRODUCT(WEFT_BF16, 130, 328, 1030)},
+    {"square GEMM", PRODUCT(WEFT_F16, 130, 264, 211)},
+    {"plain GEMM", PRODUCT(WEFT_F32, 130, 40, 140)},
+    {"attention",
+     {WEFT_BF16, .queries = 70, .keys = 200, .heads = 2, .kv_heads = 1, .key_width = 128,
+      .value_width = 128, .causal = true}},
+};
+
+static void check_shape(const job_shape *shape) {
+    job *self = job_done(shape);
+    job_check(self, shape);
+    job_destroy(self);
+}
+
+/* Large tiles are chosen only if they fill the card: so the simulated cards get few
+ * multiprocessors, and a real one gets more rows. */
+static void runs_on_every_card(void **state) {
+    static const char *const cards[] = {"80", "89", "90"};
+    job_shape shape = ((const card_case *)*state)->shape;
+    const gpusim_api *simulator = gpusim_open();
+    if (!simulator) {
+        shape.rows *= shape.features < 1024 ? 61 : 25;
+        check_shape(&shape);
+        return;
+    }
+    assert_true(simulator->set("PROCESSORS", "2"));
+    for (size_t i = 0; i < WEFT_COUNT(cards); i++) {
+        assert_true(simulator->set("ARCH", cards[i]));
+        check_shape(&shape);
+    }
+}
+
+int main(void) {
+    return RUN_TABLE(cases, runs_on_every_card);
+}

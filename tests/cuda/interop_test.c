@@ -1,0 +1,97 @@
+/* weft inside a program that has its own CUDA stream and its own tensors. */
+#include "runtime/cuda/driver.h"
+#include "tests/cuda/job.h"
+
+#include <string.h>
+
+static const job_shape shape = PRODUCT(WEFT_BF16, 40, 64, 48);
+
+typedef struct program {
+    CUdevice device;
+    CUcontext context;
+    CUstream stream;
+} program;
+
+static program start_program(void) {
+    program self = {0};
+    int devices = 0;
+    assert_ok(weft_cuda_start(&devices));
+    assert_ok(WEFT_CU(cuDeviceGet, &self.device, 0));
+    assert_ok(WEFT_CU(cuDevicePrimaryCtxRetain, &self.context, self.device));
+    assert_ok(WEFT_CU(cuCtxPushCurrent, self.context));
+    assert_ok(WEFT_CU(cuStreamCreate, &self.stream, CU_STREAM_NON_BLOCKING));
+    return self;
+}
+
+/* weft must have left the stream alive and the context current. */
+static void end_program(const program *self) {
+    CUcontext current = NULL;
+    assert_ok(WEFT_CU(cuStreamDestroy, self->stream));
+    assert_ok(WEFT_CU(cuCtxPopCurrent, &current));
+    assert_ptr_equal(current, self->context);
+    assert_ok(WEFT_CU(cuDevicePrimaryCtxRelease, self->device));
+}
+
+/* The upload is only queued, so work on any other stream would not see it. */
+static weft_tensor upload(const program *self, weft_tensor host, size_t offset) {
+    CUdeviceptr memory = 0;
+    size_t bytes = weft_tensor_bytes(&host.tensor);
+    assert_ok(WEFT_CU(cuMemAlloc, &memory, offset + bytes));
+    assert_ok(WEFT_CU(cuMemcpyHtoDAsync, memory + offset, host.tensor.data, bytes, self->stream));
+    host.tensor.data = (void *)memory;
+    host.tensor.byte_offset = offset;
+    host.tensor.device = (DLDevice){kDLCUDA, 0};
+    return host;
+}
+
+static void run_on_own_tensors(size_t offset) {
+    program own = start_program();
+    job *self = job_create(&shape);
+    assert_ok(job_compile(self, (weft_context_options){.cuda_stream = own.stream}));
+    weft_tensor tensors[] = {upload(&own, self->inputs[0], offset),
+                             upload(&own, self->inputs[1], offset),
+                             upload(&own, self->output, offset)};
+
+    const gpusim_api *simulator = gpusim_open();
+    if (simulator)
+        simulator->reset_counters();
+    assert_ok(weft_plan_run(self->plan, tensors, 2, &tensors[2], 1));
+    if (simulator && offset == 0) {
+        gpusim_counters counted = simulator->counters(GPUSIM_ALL_DEVICES);
+        assert_int_equal(counted.launches, 1);
+        assert_int_equal(counted.bytes_to_host, 0);
+    }
+
+    assert_ok(WEFT_CU(cuMemcpyDtoHAsync, self->output.tensor.data,
+                      (CUdeviceptr)tensors[2].tensor.data + offset,
+                      weft_tensor_bytes(&self->output.tensor), own.stream));
+    assert_ok(WEFT_CU(cuStreamSynchronize, own.stream));
+    job_check(self, &shape);
+    job_destroy(self);
+    for (size_t i = 0; i < WEFT_COUNT(tensors); i++)
+        assert_ok(WEFT_CU(cuMemFree, (CUdeviceptr)tensors[i].tensor.data));
+    end_program(&own);
+}
+
+static void aligned_tensors_are_used_in_place(void **state) {
+    (void)state;
+    const gpusim_api *simulator = gpusim_open();
+    if (simulator)
+        simulator->fail_call("cuMemcpyDtoDAsync", 0, CUDA_ERROR_UNKNOWN);
+    run_on_own_tensors(0);
+    if (simulator)
+        simulator->recover();
+}
+
+static void unaligned_tensors_work_too(void **state) {
+    (void)state;
+    run_on_own_tensors(2);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(aligned_tensors_are_used_in_place),
+        cmocka_unit_test(unaligned_tensors_work_too),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

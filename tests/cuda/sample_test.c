@@ -1,0 +1,45 @@
+/* Each tiled kernel once, with several tiles and ragged edges. scripts/gpu-check.sh also runs this
+ * suite under compute-sanitizer. */
+#include "tests/cuda/job.h"
+
+#include <string.h>
+
+typedef struct sample {
+    const char *name;
+    job_shape shape;
+} sample;
+
+#define HEADS(width) .heads = 4, .kv_heads = 2, .key_width = (width), .value_width = (width)
+
+static const sample samples[] = {
+    {"GEMM", PRODUCT(WEFT_BF16, 70, 392, 75)},
+    {"GEMV", PRODUCT(WEFT_BF16, 9, 1096, 37)},
+    {"plain GEMM", PRODUCT(WEFT_F32, 70, 100, 75)},
+    {"plain GEMV", PRODUCT(WEFT_F32, 5, 600, 37)},
+    {"flash attention", {WEFT_BF16, .queries = 150, .keys = 150, HEADS(64), .causal = true}},
+    {"paged prefill", {WEFT_BF16, .queries = 70, .keys = 208, HEADS(64), .paged = true}},
+    {"paged decode", {WEFT_BF16, .queries = 1, .keys = 336, HEADS(64), .paged = true}},
+    {"plain attention", {WEFT_F32, .queries = 40, .keys = 140, HEADS(16), .masked = true}},
+};
+
+static void is_right_and_repeats_exactly(void **state) {
+    const sample *row = *state;
+    job *first = job_done(&row->shape);
+    job_check(first, &row->shape);
+
+    /* A card varies the order of blocks and warps by itself. */
+    const gpusim_api *simulator = gpusim_open();
+    if (simulator)
+        assert_true(simulator->set("SEED", "77"));
+    job *second = job_done(&row->shape);
+    if (simulator)
+        assert_true(simulator->set("SEED", NULL));
+    assert_memory_equal(first->output.tensor.data, second->output.tensor.data,
+                        weft_tensor_bytes(&first->output.tensor));
+    job_destroy(first);
+    job_destroy(second);
+}
+
+int main(void) {
+    return RUN_TABLE(samples, is_right_and_repeats_exactly);
+}
