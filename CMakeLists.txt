@@ -19,6 +19,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror)
+add_compile_options(-Wno-missing-field-initializers) # Zero is the default for every member.
 
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)

@@ -1,0 +1,61 @@
+#include "tests/support/op_case.h"
+
+static int64_t nodes_run(const sketch_plan *p) {
+    weft_plan_usage usage = {.size = sizeof usage};
+    assert_ok(weft_plan_measure(p->plan, 0, &usage));
+    return usage.nodes;
+}
+
+static void assert_fuses(const sketch *s, const sketch_plan *fused) {
+    static const char *const pass = "fuse-elementwise";
+    sketch_plan plain;
+    weft_context_options options = {
+        .device = "reference", .disabled_passes = &pass, .disabled_pass_count = 1};
+    assert_ok(sketch_compile(s, options, &plain));
+    assert_true(nodes_run(fused) < nodes_run(&plain));
+    sketch_plan_release(&plain);
+}
+
+static void check_on(const op_case *row, sketch *s, int ranks, const tensor_list *expected) {
+    /* On one rank each tensor is its own allocation, so that an overrun does not hide in an arena.
+     */
+    static const char *const pass = "plan-memory";
+    weft_context_options options = {.ranks = ranks,
+                                    .strict = true,
+                                    .disabled_passes = &pass,
+                                    .disabled_pass_count = ranks == 1};
+    tensor_list first, second;
+    if (row->code) {
+        assert_error(sketch_run(s, options, &first), row->code, row->message ? row->message : "");
+        return;
+    }
+    sketch_plan p;
+    assert_ok(sketch_compile(s, options, &p));
+    assert_ok(sketch_execute(s, &p, &first));
+    assert_outputs_match(s, &first, expected, row->large_logits);
+    assert_ok(sketch_execute(s, &p, &second));
+    for (size_t i = 0; i < first.count; i++)
+        assert_memory_equal(first.items[i].tensor.data, second.items[i].tensor.data,
+                            weft_tensor_bytes(&first.items[i].tensor));
+    if (row->fuses && ranks == 1)
+        assert_fuses(s, &p);
+    sketch_plan_release(&p);
+}
+
+void check_op_case(const op_case *row) {
+    sketch s;
+    tensor_list expected = {0};
+    sketch_parse(row->graph, &s);
+    if (!row->code)
+        assert_ok(sketch_run_plainly(&s, &expected));
+    check_on(row, &s, 1, &expected);
+    if (row->ranks > 1 && ranks_available(row->ranks))
+        check_on(row, &s, row->ranks, &expected);
+    sketch_release(&s);
+    if (!ranks_available(row->ranks))
+        skip();
+}
+
+void behaves_as_specified(void **state) {
+    check_op_case(*state);
+}

@@ -1,0 +1,66 @@
+/* A graph with its data, from a few lines of text, and the results of running it.
+ *
+ * Statements end with a semicolon or a new line:
+ *     x: bf16[2,S=37,64]           an input, normal with deviation 1. A named dim is a sequence dim
+ *     x: f32[4,8] spread 100       with that deviation
+ *     ids: i32[2,S=37] in 0..50    integers in [0, 50); a bool is true three times in four
+ *     at: i32[2,3] = -1,0,1,5,6,7  these values, repeated as needed; floats may be nan or -inf
+ *     w: param f32[96,64] as bf16  a parameter; `as` gives its storage
+ *     c: state f32[4,2,16,8] split 2
+ *     o,lse = attention(q=x, k=x, v=x, causal=true, window=[4,0], scale=0.5, layout=bshd)
+ * The left side names the operator's outputs in order; `_` skips one. Every result that no node
+ * reads is an output, and so is a value whose name ends in `!` where it is defined. */
+#ifndef WEFT_TESTS_SKETCH_H
+#define WEFT_TESTS_SKETCH_H
+
+#include "base/arena.h"
+#include "tests/support/testing.h"
+
+#include <weft/runtime.h>
+
+enum { SKETCH_TENSORS = 48 };
+
+typedef struct tensor_list {
+    weft_tensor items[SKETCH_TENSORS];
+    size_t count;
+} tensor_list;
+
+typedef struct sketch {
+    weft_graph *graph;
+    tensor_list inputs, parameters;
+    weft_dtype coarsest; /* Of the floats in the graph. */
+    weft_arena arena;
+} sketch;
+
+void sketch_parse(const char *text, sketch *out);
+void sketch_release(sketch *s);
+
+/* A sketch compiled in a context of its own. */
+typedef struct sketch_plan {
+    weft_context *context;
+    weft_weights *weights;
+    weft_plan *plan;
+} sketch_plan;
+
+/* Release the plan whether or not this succeeds. */
+weft_status sketch_compile(const sketch *s, weft_context_options options, sketch_plan *out);
+void sketch_plan_release(sketch_plan *p);
+
+/* The outputs start as NaN, and live as long as the sketch. */
+weft_status sketch_execute(sketch *s, const sketch_plan *p, tensor_list *outputs);
+
+/* Compiles, runs and releases. */
+weft_status sketch_run(sketch *s, weft_context_options options, tensor_list *outputs);
+
+/* The graph as it was written: on one rank of the reference, with no pass. */
+weft_status sketch_run_plainly(sketch *s, tensor_list *outputs);
+
+/* Fails unless floats agree within the limits of the sketch's coarsest dtype, and the rest exactly.
+ */
+void assert_outputs_match(const sketch *s, const tensor_list *got, const tensor_list *expected,
+                          bool large_logits);
+
+/* Whether the machine has devices for that many ranks; see WEFT_TEST_MAX_RANKS. */
+bool ranks_available(int ranks);
+
+#endif
