@@ -1,7 +1,6 @@
 #include "prompts.h"
 
 #include <errno.h>
-#include <malloc.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -133,9 +132,6 @@ weft_status load_tokenizer(const cli_job *job, weft_tokenizer **out) {
         path = weft_model_folder(described);
     }
     TRY(weft_tokenizer_load(path, out));
-#ifdef __GLIBC__
-    malloc_trim(0); /* The parsed file was many times the tokenizer's size, in small pieces. */
-#endif
 done:
     weft_model_destroy(described);
     return status;

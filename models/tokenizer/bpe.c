@@ -1,5 +1,7 @@
 #include "models/tokenizer/bpe.h"
 
+#include "models/tokenizer/scan.h"
+
 #include <assert.h>
 
 struct weft_merge {
@@ -15,18 +17,6 @@ static struct weft_merge *find_merge(const weft_bpe *bpe, int32_t left, int32_t 
         if (!slot->rank || (slot->left == left && slot->right == right))
             return slot;
     }
-}
-
-static int32_t id_of(const weft_bpe *bpe, weft_slice token) {
-    return (int32_t)weft_table_get(&bpe->vocabulary, token.data, token.size);
-}
-
-bool weft_json_as_id(const json_t *json, int32_t *out) {
-    int64_t id = -1;
-    if (!weft_json_as_int(json, &id) || id < 0 || id >= WEFT_ID_LIMIT)
-        return false;
-    *out = (int32_t)id;
-    return true;
 }
 
 weft_status weft_bpe_check_kind(const json_t *model) {
@@ -47,96 +37,88 @@ weft_status weft_bpe_check_kind(const json_t *model) {
     return WEFT_OK;
 }
 
-static weft_status read_vocabulary(json_t *vocabulary, weft_bpe *bpe) {
-    for (size_t i = 0; i < WEFT_ALPHABET_END; i++)
-        bpe->alphabet[i] = -1;
-    const char *key;
-    const json_t *value;
-    json_object_foreach(vocabulary, key, value) {
-        weft_slice token = {key, strlen(key)};
-        int32_t id = 0;
-        WEFT_EXPECT(weft_json_as_id(value, &id), WEFT_E_INVALID,
-                    "vocab: the id of \"%s\" must be an integer from 0 to %d", key,
-                    WEFT_ID_LIMIT - 1);
-        WEFT_RETURN_IF(weft_table_put(&bpe->vocabulary, token.data, token.size, id));
-        size_t first_end = 0;
-        int32_t first = token.size ? weft_utf8_next(token, &first_end) : WEFT_ALPHABET_END;
-        if (first_end == token.size && first < WEFT_ALPHABET_END)
-            bpe->alphabet[first] = id;
-    }
-    return WEFT_OK;
-}
-
-/* A merge is written as "left right" or as ["left", "right"]. */
-static bool read_pair(const json_t *merge, weft_slice pair[2]) {
-    if (json_is_string(merge)) {
-        weft_slice text = {json_string_value(merge), json_string_length(merge)};
-        const char *space = memchr(text.data, ' ', text.size);
-        if (!space)
-            return false;
-        pair[0] = weft_subslice(text, 0, (size_t)(space - text.data));
-        pair[1] = weft_subslice(text, pair[0].size + 1, text.size);
-        return true;
-    }
-    for (size_t i = 0; i < 2; i++) {
-        const json_t *part = json_array_get(merge, i);
-        pair[i] = (weft_slice){json_string_value(part), json_string_length(part)};
-    }
-    return json_array_size(merge) == 2 && pair[0].data && pair[1].data;
-}
-
-static weft_status add_merge(weft_bpe *bpe, const json_t *merge, uint32_t rank, weft_text *joined) {
-    weft_slice tokens[3];
-    WEFT_EXPECT(read_pair(merge, tokens), WEFT_E_INVALID, "expected two tokens");
+/* A merge is written as "left right" or as ["left", "right"]. This joins the two, and says where.
+ */
+static bool read_pair(weft_slice merge, weft_text *joined, size_t *seam) {
     joined->count = 0;
-    weft_text_append(joined, tokens[0].data, tokens[0].size);
-    weft_text_append(joined, tokens[1].data, tokens[1].size);
+    if (merge.data[0] == '"') {
+        char *space = weft_scan_string(merge, joined) && !joined->failed
+                          ? memchr(joined->items, ' ', joined->count)
+                          : NULL;
+        if (space) {
+            *seam = (size_t)(space - joined->items);
+            memmove(space, space + 1, joined->count-- - *seam);
+        }
+        return space != NULL;
+    }
+    weft_scan scan = weft_scan_open(merge, '[');
+    weft_slice part = {0};
+    while (weft_scan_next(&scan, NULL, &part)) {
+        *seam = joined->count;
+        if (!weft_scan_string(part, joined))
+            return false;
+    }
+    return !scan.broken && scan.count == 2;
+}
+
+static weft_status read_merge(const weft_bpe *bpe, weft_slice source, weft_text *joined,
+                              struct weft_merge *merge) {
+    size_t seam = 0;
+    bool is_pair = read_pair(source, joined, &seam);
     if (joined->failed)
         return weft_out_of_memory();
-    tokens[2] = (weft_slice){joined->items, joined->count};
-    int32_t ids[3];
-    for (size_t i = 0; i < 3; i++) {
-        ids[i] = id_of(bpe, tokens[i]);
-        WEFT_EXPECT(ids[i] >= 0, WEFT_E_INVALID, "\"%.*s\" is not in the vocabulary",
+    WEFT_EXPECT(is_pair, WEFT_E_INVALID, "expected two tokens");
+    weft_slice both = {joined->items, joined->count};
+    weft_slice tokens[] = {weft_subslice(both, 0, seam), weft_subslice(both, seam, both.size),
+                           both};
+    int32_t *ids[] = {&merge->left, &merge->right, &merge->merged};
+    for (size_t i = 0; i < WEFT_COUNT(tokens); i++) {
+        *ids[i] = weft_token_id(&bpe->vocabulary, tokens[i]);
+        WEFT_EXPECT(*ids[i] >= 0, WEFT_E_INVALID, "\"%.*s\" is not in the vocabulary",
                     (int)tokens[i].size, tokens[i].data);
     }
-    *find_merge(bpe, ids[0], ids[1]) = (struct weft_merge){ids[0], ids[1], ids[2], rank};
     return WEFT_OK;
 }
 
-static weft_status read_merges(const json_t *merges, weft_bpe *bpe) {
+static weft_status read_merges(weft_slice source, weft_bpe *bpe) {
     weft_status status = WEFT_OK;
     weft_text joined = {0};
-    size_t count = json_array_size(merges);
+    WEFT_ARRAY(struct weft_merge) merges = {0};
+    weft_scan scan = weft_scan_open(source, '[');
+    weft_slice entry = {0};
+    while (weft_scan_next(&scan, NULL, &entry)) {
+        struct weft_merge merge = {.rank = (uint32_t)scan.count};
+        WEFT_TRY_IN(read_merge(bpe, entry, &joined, &merge), "merges[%zu]", merges.count);
+        WEFT_TRY(WEFT_PUSH(&merges, merge));
+    }
+    WEFT_REQUIRE(!scan.broken, WEFT_E_INVALID, "\"merges\" must be a list");
+
     size_t capacity = 2;
-    while (capacity < 2 * count)
+    while (capacity < 2 * merges.count)
         capacity *= 2;
     WEFT_ALLOC(bpe->merges, capacity);
     bpe->merge_mask = capacity - 1;
-    for (size_t i = 0; i < count; i++)
-        WEFT_TRY_IN(add_merge(bpe, json_array_get(merges, i), (uint32_t)i + 1, &joined),
-                    "merges[%zu]", i);
+    for (size_t i = 0; i < merges.count; i++)
+        *find_merge(bpe, merges.items[i].left, merges.items[i].right) = merges.items[i];
 done:
+    free(merges.items);
     weft_text_release(&joined);
     return status;
 }
 
-weft_status weft_bpe_read(const json_t *model, weft_bpe *bpe) {
-    json_t *vocabulary = NULL;
-    json_t *merges = NULL;
+weft_status weft_bpe_read(const json_t *model, weft_slice vocabulary, weft_slice merges,
+                          weft_bpe *bpe) {
     const char *unknown = NULL;
-    WEFT_RETURN_IF(weft_json_object(model, "vocab", WEFT_REQUIRED, &vocabulary));
-    WEFT_RETURN_IF(weft_json_array(model, "merges", WEFT_REQUIRED, &merges));
     WEFT_RETURN_IF(weft_json_string(model, "unk_token", WEFT_OPTIONAL, &unknown));
     WEFT_RETURN_IF(weft_json_bool(model, "fuse_unk", WEFT_OPTIONAL, &bpe->fuse_unknown));
     WEFT_RETURN_IF(weft_json_bool(model, "ignore_merges", WEFT_OPTIONAL, &bpe->ignore_merges));
-    WEFT_RETURN_IF(read_vocabulary(vocabulary, bpe));
-    bpe->unknown = unknown ? (int32_t)weft_table_get_name(&bpe->vocabulary, unknown) : -1;
+    WEFT_RETURN_IF(weft_vocabulary_read(vocabulary, &bpe->vocabulary));
+    bpe->unknown = unknown ? (int32_t)weft_table_get_name(&bpe->vocabulary.ids, unknown) : -1;
     return read_merges(merges, bpe);
 }
 
 void weft_bpe_release(weft_bpe *bpe) {
-    weft_table_release(&bpe->vocabulary);
+    weft_vocabulary_release(&bpe->vocabulary);
     free(bpe->merges);
 }
 
@@ -192,7 +174,7 @@ static weft_status list_characters(const weft_bpe *bpe, weft_slice word,
     for (size_t offset = 0; offset < word.size;) {
         int32_t character = weft_utf8_next(word, &offset);
         assert(character < WEFT_ALPHABET_END);
-        int32_t id = bpe->alphabet[character];
+        int32_t id = bpe->vocabulary.alphabet[character];
         bool is_unknown = id < 0;
         if (is_unknown && !(after_unknown && bpe->fuse_unknown))
             id = bpe->unknown;
@@ -210,7 +192,7 @@ static weft_status list_characters(const weft_bpe *bpe, weft_slice word,
 
 weft_status weft_bpe_encode(const weft_bpe *bpe, weft_slice word, weft_bpe_scratch *scratch,
                             weft_id_list *ids) {
-    int32_t whole = bpe->ignore_merges ? id_of(bpe, word) : -1;
+    int32_t whole = bpe->ignore_merges ? weft_token_id(&bpe->vocabulary, word) : -1;
     if (whole >= 0)
         return WEFT_PUSH(ids, whole);
 

@@ -1,31 +1,24 @@
-/* The vocabulary, and byte-pair merging within a word. */
+/* Byte-pair merging within a word. */
 #ifndef WEFT_MODELS_TOKENIZER_BPE_H
 #define WEFT_MODELS_TOKENIZER_BPE_H
 
 #include "base/json.h"
-#include "base/table.h"
-#include "models/tokenizer/unicode.h"
-
-/* Far above any real vocabulary, and small enough to index an array by. */
-#define WEFT_ID_LIMIT (1 << 24)
-
-typedef WEFT_ARRAY(int32_t) weft_id_list;
+#include "models/tokenizer/vocabulary.h"
 
 typedef struct weft_bpe {
-    weft_table vocabulary;
-    int32_t alphabet[WEFT_ALPHABET_END]; /* Ids of single characters, or -1. */
-    struct weft_merge *merges;           /* A hash table, keyed by the pair of ids. */
+    weft_vocabulary vocabulary;
+    struct weft_merge *merges; /* A hash table, keyed by the pair of ids. */
     size_t merge_mask;
     int32_t unknown; /* Stands for a character without a token. If -1, that is dropped. */
     bool fuse_unknown, ignore_merges;
 } weft_bpe;
 
-/* False unless `json` is a token id. */
-bool weft_json_as_id(const json_t *json, int32_t *out);
-
 /* Refuses a "model" that is not plain BPE. */
 weft_status weft_bpe_check_kind(const json_t *model);
-weft_status weft_bpe_read(const json_t *model, weft_bpe *bpe);
+
+/* The model's "vocab" and "merges" come as JSON source. */
+weft_status weft_bpe_read(const json_t *model, weft_slice vocabulary, weft_slice merges,
+                          weft_bpe *bpe);
 void weft_bpe_release(weft_bpe *bpe);
 
 struct weft_symbol {

@@ -3,7 +3,7 @@
 static const char replacement[] = "\xEF\xBF\xBD";
 
 struct weft_decoder {
-    const weft_tokenizer *tokenizer;
+    const weft_vocabulary *vocabulary;
     bool keep_special;
     unsigned char pending[4]; /* The start of a character. */
     size_t pending_count;
@@ -17,7 +17,8 @@ weft_status weft_decoder_create(const weft_tokenizer *tokenizer,
     *out = malloc(sizeof **out);
     if (!*out)
         return weft_out_of_memory();
-    **out = (weft_decoder){.tokenizer = tokenizer, .keep_special = chosen.keep_special};
+    **out = (weft_decoder){.vocabulary = &tokenizer->bpe.vocabulary,
+                           .keep_special = chosen.keep_special};
     return WEFT_OK;
 }
 
@@ -73,16 +74,16 @@ static void push_byte(weft_decoder *decoder, unsigned char byte) {
 }
 
 weft_status weft_decoder_push(weft_decoder *decoder, int32_t id, const char **text, size_t *size) {
-    const weft_tokenizer *tokenizer = decoder->tokenizer;
+    const weft_vocabulary *vocabulary = decoder->vocabulary;
     WEFT_EXPECT(id >= 0, WEFT_E_RANGE, "the token id %d is negative", id);
     weft_token_text token = {0};
-    if ((size_t)id < tokenizer->texts.count)
-        token = tokenizer->texts.items[id];
+    if ((size_t)id < vocabulary->texts.count)
+        token = vocabulary->texts.items[id];
     decoder->out.count = 0;
     weft_text_append(&decoder->out, "", 0);
     if (decoder->keep_special || !token.special)
         for (uint32_t i = 0; i < token.size; i++)
-            push_byte(decoder, (unsigned char)tokenizer->text_bytes.items[token.offset + i]);
+            push_byte(decoder, (unsigned char)vocabulary->text_bytes.items[token.offset + i]);
     if (decoder->out.failed)
         return weft_out_of_memory();
     *text = decoder->out.items;

@@ -9,10 +9,10 @@ static weft_status append_special(const json_t *step, const json_t *piece, weft_
     WEFT_EXPECT(token, WEFT_E_INVALID, "\"%s\" is not in \"special_tokens\"", name);
     WEFT_RETURN_IF(weft_json_array(token, "ids", WEFT_REQUIRED, &ids));
     for (size_t i = 0; i < json_array_size(ids); i++) {
-        int32_t id = 0;
-        WEFT_EXPECT(weft_json_as_id(json_array_get(ids, i), &id), WEFT_E_INVALID,
-                    "the \"ids\" of \"%s\" must be token ids", name);
-        WEFT_RETURN_IF(WEFT_PUSH(list, id));
+        int64_t id = -1;
+        WEFT_EXPECT(weft_json_as_int(json_array_get(ids, i), &id) && id >= 0 && id < WEFT_ID_LIMIT,
+                    WEFT_E_INVALID, "the \"ids\" of \"%s\" must be token ids", name);
+        WEFT_RETURN_IF(WEFT_PUSH(list, (int32_t)id));
     }
     return WEFT_OK;
 }

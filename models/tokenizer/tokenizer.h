@@ -8,12 +8,6 @@
 
 #include <weft/tokenizer.h>
 
-/* The bytes that an id decodes to. */
-typedef struct weft_token_text {
-    uint32_t offset, size;
-    bool special;
-} weft_token_text;
-
 /* The members are in the order in which text passes through them. */
 struct weft_tokenizer {
     weft_added_set raw_tokens;
@@ -22,9 +16,6 @@ struct weft_tokenizer {
     weft_pretokenizer pretokenizer;
     weft_bpe bpe;
     weft_id_list before, after; /* What the post-processor puts around a text. */
-
-    WEFT_ARRAY(weft_token_text) texts; /* By id. */
-    weft_text text_bytes;
 };
 
 /* Fills in `before` and `after`. */

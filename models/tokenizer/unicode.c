@@ -3,6 +3,9 @@
 #include <utf8proc.h>
 
 static utf8proc_ssize_t read_character(weft_slice text, size_t offset, int32_t *character) {
+    *character = (unsigned char)text.data[offset];
+    if (*character < 0x80)
+        return 1;
     return utf8proc_iterate((const utf8proc_uint8_t *)text.data + offset,
                             (utf8proc_ssize_t)(text.size - offset), character);
 }

@@ -9,9 +9,9 @@ static weft_tokenizer *tokenizer;
 static int32_t id_of_byte(char byte) {
     weft_text token = {0};
     weft_spell_bytes((weft_slice){&byte, 1}, &token);
-    int64_t id = weft_table_get(&tokenizer->bpe.vocabulary, token.items, token.count);
+    int32_t id = weft_token_id(&tokenizer->bpe.vocabulary, (weft_slice){token.items, token.count});
     weft_text_release(&token);
-    return (int32_t)id;
+    return id;
 }
 
 /* One token per byte. In `pieces`, a bar follows the text that each token gives. */

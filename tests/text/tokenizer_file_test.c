@@ -34,6 +34,8 @@ static const fault faults[] = {
     {"broken pattern", "pre_tokenizer", SPLIT("(a"), WEFT_E_INVALID, "Split: cannot compile"},
     {"unfinished property", "pre_tokenizer", SPLIT("\\\\p{"), WEFT_E_INVALID, "cannot compile"},
     {"no model", "model", "null", WEFT_E_INVALID, "\"model\" is missing"},
+    {"no vocabulary", "model.vocab", "[]", WEFT_E_INVALID, "\"vocab\" must be an object"},
+    {"merge of three", "model.merges", "[['a', 'a', 'a']]", WEFT_E_INVALID, "two tokens"},
     {"negative id", "model.vocab", "{'a': -1}", WEFT_E_INVALID, "vocab: the id of \"a\""},
     {"huge id", "model.vocab", "{'a': 4e9}", WEFT_E_INVALID, "vocab: the id of \"a\""},
     {"merge of one", "model.merges", "['ab']", WEFT_E_INVALID, "merges[0]: expected two tokens"},
@@ -63,6 +65,50 @@ static void is_named(void **state) {
     assert_null(tokenizer);
 }
 
+#define BYTE_LEVEL "\"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false}"
+
+/* With a byte-order mark, CRLF, escapes, a real for an id, and brackets within tokens. */
+static const char awkward[] =
+    "\xEF\xBB\xBF{\r\n\t\"model\" : {\"merges\" : [ [ \"\\\"\" , \"}\" ] , \"\\u005d \\\\\" ],\r\n"
+    "\"vocab\": {\"\\\"\": 0, \"}\": 1.0, \"\\\"}\": 2e0, \"]\": 3, \"\\\\\": 4, \"]\\\\\": "
+    "5}}, " BYTE_LEVEL "}";
+
+static void any_spelling_of_json_is_read(void **state) {
+    (void)state;
+    weft_tokenizer *tokenizer = NULL;
+    int32_t *ids = NULL;
+    size_t count = 0;
+    assert_ok(weft_tokenizer_load(write_scratch("awkward", awkward), &tokenizer));
+    assert_ok(weft_tokenizer_encode(tokenizer, "\"}]\\}", 5, NULL, &ids, &count));
+    assert_int_equal(count, 3);
+    assert_memory_equal(ids, ((int32_t[]){2, 5, 1}), 3 * sizeof *ids);
+    weft_free(ids);
+    weft_tokenizer_destroy(tokenizer);
+}
+
+/* The vocabulary and the merges have a reader of their own, which must be as strict as Jansson. */
+static void broken_json_is_refused_wherever_it_breaks(void **state) {
+    (void)state;
+    static const char *const edits[] = {"", "\"", "]", "}", ",", ":", "x"};
+    for (int at = 3; awkward[at]; at++) {
+        for (size_t edit = 0; edit <= WEFT_COUNT(edits); edit++) {
+            bool cuts = edit == WEFT_COUNT(edits);
+            const char *text = text_of("%.*s%s%s", at, awkward, cuts ? "" : edits[edit],
+                                       cuts ? "" : awkward + at + 1);
+            json_t *json = json_loads(text + 3, 0, NULL);
+            weft_tokenizer *tokenizer = NULL;
+            if (!json)
+                assert_error(weft_tokenizer_load(write_scratch("broken", text), &tokenizer),
+                             WEFT_E_INVALID, "broken: not valid JSON at line");
+            json_decref(json);
+        }
+    }
+}
+
 int main(void) {
-    return RUN_TABLE(faults, is_named);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_spelling_of_json_is_read),
+        cmocka_unit_test(broken_json_is_refused_wherever_it_breaks),
+    };
+    return RUN_TABLE(faults, is_named) + cmocka_run_group_tests(tests, NULL, NULL);
 }
