@@ -31,8 +31,14 @@ bool weft_config_flag(weft_translation *t, const char *key, bool fallback) {
     return fallback;
 }
 
+/* For a key that has a default but no meaning for null, which is also how NaN is read. */
+static weft_need needed_if_present(const weft_translation *t, const char *key) {
+    return json_object_get(t->config, key) ? WEFT_REQUIRED : WEFT_OPTIONAL;
+}
+
 double weft_config_epsilon(weft_translation *t, const char *key, double fallback) {
-    weft_config_note(t, weft_field_non_negative(t->config, key, WEFT_OPTIONAL, &fallback));
+    weft_config_note(t,
+                     weft_field_non_negative(t->config, key, needed_if_present(t, key), &fallback));
     return fallback;
 }
 
@@ -43,7 +49,8 @@ const char *weft_config_activation(weft_translation *t, const char *key, const c
         {"gelu_fast", "gelu_tanh"}, {"relu", "relu"},          {"sigmoid", "sigmoid"},
     };
     size_t index = WEFT_COUNT(names);
-    weft_config_note(t, WEFT_FIELD_CHOICE(t->config, key, WEFT_OPTIONAL, names, &index));
+    weft_config_note(t,
+                     WEFT_FIELD_CHOICE(t->config, key, needed_if_present(t, key), names, &index));
     return index < WEFT_COUNT(names) ? names[index][1] : fallback;
 }
 

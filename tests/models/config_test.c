@@ -44,6 +44,7 @@ static const bad_config bad_configs[] = {
      "\"hidden_size\" (64) must be a multiple"},
     {"odd head", "qwen3", "{'head_dim':31}", WEFT_E_SHAPE, "\"head_dim\""},
     {"negative epsilon", "qwen3", "{'rms_norm_eps':-1}", WEFT_E_RANGE, "\"rms_norm_eps\""},
+    {"epsilon of NaN", "qwen3", "{'rms_norm_eps':NaN}", WEFT_E_INVALID, "\"rms_norm_eps\""},
     {"too few layer types", "qwen3", "{'layer_types':['full_attention']}", WEFT_E_INVALID,
      "\"layer_types\" has 1 entries"},
     {"unknown layer type", "qwen3", "{'layer_types':['full_attention','linear_attention']}",
