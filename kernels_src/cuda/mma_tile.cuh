@@ -80,7 +80,9 @@ struct Sums {
     // Writes into a row-major matrix in shared memory, without conflicts if pitch % 32 is 8 or 24.
     DEVICE void spill(float *corner, int pitch) const {
         UNROLL for (int i = 0; i < 8; i += 2) {
-            floats_at<2>(corner + row(i) * pitch + column(i)) = {at[i], at[i + 1]};
+            // Left to itself, the compiler splits some of these stores in two.
+            const u32 to = u32(__cvta_generic_to_shared(corner + row(i) * pitch + column(i)));
+            asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(at[i]), "f"(at[i + 1]));
         }
     }
 };
