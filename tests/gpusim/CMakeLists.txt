@@ -49,5 +49,28 @@ function(gpusim_add_test name)
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
-file(GLOB cases CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/fixtures/ptx/[0-9]*)
+set(case_dir ${PROJECT_SOURCE_DIR}/tests/fixtures/ptx)
+file(GLOB cases CONFIGURE_DEPENDS ${case_dir}/[0-9]*)
 gpusim_add_test(ptx_cases ptx_runner ${cases})
+
+if(NOT WEFT_NVRTC_LIBRARY)
+  gpusim_add_test(suites sh -c "echo 'NVRTC was not found' && exit 77")
+  set_tests_properties(gpusim_suites PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+add_library(gpusim_harness STATIC suites/harness.c)
+target_link_libraries(gpusim_harness PUBLIC
+  gpusim_support gpusim_nccl gpusim_cuda ${WEFT_NVRTC_LIBRARY} PkgConfig::CMOCKA PkgConfig::JANSSON)
+target_compile_definitions(gpusim_harness PUBLIC
+  GPUSIM_KERNEL_DIR="${CMAKE_CURRENT_SOURCE_DIR}/suites/kernels"
+  GPUSIM_CASE_DIR="${case_dir}"
+  GPUSIM_RUNNER="${CMAKE_CURRENT_BINARY_DIR}/ptx_runner")
+
+foreach(suite arithmetic checks driver execution nccl ptx)
+  add_executable(gpusim_${suite}_test suites/${suite}_test.c)
+  target_link_libraries(gpusim_${suite}_test PRIVATE gpusim_harness)
+  gpusim_add_test(${suite} gpusim_${suite}_test)
+endforeach()
+target_compile_options(gpusim_arithmetic_test PRIVATE -ffp-contract=off -frounding-math -fwrapv)
+add_dependencies(gpusim_driver_test ptx_runner)

@@ -59,13 +59,13 @@ static inline s32 quotient_s32(s32 a, s32 b) {
     return (s32)((a ^ b) < 0 && b != 0 ? -magnitude : magnitude);
 }
 
-#define BY_SIGN_AND_WIDTH(type, twice, quotient)                         \
-    LANEWISE(min_##type, type, type, a < b ? a : b)                      \
-    LANEWISE(max_##type, type, type, a > b ? a : b)                      \
-    LANEWISE(div_##type, type, type, quotient(a, b))                     \
-    LANEWISE(rem_##type, type, type, a - quotient(a, b) * b)             \
-    LANEWISE(sad_##type, type, type, (a < b ? b - a : a - b) + c)        \
-    LANEWISE(mul_hi_##type, type, type, (twice)a *b >> 8 * sizeof(type)) \
+#define BY_SIGN_AND_WIDTH(type, twice, quotient)                            \
+    LANEWISE(min_##type, type, type, a < b ? a : b)                         \
+    LANEWISE(max_##type, type, type, a > b ? a : b)                         \
+    LANEWISE(div_##type, type, type, quotient(a, b))                        \
+    LANEWISE(rem_##type, type, type, a - quotient(a, b) * b)                \
+    LANEWISE(sad_##type, type, type, (a < b ? b - a : a - b) + c)           \
+    LANEWISE(mul_hi_##type, type, type, ((twice)a * b) >> 8 * sizeof(type)) \
     LANEWISE(mad_hi_##type, type, type, ((twice)a * b >> 8 * sizeof(type)) + c)
 
 BY_SIGN_AND_WIDTH(u16, u32, quotient_u32)

@@ -54,9 +54,10 @@ typedef struct sim_barrier {
     uint32_t seen[SIM_MAX_WARPS]; /* What the arrivals have seen between them. */
 } sim_barrier;
 
-/* The last write and two recent reads of a few bytes of shared memory. */
+/* The recent accesses to a few bytes of shared memory. */
 typedef struct sim_cell {
     uint32_t write;
+    uint32_t other_write; /* One that an atomic has replaced as the latest. */
     uint32_t read;
     uint32_t other_read;
 } sim_cell;

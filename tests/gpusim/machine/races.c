@@ -74,7 +74,8 @@ void sim_races_barrier_reached(sim_warp *warp, sim_barrier *barrier) {
 }
 
 void sim_races_barrier_opens(sim_block *block, const sim_barrier *barrier) {
-    if (barrier->waiting == block->live_warps) {
+    bool covers_block = !barrier->expected || barrier->expected == block->warp_count;
+    if (covers_block && barrier->waiting == barrier->arrived) {
         uint32_t now = tick(block);
         block->races.settled = now;
         return;
@@ -151,8 +152,10 @@ void sim_races_read(sim_warp *warp, const sim_access *access, sim_read_kind kind
     SIM_EACH_LANE (lane, access->shared_lanes) {
         sim_cell *cell = &cells[access->shared_address[lane] >> shift];
         for (const sim_cell *end = cell + span; cell < end; cell++) {
-            if (cell->write >= settled)
+            if (cell->write >= settled) {
                 check_read(warp, access, lane, cell->write);
+                check_read(warp, access, lane, cell->other_write);
+            }
             note_reader(cell, warp_tag | lane, settled);
         }
     }
@@ -184,6 +187,10 @@ static void check_write(const sim_warp *warp, const sim_access *access, uint32_t
         &races->cells[(access->shared_address[lane] + offset) >> races->cell_shift];
     check_earlier_read(warp, access, lane, cell->read);
     check_earlier_read(warp, access, lane, cell->other_read);
+    bool both_atomic = kind == SIM_ATOMIC_WRITE && (cell->other_write & SPECIAL);
+    if (!both_atomic && !is_ordered(warp, lane, cell->other_write))
+        report(warp, access, lane, cell->other_write,
+               "wrote it, with no barrier before this write");
     uint32_t write = cell->write;
     if (write & IN_FLIGHT) {
         /* Two copies to one place are compared when the second lands. */
@@ -195,6 +202,17 @@ static void check_write(const sim_warp *warp, const sim_access *access, uint32_t
         return;
     if (!data || !stores_same_value(warp, access, lane, offset, data))
         report(warp, access, lane, write, "wrote it, with no barrier before this write");
+}
+
+/* An atomic does not order what came before it, so a later access must still be held against
+ * that. A plain write is the most telling one to keep, and then one from another warp. */
+static void keep_earlier_write(sim_cell *cell, uint32_t tag, uint32_t settled) {
+    uint32_t kept = cell->other_write;
+    if (cell->write & IN_FLIGHT)
+        return;
+    if (kept < settled || !(cell->write & SPECIAL) ||
+        ((kept & SPECIAL) && warp_of(cell->write) != warp_of(tag)))
+        cell->other_write = cell->write;
 }
 
 void sim_races_write(sim_warp *warp, const sim_access *access, sim_write_kind kind,
@@ -215,6 +233,8 @@ void sim_races_write(sim_warp *warp, const sim_access *access, sim_write_kind ki
             bool expected = kind == SIM_ASYNC_LANDING && (cell[i].write & IN_FLIGHT);
             if (!expected && (cell[i].write >= settled || cell[i].read >= settled))
                 check_write(warp, access, lane, i << shift, kind, data);
+            if (kind == SIM_ATOMIC_WRITE)
+                keep_earlier_write(&cell[i], warp_tag, settled);
             cell[i].write = warp_tag | lane;
         }
     }

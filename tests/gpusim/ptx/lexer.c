@@ -31,7 +31,7 @@ static const char *token_end(const char *start) {
         at += strcspn(at, "\"\n");
         return at + (*at == '"');
     }
-    if (isdigit((unsigned char)*start) && !isalpha((unsigned char)*at)) {
+    if (isdigit((unsigned char)*start) && !(*start == '0' && isalpha((unsigned char)*at))) {
         char *end;
         (void)strtod(start, &end);
         at = end;
@@ -115,12 +115,9 @@ void sim_skip_group(sim_parser *parser, const char *open, const char *close) {
 }
 
 sim_type sim_type_named(const char *text, size_t length) {
-#define TYPE_TEXT(name, spelling, bytes) spelling,
-    static const char *const names[] = {SIM_TYPES(TYPE_TEXT)};
-#undef TYPE_TEXT
     sim_token token = {text, (uint32_t)length, 0};
     sim_type type = 0;
-    while (type < SIM_NO_TYPE && !sim_token_is(&token, names[type]))
+    while (type < SIM_NO_TYPE && !sim_token_is(&token, sim_types[type].name))
         type++;
     return type;
 }

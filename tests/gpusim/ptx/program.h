@@ -22,26 +22,48 @@ enum { SIM_SHARED_START = 1024 };
 
 typedef enum sim_space { SIM_GENERIC, SIM_GLOBAL, SIM_SHARED, SIM_LOCAL, SIM_PARAM } sim_space;
 
-#define SIM_TYPES(X)                                                                        \
-    X(PRED, "pred", 0)                                                                      \
-    X(B8, "b8", 1) X(B16, "b16", 2) X(B32, "b32", 4) X(B64, "b64", 8) X(U8, "u8", 1)        \
-        X(U16, "u16", 2) X(U32, "u32", 4) X(U64, "u64", 8) X(S8, "s8", 1) X(S16, "s16", 2)  \
-            X(S32, "s32", 4) X(S64, "s64", 8) X(F16, "f16", 2) X(F16X2, "f16x2", 4)         \
-                X(BF16, "bf16", 2) X(BF16X2, "bf16x2", 4) X(F32, "f32", 4) X(F64, "f64", 8) \
-                    X(TF32, "tf32", 4) X(E4M3X2, "e4m3x2", 2) X(E5M2X2, "e5m2x2", 2)
-
 typedef enum sim_type {
-#define SIM_TYPE_NAME(name, text, bytes) SIM_##name,
-    SIM_TYPES(SIM_TYPE_NAME)
-#undef SIM_TYPE_NAME
-        SIM_NO_TYPE
+    SIM_PRED,
+    SIM_B8,
+    SIM_B16,
+    SIM_B32,
+    SIM_B64,
+    SIM_U8,
+    SIM_U16,
+    SIM_U32,
+    SIM_U64,
+    SIM_S8,
+    SIM_S16,
+    SIM_S32,
+    SIM_S64,
+    SIM_F16,
+    SIM_F16X2,
+    SIM_BF16,
+    SIM_BF16X2,
+    SIM_F32,
+    SIM_F64,
+    SIM_TF32,
+    SIM_E4M3X2,
+    SIM_E5M2X2,
+    SIM_NO_TYPE,
 } sim_type;
 
+static const struct {
+    const char *name;
+    uint32_t bytes;
+} sim_types[SIM_NO_TYPE + 1] = {
+    [SIM_PRED] = {"pred", 0},     [SIM_B8] = {"b8", 1},         [SIM_B16] = {"b16", 2},
+    [SIM_B32] = {"b32", 4},       [SIM_B64] = {"b64", 8},       [SIM_U8] = {"u8", 1},
+    [SIM_U16] = {"u16", 2},       [SIM_U32] = {"u32", 4},       [SIM_U64] = {"u64", 8},
+    [SIM_S8] = {"s8", 1},         [SIM_S16] = {"s16", 2},       [SIM_S32] = {"s32", 4},
+    [SIM_S64] = {"s64", 8},       [SIM_F16] = {"f16", 2},       [SIM_F16X2] = {"f16x2", 4},
+    [SIM_BF16] = {"bf16", 2},     [SIM_BF16X2] = {"bf16x2", 4}, [SIM_F32] = {"f32", 4},
+    [SIM_F64] = {"f64", 8},       [SIM_TF32] = {"tf32", 4},     [SIM_E4M3X2] = {"e4m3x2", 2},
+    [SIM_E5M2X2] = {"e5m2x2", 2},
+};
+
 static inline uint32_t sim_type_bytes(sim_type type) {
-#define SIM_TYPE_BYTES(name, text, bytes) bytes,
-    static const uint8_t sizes[SIM_NO_TYPE + 1] = {SIM_TYPES(SIM_TYPE_BYTES)};
-#undef SIM_TYPE_BYTES
-    return sizes[type];
+    return sim_types[type].bytes;
 }
 
 static inline bool sim_type_is_signed(sim_type type) {
