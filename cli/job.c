@@ -35,7 +35,7 @@ weft_status locate(cli_job *job, bool needs_weights) {
     };
     weft_status status = weft_hub_fetch(args->source, &options, &job->hub_folder);
     job->path = job->hub_folder;
-    return weft_status_wrap(status, "no such file or folder; as a hub id");
+    return weft_status_wrap(status, "not a path here, so taken as a hub id");
 }
 
 weft_status locate_either(cli_job *job, bool needs_weights, bool *is_model) {

@@ -5,7 +5,7 @@
 static weft_status describe(cli_job *job) {
     weft_status status = WEFT_OK;
     char *text = NULL;
-    TRY(locate(job, false));
+    TRY(locate(job, true)); /* The description names the tensors as the checkpoint does. */
     TRY(open_model(job));
     TRY(weft_model_describe(job->model, &text));
     fputs(text, stdout);

@@ -47,7 +47,8 @@ static bool read_pair(weft_slice merge, weft_text *joined, size_t *seam) {
                           : NULL;
         if (space) {
             *seam = (size_t)(space - joined->items);
-            memmove(space, space + 1, joined->count-- - *seam);
+            memmove(space, space + 1, joined->count - *seam);
+            joined->count--;
         }
         return space != NULL;
     }
@@ -89,7 +90,8 @@ static weft_status read_merges(weft_slice source, weft_bpe *bpe) {
     while (weft_scan_next(&scan, NULL, &entry)) {
         struct weft_merge merge = {.rank = (uint32_t)scan.count};
         WEFT_TRY_IN(read_merge(bpe, entry, &joined, &merge), "merges[%zu]", merges.count);
-        WEFT_TRY(WEFT_PUSH(&merges, merge));
+        WEFT_TRY(WEFT_RESERVE(&merges, scan.count));
+        merges.items[merges.count++] = merge;
     }
     WEFT_REQUIRE(!scan.broken, WEFT_E_INVALID, "\"merges\" must be a list");
 
