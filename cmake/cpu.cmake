@@ -49,3 +49,25 @@ endforeach()
 # Never built: it puts the kernels in compile_commands.json, for clang-tidy and editors.
 add_library(weft_cpu_kernel_sources OBJECT EXCLUDE_FROM_ALL ${cpu_kernels})
 target_include_directories(weft_cpu_kernel_sources PRIVATE ${PROJECT_SOURCE_DIR})
+
+# The operator suites again, on code for lesser processors than the host's.
+if(WEFT_BUILD_TESTS AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  function(weft_add_cpu_target_test suite target)
+    add_test(NAME ${suite}_${target} COMMAND ${suite}_test)
+    set(environment WEFT_TEST_DEVICE=cpu WEFT_CPU_TARGET=${target}
+      WEFT_TEST_SOURCE_DIR=${PROJECT_SOURCE_DIR}
+      WEFT_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/kernel-cache)
+    set_tests_properties(${suite}_${target} PROPERTIES
+      ENVIRONMENT "${environment}" LABELS cpu TIMEOUT 600)
+  endfunction()
+
+  file(STRINGS /proc/cpuinfo host_has_avx2 REGEX "^flags.* avx2" LIMIT_COUNT 1)
+  file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/ops/*_test.c)
+  list(TRANSFORM suites REPLACE "^(.*)/(.*)_test.c$" "\\1_\\2")
+  if(host_has_avx2)
+    foreach(suite ${suites} cpu_bounds cpu_shapes)
+      weft_add_cpu_target_test(${suite} x86-64-v3)
+    endforeach()
+  endif()
+  weft_add_cpu_target_test(ops_cpu_tiles x86-64)
+endif()

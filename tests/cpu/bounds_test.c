@@ -1,0 +1,92 @@
+/* Sanitizers cannot see into JIT-compiled code. So here every tensor ends, and then starts, at a
+ * page that cannot be touched, and a kernel that strays by one element crashes. */
+#include "base/array.h"
+#include "tests/support/op_case.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static op_case cases[] = {
+    {.name = "maps",
+     .graph = "x: bf16[3,34]; b: bf16[3,1]; g = glu(x=x, interleaved=true); y = mul(a=x, b=b);"
+              "z: f32[2,32]; h = glu(x=z, interleaved=true)"},
+    {.name = "copies", .graph = "a: f16[3,35]; b: f16[3,3]; y = concat(a=a, b=b)"},
+    {.name = "gemv",
+     .graph = "x: f32[3,19]; w: param f32[42,19] as bf16; b: f32[42]; r: f32[3,21];"
+              "h = linear(x=x, w=w, bias=b); g = glu(x=h, interleaved=true); y = add(a=g, b=r)"},
+    {.name = "gemm",
+     .graph = "x: f32[13,19]; w: param f32[42,19] as bf16; b: f32[42]; r: f32[13,21];"
+              "h = linear(x=x, w=w, bias=b); g = glu(x=h); y = add(a=g, b=r)"},
+    {.name = "rows",
+     .graph = "ids: i32[3] = 0,1,18; x: f16[3,19]; table: f16[19,19]; w: f16[19];"
+              "e = embedding(ids=ids, table=table); n = layer_norm(x=x, weight=w, bias=w);"
+              "loss = cross_entropy(logits=x, targets=ids, reduction=none)"},
+    {.name = "rope",
+     .graph =
+         "x: f32[3,2,6]; at: i32[3] in 0..99; f: f32[3];"
+         "a = rope(x=x, positions=at, inv_freq=f); b = rope(x=x, positions=at, interleaved=true)"},
+    {.name = "attention",
+     .graph = "few: f32[1,1,5,19]; many: f32[1,9,5,19]; k: f32[1,131,1,19]; m: bool[1,131] = 1;"
+              "a,b,c = attention(q=few, k=k, v=k, key_mask=m); d,e = attention(q=many, k=k, v=k)"},
+    {.name = "paged attention",
+     .graph = "q: bf16[1,1,2,19]; k: bf16[2,1,5,19]; t: i32[1,2] = 0,1; at: i32[1,1] = 9;"
+              "o = paged_attention(q=q, k=k, v=k, page_table=t, positions=at)"},
+    {.name = "merge",
+     .graph =
+         "a: f16[3,19]; p: f32[3]; o,lse = attention_merge(out_a=a, lse_a=p, out_b=a, lse_b=p)"},
+};
+
+enum { SLOT_BYTES = 1 << 20, SLOTS = 3 * SKETCH_TENSORS };
+
+/* Inaccessible memory, in which each tensor gets a few pages. */
+typedef struct fenced_memory {
+    char *base;
+    size_t used;
+    bool flush_with_end;
+} fenced_memory;
+
+static void fence(fenced_memory *memory, DLTensor *tensor) {
+    size_t bytes = weft_tensor_bytes(tensor);
+    size_t opened = (size_t)weft_round_up((int64_t)bytes, sysconf(_SC_PAGESIZE));
+    require(opened < SLOT_BYTES);
+    char *pages = memory->base + ++memory->used * SLOT_BYTES;
+    require(mprotect(pages, opened, PROT_READ | PROT_WRITE) == 0);
+    char *data = memory->flush_with_end ? pages + opened - bytes : pages;
+    if (tensor->data)
+        memcpy(data, tensor->data, bytes);
+    tensor->data = data;
+}
+
+static void run_fenced(const op_case *row, bool flush_with_end) {
+    size_t size = (size_t)(SLOTS + 2) * SLOT_BYTES;
+    fenced_memory memory = {mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0,
+                            flush_with_end};
+    require(memory.base != MAP_FAILED);
+    sketch s;
+    tensor_list expected, got = {0};
+    sketch_parse(row->graph, &s);
+    assert_ok(sketch_run_plainly(&s, &expected));
+    for (size_t i = 0; i < s.inputs.count; i++)
+        fence(&memory, &s.inputs.items[i].tensor);
+    for (size_t i = 0; i < s.parameters.count; i++)
+        fence(&memory, &s.parameters.items[i].tensor);
+    sketch_plan p;
+    assert_ok(sketch_compile(&s, (weft_context_options){.strict = true}, &p));
+    while (weft_plan_output(p.plan, got.count, &got.items[got.count]))
+        fence(&memory, &got.items[got.count++].tensor);
+    assert_ok(weft_plan_run(p.plan, s.inputs.items, s.inputs.count, got.items, got.count));
+    assert_outputs_match(&s, &got, &expected, false);
+    sketch_plan_release(&p);
+    sketch_release(&s);
+    munmap(memory.base, size);
+}
+
+static void stays_within_its_tensors(void **state) {
+    run_fenced(*state, true);
+    run_fenced(*state, false);
+}
+
+int main(void) {
+    return RUN_TABLE(cases, stays_within_its_tensors);
+}
