@@ -74,9 +74,6 @@ typedef struct weft_cuda_queue {
     CUstream stream;
     bool owns_stream;
     WEFT_ARRAY(CUevent) marks;
-    /* Set while a collective may be pending, when a plain wait could last for ever. */
-    weft_group *group;
-    int rank;
 } weft_cuda_queue;
 
 /* The calling thread may be an embedding program's, so its current context is put back. */

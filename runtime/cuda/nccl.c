@@ -139,10 +139,7 @@ static weft_status await(nccl_group *group, int rank, const weft_cuda_queue *que
 }
 
 /* `issued` is what a collective returned, with the rank locked. */
-static weft_status enqueue(nccl_group *group, int rank, weft_cuda_queue *queue, ncclResult_t issued,
-                           const char *activity) {
-    queue->group = (weft_group *)group;
-    queue->rank = rank;
+static weft_status enqueue(nccl_group *group, int rank, ncclResult_t issued, const char *activity) {
     WEFT_RETURN_IF(unlock(group, rank, check(issued, activity)));
     /* Until then the collective is not on the stream, and later kernels would overtake it. */
     return issued == ncclInProgress ? await(group, rank, NULL, activity) : WEFT_OK;
@@ -155,7 +152,7 @@ static weft_status all_gather(weft_group *opaque, int rank, weft_queue *opaque_q
     WEFT_RETURN_IF(lock(group, rank));
     ncclResult_t issued = nccl.ncclAllGather((const void *)from, (void *)to, (size_t)bytes,
                                              ncclUint8, group->members[rank].comm, queue->stream);
-    return enqueue(group, rank, queue, issued, "all_gather");
+    return enqueue(group, rank, issued, "all_gather");
 }
 
 static weft_status all_reduce(weft_group *opaque, int rank, weft_queue *opaque_queue,
@@ -168,12 +165,11 @@ static weft_status all_reduce(weft_group *opaque, int rank, weft_queue *opaque_q
     ncclResult_t issued =
         nccl.ncclAllReduce((const void *)from, (void *)to, (size_t)count, ncclFloat32, operation,
                            group->members[rank].comm, queue->stream);
-    return enqueue(group, rank, queue, issued, "all_reduce");
+    return enqueue(group, rank, issued, "all_reduce");
 }
 
 static weft_status finish(weft_group *group, int rank, weft_queue *opaque_queue) {
     weft_cuda_queue *queue = (weft_cuda_queue *)opaque_queue;
-    queue->group = NULL;
     weft_status status = await((nccl_group *)group, rank, queue, "the wait for the collectives");
     if (status) {
         /* The abort ends the collectives, so that the queue drains before its memory is freed. */

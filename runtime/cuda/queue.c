@@ -82,9 +82,6 @@ static weft_status copy_block(CUstream stream, weft_direction direction, weft_ad
 weft_status weft_cuda_copy(weft_queue *opaque, weft_direction direction, weft_address to,
                            weft_address from, const weft_block *block) {
     weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
-    /* With pageable memory the driver waits for the stream, and would not notice a lost peer. */
-    if (queue->group && direction != WEFT_ON_DEVICE)
-        WEFT_RETURN_IF(weft_cuda_finish(opaque));
     WEFT_RETURN_IF(weft_cuda_enter(queue->device));
     return weft_cuda_leave(copy_block(queue->stream, direction, to + block->to_offset,
                                       from + block->from_offset, block));
@@ -108,8 +105,6 @@ weft_status weft_cuda_launch(weft_queue *opaque, weft_kernel *kernel, const weft
 
 weft_status weft_cuda_finish(weft_queue *opaque) {
     weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
-    if (queue->group)
-        return weft_collectives_nccl.finish(queue->group, queue->rank, opaque);
     WEFT_RETURN_IF(weft_cuda_enter(queue->device));
     return weft_cuda_leave(WEFT_CU(cuStreamSynchronize, queue->stream));
 }

@@ -15,12 +15,6 @@ static const card_case cases[] = {
       .value_width = 128, .causal = true}},
 };
 
-static void check_shape(const job_shape *shape) {
-    job *self = job_done(shape);
-    job_check(self, shape);
-    job_destroy(self);
-}
-
 /* Large tiles are chosen only if they fill the card: so the simulated cards get few
  * multiprocessors, and a real one gets more rows. */
 static void runs_on_every_card(void **state) {
@@ -29,13 +23,13 @@ static void runs_on_every_card(void **state) {
     const gpusim_api *simulator = gpusim_open();
     if (!simulator) {
         shape.rows *= shape.features < 1024 ? 61 : 25;
-        check_shape(&shape);
+        assert_ok(job_attempt(&shape, (weft_context_options){0}));
         return;
     }
     assert_true(simulator->set("PROCESSORS", "2"));
     for (size_t i = 0; i < WEFT_COUNT(cards); i++) {
         assert_true(simulator->set("ARCH", cards[i]));
-        check_shape(&shape);
+        assert_ok(job_attempt(&shape, (weft_context_options){0}));
     }
 }
 

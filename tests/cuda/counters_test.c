@@ -5,12 +5,16 @@ enum { MMA_PRODUCTS = 16 * 8 * 16, SECTOR_BYTES = 32 };
 
 static gpusim_counters count(job_shape shape) {
     const gpusim_api *simulator = simulator_or_skip();
-    job *self = job_create(&shape);
-    assert_ok(job_compile(self, (weft_context_options){0}));
+    sketch job;
+    sketch_plan plan;
+    tensor_list outputs;
+    job_sketch(&shape, &job);
+    assert_ok(sketch_compile(&job, (weft_context_options){.strict = true}, &plan));
     simulator->reset_counters();
-    assert_ok(job_run(self));
+    assert_ok(sketch_execute(&job, &plan, &outputs));
     gpusim_counters counted = simulator->counters(GPUSIM_ALL_DEVICES);
-    job_destroy(self);
+    sketch_plan_release(&plan);
+    sketch_release(&job);
     return counted;
 }
 

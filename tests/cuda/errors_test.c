@@ -12,20 +12,8 @@ static const job_shape attention = {WEFT_F32,         .queries = 12, .keys = 12,
                                     .heads = 1,       .kv_heads = 1, .key_width = 8,
                                     .value_width = 8, .causal = true};
 
-/* Compiles, runs and cleans up, and returns the first error. */
-static weft_status attempt(const job_shape *shape, weft_context_options options) {
-    job *self = job_create(shape);
-    weft_status status = job_compile(self, options);
-    if (!status)
-        status = job_run(self);
-    if (!status)
-        job_check(self, shape);
-    job_destroy(self);
-    return status;
-}
-
 static weft_status attempt_product(void) {
-    return attempt(&product, (weft_context_options){0});
+    return job_attempt(&product, (weft_context_options){0});
 }
 
 /* A process loads the driver once, so this runs in a new one that cannot find the simulator. */
@@ -33,9 +21,12 @@ static int without_driver(void) {
     if (dlopen("libcuda.so.1", RTLD_LAZY))
         return 77;
     assert_error(attempt_product(), WEFT_E_UNAVAILABLE, "no NVIDIA driver");
-    job *self = job_create(&product);
-    assert_ok(job_compile(self, (weft_context_options){.target = "sm_90a"}));
-    job_destroy(self);
+    sketch job;
+    sketch_plan plan;
+    job_sketch(&product, &job);
+    assert_ok(sketch_compile(&job, (weft_context_options){.target = "sm_90a"}, &plan));
+    sketch_plan_release(&plan);
+    sketch_release(&job);
     return 0;
 }
 
@@ -73,8 +64,8 @@ static void no_device_is_named(void **state) {
 
 static void a_missing_ordinal_is_named(void **state) {
     (void)state;
-    assert_error(attempt(&product, (weft_context_options){.first_ordinal = 99}), WEFT_E_UNAVAILABLE,
-                 "no GPU 99");
+    assert_error(job_attempt(&product, (weft_context_options){.first_ordinal = 99}),
+                 WEFT_E_UNAVAILABLE, "no GPU 99");
 }
 
 static void failing_calls_are_named_and_leak_nothing(void **state) {
@@ -114,10 +105,10 @@ static void a_broken_kernel_is_refused_by_nvrtc(void **state) {
 static void a_lost_rank_is_an_error(void **state) {
     (void)state;
     const gpusim_api *simulator = simulator_or_skip();
-    assert_ok(attempt(&attention, (weft_context_options){.ranks = 3}));
+    assert_ok(job_attempt(&attention, (weft_context_options){.ranks = 3}));
     for (int transfers = 0; transfers < 2; transfers++) {
         simulator->lose_rank(1, transfers, false);
-        assert_error(attempt(&attention, (weft_context_options){.ranks = 3}), WEFT_E_DEVICE,
+        assert_error(job_attempt(&attention, (weft_context_options){.ranks = 3}), WEFT_E_DEVICE,
                      "NCCL");
         simulator->recover();
     }
@@ -165,7 +156,7 @@ static void failing_nccl_calls_are_errors(void **state) {
     const gpusim_api *simulator = simulator_or_skip();
     for (size_t i = 0; i < WEFT_COUNT(calls); i++) {
         simulator->fail_call(calls[i], i > 0, ncclSystemError);
-        assert_error(attempt(&attention, (weft_context_options){.ranks = 2}), WEFT_E_DEVICE,
+        assert_error(job_attempt(&attention, (weft_context_options){.ranks = 2}), WEFT_E_DEVICE,
                      "NCCL");
         simulator->recover();
     }

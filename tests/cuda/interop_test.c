@@ -46,28 +46,34 @@ static weft_tensor upload(const program *self, weft_tensor host, size_t offset) 
 
 static void run_on_own_tensors(size_t offset) {
     program own = start_program();
-    job *self = job_create(&shape);
-    assert_ok(job_compile(self, (weft_context_options){.cuda_stream = own.stream}));
-    weft_tensor tensors[] = {upload(&own, self->inputs[0], offset),
-                             upload(&own, self->inputs[1], offset),
-                             upload(&own, self->output, offset)};
+    sketch job;
+    sketch_plan plan;
+    tensor_list outputs;
+    job_sketch(&shape, &job);
+    assert_ok(sketch_compile(&job, (weft_context_options){.cuda_stream = own.stream}, &plan));
+    assert_ok(sketch_execute(&job, &plan, &outputs));
+    DLTensor *result = &outputs.items[0].tensor;
+    memset(result->data, 0xFF, weft_tensor_bytes(result));
+    weft_tensor tensors[] = {upload(&own, job.inputs.items[0], offset),
+                             upload(&own, job.inputs.items[1], offset),
+                             upload(&own, outputs.items[0], offset)};
 
     const gpusim_api *simulator = gpusim_open();
     if (simulator)
         simulator->reset_counters();
-    assert_ok(weft_plan_run(self->plan, tensors, 2, &tensors[2], 1));
+    assert_ok(weft_plan_run(plan.plan, tensors, 2, &tensors[2], 1));
     if (simulator && offset == 0) {
         gpusim_counters counted = simulator->counters(GPUSIM_ALL_DEVICES);
         assert_int_equal(counted.launches, 1);
         assert_int_equal(counted.bytes_to_host, 0);
     }
 
-    assert_ok(WEFT_CU(cuMemcpyDtoHAsync, self->output.tensor.data,
-                      (CUdeviceptr)tensors[2].tensor.data + offset,
-                      weft_tensor_bytes(&self->output.tensor), own.stream));
+    assert_ok(WEFT_CU(cuMemcpyDtoHAsync, result->data, (CUdeviceptr)tensors[2].tensor.data + offset,
+                      weft_tensor_bytes(result), own.stream));
     assert_ok(WEFT_CU(cuStreamSynchronize, own.stream));
-    job_check(self, &shape);
-    job_destroy(self);
+    job_check(&job, &outputs);
+    sketch_plan_release(&plan);
+    sketch_release(&job);
     for (size_t i = 0; i < WEFT_COUNT(tensors); i++)
         assert_ok(WEFT_CU(cuMemFree, (CUdeviceptr)tensors[i].tensor.data));
     end_program(&own);

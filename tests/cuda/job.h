@@ -1,47 +1,29 @@
-/* One-node graphs with their tensors, for tests that need to hold the context or the plan. */
+/* One-node sketches made from their sizes, for tests that vary those or hold the plan. */
 #ifndef WEFT_TESTS_CUDA_JOB_H
 #define WEFT_TESTS_CUDA_JOB_H
 
 #include "tests/gpusim/gpusim.h"
-#include "tests/support/testing.h"
-
-#include <weft/runtime.h>
-
-enum { JOB_PAGE_SIZE = 16, JOB_MAX_TENSORS = 6 };
+#include "tests/support/sketch.h"
 
 /* A `linear` if it has rows, and else attention over one sequence. */
 typedef struct job_shape {
     weft_dtype dtype;
-    int64_t rows, depth, features;
-    int64_t queries, keys, heads, kv_heads, key_width, value_width;
-    int64_t window; /* Keys to the left, or 0 for all. */
-    bool causal, masked, paged;
+    int rows, depth, features;
+    int queries, keys, heads, kv_heads, key_width, value_width;
+    int window; /* Keys to the left, or 0 for all. */
+    bool causal, masked;
+    bool paged; /* In pages of 16, with the queries at the end. */
 } job_shape;
 
 #define PRODUCT(type, m, k, n) {.dtype = (type), .rows = (m), .depth = (k), .features = (n)}
 
-typedef struct job {
-    weft_graph *graph;
-    weft_tensor inputs[JOB_MAX_TENSORS], output;
-    size_t input_count;
-    int64_t shapes[JOB_MAX_TENSORS + 1][4];
-    weft_context *context;
-    weft_plan *plan;
-} job;
+void job_sketch(const job_shape *shape, sketch *out);
 
-/* The tensors have no data until the job is compiled. */
-job *job_create(const job_shape *shape);
-void job_destroy(job *self);
+/* Fails unless the outputs are those of the reference device. */
+void job_check(sketch *job, const tensor_list *outputs);
 
-/* Opens a strict context, on CUDA unless `options` names a device, and compiles. */
-weft_status job_compile(job *self, weft_context_options options);
-weft_status job_run(job *self);
-
-/* Creates, compiles and runs on one GPU. */
-job *job_done(const job_shape *shape);
-
-/* Compares the output with the reference device's. */
-void job_check(const job *self, const job_shape *shape);
+/* Runs on CUDA, strictly, and checks the results unless there is an error to return. */
+weft_status job_attempt(const job_shape *shape, weft_context_options options);
 
 /* Skips the test on a real driver. */
 const gpusim_api *simulator_or_skip(void);

@@ -2,8 +2,6 @@
  * suite under compute-sanitizer. */
 #include "tests/cuda/job.h"
 
-#include <string.h>
-
 typedef struct sample {
     const char *name;
     job_shape shape;
@@ -24,20 +22,24 @@ static const sample samples[] = {
 
 static void is_right_and_repeats_exactly(void **state) {
     const sample *row = *state;
-    job *first = job_done(&row->shape);
-    job_check(first, &row->shape);
+    const weft_context_options strict = {.strict = true};
+    sketch job;
+    tensor_list first;
+    tensor_list second;
+    job_sketch(&row->shape, &job);
+    assert_ok(sketch_run(&job, strict, &first));
+    job_check(&job, &first);
 
     /* A card varies the order of blocks and warps by itself. */
     const gpusim_api *simulator = gpusim_open();
     if (simulator)
         assert_true(simulator->set("SEED", "77"));
-    job *second = job_done(&row->shape);
+    assert_ok(sketch_run(&job, strict, &second));
     if (simulator)
         assert_true(simulator->set("SEED", NULL));
-    assert_memory_equal(first->output.tensor.data, second->output.tensor.data,
-                        weft_tensor_bytes(&first->output.tensor));
-    job_destroy(first);
-    job_destroy(second);
+    assert_memory_equal(first.items[0].tensor.data, second.items[0].tensor.data,
+                        weft_tensor_bytes(&first.items[0].tensor));
+    sketch_release(&job);
 }
 
 int main(void) {
