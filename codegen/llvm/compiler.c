@@ -22,8 +22,10 @@ static const int64_t MAX_TASKS_PER_THREAD = 8;
 int64_t weft_cpu_tasks(const weft_lowering *lowering, int64_t units, int64_t cycles) {
     int64_t threads = weft_max(lowering->target->processors, 1);
     double total = (double)units * (double)cycles;
-    if (threads == 1 || total < TASK_CYCLES * (double)threads)
-        return weft_min(units, threads == 1 ? 1 : weft_max((int64_t)(total / TASK_CYCLES), 1));
+    if (threads == 1 || total < TASK_CYCLES)
+        return weft_min(units, 1);
+    if (total < TASK_CYCLES * (double)threads)
+        return weft_min(units, (int64_t)(total / TASK_CYCLES));
     int64_t rounds = 1;
     while (rounds < MAX_TASKS_PER_THREAD && total > LONG_TASK_CYCLES * (double)(rounds * threads))
         rounds++;

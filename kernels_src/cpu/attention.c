@@ -49,9 +49,8 @@ static void find_rows(const attention_task *task, int64_t first, int64_t padded_
 }
 
 /* Lists usable keys from the start of `pending`, and takes them out of it. */
-static void list_keys(const attention_task *task, span *pending) {
+static void list_keys(const attention_task *task, span *pending, key_list *list) {
     const cpu_attention_args *args = task->args;
-    key_list *list = task->list;
     int64_t count = 0;
     while (count < CPU_ATTENTION_KEYS && pending->begin < pending->end) {
         int64_t position = pending->begin, step = CONFIG.paged ? 1 : args->kv_heads;
@@ -85,9 +84,13 @@ static span entries_within(const key_list *list, span positions) {
     return entries;
 }
 
-static void attend(const attention_task *task, span pending) {
-    while (pending.begin < pending.end) {
-        list_keys(task, &pending);
+static void attend(attention_task *task, span pending) {
+    task->next_list->count = 0;
+    while (task->next_list->count || pending.begin < pending.end) {
+        key_list *spent = task->list;
+        task->list = task->next_list;
+        task->next_list = spent;
+        list_keys(task, &pending, task->next_list);
         if (!CONFIG.narrow_rows && task->list->count)
             wide_stage_keys(task);
         for (int64_t row = 0; row < task->rows->count; row += panel_rows()) {
@@ -129,16 +132,17 @@ static void run_block(const cpu_attention_args *args, int64_t number, void *work
     int64_t first_row = number / args->parts % blocks * CPU_ATTENTION_ROWS;
 
     query_rows rows;
-    key_list list;
+    key_list lists[2];
     cpu_attention_layout at = cpu_lay_out_attention(CONFIG.key_width, CONFIG.value_width);
     vec *work = workspace;
-    const attention_task task = {
+    attention_task task = {
         .args = args,
         .sequence = head / args->kv_heads,
         .kv_head = head % args->kv_heads,
         .result_offset = part * args->batch * args->queries * args->heads,
         .rows = &rows,
-        .list = &list,
+        .list = &lists[0],
+        .next_list = &lists[1],
         .queries = work + at.queries,
         .outs = work + at.outs,
         .scores = work + at.scores,

@@ -33,7 +33,7 @@ typedef struct attention_task {
     int64_t sequence, kv_head;
     int64_t result_offset; /* From a row's index to its place in this part's results. */
     query_rows *rows;
-    key_list *list;
+    key_list *list, *next_list; /* The next is made early, so that its keys can be prefetched. */
     vec *queries, *outs, *scores, *keys, *values;
 } attention_task;
 
@@ -76,8 +76,8 @@ static inline const void *query_of(const attention_task *task, int64_t row) {
     return element(CONFIG.dtype, task->args->q, task->rows->index[row] * CONFIG.key_width);
 }
 
-static inline const void *key_of(const attention_task *task, int64_t entry) {
-    return element(CONFIG.dtype, task->args->k, task->list->row[entry] * CONFIG.key_width);
+static inline const void *key_of(const attention_task *task, const key_list *list, int64_t entry) {
+    return element(CONFIG.dtype, task->args->k, list->row[entry] * CONFIG.key_width);
 }
 
 static inline const void *value_of(const attention_task *task, int64_t entry) {

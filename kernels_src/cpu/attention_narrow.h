@@ -6,7 +6,6 @@
 #include "kernels_src/cpu/attention.h"
 
 enum { MAX_NARROW_ROWS = 4 };
-static const int64_t KEYS_AHEAD = 32;
 
 static inline vec *narrow_outs(const attention_task *task, int64_t row) {
     return task->outs + row * cpu_vectors(CONFIG.value_width);
@@ -25,9 +24,11 @@ static inline void narrow_load_queries(const attention_task *task, int64_t padde
                     task->args->scale;
 }
 
+/* Values are fetched while keys are multiplied, and the next keys while values are added, so that
+ * memory is never idle. */
 static inline void prefetch_row(const char *row, int64_t width) {
     UNROLL (line, min(ceil_div(width * size_of(CONFIG.dtype), 64), 8))
-        __builtin_prefetch(row + 64 * line, 0, 2);
+        prefetch(row + 64 * line);
 }
 
 /* Multiplies 16 listed keys by the panel's rows, leaving the lanes to be summed. */
@@ -37,13 +38,12 @@ static inline void narrow_dots(const attention_task *task, int64_t row, int64_t 
     const vec *queries = task->queries + row * stride;
     for (int64_t i = 0; i < LANES; i++) {
         int64_t entry = first_entry + i;
-        prefetch_row(key_of(task, min(entry + KEYS_AHEAD, task->list->count)), CONFIG.key_width);
         prefetch_row(value_of(task, entry), CONFIG.value_width);
         vec sums[MAX_NARROW_ROWS] = {0};
 #pragma clang loop unroll_count(4)
         for (int64_t k = 0; k < stride; k++) {
             int64_t count = lanes_at(k * LANES, CONFIG.key_width);
-            vec key = load(CONFIG.dtype, key_of(task, entry), k * LANES, count);
+            vec key = load(CONFIG.dtype, key_of(task, task->list, entry), k * LANES, count);
             UNROLL (r, CONFIG.narrow_rows)
                 sums[r] += key * queries[r * stride + k];
         }
@@ -87,6 +87,8 @@ static inline void narrow_add_values(const attention_task *task, int64_t row, sp
                                      const float *carry, int64_t first, int64_t vectors) {
     vec sums[MAX_NARROW_ROWS][CPU_MAX_TILE_VECTORS] = {0};
     for (int64_t i = entries.begin; i < entries.end; i++) {
+        if (first == 0 && i < task->next_list->count)
+            prefetch_row(key_of(task, task->next_list, i), CONFIG.key_width);
         UNROLL (v, vectors) {
             int64_t at = (first + v) * LANES;
             vec value = load(CONFIG.dtype, value_of(task, i), at, lanes_at(at, CONFIG.value_width));

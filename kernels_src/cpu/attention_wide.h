@@ -32,8 +32,8 @@ static inline void wide_load_queries(const attention_task *task, int64_t padded_
 /* Widens the listed keys and values into consecutive rows, for all panels to use. */
 static inline void wide_stage_keys(const attention_task *task) {
     for (int64_t i = 0; i < task->list->count + MACHINE.tile_rows; i++) {
-        load_row(task->keys + i * cpu_vectors(CONFIG.key_width), CONFIG.dtype, key_of(task, i), 0,
-                 CONFIG.key_width);
+        load_row(task->keys + i * cpu_vectors(CONFIG.key_width), CONFIG.dtype,
+                 key_of(task, task->list, i), 0, CONFIG.key_width);
         load_row(task->values + i * cpu_vectors(CONFIG.value_width), CONFIG.dtype,
                  value_of(task, i), 0, CONFIG.value_width);
     }

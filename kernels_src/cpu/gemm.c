@@ -36,6 +36,8 @@ static const void *strip_weights(const cpu_linear_args *args, int64_t column, in
     return weights_of(args, min(column, args->columns - 1), vector % CONFIG.halves);
 }
 
+/* Weights come from main memory in more streams than the hardware would follow, so it prefetches
+ * 16 features ahead. */
 static void pack_strip(const cpu_linear_args *args, const gemm_step *step, vec *strip) {
     const void *rows[CPU_STRIP + CPU_LANES]; /* The last ones start the next strip. */
     for (int64_t i = 0; i < CPU_STRIP + LANES; i++)
@@ -43,10 +45,8 @@ static void pack_strip(const cpu_linear_args *args, const gemm_step *step, vec *
     for (int64_t v = 0; v < STRIP_VECTORS; v++) {
         vec *to = strip + packed_start(v, block_depth());
         for (int64_t k = step->depth.begin; k < step->depth.end; k += LANES) {
-            /* Weights come from main memory, in more streams than the hardware would follow. */
             UNROLL (i, LANES)
-                __builtin_prefetch(element(CONFIG.weight_dtype, rows[(v + 1) * LANES + i], k), 0,
-                                   2);
+                prefetch(element(CONFIG.weight_dtype, rows[(v + 1) * LANES + i], k));
             pack_block(to + (k - step->depth.begin) * MACHINE.tile_vectors, CONFIG.weight_dtype,
                        rows + v * LANES, k, CONFIG.depth, 1);
         }

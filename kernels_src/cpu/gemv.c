@@ -15,7 +15,7 @@ static void accumulate(vec sums[MAX_ROWS][MAX_STREAMS], const void *const *weigh
                        int64_t k, int64_t count) {
     UNROLL (s, streams()) {
         const char *here = element(CONFIG.weight_dtype, weights[s], k * LANES);
-        __builtin_prefetch(here + PREFETCH_BYTES, 0, 2);
+        prefetch(here + PREFETCH_BYTES);
         vec w = load(CONFIG.weight_dtype, here, 0, count);
         UNROLL (r, CONFIG.rows_at_once)
             sums[r][s] += w * x[r * cpu_vectors(CONFIG.depth) + k];

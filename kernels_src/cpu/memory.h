@@ -140,6 +140,12 @@ static inline void load_row(vec *to, int64_t dtype, const void *data, int64_t in
         *to++ = load(dtype, data, index + i, lanes_at(i, width));
 }
 
+/* Into the second-level cache, which can have more misses in flight than the first. Any address
+ * will do. */
+static inline void prefetch(const void *address) {
+    __builtin_prefetch(address, 0, 2);
+}
+
 /* An element of i32 or i64. */
 static inline int64_t load_index(int64_t dtype, const void *data, int64_t index) {
     return dtype == CPU_I32 ? ((const int32_t *)data)[index] : ((const int64_t *)data)[index];
