@@ -137,10 +137,15 @@ static inline u32 truth_table(u32 a, u32 b, u32 c, u32 table) {
 
 LANEWISE(lop3, u32, u32, truth_table(a, b, c, OPERAND(4, u32)))
 
+static void refuse_negation(sim_decoder *decoder) {
+    if (decoder->insn->flags & SIM_NEGATED)
+        sim_refuse(decoder->parser, "a negated operand is not simulated here");
+}
+
 #define NARROW_BITS (SIM_T(B16) | SIM_T(B32))
 #define LOGIC_FORMS(name, operands, prefix)                                                  \
     {name, NARROW_BITS, operands, prefix##_32}, {name, SIM_T(B64), operands, prefix##_64}, { \
-        name, SIM_T(PRED), operands, prefix##_pred                                           \
+        name, SIM_T(PRED), operands, prefix##_pred, .decode = refuse_negation                \
     }
 
 const sim_form sim_bit_forms[] = {

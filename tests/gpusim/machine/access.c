@@ -50,44 +50,37 @@ static void count_global(sim_block *block, const sim_request *request, uint32_t 
     block->counters.global_bytes_written += request->directions & SIM_WRITES ? bytes : 0;
 }
 
-/* The most distinct words that the lanes want from one bank. */
-static uint32_t passes_needed(const uint32_t *word, uint32_t lanes) {
-    uint8_t wanted[BANKS] = {0};
-    uint32_t most = 0;
-    while (lanes) {
-        uint32_t first = word[sim_first_lane(lanes)];
-        lanes &= ~lanes_equal_to(word, first);
-        uint32_t count = ++wanted[first % BANKS];
-        most = count > most ? count : most;
-    }
-    return most;
-}
-
 /* A wide access goes in phases of 128 bytes. Being aligned, two lanes collide in all of their
- * banks or in none, so the first word of each stands for the rest. */
+ * banks or in none, so each lane wants one of 32 ports: a group of banks in its phase. */
 static uint32_t count_conflicts(const sim_access *access) {
-    uint32_t word[SIM_LANES];
-    uint32_t bank_bit[SIM_LANES];
+    uint32_t shift = access->bytes <= 4 ? 2 : (uint32_t)__builtin_ctz(access->bytes);
+    uint32_t within_phase = (BANKS * 4 >> shift) - 1;
+    uint32_t lanes = access->shared_lanes;
+    uint32_t piece[SIM_LANES]; /* The port is in the low five bits. */
+    uint32_t ports_used = 0;
     SIM_EVERY_LANE (lane) {
-        word[lane] = access->shared_address[lane] / 4;
-        bank_bit[lane] = 1u << word[lane] % BANKS & lane_is_in(access->shared_lanes, lane);
+        uint32_t address = access->shared_address[lane];
+        uint32_t port = ((uint32_t)lane & ~within_phase) | (address >> shift & within_phase);
+        piece[lane] = address / (BANKS * 4) * BANKS + port;
+        ports_used |= 1u << port & lane_is_in(lanes, lane);
     }
-    uint32_t banks[4] = {0};
-    for (int quarter = 0; quarter < 4; quarter++) {
-        for (int lane = 0; lane < 8; lane++)
-            banks[quarter] |= bank_bit[quarter * 8 + lane];
-    }
-    uint32_t quarters = access->bytes <= 4 ? 4 : 16 / access->bytes;
+    if (sim_lane_count(ports_used) == sim_lane_count(lanes))
+        return 0;
+
+    /* Lanes that want the same piece share a pass. Each round serves one piece at every port. */
     uint32_t conflicts = 0;
-    for (uint32_t first = 0; first < 4; first += quarters) {
-        uint32_t lanes = access->shared_lanes & (UINT32_MAX >> (32 - 8 * quarters)) << 8 * first;
-        uint32_t used = 0;
-        for (uint32_t quarter = first; quarter < first + quarters; quarter++)
-            used |= banks[quarter];
-        if (sim_lane_count(used) != sim_lane_count(lanes))
-            conflicts += passes_needed(word, lanes) - 1;
+    for (;;) {
+        uint32_t served[BANKS] = {0};
+        SIM_EACH_LANE (lane, lanes)
+            served[piece[lane] % BANKS] = piece[lane];
+        uint32_t waiting = 0;
+        SIM_EVERY_LANE (lane)
+            waiting |= served[piece[lane] % BANKS] != piece[lane] ? sim_lane_bit[lane] : 0;
+        if (!(lanes &= waiting))
+            return conflicts;
+        for (uint32_t first = 0; first < SIM_LANES; first += within_phase + 1)
+            conflicts += (lanes >> first & UINT32_MAX >> (31 - within_phase)) != 0;
     }
-    return conflicts;
 }
 
 static void count_shared(sim_block *block, const sim_request *request, const sim_access *access) {

@@ -240,7 +240,8 @@ CUresult sim_run_grid(const sim_launch *launch, gpusim_counters *counters, sim_t
     }
     free(block.warps);
     free(block.shared);
-    free(block.races.cells);
+    free(block.races.lines);
+    free(block.races.parts);
     *counters = block.counters;
     return block.fault;
 }

@@ -62,9 +62,17 @@ typedef struct sim_cell {
     uint32_t other_read;
 } sim_cell;
 
+/* Sixteen bytes. Most traffic is that wide, and need not visit the cells of narrower accesses. */
+typedef struct sim_line {
+    sim_cell whole;
+    uint32_t newest_part_write;
+    uint32_t newest_part_read;
+} sim_line;
+
 typedef struct sim_races {
-    sim_cell *cells;     /* Null when detection is off. */
-    uint32_t cell_shift; /* A cell is as wide as the narrowest access so far. */
+    sim_line *lines;     /* Null when detection is off. */
+    sim_cell *parts;     /* Null until there is a narrower access. */
+    uint32_t part_shift; /* A part is as wide as the narrowest access so far. */
     uint32_t now;
     uint32_t settled; /* Everything before this time is visible to the whole block. */
     uint32_t block_began;

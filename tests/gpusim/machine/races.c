@@ -7,7 +7,8 @@ enum {
     THREAD_BITS = 0x3FF,
     SPECIAL = 1 << 10, /* An atomic write, or a read by the whole warp. */
     TICK = 1 << 11,
-    WIDEST_CELL_SHIFT = 4,
+    LINE_SHIFT = 4,
+    LINE_BYTES = 1 << LINE_SHIFT,
 };
 #define IN_FLIGHT (1u << 31)
 #define TIME_BITS (IN_FLIGHT - TICK)
@@ -16,21 +17,23 @@ static uint32_t warp_of(uint32_t tag) {
     return (tag & THREAD_BITS) / SIM_LANES;
 }
 
-static size_t cell_count(const sim_block *block) {
-    return (block->shared_end >> block->races.cell_shift) + 1;
+static size_t cell_count(const sim_block *block, uint32_t shift) {
+    return sim_round_up(block->shared_end, LINE_BYTES) >> shift;
 }
 
 void sim_races_create(sim_block *block) {
-    block->races.cell_shift = WIDEST_CELL_SHIFT;
+    block->races.part_shift = LINE_SHIFT;
     if (block->launch->detect_races)
-        block->races.cells = sim_alloc(cell_count(block) * sizeof(sim_cell));
+        block->races.lines = sim_alloc(cell_count(block, LINE_SHIFT) * sizeof(sim_line));
 }
 
 /* Time has run out of bits: forget the past, which at worst hides a race across this moment. */
 static void restart_time(sim_block *block) {
     sim_races *races = &block->races;
-    if (races->cells)
-        memset(races->cells, 0, cell_count(block) * sizeof(sim_cell));
+    if (races->lines)
+        memset(races->lines, 0, cell_count(block, LINE_SHIFT) * sizeof(sim_line));
+    if (races->parts)
+        memset(races->parts, 0, cell_count(block, races->part_shift) * sizeof(sim_cell));
     for (uint32_t index = 0; index < block->warp_count; index++) {
         memset(block->warps[index].seen, 0, sizeof block->warps[index].seen);
         memset(block->warps[index].lane_seen, 0, sizeof block->warps[index].lane_seen);
@@ -84,20 +87,19 @@ void sim_races_barrier_opens(sim_block *block, const sim_barrier *barrier) {
         merge_seen(block->warps[index].seen, barrier->seen);
 }
 
-/* Splits the cells until none is wider than `bytes`. */
+/* Splits the parts until none is wider than `bytes`. */
 static void refine(sim_block *block, uint32_t bytes) {
     sim_races *races = &block->races;
     uint32_t shift = (uint32_t)__builtin_ctz(bytes);
-    if (shift >= races->cell_shift)
+    if (shift >= races->part_shift)
         return;
-    uint32_t split = races->cell_shift - shift;
-    races->cell_shift = shift;
-    size_t count = cell_count(block);
-    sim_cell *cells = sim_alloc(count * sizeof(sim_cell));
-    for (size_t i = 0; i < count; i++)
-        cells[i] = races->cells[i >> split];
-    free(races->cells);
-    races->cells = cells;
+    size_t count = cell_count(block, shift);
+    sim_cell *parts = sim_alloc(count * sizeof(sim_cell));
+    for (size_t i = 0; races->parts && i < count; i++)
+        parts[i] = races->parts[i >> (races->part_shift - shift)];
+    free(races->parts);
+    races->parts = parts;
+    races->part_shift = shift;
 }
 
 static bool is_ordered(const sim_warp *warp, uint32_t lane, uint32_t tag) {
@@ -119,11 +121,26 @@ static bool is_in_flight(const sim_races *races, uint32_t tag) {
 }
 
 static void check_read(const sim_warp *warp, const sim_access *access, uint32_t lane,
-                       uint32_t write) {
-    if (is_in_flight(&warp->block->races, write))
-        report(warp, access, lane, write, "has a cp.async to it in flight");
-    if (!(write & IN_FLIGHT) && !is_ordered(warp, lane, write))
-        report(warp, access, lane, write, "wrote it, with no barrier before this read");
+                       const sim_cell *cell) {
+    const uint32_t writes[] = {cell->write, cell->other_write};
+    for (size_t i = 0; i < SIM_COUNT(writes); i++) {
+        if (is_in_flight(&warp->block->races, writes[i]))
+            report(warp, access, lane, writes[i], "has a cp.async to it in flight");
+        if (!(writes[i] & IN_FLIGHT) && !is_ordered(warp, lane, writes[i]))
+            report(warp, access, lane, writes[i], "wrote it, with no barrier before this read");
+    }
+}
+
+/* The slow path, for a line with a write that the block as a whole has not seen. */
+static void check_line_for_read(const sim_warp *warp, const sim_access *access, uint32_t lane) {
+    const sim_races *races = &warp->block->races;
+    uint32_t address = access->shared_address[lane];
+    const sim_line *line = &races->lines[address >> LINE_SHIFT];
+    if (line->whole.write >= races->settled)
+        check_read(warp, access, lane, &line->whole);
+    for (uint32_t at = 0; line->newest_part_write >= races->settled && at < access->bytes;
+         at += 1u << races->part_shift)
+        check_read(warp, access, lane, &races->parts[(address + at) >> races->part_shift]);
 }
 
 /* Two readers are enough to catch any writer, as long as they are different threads, and from
@@ -139,25 +156,25 @@ static inline void note_reader(sim_cell *cell, uint32_t tag, uint32_t settled) {
 }
 
 void sim_races_read(sim_warp *warp, const sim_access *access, sim_read_kind kind) {
-    sim_races *races = &warp->block->races;
-    if (!races->cells)
+    if (!warp->block->races.lines)
         return;
     refine(warp->block, access->bytes);
-    sim_cell *cells = races->cells;
-    uint32_t shift = races->cell_shift;
-    uint32_t span = access->bytes >> shift;
-    uint32_t settled = races->settled;
-    uint32_t warp_tag =
-        races->now | (kind == SIM_WARP_READ ? SPECIAL : 0) | warp->index * SIM_LANES;
+    const sim_races races = warp->block->races;
+    uint32_t parts = access->bytes < LINE_BYTES ? access->bytes >> races.part_shift : 0;
+    uint32_t warp_tag = races.now | (kind == SIM_WARP_READ ? SPECIAL : 0) | warp->index * SIM_LANES;
     SIM_EACH_LANE (lane, access->shared_lanes) {
-        sim_cell *cell = &cells[access->shared_address[lane] >> shift];
-        for (const sim_cell *end = cell + span; cell < end; cell++) {
-            if (cell->write >= settled) {
-                check_read(warp, access, lane, cell->write);
-                check_read(warp, access, lane, cell->other_write);
-            }
-            note_reader(cell, warp_tag | lane, settled);
+        uint32_t address = access->shared_address[lane];
+        sim_line *line = &races.lines[address >> LINE_SHIFT];
+        if (line->whole.write >= races.settled || line->newest_part_write >= races.settled)
+            check_line_for_read(warp, access, lane);
+        if (parts == 0) {
+            note_reader(&line->whole, warp_tag | lane, races.settled);
+            continue;
         }
+        line->newest_part_read = warp_tag;
+        for (uint32_t i = 0; i < parts; i++)
+            note_reader(&races.parts[(address >> races.part_shift) + i], warp_tag | lane,
+                        races.settled);
     }
 }
 
@@ -168,40 +185,62 @@ static void check_earlier_read(const sim_warp *warp, const sim_access *access, u
         report(warp, access, lane, read, "read it, with no barrier before this write");
 }
 
-/* Whether the cell already holds what `lane` stores, counting the lanes before it as done. */
-static bool stores_same_value(const sim_warp *warp, const sim_access *access, uint32_t lane,
-                              uint32_t offset, const sim_lane_data *data) {
-    const uint8_t *held = warp->block->shared + access->shared_address[lane];
-    SIM_EACH_LANE (earlier, access->shared_lanes & (sim_lane_bit[lane] - 1)) {
-        if (access->shared_address[earlier] == access->shared_address[lane])
-            held = data->bytes[earlier];
+/* One lane's write, or the share of it that falls in one cell. */
+typedef struct lane_write {
+    const sim_access *access;
+    const sim_lane_data *data;
+    sim_write_kind kind;
+    uint32_t lane;
+    uint32_t offset;
+    uint32_t bytes;
+} lane_write;
+
+/* Whether memory already holds what is stored, counting the lanes before this one as done. */
+static bool stores_same_value(const sim_warp *warp, const lane_write *write) {
+    const uint32_t *address = write->access->shared_address;
+    const uint8_t *held = warp->block->shared + address[write->lane];
+    SIM_EACH_LANE (earlier, write->access->shared_lanes & (sim_lane_bit[write->lane] - 1)) {
+        if (address[earlier] == address[write->lane])
+            held = write->data->bytes[earlier];
     }
-    size_t cell_bytes = (size_t)1 << warp->block->races.cell_shift;
-    return memcmp(held + offset, data->bytes[lane] + offset, cell_bytes) == 0;
+    return memcmp(held + write->offset, write->data->bytes[write->lane] + write->offset,
+                  write->bytes) == 0;
 }
 
-static void check_write(const sim_warp *warp, const sim_access *access, uint32_t lane,
-                        uint32_t offset, sim_write_kind kind, const sim_lane_data *data) {
-    const sim_races *races = &warp->block->races;
-    const sim_cell *cell =
-        &races->cells[(access->shared_address[lane] + offset) >> races->cell_shift];
-    check_earlier_read(warp, access, lane, cell->read);
-    check_earlier_read(warp, access, lane, cell->other_read);
-    bool both_atomic = kind == SIM_ATOMIC_WRITE && (cell->other_write & SPECIAL);
-    if (!both_atomic && !is_ordered(warp, lane, cell->other_write))
-        report(warp, access, lane, cell->other_write,
-               "wrote it, with no barrier before this write");
-    uint32_t write = cell->write;
-    if (write & IN_FLIGHT) {
+static void check_earlier_write(const sim_warp *warp, const lane_write *write, uint32_t earlier) {
+    if (earlier & IN_FLIGHT) {
         /* Two copies to one place are compared when the second lands. */
-        if (kind < SIM_ASYNC_ISSUE && is_in_flight(races, write))
-            report(warp, access, lane, write, "has a cp.async to it in flight");
+        if (write->kind < SIM_ASYNC_ISSUE && is_in_flight(&warp->block->races, earlier))
+            report(warp, write->access, write->lane, earlier, "has a cp.async to it in flight");
         return;
     }
-    if (is_ordered(warp, lane, write) || (kind == SIM_ATOMIC_WRITE && (write & SPECIAL)))
-        return;
-    if (!data || !stores_same_value(warp, access, lane, offset, data))
-        report(warp, access, lane, write, "wrote it, with no barrier before this write");
+    bool both_atomic = write->kind == SIM_ATOMIC_WRITE && (earlier & SPECIAL);
+    if (!both_atomic && !is_ordered(warp, write->lane, earlier) &&
+        !(write->data && stores_same_value(warp, write)))
+        report(warp, write->access, write->lane, earlier,
+               "wrote it, with no barrier before this write");
+}
+
+static void check_write(const sim_warp *warp, const lane_write *write, const sim_cell *cell) {
+    uint32_t settled = warp->block->races.settled;
+    if (cell->read >= settled) {
+        check_earlier_read(warp, write->access, write->lane, cell->read);
+        check_earlier_read(warp, write->access, write->lane, cell->other_read);
+    }
+    if (cell->write >= settled) {
+        check_earlier_write(warp, write, cell->write);
+        check_earlier_write(warp, write, cell->other_write);
+    }
+}
+
+/* The slow path, for a line with an access that the block as a whole has not seen. */
+static void check_line_for_write(const sim_warp *warp, lane_write write) {
+    const sim_races *races = &warp->block->races;
+    uint32_t address = write.access->shared_address[write.lane];
+    check_write(warp, &write, &races->lines[address >> LINE_SHIFT].whole);
+    write.bytes = 1u << races->part_shift;
+    for (; races->parts && write.offset < write.access->bytes; write.offset += write.bytes)
+        check_write(warp, &write, &races->parts[(address + write.offset) >> races->part_shift]);
 }
 
 /* An atomic does not order what came before it, so a later access must still be held against
@@ -215,27 +254,42 @@ static void keep_earlier_write(sim_cell *cell, uint32_t tag, uint32_t settled) {
         cell->other_write = cell->write;
 }
 
+static inline uint32_t later_of(uint32_t a, uint32_t b) {
+    return a > b ? a : b;
+}
+
 void sim_races_write(sim_warp *warp, const sim_access *access, sim_write_kind kind,
                      const sim_lane_data *data) {
-    sim_races *races = &warp->block->races;
-    if (!races->cells)
+    if (!warp->block->races.lines)
         return;
     refine(warp->block, access->bytes);
-    sim_cell *cells = races->cells;
-    uint32_t shift = races->cell_shift;
-    uint32_t span = access->bytes >> shift;
-    uint32_t settled = races->settled;
-    uint32_t warp_tag = races->now | (kind == SIM_ATOMIC_WRITE ? SPECIAL : 0) |
+    const sim_races races = warp->block->races;
+    uint32_t parts = access->bytes < LINE_BYTES ? access->bytes >> races.part_shift : 0;
+    uint32_t warp_tag = races.now | (kind == SIM_ATOMIC_WRITE ? SPECIAL : 0) |
                         (kind == SIM_ASYNC_ISSUE ? IN_FLIGHT : 0) | warp->index * SIM_LANES;
     SIM_EACH_LANE (lane, access->shared_lanes) {
-        sim_cell *cell = &cells[access->shared_address[lane] >> shift];
-        for (uint32_t i = 0; i < span; i++) {
-            bool expected = kind == SIM_ASYNC_LANDING && (cell[i].write & IN_FLIGHT);
-            if (!expected && (cell[i].write >= settled || cell[i].read >= settled))
-                check_write(warp, access, lane, i << shift, kind, data);
+        uint32_t address = access->shared_address[lane];
+        sim_line *line = &races.lines[address >> LINE_SHIFT];
+        sim_cell *cells = parts ? &races.parts[address >> races.part_shift] : &line->whole;
+        uint32_t newest = later_of(line->whole.write, line->whole.read);
+        if (parts == 0)
+            newest = later_of(newest, later_of(line->newest_part_write, line->newest_part_read));
+        for (uint32_t i = 0; i < parts; i++)
+            newest = later_of(newest, later_of(cells[i].write, cells[i].read));
+        /* Anything that touched the bytes since the copy's issue has already been caught. */
+        bool expected = kind == SIM_ASYNC_LANDING && (cells->write & IN_FLIGHT);
+        if (newest >= races.settled && !expected)
+            check_line_for_write(warp, (lane_write){access, data, kind, lane, 0, access->bytes});
+
+        if (parts == 0) {
+            line->whole.write = warp_tag | lane;
+            continue;
+        }
+        line->newest_part_write = later_of(line->newest_part_write, warp_tag);
+        for (uint32_t i = 0; i < parts; i++) {
             if (kind == SIM_ATOMIC_WRITE)
-                keep_earlier_write(&cell[i], warp_tag, settled);
-            cell[i].write = warp_tag | lane;
+                keep_earlier_write(&cells[i], warp_tag, races.settled);
+            cells[i].write = warp_tag | lane;
         }
     }
 }

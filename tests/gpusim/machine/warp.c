@@ -88,7 +88,10 @@ static void release_parked(sim_warp *warp) {
                       needed & ~warp->live);
         if (met == needed) {
             step_over(warp, needed);
-            insn->run(warp, insn, needed);
+            if (insn->flow == SIM_WARP_SYNC) /* The other lanes have masks in other registers. */
+                sim_races_sync_lanes(warp, needed);
+            else
+                insn->run(warp, insn, needed);
             return;
         }
     }

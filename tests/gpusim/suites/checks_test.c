@@ -24,6 +24,8 @@ static const bug bugs[] = {
     {"overwrite_of_broadcast", RACE, "race on shared memory"},
     {"different_values_stored", RACE, "no barrier before this write"},
     {"shared_byte", RACE, "race on shared memory at offset 0"},
+    {"wide_read_of_narrow_writes", RACE, "race on shared memory"},
+    {"narrow_write_over_wide_reads", RACE, "race on shared memory"},
     {"missing_warp_sync", RACE, "no barrier before this read"},
     {"warp_sync_too_narrow", RACE, "no barrier before this read"},
     {"plain_beside_atomic", RACE, "race on shared memory"},

@@ -130,6 +130,7 @@ static const refusal refusals[] = {
     {"add.s64 d, r, r;", "does not suit"},
     {"add.s32 r, r, r, r;", "expected ;"},
     {"mov.b32 r, %clock;", "unknown operand %clock"},
+    {"and.pred p, !p, q;", "negated operand"},
     {"bra nowhere;", "nowhere is not a label"},
     {"call elsewhere;", "elsewhere is not a function"},
     {"ld.param.b32 r, [out + 8];", "outside the parameter"},

@@ -96,6 +96,23 @@ KERNEL(shared_byte) {
     out[THREAD] = bytes[THREAD ^ 1] == (THREAD ^ 1);
 }
 
+KERNEL(wide_read_of_narrow_writes) {
+    __shared__ __align__(16) int tile[128];
+    tile[THREAD] = ones[THREAD];
+    BUG ? __syncwarp() : __syncthreads();
+    out[THREAD] = load_matrices(tile + 4 * LANE).x;
+}
+
+KERNEL(narrow_write_over_wide_reads) {
+    __shared__ __align__(16) int tile[128];
+    tile[THREAD] = ones[THREAD];
+    __syncthreads();
+    out[THREAD] = load_matrices(tile + 4 * LANE).x;
+    if (!BUG)
+        __syncthreads();
+    tile[THREAD] = 2;
+}
+
 KERNEL(missing_warp_sync) {
     __shared__ int tile[128];
     tile[THREAD] = ones[THREAD];
