@@ -23,13 +23,6 @@ add_compile_options(-Wno-missing-field-initializers) # Zero is the default for e
 
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/cmake/cpu.cmake)
-  set(WEFT_WITH_LLVM OFF)
-endif()
-set(WEFT_HAVE_CUDA ${WEFT_WITH_CUDA})
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
-  set(WEFT_WITH_CUDA OFF)
-endif()
 
 # Only targets that link this are sanitized, which keeps the simulator fast.
 add_library(weft_sanitize INTERFACE)
@@ -66,9 +59,7 @@ add_library(weft SHARED)
 target_link_libraries(weft PRIVATE weft_objects)
 target_include_directories(weft PUBLIC include)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
-  add_subdirectory(cli)
-endif()
+add_subdirectory(cli)
 
 if(WEFT_BUILD_TESTS)
   enable_testing()

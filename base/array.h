@@ -18,10 +18,10 @@
          : weft_out_of_memory())
 
 /* Appends one item. Gives a status. */
-#define WEFT_PUSH(array, ...)                                                          \
-    (weft_array_reserve(&(array)->items, &(array)->capacity, (array)->count + 1,       \
-                        sizeof(__typeof__((array)->items[0])))                         \
-         ? ((array)->items[(array)->count] = (__VA_ARGS__), (array)->count++, WEFT_OK) \
+#define WEFT_PUSH(array, ...)                                                             \
+    (weft_array_reserve(&(array)->items, &(array)->capacity, (array)->count + 1,          \
+                        sizeof(__typeof__((array)->items[0])))                            \
+         ? ((array)->items[(array)->count] = (__VA_ARGS__), (array)->count += 1, WEFT_OK) \
          : weft_out_of_memory())
 
 /* `items` is the address of the array's pointer. */

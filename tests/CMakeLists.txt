@@ -1,6 +1,6 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-if(WEFT_HAVE_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpusim/CMakeLists.txt)
+if(WEFT_WITH_CUDA)
   add_subdirectory(gpusim)
 endif()
 
@@ -10,7 +10,8 @@ add_library(weft_testing STATIC ${support})
 target_link_libraries(weft_testing PUBLIC weft_objects PkgConfig::CMOCKA)
 
 # Every AREA/NAME_test.c is a suite called AREA_NAME, linked with the other C files in its folder.
-# Suites in cuda/ run on the simulator. Those in ops/ and devices/ run once for each device.
+# Suites in cuda/ run on the simulator. Those in ops/ and devices/ run once for each device, and
+# those in compiled/ for each that has kernels.
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
 list(FILTER suites EXCLUDE REGEX "^gpusim/")
 
@@ -48,9 +49,18 @@ foreach(suite ${suites})
     foreach(device reference cpu cuda)
       weft_add_test(${name}_${device} ${name}_test ${device})
     endforeach()
+  elseif(area STREQUAL "compiled")
+    foreach(device cpu cuda)
+      weft_add_test(${name}_${device} ${name}_test ${device})
+    endforeach()
   elseif(area STREQUAL "cpu" OR area STREQUAL "cuda")
     weft_add_test(${name} ${name}_test ${area})
   else()
     weft_add_test(${name} ${name}_test reference)
   endif()
 endforeach()
+
+add_executable(example_graph ${PROJECT_SOURCE_DIR}/examples/graph.c)
+target_link_libraries(example_graph PRIVATE weft weft_sanitize)
+add_test(NAME example_graph COMMAND example_graph reference)
+set_tests_properties(example_graph PROPERTIES PASS_REGULAR_EXPRESSION "^0.0 1.0 2.0 3.0 4.0\n$")

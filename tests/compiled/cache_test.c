@@ -1,0 +1,127 @@
+/* P15: processes share one kernel cache, whatever happens to it or to them. */
+#include "base/file.h"
+#include "tests/support/sketch.h"
+#include "tests/support/trace_reader.h"
+
+#include <glob.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PROCESSES = 8 };
+
+static void count_warnings(void *user, weft_log_level level, const char *message) {
+    (void)message;
+    *(int *)user += level == WEFT_LOG_WARNING;
+}
+
+/* Runs a norm and checks it. Returns the trace's account of the cache. */
+static const char *run_with(const char *folder, int tokens, int expected_warnings) {
+    sketch s;
+    sketch_plan p;
+    tensor_list expected, got;
+    int warnings = 0;
+    sketch_parse(text_of("x: f32[S=%d,24]; w: f32[24]; y = rms_norm(x=x, weight=w)", tokens), &s);
+    assert_ok(sketch_run_plainly(&s, &expected));
+    weft_context_options options = {.cache_dir = folder,
+                                    .trace = true,
+                                    .strict = true,
+                                    .log = count_warnings,
+                                    .log_user = &warnings};
+    assert_ok(sketch_compile(&s, options, &p));
+    assert_ok(sketch_execute(&s, &p, &got));
+    assert_outputs_match(&s, &got, &expected, false);
+    assert_int_equal(warnings, expected_warnings);
+    const char *outcome = strchr(trace_list(p.context, "compile", 0, "cache"), ':');
+    require(outcome);
+    sketch_plan_release(&p);
+    sketch_release(&s);
+    return outcome + 1;
+}
+
+static pid_t start_child(const char *role, const char *folder) {
+    pid_t child;
+    char *arguments[] = {"cache_test", (char *)role, (char *)folder, NULL};
+    require(posix_spawn(&child, "/proc/self/exe", NULL, NULL, arguments, environ) == 0);
+    return child;
+}
+
+static int wait_for(pid_t child) {
+    int status = 0;
+    require(waitpid(child, &status, 0) == child);
+    return status;
+}
+
+static void eight_processes_fill_one_cache(void **state) {
+    (void)state;
+    const char *folder = scratch_path("shared");
+    pid_t children[PROCESSES];
+    for (int i = 0; i < PROCESSES; i++)
+        children[i] = start_child("run", folder);
+    for (int i = 0; i < PROCESSES; i++)
+        assert_int_equal(wait_for(children[i]), 0);
+    assert_string_equal(run_with(folder, 5, 0), "hit ");
+    assert_string_equal(run_with(folder, 77, 0), "hit "); /* A new length is no new kernel. */
+}
+
+static void a_damaged_entry_is_rebuilt(void **state) {
+    (void)state;
+    const char *folder = scratch_path("damaged");
+    assert_string_equal(run_with(folder, 5, 0), "miss ");
+    glob_t entries;
+    require(glob(text_of("%s/*", folder), 0, NULL, &entries) == 0 && entries.gl_pathc == 1);
+    for (int damage = 0; damage < 3; damage++) {
+        weft_bytes entry = {0};
+        assert_ok(weft_file_read(entries.gl_pathv[0], SIZE_MAX / 2, &entry));
+        require(entry.data);
+        entry.data[entry.size / 2] ^= 1;
+        size_t sizes[] = {entry.size, entry.size / 2, 0};
+        assert_ok(weft_file_write(entries.gl_pathv[0], entry.data, sizes[damage]));
+        free(entry.data);
+        assert_string_equal(run_with(folder, 5, 0), "miss ");
+        assert_string_equal(run_with(folder, 5, 0), "hit ");
+    }
+    globfree(&entries);
+}
+
+static void a_process_dies_while_writing(void **state) {
+    (void)state;
+    const char *folder = scratch_path("killed");
+    int status = wait_for(start_child("die", folder));
+    assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGXFSZ);
+    glob_t leftovers;
+    require(glob(text_of("%s/*.tmp", folder), 0, NULL, &leftovers) == 0);
+    globfree(&leftovers);
+    assert_string_equal(run_with(folder, 5, 0), "miss ");
+    assert_string_equal(run_with(folder, 5, 0), "hit ");
+}
+
+static void an_unusable_folder_is_one_warning(void **state) {
+    (void)state;
+    assert_string_equal(run_with(text_of("%s/cache", write_scratch("a-file", "")), 5, 1), "miss ");
+}
+
+static int be_child(const char *role, const char *folder) {
+    if (strcmp(role, "die") == 0) { /* The system ends it partway through its first entry. */
+        signal(SIGXFSZ, SIG_DFL);
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){300, 300});
+    }
+    run_with(folder, 5, 0);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    if (argc == 3)
+        return be_child(argv[1], argv[2]);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(eight_processes_fill_one_cache),
+        cmocka_unit_test(a_damaged_entry_is_rebuilt),
+        cmocka_unit_test(a_process_dies_while_writing),
+        cmocka_unit_test(an_unusable_folder_is_one_warning),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

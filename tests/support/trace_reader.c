@@ -1,0 +1,52 @@
+#include "tests/support/trace_reader.h"
+
+#include "base/json.h"
+#include "base/text.h"
+
+#include <string.h>
+#include <unistd.h>
+
+static json_t *select_events(weft_context *context, const char *category, int rank) {
+    const char *path = scratch_path(text_of("trace-%d.json", (int)getpid()));
+    json_t *trace = NULL, *selected = json_array(), *event;
+    size_t i;
+    assert_ok(weft_context_write_trace(context, path));
+    assert_ok(weft_json_read(path, &trace));
+    json_array_foreach(json_object_get(trace, "traceEvents"), i, event) {
+        const char *its = json_string_value(json_object_get(event, "cat"));
+        if (its && strcmp(its, category) == 0 &&
+            json_number_value(json_object_get(event, "pid")) == rank)
+            json_array_append(selected, event);
+    }
+    json_decref(trace);
+    return selected;
+}
+
+const char *trace_list(weft_context *context, const char *category, int rank, const char *arg) {
+    json_t *events = select_events(context, category, rank), *event;
+    weft_text text = {0};
+    size_t i;
+    json_array_foreach(events, i, event) {
+        const char *value =
+            arg ? json_string_value(json_object_get(json_object_get(event, "args"), arg)) : "";
+        require(value);
+        weft_text_printf(&text, "%s%s%s ", json_string_value(json_object_get(event, "name")),
+                         arg ? ":" : "", value);
+    }
+    const char *list = text_of("%s", text.items ? text.items : "");
+    weft_text_release(&text);
+    json_decref(events);
+    return list;
+}
+
+int64_t trace_total(weft_context *context, const char *category, int rank, const char *arg) {
+    json_t *events = select_events(context, category, rank), *event;
+    int64_t total = 0, value = 0;
+    size_t i;
+    json_array_foreach(events, i, event) {
+        require(weft_json_as_int(json_object_get(json_object_get(event, "args"), arg), &value));
+        total += value;
+    }
+    json_decref(events);
+    return total;
+}

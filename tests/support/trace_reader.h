@@ -1,0 +1,16 @@
+/* Questions to a trace, through the file that users get. */
+#ifndef WEFT_TESTS_TRACE_READER_H
+#define WEFT_TESTS_TRACE_READER_H
+
+#include "tests/support/testing.h"
+
+#include <weft/runtime.h>
+
+/* The events of a category on a rank, in order, as "name:ARG name:ARG ". With a null `arg`, names
+ * only. */
+const char *trace_list(weft_context *context, const char *category, int rank, const char *arg);
+
+/* The sum of a numeric argument over those events. */
+int64_t trace_total(weft_context *context, const char *category, int rank, const char *arg);
+
+#endif
