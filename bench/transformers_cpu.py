@@ -1,0 +1,155 @@
+#!/usr/bin/env python3
+"""Measure weft beside transformers in f32 on the CPU, in one run on the same cores.
+
+It first checks that both give the same greedy tokens. Needs torch, transformers and GNU time.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+
+PROMPT = "The three most important ideas in computer science are"
+PREFILL_TOKENS, NEW_TOKENS = 512, 64
+
+
+@dataclass
+class Weft:
+    binary: str
+    model: str
+    threads: int
+
+    def command(self, name: str, *options: str) -> list[str]:
+        device = ["--device", "cpu", "--dtype", "f32", "--threads", str(self.threads), "--strict"]
+        return [self.binary, name, self.model, *device, *options]
+
+    def ask(self, name: str, *options: str) -> Any:
+        return json.loads(subprocess.check_output(self.command(name, "--json", *options)))
+
+    def first_token_seconds(self, cache: str) -> float:
+        """From starting the process to the first byte of text."""
+        command = self.command("generate", "--prompt", PROMPT, "--max-new-tokens", "8")
+        environment = {**os.environ, "WEFT_CACHE_DIR": cache}
+        begin = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+            assert process.stdout
+            process.stdout.read(1)
+            seconds = time.perf_counter() - begin
+            process.stdout.read()
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        return seconds
+
+    def peak_megabytes(self, cache: str) -> float:
+        """Of a long prompt and its continuation. GNU time keeps this process's memory out of it."""
+        prompt = " ".join([PROMPT] * (PREFILL_TOKENS // len(PROMPT.split()) + 1))
+        command = self.command("generate", "--prompt", prompt, "--ignore-eos")
+        done = subprocess.run(
+            ["time", "-f", "%M", *command],
+            env={**os.environ, "WEFT_CACHE_DIR": cache},
+            capture_output=True,
+            check=True,
+        )
+        return int(done.stderr.split()[-1]) * 1024 / 1e6
+
+
+def greedy(model: Any, ids: list[int], count: int) -> tuple[list[int], float]:
+    """The new ids, and the seconds of all steps after the first. Leaner than `generate`."""
+    new: list[int] = []
+    feed, cache, begin = ids, None, 0.0
+    for _ in range(count):
+        result = model(torch.tensor([feed]), past_key_values=cache, logits_to_keep=1)
+        feed, cache = [int(result.logits[0, -1].argmax())], result.past_key_values
+        new += feed
+        begin = begin or time.perf_counter()
+    return new, time.perf_counter() - begin
+
+
+def peer_rates(model: Any) -> tuple[float, float]:
+    ids = torch.randint(model.config.vocab_size, (PREFILL_TOKENS,)).tolist()
+    times = []
+    for _ in range(3):
+        begin = time.perf_counter()
+        greedy(model, ids, 1)
+        times.append(time.perf_counter() - begin)
+    decode_seconds = greedy(model, ids[:1], NEW_TOKENS + 1)[1]
+    return PREFILL_TOKENS / statistics.median(times), NEW_TOKENS / decode_seconds
+
+
+def compare_speed(weft: Weft, model: Any, rounds: int) -> None:
+    sizes = ["--prompt-tokens", str(PREFILL_TOKENS), "--new-tokens", str(NEW_TOKENS)]
+    ours, theirs = [], []
+    for _ in range(rounds):
+        rates = weft.ask("bench", *sizes)
+        ours.append((rates["prefill_tokens_per_s"], rates["decode_tokens_per_s"]))
+        theirs.append(peer_rates(model))
+    for index, name in enumerate((f"prefill of {PREFILL_TOKENS}", "decode")):
+        ratios = [a[index] / b[index] for a, b in zip(ours, theirs, strict=True)]
+        print(
+            f"{name}: weft {statistics.median(r[index] for r in ours):.1f} tokens/s, "
+            f"transformers {statistics.median(r[index] for r in theirs):.1f}, "
+            f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        )
+
+
+def report_start_up(weft: Weft, folder: Path, rounds: int) -> None:
+    cold, warm, peaks = [], [], []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            cold.append(weft.first_token_seconds(cache))
+            warm.append(weft.first_token_seconds(cache))
+            peaks.append(weft.peak_megabytes(cache))
+    for name, times in (("cold", cold), ("warm", warm)):
+        print(
+            f"first token, {name} kernel cache: {statistics.median(times):.2f} s "
+            f"(at most {max(times):.2f})"
+        )
+    weights = sum(file.stat().st_size for file in folder.glob("*.safetensors")) / 1e6
+    print(f"peak memory: {max(peaks):.0f} MB, with {weights:.0f} MB of weights")
+
+
+@torch.inference_mode()
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--weft", default="build/weft")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+
+    weft = Weft(args.weft, args.model, args.threads)
+    options = ["--prompt", PROMPT, "--max-new-tokens", str(NEW_TOKENS), "--ignore-eos"]
+    ours = weft.ask("generate", *options)["sequences"][0]
+    folder = Path(args.model)
+    if not folder.is_dir():
+        folder = Path(snapshot_download(args.model, allow_patterns=["config.json"]))
+    torch.set_num_threads(args.threads)
+    transformers.logging.disable_progress_bar()
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    print(f"torch {torch.__version__}, transformers {transformers.__version__}")
+
+    theirs = greedy(model, ours["prompt_ids"], NEW_TOKENS)[0]
+    equal = sum(a == b for a, b in zip(ours["new_ids"], theirs, strict=True))
+    print(f"greedy tokens: {equal} of {NEW_TOKENS} equal")
+    if equal != NEW_TOKENS:
+        return 1
+    compare_speed(weft, model, args.rounds)
+    report_start_up(weft, folder, args.rounds)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
