@@ -69,11 +69,11 @@ weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
     writer->path = exists && !direct ? realpath(path, NULL) : strdup(path);
     if (!writer->path)
         return weft_file_error(path, "write");
-    if (!direct && asprintf(&writer->temporary, "%s.%d-%llx.tmp", writer->path, (int)gettid(),
-                            (unsigned long long)weft_now_ns()) < 0) {
-        writer->temporary = NULL;
+    char *temporary = NULL;
+    if (!direct && asprintf(&temporary, "%s.%d-%llx.tmp", writer->path, (int)gettid(),
+                            (unsigned long long)weft_now_ns()) < 0)
         return weft_file_finish(writer, weft_out_of_memory());
-    }
+    writer->temporary = temporary;
     writer->stream = direct ? fopen(path, "wbe") : fopen(writer->temporary, "wbxe");
     if (!writer->stream)
         return weft_file_finish(writer, weft_file_error(path, "write"));
