@@ -10,10 +10,11 @@ static int64_t panel_rows(void) {
 /* The positions that any of these rows sees. */
 static span keys_seen(const query_rows *rows, int64_t begin, int64_t end) {
     span seen = {NO_KEY, 0};
-    for (int64_t row = begin; row < end; row++)
+    for (int64_t row = begin; row < end; row++) {
         /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): find_rows fills whole panels. */
-        seen =
-            (span){min(seen.begin, rows->first_key[row]), max(seen.end, rows->last_key[row] + 1)};
+        seen.begin = min(seen.begin, rows->first_key[row]);
+        seen.end = max(seen.end, rows->last_key[row] + 1);
+    }
     return seen;
 }
 
