@@ -99,8 +99,11 @@ static bool set_failure(const char *text) {
     const char *rest = strchr(text, ':');
     int64_t skip;
     int64_t code;
-    if (!rest++ || !take_number(&rest, 0, INT32_MAX, &skip) ||
-        !take_number(&rest, 1, INT32_MAX, &code) || *rest)
+    if (!rest)
+        return false;
+    rest++;
+    if (!take_number(&rest, 0, INT32_MAX, &skip) || !take_number(&rest, 1, INT32_MAX, &code) ||
+        *rest)
         return false;
     sim_plan_failure(text, (int)skip, (int)code);
     return true;

@@ -7,7 +7,7 @@ enum { ADD, MIN, MAX, AND, OR, XOR, INC, DEC, EXCH, CAS };
 
 static u32 add_halves(sim_type type, u32 a, u32 b) {
     u32 sum = 0;
-    for (u32 shift = 0; shift < 8 * sim_type_bytes(type); shift += 16) {
+    for (u32 shift = 0; shift <= (sim_type_bytes(type) == 4 ? 16 : 0); shift += 16) {
         u32 half = sim_is_bfloat(type)
                        ? sim_float_bf16(sim_bf16_float(a >> shift) + sim_bf16_float(b >> shift))
                        : sim_float_f16(sim_f16_float(a >> shift) + sim_f16_float(b >> shift));

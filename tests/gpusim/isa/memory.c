@@ -41,8 +41,8 @@ static inline __attribute__((always_inline)) void gather(size_t bytes, const sim
             memcpy(&packed[lane * words], access->host[lane], bytes);
     }
     SIM_EVERY_LANE (lane) {
-        for (size_t word = 0; word < words; word++)
-            planes->words[word][lane] = packed[lane * words + word];
+        for (size_t word = 0; word < SIM_COUNT(planes->words); word++)
+            planes->words[word][lane] = word < words ? packed[lane * words + word] : 0;
     }
 }
 
@@ -95,7 +95,7 @@ static void load_parameter(sim_warp *warp, const sim_insn *insn, uint32_t mask) 
     word_planes planes;
     WITH_CONSTANT_SIZE(bytes_of(insn), copy_bytes, words,
                        warp->block->launch->params + insn->offset)
-    for (u32 word = 0; word * 4 < bytes_of(insn); word++) {
+    for (size_t word = 0; word < SIM_COUNT(words); word++) {
         SIM_EVERY_LANE (lane)
             planes.words[word][lane] = words[word];
     }

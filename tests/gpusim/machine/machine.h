@@ -8,7 +8,7 @@
 
 enum { SIM_MAX_WARPS = 32, SIM_BARRIERS = 16, SIM_WIDEST_ACCESS = 16 };
 
-#define SIM_EVERY_LANE(lane) for (int lane = 0; (lane) < SIM_LANES; (lane)++)
+#define SIM_EVERY_LANE(lane) for (int(lane) = 0; (lane) < SIM_LANES; (lane)++)
 #define SIM_EACH_LANE(lane, mask)                                                \
     for (uint32_t lane##s_left = (mask), (lane);                                 \
          lane##s_left && ((lane) = (uint32_t)__builtin_ctz(lane##s_left), true); \

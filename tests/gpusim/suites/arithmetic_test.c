@@ -44,7 +44,7 @@ static double clamped(double value, double least, double most) {
 static double widened(unsigned short bits) {
     half value;
     memcpy(&value, &bits, sizeof value);
-    return value;
+    return (double)value;
 }
 
 static unsigned permuted(u64 bytes, unsigned selector) {
@@ -129,7 +129,7 @@ static unsigned permuted(u64 bytes, unsigned selector) {
     DOUBLE(X, log, 1)                                                                              \
     DOUBLE(X, tanh, 1)                                                                             \
     DOUBLE(X, erf, 2)                                                                              \
-    X(pow_f32, double, 4.5 * FLT_EPSILON, powf(in.x, in.y), (float)pow(in.x, in.y))                \
+    X(pow_f32, double, 4.5 * FLT_EPSILON, powf(in.x, in.y), (float)powl(in.x, in.y))               \
     X(pow_f64, double, 2.5 * DBL_EPSILON, pow(in.a, in.b), (double)powl(in.a, in.b))               \
     X(rsqrt_f64, double, 1.5 * DBL_EPSILON, rsqrt(in.a), (double)(1 / sqrtl(in.a)))
 
