@@ -25,22 +25,39 @@ static weft_status describe_part(const DLTensor *tensor, weft_type *type,
     return WEFT_OK;
 }
 
+static bool is_row_major(const struct weft_weight_part *part) {
+    return part->rows == 1 && part->column_stride == 1;
+}
+
+/* Checkpoints usually store gate and up one after the other, and then joining needs no copy. */
+static void append_part(weft_weight_source *source, struct weft_weight_part part) {
+    struct weft_weight_part *last = &source->parts[source->part_count - 1];
+    if (is_row_major(last) && is_row_major(&part) && last->dtype == part.dtype &&
+        (uintptr_t)last->data + (size_t)last->columns * weft_dtype_size(part.dtype) ==
+            (uintptr_t)part.data)
+        last->columns += part.columns;
+    else
+        source->parts[source->part_count++] = part;
+}
+
 weft_status weft_source_describe(const DLTensor *parts, size_t count, weft_arena *arena,
                                  weft_weight_source *source) {
     WEFT_EXPECT(count > 0, WEFT_E_INVALID, "it has no parts");
-    source->part_count = count;
+    source->part_count = 1;
     source->parts = weft_arena_alloc(arena, count * sizeof *source->parts);
     if (!source->parts)
         return weft_out_of_memory();
     WEFT_RETURN_IF(describe_part(&parts[0], &source->type, &source->parts[0]));
     for (size_t i = 1; i < count; i++) {
         weft_type part, due = source->type;
-        WEFT_RETURN_IF(describe_part(&parts[i], &part, &source->parts[i]));
+        struct weft_weight_part next;
+        WEFT_RETURN_IF(describe_part(&parts[i], &part, &next));
         due.dims[0] = part.dims[0];
         WEFT_EXPECT(part.rank > 0 && weft_same_shape(&part, &due) &&
                         weft_can_convert(due.dtype, part.dtype),
                     WEFT_E_SHAPE, "part %zu is %s, which cannot be joined to %s", i,
                     weft_name_type(&part).text, weft_name_type(&source->type).text);
+        append_part(source, next);
         source->type.dims[0] += part.dims[0];
         WEFT_RETURN_IF(weft_type_check_size(&source->type));
     }
@@ -49,9 +66,8 @@ weft_status weft_source_describe(const DLTensor *parts, size_t count, weft_arena
 
 const void *weft_source_plain(const weft_weight_source *source, weft_dtype dtype) {
     const struct weft_weight_part *part = source->parts;
-    bool plain = source->part_count == 1 && part->dtype == dtype && part->rows == 1 &&
-                 part->column_stride == 1;
-    return plain ? part->data : NULL;
+    return source->part_count == 1 && part->dtype == dtype && is_row_major(part) ? part->data
+                                                                                 : NULL;
 }
 
 void weft_source_assemble(const weft_weight_source *source, weft_dtype dtype, void *to) {

@@ -81,6 +81,8 @@ typedef struct equivalence {
 static const equivalence equivalences[] = {
     {"absent window", "mistral", "{'sliding_window':'-'}", "{'sliding_window':4096}"},
     {"null window", "mistral", "{'sliding_window':null}", "{'model_type':'llama'}"},
+    {"mistral's layer types", "mistral", "{'layer_types':['full_attention','full_attention']}",
+     "{'sliding_window':null}"},
     {"unused window", "qwen2_window_yarn", "{'use_sliding_window':false}",
      "{'sliding_window':null}"},
     {"layer types win", "qwen2_window_yarn", "{}",

@@ -108,6 +108,27 @@ static void weights_are_joined_and_transposed(void **state) {
     sketch_release(&s);
 }
 
+static void adjacent_parts_are_used_in_place(void **state) {
+    (void)state;
+    sketch s;
+    sketch_plan p;
+    tensor_list outputs = {0};
+    float stored[] = {1, 2, 3, 4, 5, 6};
+    sketch_parse("w!: param f32[3,2]", &s);
+    s.parameters.count = 0;
+    weft_status_free(sketch_compile(&s, (weft_context_options){.trace = true}, &p));
+    DLTensor parts[] = {floats(stored, 2, (int64_t[]){2, 2}, NULL),
+                        floats(stored + 4, 2, (int64_t[]){1, 2}, NULL)};
+    assert_ok(weft_weights_add(p.weights, "w", parts, 2, 0));
+    weft_compile_options options = {.size = sizeof options, .weights = p.weights};
+    assert_ok(weft_compile(p.context, s.graph, &options, &p.plan));
+    assert_int_equal(trace_total(p.context, "io", 0, "bytes"), 0);
+    assert_ok(sketch_execute(&s, &p, &outputs));
+    assert_memory_equal(outputs.items[0].tensor.data, stored, sizeof stored);
+    sketch_plan_release(&p);
+    sketch_release(&s);
+}
+
 static void plans_and_ranks_share_one_copy_of_the_weights(void **state) {
     (void)state;
     sketch s;
@@ -144,6 +165,7 @@ int main(void) {
         cmocka_unit_test(bad_tensors_are_named),
         cmocka_unit_test(dims_must_agree),
         cmocka_unit_test(weights_are_joined_and_transposed),
+        cmocka_unit_test(adjacent_parts_are_used_in_place),
         cmocka_unit_test(plans_and_ranks_share_one_copy_of_the_weights),
         cmocka_unit_test(the_memory_limit_holds),
     };
