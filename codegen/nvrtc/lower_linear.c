@@ -8,53 +8,64 @@
 static_assert((int)WEFT_CUDA_MAX_EXTRAS == (int)WEFT_MAX_EXTRAS, "every extra needs a pointer");
 static_assert(WEFT_HALVES == 1 && WEFT_INTERLEAVED == 2, "linear.cuh numbers pairings alike");
 
-enum { FEW_ROWS = 16, TILE_DEPTH = 64 };
+enum { FEW_ROWS = 16, TILE_DEPTH = 64, FEWEST_STAGES = 3 };
 
 typedef struct tile {
     int rows, features;
-    int warp_rows, warp_features, stages; /* Only for the tensor-core GEMM. */
+    /* Small tiles read more for each product. This is an estimate of their pace, in percent. */
+    int pace;
+    int warp_rows, warp_features, most_stages; /* Only for the tensor-core GEMM. */
 } tile;
 
-/* Large tiles read less, but only pay once they keep most of the card busy. */
-static bool fills_card(const weft_matmul *product, const weft_target *target, tile shape) {
-    int64_t tiles =
-        weft_ceil_div(product->rows, shape.rows) * weft_ceil_div(product->features, shape.features);
-    return product->rows > shape.rows / 2 && 3 * tiles >= 2 * (int64_t)target->processors;
+/* The tile with which the busiest multiprocessor finishes first. */
+static tile quickest(const tile *shapes, size_t count, const weft_matmul *product,
+                     const weft_target *target) {
+    tile best = shapes[0];
+    int64_t least_time = INT64_MAX;
+    for (const tile *shape = shapes; shape < shapes + count; shape++) {
+        int64_t tiles = weft_ceil_div(product->rows, shape->rows) *
+                        weft_ceil_div(product->features, shape->features);
+        int64_t tile_time = shape->rows * shape->features / shape->pace;
+        int64_t time = weft_ceil_div(tiles, target->processors) * tile_time;
+        if (time < least_time) {
+            best = *shape;
+            least_time = time;
+        }
+    }
+    return best;
 }
 
-static int pipeline_bytes(tile shape) {
-    return shape.stages * (shape.rows + shape.features) * TILE_DEPTH * 2;
+static int stage_bytes(tile shape) {
+    return (shape.rows + shape.features) * TILE_DEPTH * 2;
 }
 
 static tile choose_gemm(weft_instance *instance, const weft_matmul *product,
                         const weft_target *target) {
-    static const tile wide = {128, 256, 64, 64, 3};
-    static const tile square = {128, 128, 64, 32, 3};
-    static const tile small = {64, 64, 32, 32, 4};
-    bool takes_wide = product->features >= 1024 && pipeline_bytes(wide) <= target->shared_bytes;
-    tile shape = takes_wide ? wide : square;
-    if (!fills_card(product, target, shape))
-        shape = small;
-    /* A block of wide tiles has a multiprocessor to itself, so spare memory can only go to it. */
-    if (takes_wide && shape.rows == wide.rows &&
-        pipeline_bytes(wide) / 3 * 4 <= target->shared_bytes)
-        shape.stages = 4;
+    static const tile shapes[] = {
+        {64, 64, .pace = 40, .warp_rows = 32, .warp_features = 32, .most_stages = 5},
+        {128, 128, .pace = 85, .warp_rows = 64, .warp_features = 32, .most_stages = 4},
+        {128, 256, .pace = 100, .warp_rows = 64, .warp_features = 64, .most_stages = 4},
+    };
+    size_t usable = WEFT_COUNT(shapes);
+    while (usable > 1 && FEWEST_STAGES * stage_bytes(shapes[usable - 1]) > target->shared_bytes)
+        usable--;
+    tile shape = quickest(shapes, usable, product, target);
+    int stages = (int)weft_min(shape.most_stages, target->shared_bytes / stage_bytes(shape));
 
     instance->kernel = "gemm";
     instance->threads =
         32 * (shape.rows / shape.warp_rows) * (shape.features / shape.warp_features);
-    instance->shared_bytes = pipeline_bytes(shape);
+    instance->shared_bytes = stages * stage_bytes(shape);
     weft_instance_int(instance, "warp_rows", shape.warp_rows);
     weft_instance_int(instance, "warp_features", shape.warp_features);
-    weft_instance_int(instance, "stages", shape.stages);
+    weft_instance_int(instance, "stages", stages);
     return shape;
 }
 
 static tile choose_plain_gemm(weft_instance *instance, const weft_matmul *product,
                               const weft_target *target) {
-    tile shape = {.rows = 128, .features = 128};
-    if (!fills_card(product, target, shape))
-        shape = (tile){.rows = 64, .features = 64};
+    static const tile shapes[] = {{64, 64, .pace = 60}, {128, 128, .pace = 100}};
+    tile shape = quickest(shapes, WEFT_COUNT(shapes), product, target);
     instance->kernel = "plain_gemm";
     instance->shared_bytes = 4 * shape.rows * (shape.features + 16);
     weft_instance_int(instance, "aligned", product->depth % 4 == 0);

@@ -51,7 +51,9 @@ weft_status weft_nvrtc_merge_splits(weft_lowering *lowering, int parts, int64_t 
                                     int64_t lses_offset) {
     merge_job job = stacked_parts(lowering, parts, (place){WEFT_SLOT_SCRATCH, outs_offset},
                                   (place){WEFT_SLOT_SCRATCH, lses_offset});
-    job.block_per_row = true;
+    /* Few rows come with many parts, and would leave most of the card idle. */
+    job.block_per_row = weft_rows(&lowering->call->out[WEFT_ATTENTION_OUT]) <=
+                        4 * (int64_t)lowering->target->processors;
     return add_merge(lowering, &job);
 }
 

@@ -4,11 +4,12 @@
 typedef struct card_case {
     const char *name;
     job_shape shape;
+    int padded_outputs[3]; /* On each card, if the tiles are the intended ones. */
 } card_case;
 
 static const card_case cases[] = {
-    {"wide GEMM", PRODUCT(WEFT_BF16, 130, 328, 1030)},
-    {"square GEMM", PRODUCT(WEFT_F16, 130, 264, 211)},
+    {"wide GEMM", PRODUCT(WEFT_BF16, 130, 320, 1030), {256 * 1280, 256 * 1152, 256 * 1280}},
+    {"square GEMM", PRODUCT(WEFT_F16, 130, 320, 119), {256 * 128, 256 * 128, 256 * 128}},
     {"plain GEMM", PRODUCT(WEFT_F32, 130, 40, 140)},
     {"attention",
      {WEFT_BF16, .queries = 70, .keys = 200, .heads = 2, .kv_heads = 1, .key_width = 128,
@@ -19,7 +20,8 @@ static const card_case cases[] = {
  * multiprocessors, and a real one gets more rows. */
 static void runs_on_every_card(void **state) {
     static const char *const cards[] = {"80", "89", "90"};
-    job_shape shape = ((const card_case *)*state)->shape;
+    const card_case *row = *state;
+    job_shape shape = row->shape;
     const gpusim_api *simulator = gpusim_open();
     if (!simulator) {
         shape.rows *= shape.features < 1024 ? 61 : 25;
@@ -29,7 +31,11 @@ static void runs_on_every_card(void **state) {
     assert_true(simulator->set("PROCESSORS", "2"));
     for (size_t i = 0; i < WEFT_COUNT(cards); i++) {
         assert_true(simulator->set("ARCH", cards[i]));
+        simulator->reset_counters();
         assert_ok(job_attempt(&shape, (weft_context_options){0}));
+        if (shape.rows)
+            assert_int_equal(simulator->counters(GPUSIM_ALL_DEVICES).tensor_instructions,
+                             row->padded_outputs[i] / (16 * 8) * (shape.depth / 16));
     }
 }
 

@@ -94,10 +94,41 @@ static void unaligned_tensors_work_too(void **state) {
     run_on_own_tensors(2);
 }
 
+/* The one page that is used lies 2^31 elements into a cache that is otherwise never touched. */
+static void offsets_have_64_bits(void **state) {
+    (void)state;
+    enum { FAR_PAGE = 1 << 20, PAGE_BYTES = 16 * 128 * 2 };
+    program own = start_program();
+    sketch job;
+    sketch_plan plan;
+    tensor_list expected;
+    tensor_list outputs;
+    sketch_parse("cache: bf16[P=1,1,16,128]; table: i32[1,1] = 0; at: i32[1,1] = 15;"
+                 "q: bf16[1,1,4,128];"
+                 "o = paged_attention(q=q, k=cache, v=cache, page_table=table, positions=at)",
+                 &job);
+    assert_ok(sketch_run_plainly(&job, &expected));
+
+    weft_tensor *cache = &job.inputs.items[0];
+    *cache = upload(&own, *cache, (size_t)FAR_PAGE * PAGE_BYTES);
+    cache->tensor.byte_offset = 0;
+    cache->tensor.shape[0] = FAR_PAGE + 1;
+    *(int32_t *)job.inputs.items[1].tensor.data = FAR_PAGE;
+    assert_ok(sketch_compile(&job, (weft_context_options){.cuda_stream = own.stream}, &plan));
+    assert_ok(sketch_execute(&job, &plan, &outputs));
+    assert_outputs_match(&job, &outputs, &expected, false);
+
+    sketch_plan_release(&plan);
+    assert_ok(WEFT_CU(cuMemFree, (CUdeviceptr)cache->tensor.data));
+    sketch_release(&job);
+    end_program(&own);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(aligned_tensors_are_used_in_place),
         cmocka_unit_test(unaligned_tensors_work_too),
+        cmocka_unit_test(offsets_have_64_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,6 +22,7 @@ typedef struct ptxas_case {
 static const ptxas_case cases[] = {
     {"large GEMM", "gemm", PRODUCT(WEFT_BF16, 4096, 8, 4096), .only_target = "sm_90a"},
     {"large gated GEMM", "gemm", PRODUCT(WEFT_F16, 4096, 8, 4096), .gated = true},
+    {"square GEMM", "gemm", PRODUCT(WEFT_BF16, 512, 8, 4096), .only_target = "sm_90a"},
     {"small GEMM", "gemm", PRODUCT(WEFT_BF16, 100, 8, 211), .only_target = "sm_80"},
     {"GEMV", "gemv", PRODUCT(WEFT_BF16, 1, 8, 4096), .gated = true},
     {"causal", "flash_attention", {WEFT_BF16, PREFILL, WIDTHS(128, 128), .causal = true}},

@@ -27,7 +27,7 @@ static const op_case products[] = {
     {"GEMV of depth 0", LINEAR(bf16, 2, 0, 5)},
     {"GEMM with its fewest rows", LINEAR(bf16, 17, 72, 211)},
     {"GEMM one past a tile", LINEAR(bf16, 65, 64, 65)},
-    {"GEMM round its pipeline twice", LINEAR(f16, 64, 520, 64)},
+    {"GEMM round its pipeline twice", LINEAR(f16, 64, 648, 64)},
     {"GEMM of depth 0", LINEAR(bf16, 20, 0, 5)},
     {"GEMM over several bands of tiles", LINEAR(bf16, 600, 8, 67)},
     {"GEMM with halves that split a tile",
