@@ -5,7 +5,7 @@
 
 enum {
     FEW_ROWS = 16,      /* Up to this many queries times heads per KV head make a decode step. */
-    TABLE_BYTES = 4608, /* A block's static shared memory, with the driver's 1 KiB, at most. */
+    TABLE_BYTES = 5120, /* A block's static shared memory, with the driver's 1 KiB, at most. */
     MAX_SPLITS = 128,
 };
 

@@ -45,6 +45,7 @@ template <class C, int ring> struct AttentionBlock {
         int begin, end;           // The keys that this block goes through.
         int open_begin, open_end; // Those in the range of every row.
         int sequence;
+        bool lacks_keys;
         QueryRow rows[C::tile_rows];
         alignas(8) int addresses[Keys::indirect ? ring : 1][C::tile_keys];
     };
@@ -65,6 +66,7 @@ template <class C, int ring> struct AttentionBlock {
             shared.k = static_cast<const T *>(args.k) + first * args.key_width;
             shared.v = static_cast<const T *>(args.v) + first * args.value_width;
             shared.sequence = sequence;
+            shared.lacks_keys = false;
         }
         __syncthreads();
         if (warp_index() == 0)
@@ -134,10 +136,29 @@ template <class C, int ring> struct AttentionBlock {
 
     DEVICE void publish_addresses(int tile, int fetched) const {
         if constexpr (Keys::indirect) {
+            if (threadIdx.x >= C::tile_keys)
+                return;
             const int mine = key(tile, threadIdx.x);
-            if (threadIdx.x < C::tile_keys)
-                shared.addresses[u32(tile) % ring][threadIdx.x] =
-                    mine < shared.end ? Keys::resolve(args, mine, fetched) : -1;
+            const int found = mine < shared.end ? Keys::resolve(args, mine, fetched) : -1;
+            shared.addresses[u32(tile) % ring][threadIdx.x] = found;
+            if (!Keys::hides_keys && mine < shared.end && found < 0)
+                shared.lacks_keys = true;
+        }
+    }
+
+    // After the last tile. A missing key may lie between the rows' ranges, where it does no harm.
+    DEVICE void report_missing_keys() const {
+        if constexpr (Keys::indirect && !Keys::hides_keys) {
+            if (!shared.lacks_keys || threadIdx.x >= C::tile_rows)
+                return;
+            const QueryRow &row = shared.rows[threadIdx.x];
+            const int end = lesser(row.end, shared.end);
+            NO_UNROLL for (int key = greater(row.begin, shared.begin); key < end; key++) {
+                if (Keys::resolve(args, key, Keys::fetch(args, shared.sequence, key)) < 0) {
+                    raise_fault(args.pages.fault, Keys::position(args, key));
+                    return;
+                }
+            }
         }
     }
 

@@ -49,7 +49,8 @@ struct DenseKeys {
     // If set, a key's address is resolve(fetch()), else the key itself. The two steps are apart so
     // that a kernel can do other work while the load is in flight.
     static constexpr bool indirect = false;
-    // If set, resolve() hides keys by giving a negative address. They are never read.
+    // A key that resolves to -1 is never read. If this is set, it is hidden; otherwise it is
+    // missing, which is a fault if a query sees it.
     static constexpr bool hides_keys = false;
 
     // False for a query that sees nothing.
@@ -115,9 +116,7 @@ template <u32 page_size, u32 slots> struct PagedKeys {
         return __ldg(args.pages.table + i64(sequence) * args.pages.table_width + key / slots);
     }
     static DEVICE int resolve(const AttentionArgs &args, int key, int page) {
-        if (page >= 0 && page < args.pages.count)
-            return page * args.kv_heads * slots + key % slots;
-        raise_fault(args.pages.fault, position(args, key));
-        return -1;
+        const bool exists = page >= 0 && page < args.pages.count;
+        return exists ? int(page * args.kv_heads * slots + key % slots) : -1;
     }
 };

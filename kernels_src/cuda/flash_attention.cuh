@@ -221,6 +221,7 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
     }
     await_copies<0>();
 
+    block.report_missing_keys();
     warp.normalise();
     if (args.out_is_f32)
         warp.store_wide(static_cast<float *>(args.out));

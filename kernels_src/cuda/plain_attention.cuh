@@ -140,5 +140,6 @@ template <class C> DEVICE void plain_attention(const AttentionArgs &args) {
         __syncthreads();
         rows.add_values(tile);
     }
+    block.report_missing_keys();
     rows.finish();
 }

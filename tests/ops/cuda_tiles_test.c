@@ -21,6 +21,10 @@
     "k2 = cache_append(cache=k, x=new, page_table=table, positions=at);"           \
     "o,lse = paged_attention(q=q, k=k2, v=v, page_table=table, positions=at" options ")"
 
+#define MISSING_PAGE(positions)                                                                  \
+    "q: bf16[1,2,4,32]; k: bf16[2,2,16,32]; table: i32[1,3] = 1,-1,0; at: i32[1,2] = " positions \
+    "; o = paged_attention(q=q, k=k, v=k, page_table=table, positions=at, window=[4,0])"
+
 static const op_case products[] = {
     {"GEMV with all its rows", LINEAR(bf16, 16, 1032, 17)},
     {"GEMV of the least depth", LINEAR(bf16, 1, 8, 1)},
@@ -74,6 +78,9 @@ static const op_case attention[] = {
     {"plain, keys of width 0", QKV(f32, 20, 70, 1, 1, 0, 4) ATTEND(", causal=true")},
     {"paged decode", PAGED(bf16, 1, "159,31", ""), .ranks = 3},
     {"paged decode of padding", PAGED(bf16, 1, "-1,100", ", window=[40,0]")},
+    {"a missing page between two windows", MISSING_PAGE("3,40")},
+    {"a missing page inside a window", MISSING_PAGE("3,33"), .code = WEFT_E_RANGE,
+     .message = "no page"},
     {"paged prefill", PAGED(bf16, 9, "-1,-1,0,1,2,3,4,5,6,124,125,126,127,128,129,130,131,132", ""),
      .ranks = 2},
 };
