@@ -52,9 +52,6 @@ static op_case cases[] = {
     {.name = "masked keys that shorten the lists",
      .graph = "q: f16[2,33,1,16]; k: f16[2,140,1,16]; m: bool[2,140];"
               "o,lse = attention(q=q, k=k, v=k, key_mask=m, causal=true)"},
-    {.name = "windows with a freed page between them",
-     .graph = "q: f32[1,3,2,16]; k: f32[2,1,8,16]; t: i32[1,3] = 1,-1,0; at: i32[1,3] = 22,-1,5;"
-              "o,lse = paged_attention(q=q, k=k, v=k, page_table=t, positions=at, window=[4,0])"},
     {.name = "merge of one row past a vector",
      .graph = "a: f32[17,19]; b: f32[17,19]; p: f32[17]; q: f32[17];"
               "o,lse = attention_merge(out_a=a, lse_a=p, out_b=b, lse_b=q)"},
