@@ -39,25 +39,31 @@ mkdir -p "$out"
 cache=$(mktemp -d)
 trap 'rm -rf "$cache"' EXIT
 
-# PyTorch's wheels may hold the only NVRTC and NCCL, so their folders are searched last.
-wheel_folders() {
-    "$python" - 2>/dev/null <<'PYTHON' || true
-import pathlib, sys
-patterns = ("nvidia/*/lib/libnvrtc.so.13", "nvidia/*/lib/libnccl.so.2")
-folders = {file.parent for entry in sys.path for pattern in patterns
-           for file in pathlib.Path(entry).glob(pattern)}
-print("".join(f":{folder}" for folder in sorted(folders)))
-PYTHON
-}
-libraries=$build:$build/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}$(wheel_folders)
-export LD_LIBRARY_PATH=$libraries
-export WEFT_CACHE_DIR=$cache WEFT_TEST_DEVICE=cuda
-export WEFT_TEST_SOURCE_DIR=$root WEFT_TEST_COMMAND=$build/weft
+libraries=$build:$build/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+stand_ins=
 patience=1
 if $simulate; then
-    LD_LIBRARY_PATH=$build/tests/gpusim:$libraries
+    stand_ins=$build/tests/gpusim:
     patience=10
 fi
+
+# borrow_from_wheels FILE COMPLAINT: if the host lacks a library, PyTorch's wheels may have it.
+borrow_from_wheels() {
+    [[ $(LD_LIBRARY_PATH=$stand_ins$libraries "$build/weft" doctor) == *"$2"* ]] || return 0
+    libraries+=$("$python" - "$1" <<'PYTHON' || true
+import pathlib, sys
+for entry in sys.path:
+    for file in pathlib.Path(entry).glob(f"nvidia/*/lib/{sys.argv[1]}"):
+        print(f":{file.parent}", end="")
+PYTHON
+    )
+}
+borrow_from_wheels libnvrtc.so.13 "cannot load NVRTC"
+borrow_from_wheels libnccl.so.2 "need NCCL"
+
+export LD_LIBRARY_PATH=$stand_ins$libraries
+export WEFT_CACHE_DIR=$cache WEFT_TEST_DEVICE=cuda
+export WEFT_TEST_SOURCE_DIR=$root WEFT_TEST_COMMAND=$build/weft
 
 summary=()
 failed=false
@@ -88,7 +94,7 @@ run_suite() {
     log=$out/suite-$name.log
     if "$1" >"$log" 2>&1; then
         echo "$name: $(grep -c '^\[ *OK \]' "$log") passed"
-        sed -n '/test(s), listed below/,$!s/^\[ *SKIPPED *\]/    skipped:/p' "$log" | sort -u
+        sed -n '/test(s), listed below/d; s/^\[ *SKIPPED *\]/    skipped:/p' "$log" | sort -u
     else
         echo "$name: FAILED"
         tail -n 30 "$log"
@@ -126,12 +132,15 @@ for tool in memcheck racecheck; do
     fi
 done
 
-# PyTorch must not be given the simulator's NCCL, so the benchmark loads the stand-in driver itself.
+environment=(LD_LIBRARY_PATH="$libraries")
 timings=("$root/bench/gpu_timings.py" "$build/libweft.so" --json "$out/timings.json")
 if $simulate; then
+    # PyTorch cannot start on the stand-in NCCL, so the benchmark loads the stand-in driver itself.
+    # PyTorch's own NVRTC may also write PTX that is too new for that driver.
     timings+=(--simulator "$build/tests/gpusim/libcuda.so.1")
+    environment+=(LD_PRELOAD=libnvrtc.so.13)
 fi
-step timings 120 env LD_LIBRARY_PATH="$libraries" "$python" -B "${timings[@]}"
+step timings 120 env "${environment[@]}" "$python" -B "${timings[@]}"
 
 echo "== summary (logs are in $out)"
 printf '%s\n' "${summary[@]}"
