@@ -117,7 +117,7 @@ TINY: list[Entry] = [
 
 def compile_copies(weft: Weft, copies: list[Workload], outputs: list[torch.Tensor]) -> Plan:
     nodes: list[object] = []
-    inputs = {}
+    inputs: dict[str, torch.Tensor] = {}
     for index, copy in enumerate(copies):
         inputs |= {f"{port}{index}": tensor for port, tensor in copy.inputs.items()}
         nodes.append(

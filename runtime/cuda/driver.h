@@ -88,15 +88,15 @@ static inline weft_status weft_cuda_leave(weft_status status) {
 
 /* The queue entries of weft_backend_cuda. */
 weft_status weft_cuda_open_queue(weft_device *device, void *stream, weft_queue **out);
-void weft_cuda_close_queue(weft_queue *queue);
-weft_status weft_cuda_copy(weft_queue *queue, weft_direction direction, weft_address to,
+void weft_cuda_close_queue(weft_queue *opaque);
+weft_status weft_cuda_copy(weft_queue *opaque, weft_direction direction, weft_address to,
                            weft_address from, const weft_block *block);
-weft_status weft_cuda_zero(weft_queue *queue, weft_address memory, int64_t bytes);
-weft_status weft_cuda_launch(weft_queue *queue, weft_kernel *kernel, const weft_launch *launch,
+weft_status weft_cuda_zero(weft_queue *opaque, weft_address memory, int64_t bytes);
+weft_status weft_cuda_launch(weft_queue *opaque, weft_kernel *kernel, const weft_launch *launch,
                              const void *args);
-weft_status weft_cuda_finish(weft_queue *queue);
-weft_status weft_cuda_mark(weft_queue *queue, size_t index);
-weft_status weft_cuda_read_marks(weft_queue *queue, size_t count, int64_t *times);
+weft_status weft_cuda_finish(weft_queue *opaque);
+weft_status weft_cuda_mark(weft_queue *opaque, size_t index);
+weft_status weft_cuda_read_marks(weft_queue *opaque, size_t count, int64_t *times);
 
 extern const weft_collectives weft_collectives_nccl;
 

@@ -33,8 +33,9 @@ static int without_driver(void) {
 static void compiles_but_does_not_run_without_a_driver(void **state) {
     (void)state;
     (void)simulator_or_skip();
-    char *folders = strdup(getenv("LD_LIBRARY_PATH"));
-    require(folders);
+    const char *inherited = getenv("LD_LIBRARY_PATH");
+    require(inherited);
+    const char *folders = text_of("%s", inherited);
     const char *others = strchr(folders, ':'); /* The simulator comes first. */
     char *arguments[] = {"errors_test", "without-driver", NULL};
     pid_t child = 0;
@@ -42,7 +43,6 @@ static void compiles_but_does_not_run_without_a_driver(void **state) {
     setenv("LD_LIBRARY_PATH", others ? others + 1 : "", 1);
     int failure = posix_spawn(&child, "/proc/self/exe", NULL, NULL, arguments, environ);
     setenv("LD_LIBRARY_PATH", folders, 1);
-    free(folders);
     assert_int_equal(failure, 0);
     assert_int_equal(waitpid(child, &status, 0), child);
     if (WIFEXITED(status) && WEXITSTATUS(status) == 77)
