@@ -19,12 +19,13 @@ static const char *checked(weft_model_builder *builder, const char *text) {
     return text ? text : "";
 }
 
+static const char layer_mark[] = "{layer}";
+
 /* `pattern` with the layer's number for each "{layer}", or null when memory runs out. */
 static const char *name_in_layer(weft_arena *arena, const char *pattern, int64_t layer) {
-    static const char mark[] = "{layer}";
-    for (const char *at; layer >= 0 && pattern && (at = strstr(pattern, mark));)
+    for (const char *at; layer >= 0 && pattern && (at = strstr(pattern, layer_mark));)
         pattern = weft_arena_format(arena, "%.*s%" PRId64 "%s", (int)(at - pattern), pattern, layer,
-                                    at + strlen(mark));
+                                    at + strlen(layer_mark));
     return pattern;
 }
 
@@ -180,11 +181,11 @@ weft_status weft_build_model(const weft_description *description, weft_catalog *
 weft_status weft_check_unused(const weft_description *description, weft_catalog *catalog) {
     if (description->allow_unused)
         return WEFT_OK;
-    const weft_layer_parts *last = description->layers[description->layer_count - 1];
-    const char *next =
-        name_in_layer(&catalog->arena, last->attention.norm.weight, description->layer_count);
-    if (!next)
-        return weft_out_of_memory();
-    WEFT_RETURN_IF(weft_catalog_refuse_unused(catalog, next));
+    /* What comes before the layer's number, such as "model.layers.", starts all layers' tensors. */
+    const char *pattern = description->layers[0]->attention.norm.weight;
+    const char *number = strstr(pattern, layer_mark);
+    if (number)
+        WEFT_RETURN_IF(
+            weft_catalog_refuse_unused_weights(catalog, pattern, (size_t)(number - pattern)));
     return weft_catalog_refuse_unused_biases(catalog);
 }

@@ -122,7 +122,7 @@ weft_status weft_catalog_computed(weft_catalog *catalog, const weft_computed_req
                           (int64_t)catalog->entries.count - 1);
 }
 
-weft_status weft_catalog_refuse_unused(const weft_catalog *catalog, const char *name) {
+static weft_status refuse_unused(const weft_catalog *catalog, const char *name) {
     const char *file = NULL;
     WEFT_EXPECT(!weft_checkpoint_find(catalog->checkpoint, name, &file) ||
                     weft_table_get_name(&catalog->used_tensors, name) >= 0,
@@ -130,12 +130,30 @@ weft_status weft_catalog_refuse_unused(const weft_catalog *catalog, const char *
     return WEFT_OK;
 }
 
-static weft_status refuse_bias_beside(weft_catalog *catalog, const char *name) {
+static const char *weight_suffix(const char *name) {
     const char *suffix = strrchr(name, '.');
-    if (!suffix || strcmp(suffix, ".weight") != 0)
+    return suffix && strcmp(suffix, ".weight") == 0 ? suffix : NULL;
+}
+
+weft_status weft_catalog_refuse_unused_weights(const weft_catalog *catalog, const char *prefix,
+                                               size_t length) {
+    const weft_safetensors *shard;
+    for (size_t index = 0; (shard = weft_checkpoint_shard(catalog->checkpoint, index)); index++) {
+        size_t count = 0;
+        const weft_tensor *tensors = weft_safetensors_tensors(shard, &count);
+        for (size_t i = 0; i < count; i++)
+            if (strncmp(tensors[i].name, prefix, length) == 0 && weight_suffix(tensors[i].name))
+                WEFT_RETURN_IF(refuse_unused(catalog, tensors[i].name));
+    }
+    return WEFT_OK;
+}
+
+static weft_status refuse_bias_beside(weft_catalog *catalog, const char *name) {
+    const char *suffix = weight_suffix(name);
+    if (!suffix)
         return WEFT_OK;
     const char *bias = weft_arena_format(&catalog->arena, "%.*s.bias", (int)(suffix - name), name);
-    return bias ? weft_catalog_refuse_unused(catalog, bias) : weft_out_of_memory();
+    return bias ? refuse_unused(catalog, bias) : weft_out_of_memory();
 }
 
 weft_status weft_catalog_refuse_unused_biases(weft_catalog *catalog) {

@@ -121,3 +121,8 @@ const DLTensor *weft_checkpoint_find(const weft_checkpoint *checkpoint, const ch
     const weft_tensor *found = holder ? weft_safetensors_find(holder->file, name) : NULL;
     return found ? &found->tensor : NULL;
 }
+
+const weft_safetensors *weft_checkpoint_shard(const weft_checkpoint *checkpoint, size_t index) {
+    return checkpoint && index < checkpoint->shards.count ? checkpoint->shards.items[index].file
+                                                          : NULL;
+}

@@ -17,4 +17,7 @@ void weft_checkpoint_close(weft_checkpoint *checkpoint);
 const DLTensor *weft_checkpoint_find(const weft_checkpoint *checkpoint, const char *name,
                                      const char **file);
 
+/* The tensors of the index-th file, or null past the last. */
+const weft_safetensors *weft_checkpoint_shard(const weft_checkpoint *checkpoint, size_t index);
+
 #endif

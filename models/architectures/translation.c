@@ -126,13 +126,22 @@ void weft_config_layer(weft_translation *t, json_t *attention, json_t *feed_forw
     json_decref(feed_forward);
 }
 
+static bool differ(const DLTensor *a, const DLTensor *b) {
+    size_t bytes = weft_tensor_bytes(a);
+    return bytes != weft_tensor_bytes(b) || memcmp(a->data, b->data, bytes) != 0;
+}
+
 void weft_config_ends(weft_translation *t, const char *prefix, const char *tokens, bool tied) {
     static const char head[] = "lm_head.weight";
     json_t *table = json_sprintf("%s%s.weight", prefix, tokens);
+    const DLTensor *stored_head = weft_checkpoint_find(t->checkpoint, head, NULL);
+    const DLTensor *stored_table =
+        table ? weft_checkpoint_find(t->checkpoint, json_string_value(table), NULL) : NULL;
     /* A file holds a tied pair once, and some writers keep the head's name. */
-    if (table && tied && !weft_checkpoint_find(t->checkpoint, json_string_value(table), NULL) &&
-        weft_checkpoint_find(t->checkpoint, head, NULL))
+    if (table && tied && stored_head && !stored_table)
         note_jansson(t, json_string_set(table, head));
+    /* A head that was trained apart counts whatever the config says, as in transformers. */
+    tied = tied && !(stored_head && stored_table && differ(stored_head, stored_table));
     weft_config_merge(t, json_pack("{s:{s:O}, s:{s:s}}", "embedding", "tokens", table, "head",
                                    "weight", tied ? json_string_value(table) : head));
     json_decref(table);

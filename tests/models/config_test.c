@@ -59,6 +59,8 @@ static const bad_config bad_configs[] = {
      "index.json: tensor \"model.layers.3.input_layernorm.weight\" is missing"},
     {"fewer layers", "mistral", "{'num_hidden_layers':1}", WEFT_E_SHAPE,
      "\"model.layers.1.input_layernorm.weight\" would go unused"},
+    {"another architecture's weights", "qwen3", "{'model_type':'llama'}", WEFT_E_SHAPE,
+     "_norm.weight\" would go unused"},
     {"unannounced bias", "llama_biased", "{'mlp_bias':false}", WEFT_E_SHAPE,
      "gate_proj.bias\" would go unused"},
     {"no head", "llama_tied_bf16", "{'tie_word_embeddings':false}", WEFT_E_NOT_FOUND,
@@ -172,6 +174,14 @@ static void a_tied_pair_may_go_by_either_name(void **state) {
     weft_outputs_destroy(before);
 }
 
+static void a_head_of_its_own_beats_the_config(void **state) {
+    (void)state;
+    weft_outputs *untied = score_tokens(copy_model("mistral", "{}"), defaults, 9);
+    assert_true(same_logits(
+        untied, score_tokens(copy_model("mistral", "{'tie_word_embeddings':true}"), defaults, 9)));
+    weft_outputs_destroy(untied);
+}
+
 static void damaged_shards_are_named(void **state) {
     (void)state;
     const char *folder = copy_model("llama_sharded", "{}");
@@ -216,6 +226,7 @@ int main(void) {
         cmocka_unit_test(every_rope_spelling_gives_the_same_logits),
         cmocka_unit_test(dtypes_may_be_mixed),
         cmocka_unit_test(a_tied_pair_may_go_by_either_name),
+        cmocka_unit_test(a_head_of_its_own_beats_the_config),
         cmocka_unit_test(damaged_shards_are_named),
         cmocka_unit_test(paths_that_are_no_model_are_explained),
     };
