@@ -1,7 +1,10 @@
 #include "command.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <weft/hub.h>
 
@@ -63,10 +66,30 @@ static void explain_idle_gpu(const cli_job *job) {
     weft_free(offer);
 }
 
+/* The trace is written last, so a path that will not do is refused before the work. */
+static weft_status check_trace_path(cli_job *job) {
+    const char *path = job->args.trace;
+    if (!path)
+        return WEFT_OK;
+    if (job->args.output && strcmp(job->args.output, path) == 0)
+        return MISUSE(job, "--trace and --output are both %s", path);
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    struct stat info;
+    bool exists = stat(path, &info) == 0;
+    if (exists && S_ISDIR(info.st_mode))
+        errno = EISDIR;
+    else if (access(exists && !S_ISREG(info.st_mode) ? path : dirname(folder), W_OK) == 0)
+        return WEFT_OK;
+    job->args.trace = NULL;
+    return weft_status_new(WEFT_E_IO, "%s: cannot write: %s", path, strerror(errno));
+}
+
 weft_status open_context(cli_job *job) {
     weft_status status = WEFT_OK;
     const arguments *args = &job->args;
     const char **disabled = NULL;
+    TRY(check_trace_path(job));
     ALLOCATE(disabled, args->disabled_passes.count);
     for (size_t i = 0; i < args->disabled_passes.count; i++)
         disabled[i] = args->disabled_passes.items[i].text;

@@ -111,8 +111,10 @@ static weft_status compile_graph(cli_job *job, json_t *report) {
         .inputs = run.inputs,
         .input_count = run.input_count,
     };
-    TRY(weft_status_wrap(weft_compile(job->context, run.graph, &options, &run.plan), "%s",
-                         job->path));
+    status = weft_compile(job->context, run.graph, &options, &run.plan);
+    if (weft_status_code(status) == WEFT_E_NOT_FOUND)
+        status = weft_status_wrap(status, "give the sizes with --dim NAME=N, --tokens or --inputs");
+    TRY(weft_status_wrap(status, "%s", job->path));
     TRY(show_plan(job, "graph", run.plan, report));
 done:
     free(sizes.items);

@@ -86,6 +86,16 @@ static void a_failure_keeps_the_old_output_and_writes_the_trace(void **state) {
     assert_int_equal(json_at(read_whole(scratch_path("early")), "traceEvents")[0], '[');
 }
 
+static void a_bad_trace_path_is_refused_before_the_work(void **state) {
+    (void)state;
+    write_tokens("near", (int32_t[]){1, 2, 4, 3});
+    assert_int_equal(
+        invoke("run model --inputs near --output made --trace no/trace" REFERENCE).status, 1);
+    assert_int_equal(invoke("run model --inputs near --output made --trace made" REFERENCE).status,
+                     2);
+    assert_false(scratch_exists("made"));
+}
+
 static void tokenizes_text_from_anywhere(void **state) {
     (void)state;
     const char *cases = read_whole(source_path("tests/fixtures/tokenizers/cases.json"));
@@ -165,6 +175,7 @@ int main(void) {
         cmocka_unit_test(runs_a_graph_with_a_parameter),
         cmocka_unit_test(a_description_gives_the_same_logits),
         cmocka_unit_test(a_failure_keeps_the_old_output_and_writes_the_trace),
+        cmocka_unit_test(a_bad_trace_path_is_refused_before_the_work),
         cmocka_unit_test(tokenizes_text_from_anywhere),
         cmocka_unit_test(benchmarks_graphs_and_models),
         cmocka_unit_test(compiles_a_graph_at_any_size),
