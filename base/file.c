@@ -77,6 +77,8 @@ weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
     writer->stream = direct ? fopen(path, "wbe") : fopen(writer->temporary, "wbxe");
     if (!writer->stream)
         return weft_file_finish(writer, weft_file_error(path, "write"));
+    if (exists && !direct)
+        fchmod(fileno(writer->stream), info.st_mode & 0777);
     return WEFT_OK;
 }
 

@@ -83,6 +83,13 @@ static inline weft_node *weft_producer(const weft_graph *graph, weft_value value
     return index < 0 ? NULL : &graph->nodes.items[index];
 }
 
+/* Whether a value is a version of a state. What reads one must not move past the next update. */
+static inline bool weft_is_state(const weft_graph *graph, weft_value value) {
+    const weft_node *producer = weft_producer(graph, value);
+    return producer ? producer->op->updates_state
+                    : weft_info(graph, value)->origin == WEFT_FROM_STATE;
+}
+
 weft_status weft_graph_clone(const weft_graph *graph, weft_graph **out);
 
 /* Keeps `status` if it is the graph's first error. Returns whether the graph is still sound. */

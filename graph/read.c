@@ -16,6 +16,15 @@ static weft_status builder_error(const reader *r) {
     return weft_status_copy(r->graph->error);
 }
 
+/* Exporters write the largest 64-bit integer for "no limit", and JSON blurs it. */
+static bool as_integer(const json_t *json, int64_t *out) {
+    double number = json_number_value(json);
+    if (fabs(number) <= 0x1p53)
+        return weft_json_as_int(json, out);
+    *out = number > 0 ? INT64_MAX : -INT64_MAX;
+    return true;
+}
+
 /* Reads integers and, if `symbolic`, names of dims. */
 static weft_status read_list(reader *r, const json_t *json, bool symbolic, int64_t **out) {
     int64_t *list = weft_arena_alloc(&r->lists, json_array_size(json) * sizeof *list);
@@ -27,8 +36,8 @@ static weft_status read_list(reader *r, const json_t *json, bool symbolic, int64
             list[i] = weft_graph_dim(r->graph, json_string_value(entry), false);
             continue;
         }
-        WEFT_EXPECT(weft_json_as_int(entry, &list[i]), WEFT_E_INVALID,
-                    "entry %zu must be an integer%s", i, symbolic ? " or the name of a dim" : "");
+        WEFT_EXPECT(as_integer(entry, &list[i]), WEFT_E_INVALID, "entry %zu must be an integer%s",
+                    i, symbolic ? " or the name of a dim" : "");
         WEFT_EXPECT(!symbolic || list[i] >= -1, WEFT_E_SHAPE, "entry %zu is negative", i);
     }
     *out = list;
@@ -99,21 +108,18 @@ static weft_status look_up(const reader *r, const json_t *name, int64_t *out) {
 }
 
 static weft_status read_attr(reader *r, const weft_op *op, const json_t *json, weft_arg *arg) {
+    int index = weft_op_attr(op, arg->name); /* The builder reports an unknown one. */
+    weft_attr_kind kind = index < 0 ? WEFT_ATTR_INT : op->attrs[index].kind;
     if (json_is_array(json)) {
-        int index = weft_op_attr(op, arg->name);
         int64_t *list = NULL;
-        WEFT_RETURN_IF(
-            read_list(r, json, index >= 0 && op->attrs[index].kind == WEFT_ATTR_SHAPE, &list));
+        WEFT_RETURN_IF(read_list(r, json, kind == WEFT_ATTR_SHAPE, &list));
         *arg = (weft_arg){arg->name, WEFT_ARG_INTS, (int64_t)json_array_size(json), .list = list};
     } else if (json_is_boolean(json)) {
         *arg = (weft_arg)WEFT_FLAG(arg->name, json_is_true(json));
     } else if (json_is_number(json)) {
         arg->real = json_number_value(json);
-        arg->kind = weft_json_as_int(json, &arg->integer) ? WEFT_ARG_INT : WEFT_ARG_FLOAT;
-        /* Exporters write the largest 64-bit integer for "no limit", and JSON blurs it. */
-        int index = weft_op_attr(op, arg->name);
-        if (index >= 0 && op->attrs[index].kind == WEFT_ATTR_INT && fabs(arg->real) > 0x1p53)
-            *arg = (weft_arg)WEFT_INT(arg->name, arg->real > 0 ? INT64_MAX : -INT64_MAX);
+        arg->kind = kind != WEFT_ATTR_FLOAT && as_integer(json, &arg->integer) ? WEFT_ARG_INT
+                                                                               : WEFT_ARG_FLOAT;
     } else {
         *arg = (weft_arg)WEFT_TEXT(arg->name, json_string_value(json));
     }

@@ -124,13 +124,20 @@ static bool join_product(fuser *s, weft_node *outer, const weft_node *product) {
     return commit(s, &f, result, outer, product, WEFT_LINEAR_EPILOGUE, WEFT_LINEAR_DTYPE);
 }
 
+static bool reads_state(const weft_graph *graph, const weft_node *node) {
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        if (weft_is_state(graph, node->in[port]))
+            return true;
+    return false;
+}
+
 /* Offers each live node its producers, and starts over on a node whenever it takes one. */
 static void sweep(fuser *s, bool (*join)(fuser *s, weft_node *outer, const weft_node *inner)) {
     for (size_t i = 0; i < s->graph->nodes.count; i++) {
         weft_node *node = &s->graph->nodes.items[i];
         for (int port = WEFT_MAX_INPUTS - 1; port >= 0 && s->uses[node->out[0]] > 0; port--) {
             const weft_node *inner = weft_producer(s->graph, node->in[port]);
-            if (inner && join(s, node, inner))
+            if (inner && !reads_state(s->graph, inner) && join(s, node, inner))
                 port = WEFT_MAX_INPUTS;
         }
     }

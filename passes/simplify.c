@@ -16,6 +16,8 @@ static bool is_constant(const weft_graph *graph, weft_value value, double *numbe
 
 /* The input that the node merely passes on, if any. */
 static weft_value passed_through(const weft_graph *graph, const weft_node *node) {
+    if (weft_is_state(graph, node->in[0]) || weft_is_state(graph, node->in[1]))
+        return WEFT_NO_VALUE; /* The result is a snapshot. */
     if (node->op->is_identity && node->op->is_identity(node, weft_type_of(graph, node->in[0]),
                                                        weft_type_of(graph, node->out[0])))
         return node->in[0];

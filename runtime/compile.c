@@ -75,6 +75,8 @@ static weft_status run_stage(driver *d, size_t index, weft_graph **graph) {
     int64_t begin = weft_now_ns();
     bool changed = false;
     weft_status failure = weft_pass_run(&stage->pass, &transaction, graph, &changed);
+    if (weft_status_code(failure) == WEFT_E_CANCELLED)
+        return failure;
     if (failure)
         return roll_back(d, index, failure, begin);
     record(context, &stage->pass, changed ? "committed" : "unchanged", "", begin);
@@ -121,7 +123,7 @@ weft_status weft_compile(weft_context *context, const weft_graph *graph,
     WEFT_TRY(weft_bind_dims(graph, &given, &bound));
     WEFT_TRY(dump(context, bound, 0, "input"));
     if (context->options.verify_passes)
-        WEFT_TRY(weft_value_check_create(bound, context->ranks, &given, &d.value_check));
+        WEFT_TRY(weft_value_check_create(context, bound, &given, &d.value_check));
     while (!plan)
         WEFT_TRY(attempt(&d, bound, given.weights, &plan));
     *out = plan;

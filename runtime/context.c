@@ -140,6 +140,7 @@ static weft_status create(const weft_context_options *options, bool with_passes,
     weft_context *context = NULL;
     WEFT_ALLOC(context, 1);
     pthread_mutex_init(&context->turn, NULL);
+    context->cancelled = &context->own_cancel;
     WEFT_TRY(weft_options_read(&context->options, sizeof context->options, options));
     WEFT_TRY(settle_options(context));
     if (with_passes)
@@ -160,9 +161,12 @@ weft_status weft_context_create(const weft_context_options *options, weft_contex
     return create(options, true, out);
 }
 
-weft_status weft_context_create_reference(int ranks, weft_context **out) {
-    weft_context_options options = {.size = sizeof options, .device = "reference", .ranks = ranks};
-    return create(&options, false, out);
+weft_status weft_context_create_reference(const weft_context *original, weft_context **out) {
+    weft_context_options options = {
+        .size = sizeof options, .device = "reference", .ranks = original->ranks};
+    WEFT_RETURN_IF(create(&options, false, out));
+    (*out)->cancelled = original->cancelled;
+    return WEFT_OK;
 }
 
 void weft_context_destroy(weft_context *context) {
@@ -190,7 +194,7 @@ int weft_context_ranks(const weft_context *context) {
 }
 
 void weft_context_cancel(weft_context *context) {
-    context->cancelled = true;
+    *context->cancelled = true;
 }
 
 weft_status weft_context_write_trace(weft_context *context, const char *path) {

@@ -39,11 +39,12 @@ struct weft_context {
     struct weft_kernels *kernels;
     weft_trace *trace;
     pthread_mutex_t turn;
-    atomic_bool cancelled;
+    atomic_bool own_cancel;
+    atomic_bool *cancelled; /* Its own, or that of the context whose passes it checks. */
 };
 
-/* A context on the reference device with no passes, for plans that are built directly. */
-weft_status weft_context_create_reference(int ranks, weft_context **out);
+/* A twin on the reference device with no passes, for plans that are built directly. */
+weft_status weft_context_create_reference(const weft_context *original, weft_context **out);
 
 /* Device memory that counts against a rank's limit. A zeroed one is empty. */
 typedef struct weft_memory {

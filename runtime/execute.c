@@ -183,7 +183,7 @@ static weft_status run_program(executor *e) {
     WEFT_RETURN_IF(take_inputs(e));
     WEFT_RETURN_IF(weft_timeline_mark(&e->timeline));
     for (size_t i = 0; i < e->program->step_count; i++) {
-        WEFT_EXPECT(!e->context->cancelled, WEFT_E_CANCELLED, "cancelled");
+        WEFT_EXPECT(!*e->context->cancelled, WEFT_E_CANCELLED, "cancelled");
         weft_status status = run_step(e, i);
         if (status)
             return weft_node_wrap(status, e->plan->graph, e->program->steps[i].node);

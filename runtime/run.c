@@ -65,8 +65,8 @@ static weft_status start_ranks(weft_run *run) {
         context->backend->collectives->close(context->group);
         context->group = NULL;
     }
-    if (weft_status_code(status) != WEFT_E_CANCELLED ||
-        !atomic_exchange(&context->cancelled, false))
+    /* A request that came during the last node counts too, and any failure answers one. */
+    if (!atomic_exchange(context->cancelled, false))
         return status;
     weft_status_free(status);
     return WEFT_FAIL(WEFT_E_CANCELLED, "cancelled");

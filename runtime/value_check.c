@@ -6,6 +6,9 @@
 
 #include <math.h>
 
+/* For state as outputs. No name of the user's can start like this. */
+static const char state_prefix[] = "grad.state.";
+
 typedef struct results {
     WEFT_ARRAY(weft_tensor) tensors;
     weft_arena arena;
@@ -63,10 +66,9 @@ static weft_status expose_state(weft_graph *graph) {
         weft_value value = graph->sources.items[i];
         if (weft_info(graph, value)->origin != WEFT_FROM_STATE)
             continue;
-        /* A plan reads a state from its memory, so the first version will do. No output of the
-         * user's has a name that starts like this. */
+        /* A plan reads a state from its memory, so the first version will do. */
         weft_text name = {0};
-        weft_text_printf(&name, "grad.state.%s", weft_info(graph, value)->name);
+        weft_text_printf(&name, "%s%s", state_prefix, weft_info(graph, value)->name);
         weft_named_value output = {weft_graph_keep_text(graph, name.items), value};
         weft_text_release(&name);
         status = output.name ? WEFT_PUSH(&graph->outputs, output) : weft_out_of_memory();
@@ -105,13 +107,13 @@ static double tolerance_of(const weft_graph *graph) {
     return tolerance;
 }
 
-weft_status weft_value_check_create(const weft_graph *original, int ranks,
+weft_status weft_value_check_create(const weft_context *context, const weft_graph *original,
                                     const weft_compile_options *options, weft_value_check **out) {
     weft_status status = WEFT_OK;
     weft_value_check *check = NULL;
     WEFT_ALLOC(check, 1);
     check->tolerance = tolerance_of(original);
-    WEFT_TRY(weft_context_create_reference(ranks, &check->context));
+    WEFT_TRY(weft_context_create_reference(context, &check->context));
     WEFT_TRY(weft_weights_create(check->context, &check->weights));
     if (options->weights)
         WEFT_TRY(weft_weights_copy_sources(check->weights, options->weights));
@@ -147,8 +149,10 @@ static weft_status compare(const weft_tensor *expected, const weft_tensor *got, 
         if (was != now && !isnan(was))
             error += (now - was) * (now - was);
     }
+    size = size ? size : (double)weft_elements(&type); /* Beside zeros, errors are absolute. */
+    size_t skip = sizeof state_prefix - 1;
     const char *state =
-        strncmp(expected->name, "grad.state.", 11) == 0 ? expected->name + 11 : NULL;
+        strncmp(expected->name, state_prefix, skip) == 0 ? expected->name + skip : NULL;
     WEFT_EXPECT(sqrt(error) <= (weft_is_float(type.dtype) ? tolerance * sqrt(size) : 0),
                 WEFT_E_COMPILE, "it changed the values of %s \"%s\" by %.3g of their norm",
                 state ? "state" : "output", state ? state : expected->name, sqrt(error / size));

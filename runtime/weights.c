@@ -118,6 +118,13 @@ static weft_status plan_copy(batch *b, const weft_weight_request *request) {
                     weft_can_convert(type->dtype, source->type.dtype),
                 WEFT_E_SHAPE, "it is %s, but the graph needs %s",
                 weft_name_type(&source->type).text, weft_name_type(type).text);
+    /* Else a kernel that asks for the stored dtype would see other values than one that does not.
+     */
+    weft_dtype storage = request->parameter->storage;
+    for (size_t i = 0; i < source->part_count && storage != type->dtype && storage != WEFT_F32; i++)
+        WEFT_EXPECT(source->parts[i].dtype == storage, WEFT_E_SHAPE,
+                    "it is given in %s, but its storage is %s",
+                    weft_dtype_name(source->parts[i].dtype), weft_dtype_name(storage));
     if (weft_table_get(&weights->residents, &key, sizeof key) >= 0 ||
         weft_table_get(&b->planned, &key, sizeof key) >= 0)
         return WEFT_OK;

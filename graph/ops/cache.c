@@ -64,6 +64,8 @@ static weft_status infer(const weft_node *node, const weft_type *in, weft_type *
     const weft_type *cache = &in[WEFT_APPEND_CACHE];
     WEFT_RETURN_IF(weft_check_float(node, in, WEFT_APPEND_CACHE, 4, 4));
     WEFT_RETURN_IF(weft_check_float(node, in, WEFT_APPEND_X, 4, 4));
+    WEFT_EXPECT(cache->placement.spread != WEFT_SPLIT || weft_is_dealt_out(cache),
+                WEFT_E_UNSUPPORTED, "the \"split_axis\" of a cache must be %d", SLOT_AXIS);
     weft_type due = weft_leading(&in[WEFT_APPEND_X], 4, cache->dtype);
     due.dims[2] = cache->dims[1];
     due.dims[3] = cache->dims[3];

@@ -51,8 +51,9 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
     return weft_map_reference(call, buffers, value);
 }
 
+/* A 16-bit input may come unrounded out of a fusion, so only a cast of f32 to f32 does nothing. */
 static bool is_identity(const weft_node *node, const weft_type *x, const weft_type *y) {
-    return !node->in[SCALE] && x->dtype == y->dtype;
+    return !node->in[SCALE] && x->dtype == WEFT_F32 && y->dtype == WEFT_F32;
 }
 
 const weft_op weft_op_cast = {

@@ -8,6 +8,7 @@
 #include <glob.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Between any two neighbours, the midpoint goes to the even one and the rest to the nearer. */
@@ -72,9 +73,12 @@ static void a_file_appears_whole_or_not_at_all(void **state) {
     require(glob(scratch_path("atomic/*"), 0, NULL, &files) == 0 && files.gl_pathc == 1);
     globfree(&files);
 
+    require(chmod(path, 0600) == 0);
     require(symlink(path, scratch_path("link")) == 0);
     assert_ok(weft_file_write(scratch_path("link"), "new", 3));
     assert_string_equal(read_whole(path), "new");
+    struct stat info;
+    require(stat(path, &info) == 0 && (info.st_mode & 0777) == 0600);
     assert_error(weft_file_write(scratch_path("nowhere/data"), "", 0), WEFT_E_NOT_FOUND,
                  "nowhere/data: cannot write");
 }

@@ -31,6 +31,10 @@ static const op_case cases[] = {
     {"a cast rounds inside a fusion",
      "x: f32[100]; a = cast(x=x, dtype=bf16); b = cast(x=a, dtype=f32); y = sub(a=x, b=b)",
      .fuses = true},
+    {"a cast to the same dtype rounds too",
+     "a: bf16[1] = 256; b: bf16[1] = 0.5; s = add(a=a, b=b); r = cast(x=s, dtype=bf16); y = "
+     "sub(a=r, b=a)",
+     .fuses = true},
     {"f16 overflows and underflows",
      "x: f32[8] = 1e6,-1e6,65519,65520,1e-8,6e-8,1,-inf; y = cast(x=x, dtype=f16)"},
     {"a chain with a constant",

@@ -37,6 +37,11 @@ static const rewrite_case cases[] = {
     {"a small operand is not recomputed for every element",
      "x: f32[9,4]; b: f32[4]; s = activation(x=b, function=gelu); y = add(a=x, b=s)",
      "activation add "},
+    {"snapshots of a state stay before its update",
+     "c: state f32[1,1,4,4]; x: f32[1,1,1,4]; t: i32[1,1] = 0; copy = slice(x=c); r = "
+     "activation(x=c, function=relu);"
+     "c2 = cache_append(cache=c, x=x, page_table=t, positions=t); y = add(a=r, b=c2)",
+     "slice activation cache_append add "},
     {"token-wise work needs no collective",
      "x: f32[S=6,4]; w: f32[4,4]; p = linear(x=x, w=w); y = reshape(x=p, shape=[S,2,2])", "linear ",
      ""},

@@ -76,6 +76,34 @@ static void bad_tensors_are_named(void **state) {
     sketch_release(&s);
 }
 
+static void storage_must_not_round(void **state) {
+    (void)state;
+    sketch s;
+    tensor_list outputs;
+    sketch_parse("w!: param f32[2] as bf16", &s);
+    s.parameters.items[0].tensor.dtype = weft_dtype_to_dlpack(WEFT_F16);
+    assert_error(sketch_run(&s, (weft_context_options){0}, &outputs), WEFT_E_SHAPE,
+                 "given in f16, but its storage is bf16");
+    sketch_release(&s);
+}
+
+static void cancelling_reaches_every_kind_of_run(void **state) {
+    (void)state;
+    sketch s;
+    sketch_plan p;
+    tensor_list outputs;
+    weft_plan *other = NULL;
+    sketch_parse("x!: f32[2]", &s); /* Its plan has no step. */
+    assert_ok(sketch_compile(&s, (weft_context_options){.verify_passes = true}, &p));
+    weft_context_cancel(p.context);
+    assert_error(sketch_execute(&s, &p, &outputs), WEFT_E_CANCELLED, "cancelled");
+    weft_context_cancel(p.context);
+    assert_error(weft_compile(p.context, s.graph, NULL, &other), WEFT_E_CANCELLED, "cancelled");
+    assert_ok(sketch_execute(&s, &p, &outputs));
+    sketch_plan_release(&p);
+    sketch_release(&s);
+}
+
 static void dims_must_agree(void **state) {
     (void)state;
     sketch s;
@@ -163,6 +191,8 @@ int main(void) {
         cmocka_unit_test(bad_options_are_named),
         cmocka_unit_test(options_may_be_older_or_newer),
         cmocka_unit_test(bad_tensors_are_named),
+        cmocka_unit_test(storage_must_not_round),
+        cmocka_unit_test(cancelling_reaches_every_kind_of_run),
         cmocka_unit_test(dims_must_agree),
         cmocka_unit_test(weights_are_joined_and_transposed),
         cmocka_unit_test(adjacent_parts_are_used_in_place),
