@@ -49,8 +49,9 @@ static tiling choose_flash(weft_instance *instance, const weft_attention *attent
          * Two blocks to a multiprocessor let one's softmax overlap the other's products. */
         instance->threads = 128;
         shape.rows = attention->value_width <= 128 ? 128 : 64;
-        /* At this width the registers are full, and a key mask needs a few more. */
-        shape.keys = attention->has_key_mask && attention->value_width == 128 ? 32 : 64;
+        /* At this width the registers are full, and a mask or padded keys need a few more. */
+        bool crowded = attention->has_key_mask || attention->key_width % 64 != 0;
+        shape.keys = crowded && attention->value_width == 128 ? 32 : 64;
         if (flash_resident(attention, target, shape) < 2)
             shape.stages = 1;
         if (flash_resident(attention, target, shape) < 2)
@@ -60,6 +61,8 @@ static tiling choose_flash(weft_instance *instance, const weft_attention *attent
         shape.resident = (int)weft_min(flash_resident(attention, target, shape), 2);
     }
     instance->kernel = "flash_attention";
+    /* Otherwise ptxas may spill to make room for blocks that the shared memory cannot hold. */
+    instance->resident = shape.resident;
     instance->shared_bytes = flash_bytes(attention, shape);
     weft_instance_int(instance, "key_width", attention->key_width);
     weft_instance_int(instance, "value_width", attention->value_width);
