@@ -35,9 +35,6 @@ static op_case cases[] = {
      .graph = "q: f32[1,100,1,32] spread 30; k: f32[1,900,1,32];"
               "o,lse = attention(q=q, k=k, v=k, causal=true)",
      .large_logits = true},
-    {.name = "windows with a freed page between them",
-     .graph = "q: f32[1,3,2,16]; k: f32[2,1,8,16]; t: i32[1,3] = 1,-1,0; at: i32[1,3] = 22,-1,5;"
-              "o,lse = paged_attention(q=q, k=k, v=k, page_table=t, positions=at, window=[4,0])"},
 };
 
 int main(void) {

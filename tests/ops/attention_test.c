@@ -71,6 +71,9 @@ static const op_case cases[] = {
      "6;"
      "o = paged_attention(q=q, k=c, v=c, page_table=table, positions=at)",
      .ranks = 3},
+    {.name = "windows with a freed page between them",
+     .graph = "q: f32[1,3,2,16]; k: f32[2,1,8,16]; t: i32[1,3] = 1,-1,0; at: i32[1,3] = 22,-1,5;"
+              "o,lse = paged_attention(q=q, k=k, v=k, page_table=t, positions=at, window=[4,0])"},
     {"a position past the table",
      CACHES("f32") SELF("f32", 1, 4, 2, 16) "at: i32[2,1] = 36,1;" APPEND, .ranks = 2,
      .code = WEFT_E_RANGE, .message = "gives position 36 no page"},
