@@ -116,6 +116,9 @@ weft_status weft_hub_store(weft_hub_session *session, const char *commit,
     const char *link = NULL;
     const char *absence = NULL;
     WEFT_RETURN_IF(entry_paths(session, commit, file->name, &link, &absence));
+    if (!file->exists &&
+        !file->commit) /* A note would mislead every user of this cache for good. */
+        return WEFT_OK;
     if (!file->exists) {
         /* The note only saves a request, so a read-only cache may go without. */
         weft_status noted = make_parent(session, absence);
@@ -126,6 +129,8 @@ weft_status weft_hub_store(weft_hub_session *session, const char *commit,
     weft_status status = lock_blob(session, file, &lock);
     if (!status)
         status = download_and_link(session, file, link);
+    if (!status)
+        unlink(absence);
     if (lock >= 0)
         close(lock);
     return weft_status_wrap(status, "%s", file->name);

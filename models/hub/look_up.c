@@ -44,13 +44,16 @@ weft_status weft_hub_look_up(weft_hub_session *session, const char *revision, we
     WEFT_RETURN_IF(make_url(session, revision, file->name, &request.url));
     WEFT_RETURN_IF(send_patiently(session, &request));
     const char *error = weft_http_header(session, "X-Error-Code");
-    /* Mirrors answer with a bare 404. */
-    if (request.code == 404 && (!error || strcmp(error, "EntryNotFound") == 0))
+    const char *commit = weft_http_header(session, "X-Repo-Commit");
+    /* Mirrors answer with a bare 404, but so do proxies that are only lagging. */
+    if (request.code == 404 && (!error || strcmp(error, "EntryNotFound") == 0)) {
+        if (error && weft_hub_is_hex(commit, 40, 40))
+            WEFT_HUB_FORMAT(session, file->commit, "%s", commit);
         return WEFT_OK;
+    }
     if (request.code >= 400)
         return weft_http_refusal(session, request.code);
 
-    const char *commit = weft_http_header(session, "X-Repo-Commit");
     WEFT_EXPECT(weft_hub_is_hex(commit, 40, 40), WEFT_E_UNAVAILABLE,
                 "%s did not answer as a hub does: no valid X-Repo-Commit for %s", session->endpoint,
                 file->name);

@@ -42,7 +42,7 @@ bool weft_hub_is_hex(const char *text, size_t least, size_t most);
 /* What the hub says about one file. */
 typedef struct weft_hub_file {
     const char *name;
-    bool exists; /* If not, the rest is unset. */
+    bool exists; /* If not, the rest is unset, but for a commit that the hub vouches lacks it. */
     const char *commit;
     const char *blob; /* Its name in the cache, which is a hash of the contents. */
     const char *url;

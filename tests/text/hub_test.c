@@ -114,6 +114,23 @@ static void fills_the_standard_layout(void **state) {
     assert_contains(hub_requests(), "HEAD /org/model/resolve/" MOCK_COMMIT "/model.safetensors");
 }
 
+static void a_lagging_mirror_leaves_no_mark(void **state) {
+    (void)state;
+    start_hub(&(mock_hub){.files = {config}, .is_mirror = true});
+    assert_error(fetch(), WEFT_E_NOT_FOUND, "has neither");
+    assert_false(is_cached(".no_exist"));
+    start_hub(&(mock_hub){.files = {config, weights}});
+    assert_ok(fetch());
+}
+
+static void a_refresh_retracts_a_note_of_absence(void **state) {
+    (void)state;
+    const char *note = ".no_exist/" MOCK_COMMIT "/model.safetensors";
+    write_scratch(in_model(note), "");
+    assert_ok(fetch_with((weft_hub_options){.refresh = true}));
+    assert_false(is_cached(note));
+}
+
 static void a_warm_start_asks_nothing(void **state) {
     (void)state;
     assert_ok(fetch());
@@ -312,6 +329,8 @@ int main(void) {
                                          TEST(works_offline_from_the_cache)};
     const struct CMUnitTest online[] = {
         TEST(fills_the_standard_layout),
+        TEST(a_lagging_mirror_leaves_no_mark),
+        TEST(a_refresh_retracts_a_note_of_absence),
         TEST(a_warm_start_asks_nothing),
         TEST(weights_come_only_when_needed),
         TEST(a_deleted_blob_is_fetched_again),

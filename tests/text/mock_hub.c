@@ -79,7 +79,12 @@ static void serve_hub(mock_hub *hub, const request *r, int storage_port) {
     else if (!strstr(r->path, "/org/model/"))
         reply(r, "401 Unauthorized\r\nX-Error-Code: RepoNotFound", "", 0);
     else if (!file)
-        reply(r, "404 Not Found\r\nX-Error-Code: EntryNotFound", "", 0);
+        reply(r,
+              hub->is_mirror
+                  ? "404 Not Found"
+                  : text_of("404 Not Found\r\nX-Error-Code: EntryNotFound\r\nX-Repo-Commit: %s",
+                            commit),
+              "", 0);
     else if (!strstr(file->name, ".json"))
         reply(r,
               text_of("302 Found\r\nLocation: http://127.0.0.1:%d/%s\r\nX-Repo-Commit: %s\r\n"

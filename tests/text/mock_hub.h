@@ -17,6 +17,7 @@ typedef struct mock_hub {
     const char *refusal; /* The status and headers of the first `refusals` replies. */
     int refusals;
     size_t cut_after;   /* Weights stop after so many bytes of each reply. */
+    bool is_mirror;     /* A 404 says nothing more. */
     bool ignores_range; /* Weights always start from their first byte. */
 } mock_hub;
 
