@@ -34,7 +34,7 @@ typedef struct weft_collectives {
     /* Of f32; `spread` is WEFT_PARTIAL_SUM or WEFT_PARTIAL_MAX. All ranks get the same bits. */
     weft_status (*all_reduce)(weft_group *group, int rank, weft_queue *queue, weft_address to,
                               weft_address from, int64_t count, weft_spread spread);
-    /* Optional. Replaces the back end's finish, so that waiting notices a failed peer. */
+    /* Optional. Like the back end's finish, but it notices a failed peer. */
     weft_status (*finish)(weft_group *group, int rank, weft_queue *queue);
     /* From any thread, at any time, perhaps repeatedly: every pending and later call fails soon
      * with WEFT_E_CANCELLED. The group is then only closed. */

@@ -154,11 +154,24 @@ static weft_status launch(const executor *e, const weft_bound_launch *bound,
     return e->backend->launch(e->queue, bound->kernel, &bound->launch, args);
 }
 
+/* A copy to pageable memory blocks, and would do so for ever behind a lost peer. This wait ends. */
+static weft_status await_peers(const executor *e) {
+    const weft_collectives *collectives = e->backend->collectives;
+    if (!e->plan->communicates || !collectives->finish)
+        return WEFT_OK;
+    return collectives->finish(e->context->group, e->rank, e->queue);
+}
+
 static weft_status run_step(executor *e, size_t index) {
     const weft_step *step = &e->program->steps[index];
     weft_address slots[WEFT_SLOT_COUNT];
     fill_slots(e, step, slots);
-    WEFT_RETURN_IF(weft_timeline_observe(&e->timeline, index, slots));
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        if (weft_timeline_wants(&e->timeline, step->node, port)) {
+            WEFT_RETURN_IF(await_peers(e));
+            WEFT_RETURN_IF(
+                weft_timeline_save(&e->timeline, step->node->in[port], slots[WEFT_SLOT_IN + port]));
+        }
     if (step->node->op->collective)
         WEFT_RETURN_IF(communicate(e, step, slots));
     for (size_t i = 0; i < step->launch_count; i++)
@@ -171,13 +184,6 @@ static weft_status run_step(executor *e, size_t index) {
     return weft_timeline_mark(&e->timeline);
 }
 
-static weft_status finish(const executor *e) {
-    const weft_collectives *collectives = e->backend->collectives;
-    if (e->plan->communicates && collectives->finish)
-        return collectives->finish(e->context->group, e->rank, e->queue);
-    return e->backend->finish(e->queue);
-}
-
 static weft_status run_program(executor *e) {
     WEFT_RETURN_IF(weft_timeline_begin(&e->timeline, e->plan, e->rank));
     WEFT_RETURN_IF(take_inputs(e));
@@ -188,9 +194,7 @@ static weft_status run_program(executor *e) {
         if (status)
             return weft_node_wrap(status, e->plan->graph, e->program->steps[i].node);
     }
-    /* A copy to pageable memory blocks, and would do so for ever behind a lost peer. */
-    if (e->plan->communicates)
-        WEFT_RETURN_IF(finish(e));
+    WEFT_RETURN_IF(await_peers(e));
     WEFT_RETURN_IF(give_outputs(e));
     return weft_timeline_mark(&e->timeline);
 }

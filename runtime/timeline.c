@@ -9,7 +9,7 @@ weft_status weft_timeline_begin(weft_timeline *timeline, const weft_plan *plan, 
         return WEFT_OK;
     size_t steps = plan->programs[rank].step_count;
     timeline->steering =
-        weft_arena_alloc(&timeline->arena, steps * WEFT_MAX_INPUTS * sizeof(void *));
+        weft_arena_alloc(&timeline->arena, plan->graph->values.count * sizeof(void *));
     if (timeline->steering)
         timeline->times = weft_arena_alloc(&timeline->arena, (steps + 3) * sizeof(int64_t));
     return timeline->times ? weft_timeline_mark(timeline) : weft_out_of_memory();
@@ -26,26 +26,24 @@ weft_status weft_timeline_mark(weft_timeline *timeline) {
     return WEFT_OK;
 }
 
-weft_status weft_timeline_observe(weft_timeline *timeline, size_t step, const weft_address *slots) {
-    const weft_plan *plan = timeline->plan;
-    const weft_context *context = plan->context;
-    const weft_node *node = plan->programs[timeline->rank].steps[step].node;
-    for (int port = 0; timeline->times && port < WEFT_MAX_INPUTS; port++) {
-        if (!node->in[port] || !node->op->inputs[port].steers_cost)
-            continue;
-        weft_type type = weft_local_type(weft_type_of(plan->graph, node->in[port]), timeline->rank,
-                                         context->ranks);
-        weft_block block = weft_flat_block(weft_type_bytes(&type));
-        void *copy = weft_arena_alloc(&timeline->arena, (size_t)block.row_bytes);
-        if (!copy)
-            return weft_out_of_memory();
-        timeline->steering[step * WEFT_MAX_INPUTS + (size_t)port] = copy;
-        if (block.row_bytes)
-            WEFT_RETURN_IF(context->backend->copy(context->rank[timeline->rank].queue, WEFT_TO_HOST,
-                                                  (uintptr_t)copy, slots[WEFT_SLOT_IN + port],
-                                                  &block));
-    }
-    return WEFT_OK;
+bool weft_timeline_wants(const weft_timeline *timeline, const weft_node *node, int port) {
+    return timeline->times && node->in[port] && node->op->inputs[port].steers_cost &&
+           !timeline->steering[node->in[port]];
+}
+
+weft_status weft_timeline_save(weft_timeline *timeline, weft_value value, weft_address address) {
+    const weft_context *context = timeline->plan->context;
+    weft_type type =
+        weft_local_type(weft_type_of(timeline->plan->graph, value), timeline->rank, context->ranks);
+    weft_block block = weft_flat_block(weft_type_bytes(&type));
+    void *copy = weft_arena_alloc(&timeline->arena, (size_t)block.row_bytes);
+    if (!copy)
+        return weft_out_of_memory();
+    timeline->steering[value] = copy;
+    if (!block.row_bytes)
+        return WEFT_OK;
+    return context->backend->copy(context->rank[timeline->rank].queue, WEFT_TO_HOST,
+                                  (uintptr_t)copy, address, &block);
 }
 
 static weft_event step_event(const weft_timeline *timeline, size_t step) {
@@ -57,7 +55,10 @@ static weft_event step_event(const weft_timeline *timeline, size_t step) {
     if (node->op->collective)
         return (weft_event){"comm", node->op->name,
                             .args = {label, {"bytes", .number = weft_call_sent_bytes(&call)}}};
-    weft_cost cost = weft_call_cost(&call, &timeline->steering[step * WEFT_MAX_INPUTS]);
+    const void *steering[WEFT_MAX_INPUTS];
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        steering[port] = timeline->steering[node->in[port]];
+    weft_cost cost = weft_call_cost(&call, steering);
     return (weft_event){
         "kernel", node->op->name,
         .args = {label, {"flops", .number = cost.flops}, {"bytes", .number = cost.bytes}}};

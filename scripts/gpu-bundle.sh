@@ -13,7 +13,8 @@ fail() {
     exit 1
 }
 
-cmake -S "$root" -B "$build" -DWEFT_WITH_LLVM=OFF -DWEFT_WITH_CURL=OFF >/dev/null
+cmake -S "$root" -B "$build" -DWEFT_WITH_LLVM=OFF -DWEFT_WITH_CURL=OFF \
+    -DWEFT_GPUSIM_NATIVE=OFF >/dev/null
 cmake --build "$build" --parallel "$(nproc)"
 [[ -e $build/tests/gpusim/ptx_runner ]] || fail "the CUDA 13 and NCCL headers were not found"
 
@@ -29,7 +30,7 @@ cp -r "$root"/tests/fixtures "$bundle/tests"
 cp -r "$root"/examples "$bundle"
 cp -P "$build"/weft "$build"/libweft.so* "$bundle/build"
 cp -P "$build"/tests/gpusim/{ptx_runner,lib*.so*} "$bundle/build/tests/gpusim"
-for suite in "$build"/tests/{cuda,ops,devices}_*_test; do
+for suite in "$build"/tests/{cuda,ops,devices,compiled}_*_test; do
     [[ ! -e $suite ]] || cp "$suite" "$bundle/build/tests"
 done
 

@@ -110,12 +110,13 @@ if ((gpus == 0)); then
     echo "gpu-check: weft finds no usable GPU; --simulate rehearses without one" >&2
     exit 1
 fi
-export WEFT_TEST_MAX_RANKS=${WEFT_TEST_MAX_RANKS:-$gpus}
+# Every row sets NCCL up anew, so rows for more than two ranks would not fit the time.
+export WEFT_TEST_MAX_RANKS=${WEFT_TEST_MAX_RANKS:-$((gpus < 2 ? gpus : 2))}
 
 step ptx-cases 20 "$build/tests/gpusim/ptx_runner" "$root"/tests/fixtures/ptx/*/
 
 find "$build/tests" -maxdepth 1 \( -name 'cuda_*_test' -o -name 'ops_*_test' -o \
-    -name 'devices_*_test' \) -print0 | sort -z >"$cache/suites"
+    -name 'devices_*_test' -o -name 'compiled_*_test' \) -print0 | sort -z >"$cache/suites"
 jobs=$(($(nproc) < 8 ? $(nproc) : 8))
 # shellcheck disable=SC2016
 step tests 170 xargs -0 -a "$cache/suites" -n 1 -P "$jobs" bash -c 'run_suite "$1"' suite

@@ -4,9 +4,11 @@
 
 #include <assert.h>
 
+/* A blocking stream waits for the default one, where PyTorch makes its tensors unless told not to.
+ */
 static weft_status create_stream(weft_cuda_queue *queue) {
     WEFT_RETURN_IF(weft_cuda_enter(queue->device));
-    return weft_cuda_leave(WEFT_CU(cuStreamCreate, &queue->stream, CU_STREAM_NON_BLOCKING));
+    return weft_cuda_leave(WEFT_CU(cuStreamCreate, &queue->stream, CU_STREAM_DEFAULT));
 }
 
 weft_status weft_cuda_open_queue(weft_device *device, void *stream, weft_queue **out) {
@@ -57,8 +59,9 @@ static weft_status copy_block(CUstream stream, weft_direction direction, weft_ad
     int64_t width = block->row_bytes;
     if (block->rows == 1 || (block->to_pitch == width && block->from_pitch == width))
         return copy_bytes(stream, direction, to, from, block->rows * width);
-    /* The driver refuses pitches of 2 GiB. Rows that far apart are few. */
-    if (weft_max(block->to_pitch, block->from_pitch) > INT32_MAX) {
+    /* The driver refuses pitches of 2 GiB, and on the device it may refuse any that it did not
+     * choose itself. Such rows are a batch's sequences, so they are few. */
+    if (direction == WEFT_ON_DEVICE || weft_max(block->to_pitch, block->from_pitch) > INT32_MAX) {
         for (int64_t row = 0; row < block->rows; row++)
             WEFT_RETURN_IF(copy_bytes(stream, direction, to + row * block->to_pitch,
                                       from + row * block->from_pitch, width));

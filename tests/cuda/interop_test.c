@@ -44,8 +44,10 @@ static weft_tensor upload(const program *self, weft_tensor host, size_t offset) 
     return host;
 }
 
-static void run_on_own_tensors(size_t offset) {
-    program own = start_program();
+static void run_on_own_tensors(size_t offset, bool on_default_stream) {
+    program started = start_program(), own = started;
+    if (on_default_stream)
+        own.stream = NULL;
     sketch job;
     sketch_plan plan;
     tensor_list outputs;
@@ -76,7 +78,7 @@ static void run_on_own_tensors(size_t offset) {
     sketch_release(&job);
     for (size_t i = 0; i < WEFT_COUNT(tensors); i++)
         assert_ok(WEFT_CU(cuMemFree, (CUdeviceptr)tensors[i].tensor.data));
-    end_program(&own);
+    end_program(&started);
 }
 
 static void aligned_tensors_are_used_in_place(void **state) {
@@ -84,14 +86,19 @@ static void aligned_tensors_are_used_in_place(void **state) {
     const gpusim_api *simulator = gpusim_open();
     if (simulator)
         simulator->fail_call("cuMemcpyDtoDAsync", 0, CUDA_ERROR_UNKNOWN);
-    run_on_own_tensors(0);
+    run_on_own_tensors(0, false);
     if (simulator)
         simulator->recover();
 }
 
 static void unaligned_tensors_work_too(void **state) {
     (void)state;
-    run_on_own_tensors(2);
+    run_on_own_tensors(2, false);
+}
+
+static void work_on_the_default_stream_comes_first(void **state) {
+    (void)state;
+    run_on_own_tensors(0, true);
 }
 
 /* The one page that is used lies 2^31 elements into a cache that is otherwise never touched. */
@@ -128,6 +135,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(aligned_tensors_are_used_in_place),
         cmocka_unit_test(unaligned_tensors_work_too),
+        cmocka_unit_test(work_on_the_default_stream_comes_first),
         cmocka_unit_test(offsets_have_64_bits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,13 +1,23 @@
 #include "graph/type.h"
+#include "tests/gpusim/gpusim.h"
 #include "tests/support/sketch.h"
 
 #include <math.h>
 #include <string.h>
 
+/* A real driver takes up to a third of a second to make a card's context anew for each row. */
+static void keep_card_awake(const char *device) {
+    static weft_context *keeper;
+    weft_context_options options = {.size = sizeof options, .device = "cuda"};
+    if (!keeper && device && strcmp(device, "cuda") == 0 && !gpusim_open())
+        weft_status_free(weft_context_create(&options, &keeper));
+}
+
 weft_status sketch_compile(const sketch *s, weft_context_options options, sketch_plan *out) {
     *out = (sketch_plan){0};
     options.size = sizeof options;
     options.device = options.device || options.target ? options.device : test_device();
+    keep_card_awake(options.device);
     WEFT_RETURN_IF(weft_context_create(&options, &out->context));
     WEFT_RETURN_IF(weft_weights_create(out->context, &out->weights));
     for (size_t i = 0; i < s->parameters.count; i++)
