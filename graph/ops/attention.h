@@ -4,8 +4,22 @@
 
 #include "graph/op.h"
 
-/* `attention`: q [B,Sq,H,D], k [B,Sk,Hkv,D], v [B,Sk,Hkv,Dv], key_mask? bool [B,Sk]. */
-enum { WEFT_ATTENTION_Q, WEFT_ATTENTION_K, WEFT_ATTENTION_V, WEFT_ATTENTION_KEY_MASK };
+/* `attention`. docs/graphs.md gives the shapes and formulas; weft_attention says how to index them.
+ */
+enum {
+    WEFT_ATTENTION_Q,
+    WEFT_ATTENTION_K,
+    WEFT_ATTENTION_V,
+    WEFT_ATTENTION_KEY_MASK,
+    WEFT_ATTENTION_BIAS,
+    WEFT_ATTENTION_SLOPES,
+    WEFT_ATTENTION_SINK,
+    WEFT_ATTENTION_RNG,
+    WEFT_ATTENTION_CU_Q,
+    WEFT_ATTENTION_CU_Q_PADDED,
+    WEFT_ATTENTION_CU_KV,
+    WEFT_ATTENTION_CU_KV_PADDED,
+};
 
 /* `paged_attention`: q, then caches [pages,Hkv,page_size,D or Dv] as k and v, then these, both i32:
  * page_table [B,P] and positions [B,Sq]. Key j of sequence b is in page page_table[b][j/page_size],
@@ -14,7 +28,8 @@ enum { WEFT_ATTENTION_Q, WEFT_ATTENTION_K, WEFT_ATTENTION_V, WEFT_ATTENTION_KEY_
 enum { WEFT_PAGED_TABLE = WEFT_ATTENTION_V + 1, WEFT_PAGED_POSITIONS };
 
 /* out [B,Sq,H,Dv]; lse? f32 [B,Sq,H]; `attention` only: max_logit? f32 [H]. A row that sees no key
- * has out 0 and lse -inf. What the key mask hides, even NaN, has no effect. */
+ * has out 0 and lse -inf. A sink changes that lse to its logit. What the key mask hides, even NaN,
+ * has no effect. */
 enum { WEFT_ATTENTION_OUT, WEFT_ATTENTION_LSE, WEFT_ATTENTION_MAX_LOGIT };
 
 /* One rank's view of a paged cache: of each page's `page_size` slots it holds `slot_count` (maybe
@@ -25,6 +40,37 @@ typedef struct weft_paging {
     int64_t pages, table_width;
     int64_t page_size, first_slot, slot_count;
 } weft_paging;
+
+/* Token t of sequence b is row b * batch + t * token of a tensor [rows,heads,width]. */
+typedef struct weft_token_strides {
+    int64_t batch, token;
+} weft_token_strides;
+
+/* The `thd` layout. The call then has a `batch` of 1, its `queries` and `keys` count packed rows,
+ * and `share` gives a query's global row. Each side has two i32 [sequences + 1] arrays, in these
+ * ports, defaults applied. Sequence b has lengths[b+1] - lengths[b] tokens from row starts[b] on;
+ * positions i and j count from there, and d = i + Lk - Lq. Shared keys have no arrays: Lk is
+ * `keys`.
+ *
+ * Any other row is padding: it may hold NaN and is never seen, and as a query it has out 0 and lse
+ * -inf, even with a sink. Both arrays must start at 0 and never fall, a sequence must end by
+ * starts[b+1], which must not exceed the rows, and the bias must cover Lq and Lk. Otherwise a
+ * kernel raises a fault with such a b, and stays within its tensors. */
+typedef struct weft_packing {
+    int64_t sequences;
+    int query_lengths, query_starts, key_lengths, key_starts;
+} weft_packing;
+
+/* Element (b, h, i, j) is at b * batch_stride + h * head_stride + i * query_stride + j, where a
+ * stride of 0 broadcasts. Unless the call is packed, i is the query's index on this rank. */
+typedef struct weft_bias {
+    weft_dtype dtype; /* WEFT_DTYPE_NONE without a bias. It may hold -inf. */
+    int64_t batch_stride, head_stride, query_stride;
+    int64_t queries, keys; /* Its last two dims. */
+} weft_bias;
+
+/* What else is in the softmax's denominator: nothing, exp(0), or exp(sink[h]). */
+typedef enum weft_softmax { WEFT_VANILLA, WEFT_OFF_BY_ONE, WEFT_LEARNABLE } weft_softmax;
 
 typedef struct weft_attention {
     int64_t batch, queries, heads, kv_heads, key_width, value_width; /* `queries` on this rank. */
@@ -42,6 +88,22 @@ typedef struct weft_attention {
     /* Otherwise every rank has all `keys`, and d = weft_share_position(&share, i) + diagonal. */
     int64_t keys, diagonal;
     weft_share share;
+
+    /* The rest is zero in a paged call, but for `query_strides`. */
+    weft_token_strides query_strides; /* Of q, out and lse. */
+    weft_token_strides key_strides;   /* Of k and v. The key mask is always [batch,keys]. */
+    bool shared_kv; /* Every sequence sees the same keys: their batch stride is 0. */
+    bool latent;    /* There is no v: values are the first channels of the keys. */
+    bool packed;
+    weft_packing packing;
+
+    double softcap; /* 0 for none. */
+    weft_bias bias;
+    bool has_slopes; /* f32: head h of sequence b has the one at b * slope_stride + h. */
+    int64_t slope_stride;
+    weft_softmax softmax;
+    double dropout;          /* 0 for none. Kept weights are divided by 1 - dropout. */
+    uint32_t drop_threshold; /* A weight is kept if its Philox word is at least this. */
 } weft_attention;
 
 /* For both `attention` and `paged_attention`. */
