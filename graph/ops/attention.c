@@ -2,6 +2,8 @@
 #include "graph/ops/attention.h"
 
 #include "graph/graph.h"
+#include "graph/map.h"
+#include "graph/ops/attention_reference.h"
 #include "graph/ops/cache.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/collective.h"
@@ -9,7 +11,8 @@
 #include <math.h>
 
 enum { Q = WEFT_ATTENTION_Q, K = WEFT_ATTENTION_K, V = WEFT_ATTENTION_V };
-enum { SCALE, WINDOW, CAUSAL, LAYOUT, SOFTMAX, FP8, SOFTCAP, DROPOUT, SHARED_KV };
+enum { SCALE, WINDOW, CAUSAL, LAYOUT, SOFTMAX, FP8, SOFTCAP, DROPOUT, SHARED_KV, V_DIM };
+enum { BSHD, SBHD, THD };
 enum { PARTIAL = WINDOW + 1 };
 
 /* Keeps positions, and sums of two, within the 32 bits that kernels use for them. */
@@ -19,46 +22,142 @@ static int64_t window_side(const weft_node *node, int side) {
     return node->attrs[WINDOW].given ? node->attrs[WINDOW].list[side] : -1;
 }
 
-/* `head_axis` is where k and v have their heads. */
+static bool is_packed(const weft_node *node) {
+    return node->attrs[LAYOUT].integer == THD;
+}
+
+static bool is_shared(const weft_node *node) {
+    return node->attrs[SHARED_KV].integer;
+}
+
+static int token_axis(const weft_node *node) {
+    return node->attrs[LAYOUT].integer == BSHD;
+}
+
+static int64_t heads_of(const weft_type *type) {
+    return type->dims[type->rank - 2];
+}
+
+/* A packed call counts as one row of a batch, however many sequences it holds. */
+static int64_t batch_of(const weft_node *node, const weft_type *q) {
+    return is_packed(node) ? 1 : q->dims[1 - token_axis(node)];
+}
+
+static int64_t sequences_of(const weft_node *node, const weft_type *in) {
+    return is_packed(node) ? weft_width(&in[WEFT_ATTENTION_CU_Q]) - 1 : batch_of(node, &in[Q]);
+}
+
+static int64_t keys_of(const weft_node *node, const weft_type *k) {
+    return k->dims[is_shared(node) ? 0 : token_axis(node)];
+}
+
+/* Checks k and v against q, given their ranks. `head_axis` is where they have their heads. */
 static weft_status infer_common(const weft_node *node, const weft_type *in, weft_type *out,
                                 int head_axis) {
-    for (int port = Q; port <= V; port++)
-        WEFT_RETURN_IF(weft_check_float(node, in, port, 4, 4));
-    weft_type due = weft_leading(&in[K], 4, in[Q].dtype);
-    due.dims[3] = weft_width(&in[Q]);
+    const weft_type *q = &in[Q];
+    weft_type due = weft_leading(&in[K], in[K].rank, q->dtype);
+    due.dims[due.rank - 1] = weft_width(q);
     WEFT_RETURN_IF(weft_check_type(node, in, K, due));
-    due.dims[3] = weft_width(&in[V]);
+    due.dims[due.rank - 1] = weft_width(&in[V]);
     WEFT_RETURN_IF(weft_check_type(node, in, V, due));
-    int64_t heads = in[Q].dims[2], kv_heads = in[K].dims[head_axis];
+    int64_t heads = heads_of(q), kv_heads = in[K].dims[head_axis];
     WEFT_EXPECT(kv_heads ? heads % kv_heads == 0 : heads == 0, WEFT_E_SHAPE,
                 "the %lld heads of \"q\" are not a multiple of the %lld of \"k\"", (long long)heads,
                 (long long)kv_heads);
-    WEFT_EXPECT(in[Q].dims[1] <= longest && in[K].dims[3 - head_axis] <= longest, WEFT_E_RANGE,
-                "a sequence has at most %lld tokens", (long long)longest);
     const weft_attr *window = &node->attrs[WINDOW];
     WEFT_EXPECT(!window->given ||
                     (window->integer == 2 && window->list[0] >= -1 && window->list[1] >= -1),
                 WEFT_E_INVALID, "attribute \"window\" must be [left, right], each -1 or more");
-    out[WEFT_ATTENTION_OUT] = in[Q];
-    out[WEFT_ATTENTION_OUT].dims[3] = weft_width(&in[V]);
-    out[WEFT_ATTENTION_LSE] = weft_leading(&in[Q], 3, WEFT_F32);
+    out[WEFT_ATTENTION_OUT] = *q;
+    out[WEFT_ATTENTION_OUT].dims[q->rank - 1] =
+        node->in[V] ? weft_width(&in[V]) : node->attrs[V_DIM].integer;
+    out[WEFT_ATTENTION_LSE] = weft_leading(q, q->rank - 1, WEFT_F32);
     return WEFT_OK;
 }
 
+static weft_status check_length(int64_t tokens) {
+    WEFT_EXPECT(tokens <= longest, WEFT_E_RANGE, "a sequence has at most %lld tokens",
+                (long long)longest);
+    return WEFT_OK;
+}
+
+static weft_status check_options(const weft_node *node, const weft_type *in) {
+    const weft_attr *attrs = node->attrs;
+    WEFT_EXPECT(attrs[V_DIM].given != (node->in[V] != WEFT_NO_VALUE), WEFT_E_INVALID,
+                "give either input \"v\" or attribute \"v_dim\"");
+    WEFT_EXPECT(attrs[V_DIM].integer >= 0 && attrs[V_DIM].integer <= weft_width(&in[Q]),
+                WEFT_E_SHAPE, "attribute \"v_dim\" must be from 0 to the keys' %lld channels",
+                (long long)weft_width(&in[Q]));
+    WEFT_EXPECT(attrs[SOFTCAP].real >= 0, WEFT_E_INVALID, "attribute \"softcap\" is negative");
+    WEFT_EXPECT(attrs[DROPOUT].real >= 0 && attrs[DROPOUT].real < 1, WEFT_E_INVALID,
+                "attribute \"dropout\" must be at least 0 and below 1");
+    WEFT_EXPECT(attrs[DROPOUT].real == 0 || node->in[WEFT_ATTENTION_RNG], WEFT_E_INVALID,
+                "dropout needs input \"rng\"");
+    WEFT_EXPECT((attrs[SOFTMAX].integer == WEFT_LEARNABLE) ==
+                    (node->in[WEFT_ATTENTION_SINK] != WEFT_NO_VALUE),
+                WEFT_E_INVALID,
+                "input \"sink\" goes with softmax \"learnable\", and only with that");
+    WEFT_EXPECT(!is_shared(node) ||
+                    !(node->in[WEFT_ATTENTION_KEY_MASK] || node->in[WEFT_ATTENTION_CU_KV]),
+                WEFT_E_INVALID, "shared keys take neither \"key_mask\" nor \"cu_seqlens_kv\"");
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_ATTENTION_RNG, weft_vector(WEFT_I64, 2)));
+    return weft_check_type(node, in, WEFT_ATTENTION_SINK, weft_vector(WEFT_F32, heads_of(&in[Q])));
+}
+
+static weft_status check_packing(const weft_node *node, const weft_type *in) {
+    WEFT_EXPECT(!is_packed(node) || node->in[WEFT_ATTENTION_CU_Q], WEFT_E_INVALID,
+                "the layout \"thd\" needs input \"cu_seqlens_q\"");
+    WEFT_EXPECT(!node->in[WEFT_ATTENTION_CU_KV_PADDED] || node->in[WEFT_ATTENTION_CU_KV],
+                WEFT_E_INVALID, "input \"cu_seqlens_kv_padded\" needs \"cu_seqlens_kv\"");
+    weft_type due = weft_vector(WEFT_I32, weft_max(weft_width(&in[WEFT_ATTENTION_CU_Q]), 1));
+    for (int port = WEFT_ATTENTION_CU_Q; port <= WEFT_ATTENTION_CU_KV_PADDED; port++) {
+        WEFT_EXPECT(is_packed(node) || !node->in[port], WEFT_E_INVALID,
+                    "input \"%s\" needs the layout \"thd\"", node->op->inputs[port].name);
+        WEFT_RETURN_IF(weft_check_type(node, in, port, due));
+    }
+    return WEFT_OK;
+}
+
+/* Whether a packed call's bias covers its sequences is known only when it runs. */
+static weft_status check_bias(const weft_node *node, const weft_type *in) {
+    const weft_type *bias = &in[WEFT_ATTENTION_BIAS];
+    weft_type due = {.dtype = bias->dtype == WEFT_F32 ? WEFT_F32 : in[Q].dtype,
+                     .rank = 4,
+                     .dims = {sequences_of(node, in), heads_of(&in[Q]),
+                              in[Q].dims[token_axis(node)], keys_of(node, &in[K])}};
+    for (int axis = 0; axis < 4 && bias->rank == 4; axis++)
+        if ((axis < 3 && bias->dims[axis] == 1) || (axis >= 2 && is_packed(node)))
+            due.dims[axis] = bias->dims[axis];
+    return weft_check_type(node, in, WEFT_ATTENTION_BIAS, due);
+}
+
 static weft_status infer_plain(const weft_node *node, const weft_type *in, weft_type *out) {
-    for (int index = SOFTCAP; index <= SHARED_KV; index++)
-        WEFT_EXPECT(node->attrs[index].real == 0 && node->attrs[index].integer == 0,
-                    WEFT_E_UNSUPPORTED, "attribute \"%s\" is not supported",
-                    node->op->attrs[index].name);
-    WEFT_RETURN_IF(infer_common(node, in, out, 2));
-    WEFT_EXPECT(in[K].dims[0] == in[Q].dims[0], WEFT_E_SHAPE,
+    int query_rank = is_packed(node) ? 3 : 4, key_rank = is_shared(node) ? 3 : query_rank;
+    WEFT_RETURN_IF(weft_check_float(node, in, Q, query_rank, query_rank));
+    WEFT_RETURN_IF(weft_check_float(node, in, K, key_rank, key_rank));
+    WEFT_RETURN_IF(check_options(node, in));
+    WEFT_RETURN_IF(check_packing(node, in));
+    WEFT_RETURN_IF(infer_common(node, in, out, key_rank - 2));
+    int64_t batch = batch_of(node, &in[Q]), heads = heads_of(&in[Q]), keys = keys_of(node, &in[K]);
+    WEFT_EXPECT(is_shared(node) || batch_of(node, &in[K]) == batch, WEFT_E_SHAPE,
                 "input \"k\" is %s, but \"q\" has a batch of %lld", weft_name_type(&in[K]).text,
-                (long long)in[Q].dims[0]);
-    out[WEFT_ATTENTION_MAX_LOGIT] = weft_vector(WEFT_F32, in[Q].dims[2]);
-    return weft_check_type(node, in, WEFT_ATTENTION_KEY_MASK, weft_leading(&in[K], 2, WEFT_BOOL));
+                (long long)batch);
+    WEFT_RETURN_IF(check_length(weft_max(in[Q].dims[token_axis(node)], keys)));
+    WEFT_RETURN_IF(check_bias(node, in));
+    weft_type slopes = {.dtype = WEFT_F32, .rank = 2, .dims = {sequences_of(node, in), heads}};
+    WEFT_RETURN_IF(weft_check_type(
+        node, in, WEFT_ATTENTION_SLOPES,
+        in[WEFT_ATTENTION_SLOPES].rank == 2 ? slopes : weft_vector(WEFT_F32, heads)));
+    weft_type mask = {.dtype = WEFT_BOOL, .rank = 2, .dims = {batch, keys}};
+    out[WEFT_ATTENTION_MAX_LOGIT] = weft_vector(WEFT_F32, heads);
+    return weft_check_type(node, in, WEFT_ATTENTION_KEY_MASK,
+                           is_packed(node) ? weft_vector(WEFT_BOOL, keys) : mask);
 }
 
 static weft_status infer_paged(const weft_node *node, const weft_type *in, weft_type *out) {
+    for (int port = Q; port <= V; port++)
+        WEFT_RETURN_IF(weft_check_float(node, in, port, 4, 4));
+    WEFT_RETURN_IF(check_length(in[Q].dims[1]));
     WEFT_RETURN_IF(infer_common(node, in, out, 1));
     if (node->attrs[PARTIAL].integer)
         out[WEFT_ATTENTION_OUT].dtype = WEFT_F32;
@@ -68,8 +167,12 @@ static weft_status infer_paged(const weft_node *node, const weft_type *in, weft_
 /* All-gather mode: queries stay where they are, and every rank needs all keys and values. */
 static void shard_plain(weft_sharding *sharding) {
     weft_placement queries = sharding->in[Q].placement;
-    if (queries.spread != WEFT_SPLIT || queries.axis != 1)
+    if (queries.spread != WEFT_SPLIT || queries.axis != token_axis(sharding->node))
         return;
+    /* A packed call indexes its bias by position within a sequence, so it needs all rows. */
+    const weft_type *bias = &sharding->in[WEFT_ATTENTION_BIAS];
+    if (!is_packed(sharding->node) && bias->dtype && bias->dims[2] != 1)
+        sharding->want[WEFT_ATTENTION_BIAS] = (weft_placement){WEFT_SPLIT, 2, queries.layout};
     sharding->want[Q] = queries;
     sharding->result[WEFT_ATTENTION_OUT] = queries;
     sharding->result[WEFT_ATTENTION_LSE] = queries;
@@ -102,160 +205,96 @@ static void merge_across_ranks(weft_graph *graph, weft_node node, int ranks) {
                            weft_graph_result(graph, out, "lse"));
 }
 
+/* The strides of a tensor that has `batch` sequences of `tokens` each. */
+static weft_token_strides strides_of(const weft_node *node, int64_t batch, int64_t tokens) {
+    return node->attrs[LAYOUT].integer == SBHD ? (weft_token_strides){1, batch}
+                                               : (weft_token_strides){tokens, 1};
+}
+
+static weft_packing packing_of(const weft_call *call) {
+    const weft_value *in = call->node->in;
+    int query_starts =
+        in[WEFT_ATTENTION_CU_Q_PADDED] ? WEFT_ATTENTION_CU_Q_PADDED : WEFT_ATTENTION_CU_Q;
+    int key_starts =
+        in[WEFT_ATTENTION_CU_KV_PADDED] ? WEFT_ATTENTION_CU_KV_PADDED : WEFT_ATTENTION_CU_KV;
+    bool own = in[WEFT_ATTENTION_CU_KV];
+    return (weft_packing){.sequences = sequences_of(call->node, call->in),
+                          .query_lengths = WEFT_ATTENTION_CU_Q,
+                          .query_starts = query_starts,
+                          .key_lengths = own ? WEFT_ATTENTION_CU_KV : WEFT_ATTENTION_CU_Q,
+                          .key_starts = own ? key_starts : query_starts};
+}
+
+static weft_bias bias_of(const weft_type *bias) {
+    int64_t strides[WEFT_MAX_RANK] = {0};
+    weft_broadcast_strides(bias, bias, strides);
+    return (weft_bias){bias->dtype, strides[0],    strides[1],
+                       strides[2],  bias->dims[2], bias->dims[3]};
+}
+
+static void describe_plain(const weft_call *call, weft_attention *a) {
+    const weft_node *node = call->node;
+    const weft_type *slopes = &call->in[WEFT_ATTENTION_SLOPES];
+    a->kv_heads = heads_of(&call->in[K]);
+    a->keys = keys_of(node, &call->in[K]);
+    a->diagonal = a->keys - a->share.total;
+    a->right = node->attrs[CAUSAL].integer ? 0 : weft_min(window_side(node, 1), longest);
+    a->has_key_mask = node->in[WEFT_ATTENTION_KEY_MASK];
+    a->shared_kv = is_shared(node);
+    a->key_strides =
+        a->shared_kv ? (weft_token_strides){0, 1} : strides_of(node, a->batch, a->keys);
+    a->latent = !node->in[V];
+    a->packed = is_packed(node);
+    if (a->packed)
+        a->packing = packing_of(call);
+    a->softcap = node->attrs[SOFTCAP].real;
+    a->bias = bias_of(&call->in[WEFT_ATTENTION_BIAS]);
+    a->has_slopes = slopes->dtype;
+    a->slope_stride = slopes->rank == 2 ? a->heads : 0;
+    a->softmax = (weft_softmax)node->attrs[SOFTMAX].integer;
+    a->dropout = node->attrs[DROPOUT].real;
+    a->drop_threshold = (uint32_t)(a->dropout * 0x1p32);
+}
+
+/* A paged node has no layout attribute, and so reads as `bshd`. */
 weft_attention weft_call_attention(const weft_call *call) {
     const weft_node *node = call->node;
-    const weft_type *q = &call->in[Q];
-    bool paged = node->op == &weft_op_paged_attention;
+    const weft_type *q = &call->in[Q], *out = &call->out[WEFT_ATTENTION_OUT];
     weft_attention a = {
-        .batch = q->dims[0],
-        .queries = q->dims[1],
-        .heads = q->dims[2],
-        .kv_heads = call->in[K].dims[paged ? 1 : 2],
+        .batch = batch_of(node, q),
+        .queries = q->dims[token_axis(node)],
+        .heads = heads_of(q),
         .key_width = weft_width(q),
-        .value_width = weft_width(&call->in[V]),
+        .value_width = weft_width(out),
         .dtype = q->dtype,
-        .out_dtype = call->out[WEFT_ATTENTION_OUT].dtype,
+        .out_dtype = out->dtype,
         .scale = node->attrs[SCALE].given ? node->attrs[SCALE].real
                                           : 1 / sqrt((double)weft_max(weft_width(q), 1)),
         .left = weft_min(window_side(node, 0), longest),
-        .right = paged || node->attrs[CAUSAL].integer ? 0 : weft_min(window_side(node, 1), longest),
-        .has_key_mask = !paged && node->in[WEFT_ATTENTION_KEY_MASK],
         .wants_lse = node->out[WEFT_ATTENTION_LSE] != WEFT_NO_VALUE,
         .wants_max_logit = node->out[WEFT_ATTENTION_MAX_LOGIT] != WEFT_NO_VALUE,
-        .paged = paged,
-        .share = weft_call_share(call, Q, 1),
+        .paged = node->op == &weft_op_paged_attention,
+        .share = weft_call_share(call, Q, token_axis(node)),
     };
-    if (paged) {
+    a.query_strides = strides_of(node, a.batch, a.queries);
+    if (a.paged) {
+        a.kv_heads = call->in[K].dims[1];
         a.paging = weft_call_paging(call, K, WEFT_PAGED_TABLE);
     } else {
-        a.keys = call->in[K].dims[1];
-        a.diagonal = a.keys - a.share.total;
+        describe_plain(call, &a);
     }
     return a;
 }
 
-typedef struct key_range {
-    int64_t begin, end;
-} key_range;
-
-/* The keys within the limits of a query. Without its positions, a paged one is taken as last. */
-static key_range keys_in_reach(const weft_attention *a, const void *positions, int64_t sequence,
-                               int64_t query) {
-    int64_t keys = a->paged ? a->paging.table_width * a->paging.page_size : a->keys;
-    int64_t diagonal = !a->paged ? weft_share_position(&a->share, query) + a->diagonal
-                       : positions
-                           ? weft_load_int(WEFT_I32, positions, sequence * a->queries + query)
-                           : keys - 1;
-    int64_t end = a->right < 0 ? keys : weft_max(weft_min(diagonal + a->right + 1, keys), 0);
-    return (key_range){a->left < 0 ? 0 : weft_min(weft_max(diagonal - a->left, 0), end), end};
+static weft_status explain_packing_fault(const weft_call *call, int64_t index) {
+    return WEFT_FAIL(WEFT_E_RANGE,
+                     "\"cu_seqlens\" are wrong at sequence %lld: they must rise from 0, and each "
+                     "sequence must fit its rows%s",
+                     (long long)index, call->node->in[WEFT_ATTENTION_BIAS] ? " and the bias" : "");
 }
 
-/* How many of the keys before `end` this rank holds in a cache. */
-static int64_t held_before(const weft_paging *paging, int64_t end) {
-    int64_t in_last = weft_max(end % paging->page_size - paging->first_slot, 0);
-    return end / paging->page_size * paging->slot_count + weft_min(in_last, paging->slot_count);
-}
-
-/* Counts only visible pairs, and only the part of a cache that is read. */
-static weft_cost cost(const weft_call *call, const void *const *in) {
-    weft_attention a = weft_call_attention(call);
-    const uint8_t *mask = a.has_key_mask ? in[WEFT_ATTENTION_KEY_MASK] : NULL;
-    int64_t *usable_before = mask ? calloc((size_t)a.keys + 1, sizeof *usable_before) : NULL;
-    int64_t pairs = 0, cached_keys = 0;
-    for (int64_t b = 0; b < a.batch; b++) {
-        int64_t most = 0;
-        for (int64_t j = 0; usable_before && j < a.keys; j++)
-            usable_before[j + 1] = usable_before[j] + (mask[b * a.keys + j] != 0);
-        for (int64_t i = 0; i < a.queries; i++) {
-            key_range keys = keys_in_reach(&a, in[WEFT_PAGED_POSITIONS], b, i);
-            int64_t seen = keys.end - keys.begin;
-            if (a.paged)
-                seen = held_before(&a.paging, keys.end) - held_before(&a.paging, keys.begin);
-            else if (usable_before)
-                seen = usable_before[keys.end] - usable_before[keys.begin];
-            pairs += seen;
-            most = weft_max(most, seen);
-        }
-        cached_keys += most;
-    }
-    free(usable_before);
-    int64_t widths = a.key_width + a.value_width, bytes = weft_call_bytes(call);
-    if (a.paged)
-        bytes += cached_keys * a.kv_heads * widths * (int64_t)weft_dtype_size(a.dtype) -
-                 weft_type_bytes(&call->in[K]) - weft_type_bytes(&call->in[V]);
-    return (weft_cost){2 * pairs * a.heads * widths, bytes};
-}
-
-/* The row of k and v that holds key j, or -1 if it is masked or not here. */
-static int64_t key_row(const weft_attention *a, const weft_buffers *buffers, int64_t sequence,
-                       int64_t j, int64_t kv_head) {
-    if (a->paged)
-        return weft_cache_row(&a->paging, buffers->in[WEFT_PAGED_TABLE], a->kv_heads, sequence, j,
-                              kv_head, buffers->fault);
-    int64_t token = sequence * a->keys + j;
-    if (a->has_key_mask && !weft_load_int(WEFT_BOOL, buffers->in[WEFT_ATTENTION_KEY_MASK], token))
-        return -1;
-    return token * a->kv_heads + kv_head;
-}
-
-/* Attends with one head of one query, and returns its largest logit. */
-static double attend(const weft_attention *a, const weft_buffers *buffers, int64_t row,
-                     double *sums) {
-    int64_t token = row / a->heads, sequence = token / a->queries;
-    int64_t kv_head = row % a->heads / (a->heads / a->kv_heads);
-    key_range keys =
-        keys_in_reach(a, buffers->in[WEFT_PAGED_POSITIONS], sequence, token % a->queries);
-    double top = -INFINITY, total = 0;
-    for (int64_t c = 0; c < a->value_width; c++)
-        sums[c] = 0;
-    /* The first sweep finds the largest logit, and the second sums with it. */
-    for (int sweep = 0; sweep < 2; sweep++)
-        for (int64_t j = keys.begin; j < keys.end; j++) {
-            int64_t key = key_row(a, buffers, sequence, j, kv_head);
-            if (key < 0)
-                continue;
-            double logit = 0;
-            for (int64_t c = 0; c < a->key_width; c++)
-                logit += a->scale * weft_load(a->dtype, buffers->in[Q], row * a->key_width + c) *
-                         weft_load(a->dtype, buffers->in[K], key * a->key_width + c);
-            top = fmax(top, logit);
-            if (sweep == 0 || logit == -INFINITY)
-                continue;
-            double weight = exp(logit - top);
-            total += weight;
-            for (int64_t c = 0; c < a->value_width; c++)
-                sums[c] += weight * weft_load(a->dtype, buffers->in[V], key * a->value_width + c);
-        }
-    for (int64_t c = 0; c < a->value_width; c++)
-        weft_store(a->out_dtype, buffers->out[WEFT_ATTENTION_OUT], row * a->value_width + c,
-                   total == 0 ? 0 : sums[c] / total);
-    if (a->wants_lse)
-        weft_store(WEFT_F32, buffers->out[WEFT_ATTENTION_LSE], row, top + log(total));
-    return top;
-}
-
-static weft_status reference(const weft_call *call, const weft_buffers *buffers) {
-    weft_attention a = weft_call_attention(call);
-    double *sums = weft_zeroed((size_t)a.value_width, sizeof *sums);
-    if (!sums)
-        return weft_out_of_memory();
-    for (int64_t token = 0; a.paged && token < a.batch * a.queries; token++)
-        weft_check_position(&a.paging,
-                            weft_load_int(WEFT_I32, buffers->in[WEFT_PAGED_POSITIONS], token),
-                            buffers->fault);
-    for (int64_t head = 0; head < a.heads; head++) {
-        double top = -INFINITY;
-        for (int64_t token = 0; token < a.batch * a.queries; token++)
-            top = fmax(top, attend(&a, buffers, token * a.heads + head, sums));
-        if (a.wants_max_logit)
-            weft_store(WEFT_F32, buffers->out[WEFT_ATTENTION_MAX_LOGIT], head, top);
-    }
-    free(sums);
-    return WEFT_OK;
-}
-
-static const char *const layouts[] = {"bshd", NULL};
-static const char *const softmaxes[] = {"vanilla", NULL};
+static const char *const layouts[] = {"bshd", "sbhd", "thd", NULL};
+static const char *const softmaxes[] = {"vanilla", "off_by_one", "learnable", NULL};
 static const char *const recipes[] = {"none", NULL};
 
 #define SHARED_ATTRS                                                                               \
@@ -269,8 +308,16 @@ const weft_op weft_op_attention = {
     .name = "attention",
     .inputs = {{.name = "q"},
                {.name = "k"},
-               {.name = "v"},
-               {.name = "key_mask", .optional = true, .steers_cost = true}},
+               {.name = "v", .optional = true},
+               {.name = "key_mask", .optional = true, .steers_cost = true},
+               {.name = "bias", .optional = true},
+               {.name = "alibi_slopes", .optional = true},
+               {.name = "sink", .optional = true},
+               {.name = "rng", .optional = true},
+               {.name = "cu_seqlens_q", .optional = true, .steers_cost = true},
+               {.name = "cu_seqlens_q_padded", .optional = true, .steers_cost = true},
+               {.name = "cu_seqlens_kv", .optional = true, .steers_cost = true},
+               {.name = "cu_seqlens_kv_padded", .optional = true, .steers_cost = true}},
     .outputs = {{.name = "out"}, {.name = "lse"}, {.name = "max_logit"}},
     .attrs =
         {
@@ -282,11 +329,13 @@ const weft_op weft_op_attention = {
             [SOFTCAP] = {.name = "softcap", .kind = WEFT_ATTR_FLOAT},
             [DROPOUT] = {.name = "dropout", .kind = WEFT_ATTR_FLOAT},
             [SHARED_KV] = {.name = "shared_kv", .kind = WEFT_ATTR_FLAG},
+            [V_DIM] = {.name = "v_dim", .kind = WEFT_ATTR_INT, .derived = true},
         },
     .infer = infer_plain,
     .shard = shard_plain,
-    .cost = cost,
-    .reference = reference,
+    .cost = weft_attention_cost,
+    .reference = weft_attention_reference,
+    .explain_fault = explain_packing_fault,
 };
 
 const weft_op weft_op_paged_attention = {
@@ -301,7 +350,7 @@ const weft_op weft_op_paged_attention = {
     .infer = infer_paged,
     .shard = shard_paged,
     .shard_rewrite = merge_across_ranks,
-    .cost = cost,
-    .reference = reference,
+    .cost = weft_attention_cost,
+    .reference = weft_attention_reference,
     .explain_fault = weft_explain_paging_fault,
 };

@@ -64,6 +64,26 @@ static const known_answer cases[] = {
      THREE_KEYS "q: f32[1,3,1,1] = 1; m: bool[1,3] = 0,1,1; o,lse = attention(q=q, k=k, v=v, "
                 "key_mask=m, window=[1,0])",
      ANSWER(0, 16, 152.0 / 7, -INFINITY, 0.69314718, 1.94591015)},
+    {"a sink, a bias and ALiBi",
+     THREE_KEYS "q: f32[1,1,1,1] = 1; b: f32[1,1,1,3] = 1.38629436,-inf,0; s: f32[1] = 0.69314718;"
+                "sink: f32[1] = 0.69314718; o,lse = attention(q=q, k=k, v=v, bias=b, "
+                "alibi_slopes=s, softmax=learnable, sink=sink)",
+     ANSWER(16, 2.07944154)},
+    {"a softcap on a latent",
+     "q: f32[1,1,1,2] = 1,0; k: f32[1,1,2] = 2,7;"
+     "o,lse = attention(q=q, k=k, v_dim=1, shared_kv=true, scale=1, softcap=2)",
+     ANSWER(2, 1.52318831)},
+    {"packed sequences",
+     "q: f32[4,1,1] = 0; v: f32[4,1,1] = 5,nan,2,4; cu: i32[3] = 0,1,3; at: i32[3] = 0,2,4;"
+     "o = attention(q=q, k=q, v=v, layout=thd, cu_seqlens_q=cu, cu_seqlens_q_padded=at, "
+     "softmax=off_by_one)",
+     ANSWER(2.5, 0, 2, 2)},
+    /* Philox turns a zero counter and key into 6627e8d5 e169c58d bc57ac4c 9b00dbd8. */
+    {"dropout",
+     "q: f32[1,1,1,1] = 0; v: f32[1,4,1,1] = 1,2,4,8; rng: i64[2] = 0;"
+     "a = attention(q=q, k=v, v=v, dropout=0.5, rng=rng); b = attention(q=q, k=v, v=v, "
+     "dropout=0.75, rng=rng)",
+     ANSWER(7, 2)},
     {"grouped heads",
      "q: f32[1,1,4,1]; k: f32[1,1,2,1]; v: f32[1,1,2,1] = 1,2; o = attention(q=q, k=k, v=v)",
      ANSWER(1, 1, 2, 2)},

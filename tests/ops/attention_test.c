@@ -92,8 +92,8 @@ static const op_case cases[] = {
      .message = "not a multiple"},
     {"a malformed window", SELF("f32", 3, 4, 2, 16) "o = attention(q=q, k=k, v=v, window=[3])",
      .code = WEFT_E_INVALID, .message = "\"window\""},
-    {"dropout is refused", SELF("f32", 3, 4, 2, 16) "o = attention(q=q, k=k, v=v, dropout=0.5)",
-     .code = WEFT_E_UNSUPPORTED, .message = "\"dropout\""},
+    {"fp8 is refused", SELF("f32", 3, 4, 2, 16) "o = attention(q=q, k=k, v=v, fp8=current)",
+     .code = WEFT_E_INVALID, .message = "\"fp8\""},
 };
 
 int main(void) {
