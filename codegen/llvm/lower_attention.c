@@ -3,6 +3,7 @@
 #include "graph/ops/attention.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #define PAGING_POINTERS(type, table_slot, positions_slot)     \
     WEFT_POINTER(type, paging.table, table_slot),             \
@@ -13,6 +14,9 @@ static const int64_t FLOAT_BYTES = sizeof(float);
 
 /* Splitting keys costs a merge, which fewer than this many in a part would not repay. */
 static const int64_t MIN_PART_KEYS = 64;
+
+/* A soft cap is held within this factor of 1, so that it and its inverse are ordinary floats. */
+static const double SOFTCAP_RANGE = 1e30;
 
 static cpu_paging paging_args(const weft_paging *paging) {
     return (cpu_paging){
@@ -134,7 +138,12 @@ static int64_t key_capacity(const weft_attention *attention) {
 static int64_t narrow_rows(const weft_lowering *lowering, const weft_attention *attention) {
     const cpu_machine *machine = &weft_find_machine(lowering->target->arch)->tuning;
     int64_t group = group_of(attention);
-    if (attention->queries * group > machine->tile_vectors * CPU_LANES / 2)
+    int64_t queries = attention->queries;
+    /* Packed sequences' lengths are not known here, so their mean stands for them. */
+    if (attention->packed)
+        queries =
+            weft_min(queries, attention->share.total / weft_max(attention->packing.sequences, 1));
+    if (queries * group > machine->tile_vectors * CPU_LANES / 2)
         return 0;
     return weft_ceil_div(group, weft_ceil_div(group, 4));
 }
@@ -172,20 +181,63 @@ static int64_t take_scratch(weft_lowering *lowering, int64_t floats) {
     return offset;
 }
 
+static cpu_packing packing_args(const weft_attention *attention) {
+    const weft_bias *bias = &attention->bias;
+    bool biased = bias->dtype != WEFT_DTYPE_NONE;
+    return (cpu_packing){
+        .queries = {.rows = attention->share.total,
+                    .longest = biased && bias->queries != 1 ? bias->queries : INT64_MAX},
+        .keys = {.rows = attention->keys, .longest = biased ? bias->keys : INT64_MAX},
+        .sequences = attention->packing.sequences,
+    };
+}
+
 static cpu_attention_args attention_args(const weft_attention *attention) {
     const weft_share *share = &attention->share;
+    const weft_bias *bias = &attention->bias;
+    double softcap = fmin(fmax(fabs(attention->softcap), 1 / SOFTCAP_RANGE), SOFTCAP_RANGE);
     return (cpu_attention_args){
         .batch = attention->batch,
         .queries = attention->queries,
         .heads = attention->heads,
         .kv_heads = attention->kv_heads,
         .keys = attention->keys,
+        .group = group_of(attention),
         .left = attention->left,
         .right = attention->right,
+        .diagonal = attention->diagonal,
         .first_count = share->count[0],
-        .diagonals = {share->start[0] + attention->diagonal, share->start[1] + attention->diagonal},
+        .query_starts = {share->start[0], share->start[1]},
+        .query_strides = {attention->query_strides.batch, attention->query_strides.token},
+        .key_strides = {attention->key_strides.batch, attention->key_strides.token},
         .paging = paging_args(&attention->paging),
+        .packing = packing_args(attention),
+        .bias_strides = {bias->batch_stride, bias->head_stride, bias->query_stride},
+        .slope_stride = attention->slope_stride,
+        .drop_threshold = attention->drop_threshold,
         .scale = (float)attention->scale,
+        .softcap = (float)softcap,
+        .inverse_softcap = (float)(1 / softcap),
+        .keep_scale = (float)(1 / (1 - attention->dropout)),
+    };
+}
+
+static cpu_attention_config attention_config(const weft_attention *attention) {
+    return (cpu_attention_config){
+        .key_width = attention->key_width,
+        .value_width = attention->value_width,
+        .dtype = attention->dtype,
+        .out_dtype = attention->out_dtype,
+        .paged = attention->paged,
+        .has_key_mask = attention->has_key_mask,
+        .latent = attention->latent,
+        .packed_queries = attention->packed,
+        .packed_keys = attention->packed && !attention->shared_kv,
+        .bias_dtype = attention->bias.dtype,
+        .has_softcap = attention->softcap != 0,
+        .has_slopes = attention->has_slopes,
+        .has_sink = attention->softmax != WEFT_VANILLA,
+        .has_dropout = attention->dropout != 0,
     };
 }
 
@@ -207,20 +259,26 @@ weft_status weft_cpu_lower_attention(weft_lowering *lowering) {
     args.lse = weft_slot_offset(lses);
     args.row_max = weft_slot_offset(attention.wants_max_logit ? tops : 0);
 
-    cpu_attention_config config = {
-        .key_width = attention.key_width,
-        .value_width = attention.value_width,
-        .dtype = attention.dtype,
-        .out_dtype = split ? WEFT_F32 : attention.out_dtype,
-        .paged = attention.paged,
-        .has_key_mask = attention.has_key_mask,
-        .narrow_rows = blocks ? narrow_rows(lowering, &attention) : 0,
-    };
+    cpu_attention_config config = attention_config(&attention);
+    config.out_dtype = split ? WEFT_F32 : config.out_dtype;
+    config.narrow_rows = blocks ? narrow_rows(lowering, &attention) : 0;
+    const weft_packing *packing = &attention.packing;
     const weft_pointer pointers[] = {
         WEFT_POINTER(cpu_attention_args, q, WEFT_SLOT_IN + WEFT_ATTENTION_Q),
         WEFT_POINTER(cpu_attention_args, k, WEFT_SLOT_IN + WEFT_ATTENTION_K),
         WEFT_POINTER(cpu_attention_args, v, WEFT_SLOT_IN + WEFT_ATTENTION_V),
         WEFT_POINTER(cpu_attention_args, key_mask, WEFT_SLOT_IN + WEFT_ATTENTION_KEY_MASK),
+        WEFT_POINTER(cpu_attention_args, bias, WEFT_SLOT_IN + WEFT_ATTENTION_BIAS),
+        WEFT_POINTER(cpu_attention_args, slopes, WEFT_SLOT_IN + WEFT_ATTENTION_SLOPES),
+        WEFT_POINTER(cpu_attention_args, sinks, WEFT_SLOT_IN + WEFT_ATTENTION_SINK),
+        WEFT_POINTER(cpu_attention_args, rng, WEFT_SLOT_IN + WEFT_ATTENTION_RNG),
+        WEFT_POINTER(cpu_attention_args, packing.queries.lengths,
+                     WEFT_SLOT_IN + packing->query_lengths),
+        WEFT_POINTER(cpu_attention_args, packing.queries.starts,
+                     WEFT_SLOT_IN + packing->query_starts),
+        WEFT_POINTER(cpu_attention_args, packing.keys.lengths, WEFT_SLOT_IN + packing->key_lengths),
+        WEFT_POINTER(cpu_attention_args, packing.keys.starts, WEFT_SLOT_IN + packing->key_starts),
+        WEFT_POINTER(cpu_attention_args, packing.fault, WEFT_SLOT_FAULT),
         PAGING_POINTERS(cpu_attention_args, WEFT_SLOT_IN + WEFT_PAGED_TABLE,
                         WEFT_SLOT_IN + WEFT_PAGED_POSITIONS),
         WEFT_POINTER(cpu_attention_args, out,
@@ -243,8 +301,9 @@ weft_status weft_cpu_lower_attention(weft_lowering *lowering) {
         .workspace_bytes =
             cpu_lay_out_attention(config.key_width, config.value_width).end * WEFT_VECTOR_BYTES,
     };
-    /* Blocks differ in their work, so each is a task, unless all of them make only a small job. */
-    if (weft_cpu_tasks(lowering, launch.tasks, cycles) == 1)
+    /* Blocks differ in their work, so each is a task, unless all of them make only a small job.
+     * Packed sequences are checked even by a rank without queries. */
+    if (weft_cpu_tasks(lowering, launch.tasks, cycles) == 1 || (attention.packed && !blocks))
         launch.tasks = 1;
     WEFT_RETURN_IF(weft_cpu_emit(lowering, &launch));
     if (split)

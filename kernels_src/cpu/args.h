@@ -156,6 +156,24 @@ typedef struct cpu_paging {
     int64_t page_size, first_slot, slot_count;
 } cpu_paging;
 
+/* The queries' or the keys' half of a weft_packing. */
+typedef struct cpu_packed_side {
+    const int32_t *lengths, *starts;
+    int64_t rows;    /* Of all ranks. */
+    int64_t longest; /* The most tokens of a sequence that the bias covers. */
+} cpu_packed_side;
+
+typedef struct cpu_packing {
+    cpu_packed_side queries, keys;
+    cpu_fault *fault;
+    int64_t sequences;
+} cpu_packing;
+
+/* See weft_token_strides. */
+typedef struct cpu_token_strides {
+    int64_t batch, token;
+} cpu_token_strides;
+
 /* A task of `attention` owns up to this many rows, each a query's head, and lists this many keys
  * at a time. */
 enum { CPU_ATTENTION_ROWS = 128, CPU_ATTENTION_KEYS = 96 };
@@ -165,6 +183,9 @@ typedef struct cpu_attention_config {
     int64_t dtype, out_dtype;
     int64_t paged, has_key_mask;
     int64_t narrow_rows; /* With few queries, how many rows go at once; else 0. */
+    int64_t latent, packed_queries, packed_keys;
+    int64_t bias_dtype; /* 0 without a bias. */
+    int64_t has_softcap, has_slopes, has_sink, has_dropout;
 } cpu_attention_config;
 
 /* With several `parts`, each takes a share of the keys, and the results gain a leading axis. */
@@ -174,12 +195,24 @@ typedef struct cpu_attention_args {
     void *out;
     float *lse, *row_max; /* Either may be null. */
     int64_t batch, queries, heads, kv_heads, keys, parts;
-    int64_t left, right;
-    /* Unless paged: queries before `first_count` lie on diagonals from the first of these, and the
-     * others on diagonals from the second. */
-    int64_t first_count, diagonals[2];
+    int64_t group; /* Heads per KV head. */
+    int64_t left, right, diagonal;
+    /* Unless paged: queries before `first_count` have global indices from the first of these, and
+     * the others from the second. */
+    int64_t first_count, query_starts[2];
+    cpu_token_strides query_strides, key_strides;
     cpu_paging paging;
-    float scale;
+    cpu_packing packing;
+    const void *bias;
+    struct {
+        int64_t batch, head, query;
+    } bias_strides;
+    const float *slopes;
+    int64_t slope_stride;
+    const float *sinks;  /* Null for sinks of 0. */
+    const uint64_t *rng; /* The seed and the offset. */
+    uint32_t drop_threshold;
+    float scale, softcap, inverse_softcap, keep_scale;
 } cpu_attention_args;
 
 /* Where each part of the workspace starts, in vectors. */

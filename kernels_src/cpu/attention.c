@@ -1,5 +1,5 @@
-/* Flash attention, over plain or paged keys. A task lists the keys that its rows may see, a batch
- * at a time, and folds each batch into a running softmax, one panel of rows after another. */
+/* Flash attention, over plain, packed or paged keys. A task lists the keys that its rows may see, a
+ * batch at a time, and folds each batch into a running softmax, one panel of rows after another. */
 #include "kernels_src/cpu/attention_narrow.h"
 #include "kernels_src/cpu/attention_wide.h"
 
@@ -35,11 +35,13 @@ static span next_seen(const query_rows *rows, span range) {
 static void find_rows(const attention_task *task, int64_t first, int64_t padded_rows) {
     const cpu_attention_args *args = task->args;
     query_rows *rows = task->rows;
-    int64_t group = args->heads / args->kv_heads;
     for (int64_t row = 0; row < padded_rows; row++) {
-        int64_t number = first + min(row, rows->count - 1), query = number / group;
-        rows->index[row] = (task->sequence * args->queries + query) * args->heads +
-                           task->kv_head * group + number % group;
+        int64_t number = first + min(row, rows->count - 1), query = number / args->group;
+        int64_t head = task->kv_head * args->group + number % args->group;
+        int64_t token = task->entry * args->query_strides.batch + query * args->query_strides.token;
+        rows->index[row] = token * args->heads + head;
+        if (!is_padding(task))
+            describe_row(task, row, query, head);
         span keys = visible_keys(task, query);
         bool sees = row < rows->count && keys.begin < keys.end;
         rows->first_key[row] = sees ? (int32_t)keys.begin : NO_KEY;
@@ -54,10 +56,12 @@ static void list_keys(const attention_task *task, span *pending, key_list *list)
     const cpu_attention_args *args = task->args;
     int64_t count = 0;
     while (count < CPU_ATTENTION_KEYS && pending->begin < pending->end) {
-        int64_t position = pending->begin, step = CONFIG.paged ? 1 : args->kv_heads;
-        cache_run run = {(task->sequence * args->keys + position) * step + task->kv_head, NO_KEY};
+        int64_t position = pending->begin;
+        int64_t step = CONFIG.paged ? 1 : args->key_strides.token * args->kv_heads;
+        int64_t first_row = task->sequence.key_token * args->kv_heads + task->kv_head;
+        cache_run run = {first_row + position * step, NO_KEY};
         if (CONFIG.paged)
-            run = find_run(&args->paging, task->sequence, position, task->kv_head, args->kv_heads);
+            run = find_run(&args->paging, task->entry, position, task->kv_head, args->kv_heads);
         if (run.row >= 0) {
             run.count = min(run.count, min(pending->end - position, CPU_ATTENTION_KEYS - count));
             for (int64_t i = 0; i < run.count; i++) {
@@ -107,28 +111,81 @@ static void attend(attention_task *task, span pending) {
     }
 }
 
-static void store_statistics(const attention_task *task) {
+/* Closes the softmax of 16 rows: sets their factors, and writes their statistics. A sink joins
+ * here, after the largest logit is known, and only in the first part of the keys. */
+static void finish_rows(const attention_task *task, int64_t row, int64_t part) {
     const cpu_attention_args *args = task->args;
-    const query_rows *rows = task->rows;
-    for (int64_t row = 0; row < rows->count; row += LANES) {
-        vec lse = *(const vec *)(rows->top + row) + logarithm(*(const vec *)(rows->total + row));
-        for (int64_t i = 0; i < min(LANES, rows->count - row); i++) {
-            int64_t index = task->result_offset + rows->index[row + i];
-            if (args->lse)
-                args->lse[index] = lse[i];
-            if (args->row_max)
-                args->row_max[index] = rows->top[row + i];
-        }
+    query_rows *rows = task->rows;
+    vec top = *(const vec *)(rows->top + row), total = *(const vec *)(rows->total + row), carry = 1;
+    if (CONFIG.has_sink && part == 0 && !is_padding(task)) {
+        vec sink = *(const vec *)(rows->sink + row), shift = softmax_shift(larger(top, sink));
+        carry = exponential(top - shift);
+        total = total * carry + exponential(sink - shift);
+        top = shift;
+    }
+    *(vec *)(rows->factor + row) =
+        ratio(CONFIG.has_dropout ? carry * args->keep_scale : carry, total);
+    if (!args->lse && !args->row_max)
+        return;
+    vec lse = top + logarithm(total);
+    for (int64_t i = 0; i < min(LANES, rows->count - row); i++) {
+        int64_t index = task->result_offset + rows->index[row + i];
+        if (args->lse)
+            args->lse[index] = lse[i];
+        if (args->row_max)
+            args->row_max[index] = rows->top[row + i];
     }
 }
 
-static int64_t rows_per_kv_head(const cpu_attention_args *args) {
-    return args->queries * (args->heads / args->kv_heads);
+/* Attends with a run of rows of one sequence, to one part of the keys that they see. */
+static void run_rows(attention_task *task, span numbers, int64_t part) {
+    query_rows *rows = task->rows;
+    rows->count = numbers.end - numbers.begin;
+    int64_t padded_rows = ceil_div(rows->count, panel_rows()) * panel_rows();
+    find_rows(task, numbers.begin, padded_rows);
+    if (CONFIG.narrow_rows)
+        narrow_load_queries(task, padded_rows);
+    else
+        wide_load_queries(task, padded_rows);
+    for (int64_t i = 0; i < padded_rows * cpu_vectors(CONFIG.value_width); i++)
+        task->outs[i] = 0;
+
+    span seen = keys_seen(rows, 0, rows->count);
+    span mine = share_of(max(seen.end - seen.begin, 0), part, task->args->parts);
+    span rest = {seen.begin + mine.begin, seen.begin + mine.end};
+    while (rest.begin < rest.end) {
+        span run = next_seen(rows, rest);
+        attend(task, run);
+        rest.begin = run.end;
+    }
+
+    for (int64_t row = 0; row < rows->count; row += LANES)
+        finish_rows(task, row, part);
+    if (CONFIG.narrow_rows)
+        narrow_store_outs(task);
+    else
+        wide_store_outs(task);
 }
 
-/* Blocks are numbered by sequence, then KV head, then rows, then part of the keys. */
+/* Where the rows of the task's sequence end, within a block's remaining rows. */
+static int64_t end_of_sequence(const attention_task *task, span numbers) {
+    const cpu_attention_args *args = task->args;
+    if (!CONFIG.packed_queries)
+        return numbers.end;
+    int64_t query = numbers.begin / args->group + 1;
+    while (query * args->group < numbers.end &&
+           sequence_number(args, task->entry, query) == task->sequence.number)
+        query++;
+    return min(query * args->group, numbers.end);
+}
+
+static int64_t blocks_per_kv_head(const cpu_attention_args *args) {
+    return ceil_div(args->queries * args->group, CPU_ATTENTION_ROWS);
+}
+
+/* Blocks are numbered by entry of the batch, then KV head, then rows, then part of the keys. */
 static void run_block(const cpu_attention_args *args, int64_t number, void *workspace) {
-    int64_t head_rows = rows_per_kv_head(args), blocks = ceil_div(head_rows, CPU_ATTENTION_ROWS);
+    int64_t blocks = blocks_per_kv_head(args);
     int64_t part = number % args->parts, head = number / args->parts / blocks;
     int64_t first_row = number / args->parts % blocks * CPU_ATTENTION_ROWS;
 
@@ -138,7 +195,7 @@ static void run_block(const cpu_attention_args *args, int64_t number, void *work
     vec *work = workspace;
     attention_task task = {
         .args = args,
-        .sequence = head / args->kv_heads,
+        .entry = head / args->kv_heads,
         .kv_head = head % args->kv_heads,
         .result_offset = part * args->batch * args->queries * args->heads,
         .rows = &rows,
@@ -150,37 +207,23 @@ static void run_block(const cpu_attention_args *args, int64_t number, void *work
         .keys = work + at.keys,
         .values = work + at.values,
     };
-    rows.count = min(head_rows - first_row, CPU_ATTENTION_ROWS);
-    int64_t padded_rows = ceil_div(rows.count, panel_rows()) * panel_rows();
-    find_rows(&task, first_row, padded_rows);
-    if (CONFIG.narrow_rows)
-        narrow_load_queries(&task, padded_rows);
-    else
-        wide_load_queries(&task, padded_rows);
-    for (int64_t i = 0; i < padded_rows * cpu_vectors(CONFIG.value_width); i++)
-        task.outs[i] = 0;
-
-    span seen = keys_seen(&rows, 0, rows.count);
-    span mine = share_of(max(seen.end - seen.begin, 0), part, args->parts);
-    span rest = {seen.begin + mine.begin, seen.begin + mine.end};
+    span rest = {first_row, min(first_row + CPU_ATTENTION_ROWS, args->queries * args->group)};
     while (rest.begin < rest.end) {
-        span run = next_seen(&rows, rest);
-        attend(&task, run);
-        rest.begin = run.end;
+        task.sequence =
+            find_sequence(args, sequence_number(args, task.entry, rest.begin / args->group));
+        span numbers = {rest.begin, end_of_sequence(&task, rest)};
+        run_rows(&task, numbers, part);
+        rest.begin = numbers.end;
     }
-
-    if (CONFIG.narrow_rows)
-        narrow_store_outs(&task);
-    else
-        wide_store_outs(&task);
-    if (args->lse || args->row_max)
-        store_statistics(&task);
 }
 
 void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, void *workspace) {
     const cpu_attention_args *args = arguments;
-    int64_t blocks = args->batch * args->kv_heads * args->parts *
-                     ceil_div(rows_per_kv_head(args), CPU_ATTENTION_ROWS);
+    if (CONFIG.packed_queries && task == 0)
+        check_side(&args->packing, &args->packing.queries);
+    if (CONFIG.packed_keys && task == 0)
+        check_side(&args->packing, &args->packing.keys);
+    int64_t blocks = args->batch * args->kv_heads * args->parts * blocks_per_kv_head(args);
     /* Later queries see more keys, so they go first and the short tasks fill the gaps. */
     span mine = share_of(blocks, tasks - 1 - task, tasks);
     for (int64_t number = mine.begin; number < mine.end; number++)

@@ -3,7 +3,7 @@
 #ifndef WEFT_KERNELS_CPU_ATTENTION_NARROW_H
 #define WEFT_KERNELS_CPU_ATTENTION_NARROW_H
 
-#include "kernels_src/cpu/attention.h"
+#include "kernels_src/cpu/attention_hooks.h"
 
 enum { MAX_NARROW_ROWS = 4 };
 
@@ -38,7 +38,8 @@ static inline void narrow_dots(const attention_task *task, int64_t row, int64_t 
     const vec *queries = task->queries + row * stride;
     for (int64_t i = 0; i < LANES; i++) {
         int64_t entry = first_entry + i;
-        prefetch_row(value_of(task, entry), CONFIG.value_width);
+        if (!CONFIG.latent)
+            prefetch_row(value_of(task, entry), CONFIG.value_width);
         vec sums[MAX_NARROW_ROWS] = {0};
 #pragma clang loop unroll_count(4)
         for (int64_t k = 0; k < stride; k++) {
@@ -52,14 +53,37 @@ static inline void narrow_dots(const attention_task *task, int64_t row, int64_t 
     }
 }
 
+/* The positions of 16 listed keys. */
+static inline ivec narrow_keys(const attention_task *task, int64_t first_entry) {
+    ivec keys;
+    __builtin_memcpy_inline(&keys, task->list->position + first_entry, sizeof keys);
+    return keys;
+}
+
+/* A row's bias for 16 listed keys. Only a key mask leaves gaps between them. */
+static inline vec narrow_bias(const attention_task *task, int64_t row, int64_t first_entry) {
+    const int32_t *keys = task->list->position + first_entry;
+    int64_t count = min(LANES, task->list->count - first_entry);
+    if (!CONFIG.has_key_mask || keys[count - 1] - keys[0] == count - 1)
+        return bias_from(task, row, keys[0]);
+    const char *bias = element(CONFIG.bias_dtype, task->args->bias, task->rows->bias_start[row]);
+    const int64_t size = size_of(CONFIG.bias_dtype);
+    char gathered[sizeof(vec)];
+    UNROLL (i, LANES)
+        copy_bytes(gathered + i * size, bias + keys[min(i, count - 1)] * size, size);
+    return load(CONFIG.bias_dtype, gathered, 0, LANES);
+}
+
 static inline void narrow_logits(const attention_task *task, int64_t row, span entries) {
     for (int64_t at = entries.begin, v = 0; at < entries.end; at += LANES, v++) {
         vec dots[MAX_NARROW_ROWS][CPU_LANES];
         narrow_dots(task, row, at, dots);
-        ivec keys;
-        __builtin_memcpy_inline(&keys, task->list->position + at, sizeof keys);
-        for (int64_t r = 0; r < CONFIG.narrow_rows; r++)
-            narrow_scores_of(task, r)[v] = logits_of(task, sum_each(dots[r]), row + r, keys);
+        ivec keys = narrow_keys(task, at);
+        for (int64_t r = 0; r < CONFIG.narrow_rows; r++) {
+            vec bias = CONFIG.bias_dtype ? narrow_bias(task, row + r, at) : 0;
+            narrow_scores_of(task, r)[v] =
+                logits_of(task, capped(task, sum_each(dots[r])), bias, row + r, keys);
+        }
     }
 }
 
@@ -80,6 +104,18 @@ static inline float narrow_softmax(const attention_task *task, int64_t row, vec 
     rows->top[row] = top;
     rows->total[row] = rows->total[row] * carry + sum_lanes(sums);
     return carry;
+}
+
+static inline void narrow_drop(const attention_task *task, int64_t row, span entries,
+                               vec *weights) {
+    for (int64_t at = entries.begin; at < entries.end; at += LANES, weights++) {
+        ivec keys = narrow_keys(task, at);
+        uvec words[PHILOX_WORDS], word = 0;
+        draw_words(task, row, keys / PHILOX_WORDS, words);
+        UNROLL (i, PHILOX_WORDS)
+            word = pick_bits(keys % PHILOX_WORDS == (int32_t)i, words[i], word);
+        *weights = kept(task, *weights, word);
+    }
 }
 
 /* Adds the weighted values to a constant number of vectors of channels, from the `first`. */
@@ -109,6 +145,8 @@ static inline void narrow_attend(const attention_task *task, int64_t row, span e
     for (int64_t r = 0; r < CONFIG.narrow_rows; r++)
         carry[r] = narrow_softmax(task, row + r, narrow_scores_of(task, r),
                                   cpu_vectors(entries.end - entries.begin));
+    for (int64_t r = 0; CONFIG.has_dropout && r < CONFIG.narrow_rows; r++)
+        narrow_drop(task, row + r, entries, narrow_scores_of(task, r));
     const int64_t fitting = MACHINE.tile_rows * MACHINE.tile_vectors / CONFIG.narrow_rows;
     const int64_t step = max(min(fitting, CPU_MAX_TILE_VECTORS), 1);
     const int64_t left_over = cpu_vectors(CONFIG.value_width) % step;
@@ -121,7 +159,7 @@ static inline void narrow_attend(const attention_task *task, int64_t row, span e
 
 static inline void narrow_store_outs(const attention_task *task) {
     for (int64_t row = 0; row < task->rows->count; row++) {
-        vec scale = ratio(1, task->rows->total[row]);
+        vec scale = task->rows->factor[row];
         for (int64_t at = 0; at < CONFIG.value_width; at += LANES)
             store_out(task, row, at, narrow_outs(task, row)[at / LANES] * scale);
     }

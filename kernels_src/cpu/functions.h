@@ -45,6 +45,13 @@ static inline vec sigmoid(vec x) {
     return pick(x < 0, e, 1) / (1 + e);
 }
 
+static inline vec hyperbolic_tangent(vec x) {
+    /* The quotient cancels near 0, where Taylor's series takes over. */
+    vec z = x * x, e = exponential(-2 * absolute(x)), far = (1 - e) / (1 + e);
+    vec series = ((z * (62.0f / 2835) - 17.0f / 315) * z + 2.0f / 15) * z - 1.0f / 3;
+    return pick(z < 0.0625f, series * z * x + x, pick(x < 0, -far, far));
+}
+
 static inline vec error_function(vec x) {
     vec z = x * x;
     vec series = z * (-1.0f / 1320) + 1.0f / 216;
@@ -59,7 +66,6 @@ static inline vec error_function(vec x) {
 
 /* The angle is reduced in double, since f32 is too coarse at long positions. */
 static inline void sine_and_cosine(dvec angle, vec *sine, vec *cosine) {
-    typedef uint64_t bits64 __attribute__((ext_vector_type(16)));
     const double quarter_turn = 1.5707963267948966, shifter = 0x1.8p52;
     dvec shifted = angle * (1 / quarter_turn) + shifter;
     uvec quadrant = __builtin_convertvector((bits64)shifted, uvec);

@@ -21,6 +21,7 @@ typedef float vec __attribute__((ext_vector_type(16)));
 typedef double dvec __attribute__((ext_vector_type(16)));
 typedef int32_t ivec __attribute__((ext_vector_type(16))); /* Also what comparisons give. */
 typedef uint32_t uvec __attribute__((ext_vector_type(16)));
+typedef uint64_t bits64 __attribute__((ext_vector_type(16)));
 
 extern const cpu_machine MACHINE;
 cpu_kernel weft_entry;
