@@ -29,6 +29,16 @@ static op_case cases[] = {
     {.name = "attention",
      .graph = "few: f32[1,1,5,19]; many: f32[1,9,5,19]; k: f32[1,131,1,19]; m: bool[1,131] = 1;"
               "a,b,c = attention(q=few, k=k, v=k, key_mask=m); d,e = attention(q=many, k=k, v=k)"},
+    {.name = "biased latent attention",
+     .graph = "few: f16[1,1,5,19]; many: f16[1,9,5,19]; k: f16[1,131,1,19]; m: bool[1,131];"
+              "b: f16[1,5,1,131]; c: f32[1,5,9,131]; s: f32[5] spread 0.01;"
+              "x = attention(q=few, k=k, v_dim=7, key_mask=m, bias=b, alibi_slopes=s);"
+              "y = attention(q=many, k=k, v_dim=7, bias=c, softmax=learnable, sink=s)"},
+    {.name = "packed attention with padding",
+     .graph = "q: f32[45,2,19]; cu: i32[3] = 0,3,38; at: i32[3] = 0,5,41; b: f32[2,2,35,35];"
+              "s: f32[2,2] spread 0.01; m: bool[45];"
+              "o,lse = attention(q=q, k=q, v=q, layout=thd, cu_seqlens_q=cu,"
+              "cu_seqlens_q_padded=at, key_mask=m, bias=b, alibi_slopes=s)"},
     {.name = "paged attention",
      .graph = "q: bf16[1,1,2,19]; k: bf16[2,1,5,19]; t: i32[1,2] = 0,1; at: i32[1,1] = 9;"
               "o = paged_attention(q=q, k=k, v=k, page_table=t, positions=at)"},

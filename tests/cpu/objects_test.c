@@ -14,6 +14,11 @@ typedef struct object_case {
 #define KERNEL(id, type, ...) \
     {.kernel = WEFT_CPU_##id, .config = &(const type){__VA_ARGS__}, .config_size = sizeof(type)}
 
+#define EVERY_HOOK                                                                     \
+    .has_key_mask = true, .latent = true, .packed_queries = true, .packed_keys = true, \
+    .bias_dtype = CPU_F16, .has_softcap = true, .has_slopes = true, .has_sink = true,  \
+    .has_dropout = true
+
 /* 16-bit types and ragged widths, where LLVM is most tempted to call a library. */
 static const object_case cases[] = {
     {"map", KERNEL(map, cpu_map_config, CPU_BF16, 3, 2, {{CPU_F8E4M3, 2}, {CPU_F16, 0}})},
@@ -30,6 +35,10 @@ static const object_case cases[] = {
      KERNEL(attention, cpu_attention_config, 40, 24, CPU_BF16, CPU_BF16, .has_key_mask = true)},
     {"narrow attention", KERNEL(attention, cpu_attention_config, 128, 128, CPU_F16, CPU_F32,
                                 .paged = true, .narrow_rows = 4)},
+    {"wide attention with every hook",
+     KERNEL(attention, cpu_attention_config, 40, 24, CPU_F16, CPU_F16, EVERY_HOOK)},
+    {"narrow attention with every hook", KERNEL(attention, cpu_attention_config, 40, 24, CPU_F16,
+                                                CPU_F16, .narrow_rows = 3, EVERY_HOOK)},
     {"column_max", {.kernel = WEFT_CPU_column_max}},
     {"cache_append", KERNEL(cache_append, cpu_append_config, 2304)},
     {"merge", KERNEL(merge, cpu_merge_config, 77, CPU_F32, CPU_F16)},

@@ -35,6 +35,22 @@ static op_case cases[] = {
      .graph = "q: f32[1,100,1,32] spread 30; k: f32[1,900,1,32];"
               "o,lse = attention(q=q, k=k, v=k, causal=true)",
      .large_logits = true},
+    {.name = "a sink counts once among parts of the keys",
+     .graph =
+         "few: f32[1,1,3,32]; many: f32[1,40,3,32]; k: f32[1,900,1,32]; s: f32[3] = 9,-inf,200;"
+         "a,b,c = attention(q=few, k=k, v=k, softmax=learnable, sink=s);"
+         "d,e,f = attention(q=many, k=k, v=k, softmax=learnable, sink=s)"},
+    {.name = "packed decoding with every hook splits the keys",
+     .graph = "q: f32[6,5,32]; k: f32[900,1,32]; cu: i32[5] = 0,1,2,2,4; at: i32[5] = 0,2,3,3,5;"
+              "kv: i32[5] = 0,500,501,520,890; m: bool[900]; b: f32[4,5,2,500];"
+              "s: f32[4,5] spread 0.01; rng: i64[2] = 1,2;"
+              "o,lse,top = attention(q=q, k=k, v_dim=20, layout=thd, cu_seqlens_q=cu,"
+              "cu_seqlens_q_padded=at, cu_seqlens_kv=kv, causal=true, key_mask=m, bias=b,"
+              "alibi_slopes=s, softcap=1.5, softmax=off_by_one, dropout=0.2, rng=rng)"},
+    {.name = "latent attention of 576 and 512 channels",
+     .graph = "few: bf16[1,1,4,576]; many: bf16[1,3,16,576]; k: bf16[1,200,1,576];"
+              "a,b = attention(q=few, k=k, v_dim=512);"
+              "c,d = attention(q=many, k=k, v_dim=512, causal=true)"},
 };
 
 int main(void) {

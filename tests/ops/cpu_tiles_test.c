@@ -52,6 +52,23 @@ static op_case cases[] = {
     {.name = "masked keys that shorten the lists",
      .graph = "q: f16[2,33,1,16]; k: f16[2,140,1,16]; m: bool[2,140];"
               "o,lse = attention(q=q, k=k, v=k, key_mask=m, causal=true)"},
+    {.name = "bias and dropout across masked keys, for many rows and for one",
+     .graph = "many: f16[1,33,1,16]; one: f16[1,1,1,16]; k: f16[1,141,1,16]; m: bool[1,141];"
+              "b: f16[1,1,33,141]; c: f16[1,1,1,141]; rng: i64[2] = -7,3;"
+              "o,lse = attention(q=many, k=k, v=k, key_mask=m, bias=b, dropout=0.5, rng=rng);"
+              "p,top = attention(q=one, k=k, v=k, key_mask=m, bias=c, dropout=0.5, rng=rng)"},
+    {.name = "a window that starts within a draw and a vector of bias",
+     .graph = "many: f32[1,35,1,16]; few: f32[1,2,3,16]; k: f32[1,131,1,16]; b: f32[1,1,1,131];"
+              "rng: i64[2] = 5,9;"
+              "o = attention(q=many, k=k, v=k, window=[98,0], bias=b, dropout=0.3, rng=rng);"
+              "p = attention(q=few, k=k, v=k, window=[98,0], bias=b, dropout=0.3, rng=rng)"},
+    {.name = "latent values that end within a vector of the keys",
+     .graph = "many: f32[1,11,3,37]; few: f32[1,1,3,37]; k: f32[1,99,1,37];"
+              "o = attention(q=many, k=k, v_dim=19); p = attention(q=few, k=k, v_dim=19)"},
+    {.name = "a packed query whose heads lie in two blocks",
+     .graph = "q: f32[100,3,16]; k: f32[100,1,16]; cu: i32[4] = 0,42,43,97; sink: f32[3];"
+              "o,lse,top = attention(q=q, k=k, v=k, layout=thd, cu_seqlens_q=cu, causal=true,"
+              "softmax=learnable, sink=sink)"},
     {.name = "merge of one row past a vector",
      .graph = "a: f32[17,19]; b: f32[17,19]; p: f32[17]; q: f32[17];"
               "o,lse = attention_merge(out_a=a, lse_a=p, out_b=b, lse_b=q)"},
