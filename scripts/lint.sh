@@ -19,5 +19,5 @@ files '*.py' | xargs -0 build/venv/bin/ruff check --quiet
 files '*.py' | xargs -0 build/venv/bin/ruff format --check --quiet
 files '*.py' | xargs -0 build/venv/bin/mypy --no-error-summary
 files '*.c' | xargs -0 -P "$(nproc)" -n 8 clang-tidy-19 -p build --quiet 2>&1 |
-  { grep -v 'warnings\? generated' || true; }
+  { grep -vE 'warnings? generated|Processing file' || true; }
 echo "Lint passed." >&2
