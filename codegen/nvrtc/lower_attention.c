@@ -1,11 +1,12 @@
 /* Chooses the kernel, the tiles and the splits of attention, and writes to the KV cache. */
+#include "codegen/nvrtc/attention_hooks.h"
 #include "codegen/nvrtc/instance.h"
 #include "codegen/nvrtc/rules.h"
 #include "graph/ops/attention.h"
 
 enum {
     FEW_ROWS = 16,      /* Up to this many queries times heads per KV head make a decode step. */
-    TABLE_BYTES = 5120, /* A block's static shared memory, with the driver's 1 KiB, at most. */
+    TABLE_BYTES = 5120, /* A block's static shared memory, with the driver's 1 KiB, before hooks. */
     MAX_SPLITS = 128,
 };
 
@@ -17,6 +18,26 @@ typedef struct tiling {
 
 static bool suits_tensor_cores(int64_t width) {
     return width >= 16 && width <= 256 && width % 16 == 0;
+}
+
+static bool uses_tensor_cores(const weft_attention *attention) {
+    return attention->dtype != WEFT_F32 && suits_tensor_cores(attention->key_width) &&
+           suits_tensor_cores(attention->value_width);
+}
+
+static int64_t value_pitch(const weft_attention *attention) {
+    return attention->latent ? attention->key_width : attention->value_width;
+}
+
+/* The host never sees the lengths of packed sequences, so it plans for their mean. */
+static int64_t per_sequence(const weft_attention *attention, int64_t tokens) {
+    return weft_ceil_div(tokens, attention->packed ? weft_max(attention->packing.sequences, 1) : 1);
+}
+
+/* Packed sequences each start a tile: see PackedSequences. */
+static int64_t count_row_tiles(const weft_attention *attention, int64_t rows, tiling shape) {
+    return attention->packed ? rows / shape.rows + attention->packing.sequences + 1
+                             : weft_ceil_div(rows, shape.rows);
 }
 
 /* SharedTile::pitch. */
@@ -32,9 +53,13 @@ static int flash_bytes(const weft_attention *attention, tiling shape) {
     return inputs > results ? inputs : results;
 }
 
+static int table_bytes(const weft_attention *attention, tiling shape) {
+    return TABLE_BYTES + shape.rows * weft_nvrtc_hook_row_bytes(attention);
+}
+
 static int flash_resident(const weft_attention *attention, const weft_target *target,
                           tiling shape) {
-    return target->shared_bytes / (flash_bytes(attention, shape) + TABLE_BYTES);
+    return target->shared_bytes / (flash_bytes(attention, shape) + table_bytes(attention, shape));
 }
 
 static tiling choose_flash(weft_instance *instance, const weft_attention *attention,
@@ -52,6 +77,11 @@ static tiling choose_flash(weft_instance *instance, const weft_attention *attent
         /* At this width the registers are full, and a mask or padded keys need a few more. */
         bool crowded = attention->has_key_mask || attention->key_width % 64 != 0;
         shape.keys = crowded && attention->value_width == 128 ? 32 : 64;
+        /* Hooks that work on every score need many more. */
+        if (weft_nvrtc_hook_row_bytes(attention) > 0) {
+            shape.rows = attention->value_width <= 64 ? 128 : 64;
+            shape.keys = attention->value_width <= 64 || attention->value_width > 192 ? 32 : 64;
+        }
         if (flash_resident(attention, target, shape) < 2)
             shape.stages = 1;
         if (flash_resident(attention, target, shape) < 2)
@@ -66,6 +96,7 @@ static tiling choose_flash(weft_instance *instance, const weft_attention *attent
     instance->shared_bytes = flash_bytes(attention, shape);
     weft_instance_int(instance, "key_width", attention->key_width);
     weft_instance_int(instance, "value_width", attention->value_width);
+    weft_instance_int(instance, "value_pitch", value_pitch(attention));
     weft_instance_int(instance, "stages", shape.stages);
     return shape;
 }
@@ -84,11 +115,11 @@ static tiling choose_plain(weft_instance *instance, const weft_attention *attent
 }
 
 /* Splits the keys until the card is full, as long as each split is worth its partial result. */
-static int count_splits(const weft_cuda_attention_args *args, const weft_target *target,
-                        tiling shape, bool decode) {
+static int count_splits(const weft_cuda_attention_args *args, const weft_attention *attention,
+                        const weft_target *target, tiling shape, bool decode) {
     int64_t blocks = (int64_t)args->row_tiles * args->kv_streams * shape.value_slices;
     int64_t room = (int64_t)target->processors * shape.resident / weft_max(blocks, 1);
-    int64_t keys = args->keys;
+    int64_t keys = attention->shared_kv ? args->keys : per_sequence(attention, args->keys);
     if (args->left >= 0 && args->right >= 0)
         keys = weft_min(keys, (int64_t)args->left + args->right + shape.rows);
     int64_t worthwhile = keys / (decode ? 64 : 512);
@@ -111,7 +142,8 @@ static void point_at_pages(weft_instance *instance, weft_cuda_pages *pages,
 static void add_keys(weft_instance *instance, weft_cuda_attention_args *args,
                      const weft_attention *attention) {
     weft_instance_input(instance, &args->k, WEFT_ATTENTION_K);
-    weft_instance_input(instance, &args->v, WEFT_ATTENTION_V);
+    weft_instance_input(instance, &args->v,
+                        attention->latent ? WEFT_ATTENTION_K : WEFT_ATTENTION_V);
     if (attention->paged) {
         const weft_paging *paging = &attention->paging;
         point_at_pages(instance, &args->pages, paging, WEFT_PAGED_TABLE, WEFT_PAGED_POSITIONS);
@@ -122,11 +154,16 @@ static void add_keys(weft_instance *instance, weft_cuda_attention_args *args,
                          args->pages.page_size, (int)weft_max(paging->slot_count, 1));
         return;
     }
-    const weft_share *share = &attention->share;
+    int64_t stride = attention->key_strides.token * attention->kv_heads;
+    (void)weft_instance_size(instance,
+                             2 * stride * weft_max(attention->key_width, attention->value_width),
+                             "twice the distance between two keys");
     args->keys = weft_instance_size(instance, attention->keys, "the number of keys");
-    args->first_run = share->count[0];
-    args->shifts[0] = share->start[0] + attention->diagonal;
-    args->shifts[1] = share->start[1] - share->count[0] + attention->diagonal;
+    args->key_stride = (int)stride;
+    if (!attention->packed) {
+        args->key_batch_stride = attention->key_strides.batch * attention->kv_heads;
+        args->mask_batch_stride = attention->keys;
+    }
     weft_instance_input(instance, &args->key_mask, WEFT_ATTENTION_KEY_MASK);
     weft_text_printf(&instance->config, "    using Keys = %s;\n",
                      attention->has_key_mask ? "MaskedKeys" : "DenseKeys");
@@ -150,15 +187,11 @@ static weft_status add_max_logit(weft_lowering *lowering, int64_t offset, int64_
 
 static tiling choose_kernel(weft_instance *instance, const weft_attention *attention,
                             const weft_target *target, bool decode) {
-    bool flash = attention->dtype != WEFT_F32 && suits_tensor_cores(attention->key_width) &&
-                 suits_tensor_cores(attention->value_width);
-    tiling shape = flash ? choose_flash(instance, attention, target, decode)
-                         : choose_plain(instance, attention, decode);
+    tiling shape = uses_tensor_cores(attention) ? choose_flash(instance, attention, target, decode)
+                                                : choose_plain(instance, attention, decode);
     weft_instance_type(instance, "T", attention->dtype);
     weft_instance_int(instance, "tile_rows", shape.rows);
     weft_instance_int(instance, "tile_keys", shape.keys);
-    weft_text_printf(&instance->config, "    using Scores = %s;\n",
-                     flash && attention->scale > 1e-30 ? "LateScaledScores" : "ScaledScores");
     return shape;
 }
 
@@ -166,7 +199,7 @@ weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
     int64_t group = attention.heads / weft_max(attention.kv_heads, 1);
     int64_t widest = weft_max(weft_max(attention.key_width, attention.value_width), 1);
-    bool decode = attention.queries * group <= FEW_ROWS;
+    bool decode = per_sequence(&attention, attention.queries * group) <= FEW_ROWS;
     weft_cuda_attention_args args = {
         .queries = attention.queries,
         .part_rows = attention.batch * attention.queries * attention.heads,
@@ -174,6 +207,7 @@ weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
         .group = (int)group,
         .key_width = (int)attention.key_width,
         .value_width = (int)attention.value_width,
+        .value_pitch = (int)value_pitch(&attention),
         .left = (int)attention.left,
         .right = (int)attention.right,
         .scale = (float)attention.scale,
@@ -183,15 +217,17 @@ weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
     (void)weft_instance_size(&instance, 2 * attention.heads * widest,
                              "twice the width of all heads");
     args.row_tiles =
-        weft_instance_size(&instance, weft_ceil_div(attention.queries * group, shape.rows),
+        weft_instance_size(&instance, count_row_tiles(&attention, attention.queries * group, shape),
                            "the number of query tiles");
     args.kv_streams = weft_instance_size(&instance, attention.batch * attention.kv_heads,
                                          "the batch times the KV heads");
     weft_instance_input(&instance, &args.q, WEFT_ATTENTION_Q);
     add_keys(&instance, &args, &attention);
+    weft_nvrtc_hook_sequences(&instance, &args, &attention);
+    weft_nvrtc_hook_weights(&instance, &args, &attention, uses_tensor_cores(&attention));
 
     /* A decode step is merged even from one split, so that a longer context needs no new kernel. */
-    int splits = count_splits(&args, lowering->target, shape, decode);
+    int splits = count_splits(&args, &attention, lowering->target, shape, decode);
     bool merged = decode || splits > 1;
     int64_t rows = splits * args.part_rows;
     int64_t outs = take_scratch(lowering, merged ? rows * attention.value_width : 0);

@@ -3,40 +3,60 @@
 // A block's rows are the query heads of one KV head, for consecutive queries, so each key is read
 // once for the whole group. blockIdx.y picks one of several splits of the keys.
 //
-// Config: T, tile_rows, tile_keys, and the hooks Keys and Scores.
+// Config: T, tile_rows, tile_keys, and the hooks Sequences, Keys, Scores, Sink and Dropout.
 #pragma once
-#include "attention_hooks.cuh"
+#include "attention_keys.cuh"
+#include "attention_weights.cuh"
 
-// One row's running softmax, in base 2. Threads that share a row each hold a part of the total.
-struct RowSoftmax {
+// One row's running softmax. Threads that share a row each hold a part of the total. Its exponents
+// are of 2, which saves a multiplication for each weight, or if `natural`, of e.
+template <bool natural> struct RowSoftmax {
+    static constexpr float per_logit = natural ? 1.0f : log2_e;
     float top = minus_infinity(), total = 0;
+
+    static DEVICE float power(float exponent) {
+        return natural ? fast_exp(exponent) : fast_exp2(exponent);
+    }
 
     // Takes in a tile's largest exponent, and returns the factor for what was summed before.
     DEVICE float raise_top(float tile_top) {
-        const float next = fmaxf(top, tile_top), shrink = fast_exp2(top - softmax_shift(next));
+        const float next = fmaxf(top, tile_top), shrink = power(top - softmax_shift(next));
         top = next;
         total *= shrink;
         return shrink;
     }
 
     DEVICE float add(float score, float factor) {
-        const float weight = fast_exp2(fmaf(score, factor, -softmax_shift(top)));
+        const float weight = power(fmaf(score, factor, -softmax_shift(top)));
         total += weight;
         return weight;
     }
 
-    // Returns what the row's weighted sum must be multiplied by.
-    template <int team> DEVICE float finish() {
-        total = reduce<team>(total, Sum());
-        return total == 0.0f ? 0.0f : 1.0f / total;
+    DEVICE float top_logit() const {
+        return natural ? top : top * ln_2;
     }
+
+    DEVICE float log_sum() const {
+        return natural ? top + __log2f(total) * ln_2 : (top + __log2f(total)) * ln_2;
+    }
+};
+
+// One query of one head.
+struct QueryRow {
+    i64 index;      // Its row of q; negative for a row that only fills its tile.
+    int begin, end; // The keys that it may see.
+    float sink;
 };
 
 // `ring` is the number of key tiles whose addresses a kernel needs at one time.
 template <class C, int ring> struct AttentionBlock {
     using T = typename C::T;
     using Keys = typename C::Keys;
+    using Sequences = typename C::Sequences;
     using Scores = typename C::Scores;
+    using Dropout = typename C::Dropout;
+    using Softmax = RowSoftmax<Scores::unbounded>;
+    struct Row : QueryRow, Scores::Row, Dropout::Row {};
     static_assert(C::tile_rows <= C::threads && C::tile_keys <= C::threads);
 
     // Registers are scarce, so what the whole block knows is kept in shared memory.
@@ -44,9 +64,9 @@ template <class C, int ring> struct AttentionBlock {
         const T *k, *v;           // The start of this block's KV head.
         int begin, end;           // The keys that this block goes through.
         int open_begin, open_end; // Those in the range of every row.
-        int sequence;
+        Sequence sequence;
         bool lacks_keys;
-        QueryRow rows[C::tile_rows];
+        Row rows[C::tile_rows];
         alignas(8) int addresses[Keys::indirect ? ring : 1][C::tile_keys];
     };
 
@@ -56,15 +76,17 @@ template <class C, int ring> struct AttentionBlock {
     // The whole block constructs it together.
     DEVICE AttentionBlock(const AttentionArgs &all, Shared &tables) : args(all), shared(tables) {
         const BandOrder order(blockIdx.x, args.kv_streams, args.row_tiles);
-        const int sequence = order.inner / args.kv_heads, kv_head = order.inner % args.kv_heads;
+        const int batch = order.inner / args.kv_heads, kv_head = order.inner % args.kv_heads;
         // Late queries see the most keys, so they start first.
-        const i64 first_row = i64(args.row_tiles - 1 - order.outer) * C::tile_rows;
+        const Sequence sequence =
+            Sequences::find(args, batch, args.row_tiles - 1 - order.outer, C::tile_rows);
         if (threadIdx.x < C::tile_rows)
-            shared.rows[threadIdx.x] = describe(sequence, kv_head, first_row + threadIdx.x);
+            shared.rows[threadIdx.x] =
+                describe(sequence, kv_head, sequence.first_row + threadIdx.x);
         if (threadIdx.x == 0) {
             const i64 first = Keys::first_row(args, sequence, kv_head);
             shared.k = static_cast<const T *>(args.k) + first * args.key_width;
-            shared.v = static_cast<const T *>(args.v) + first * args.value_width;
+            shared.v = static_cast<const T *>(args.v) + first * args.value_pitch;
             shared.sequence = sequence;
             shared.lacks_keys = false;
         }
@@ -74,18 +96,26 @@ template <class C, int ring> struct AttentionBlock {
         __syncthreads();
     }
 
-    DEVICE QueryRow describe(int sequence, int kv_head, i64 row) const {
+    DEVICE bool is_idle() const {
+        return Sequences::packed && shared.rows[0].index < 0;
+    }
+
+    DEVICE Row describe(const Sequence &sequence, int kv_head, i64 row) const {
         const i64 query = row / args.group;
-        if (query >= args.queries)
-            return {-1};
-        const i64 stream = (sequence * args.queries + query) * args.kv_heads + kv_head;
-        const i64 index = (stream - query) * args.group + row;
-        i64 diagonal;
-        if (!Keys::find_diagonal(args, sequence, query, diagonal))
-            return {index};
-        const Positions visible = Scores::visible(args, diagonal);
-        return {index, int(diagonal), Keys::keys_before(args, visible.begin),
-                Keys::keys_before(args, visible.end)};
+        if (query >= sequence.queries_until)
+            return {{-1}};
+        QueryPlace place = {sequence.index, kv_head * args.group + int(row - query * args.group)};
+        const i64 index =
+            sequence.index * args.query_batch_stride + query * args.query_stride + place.head;
+        if (!Sequences::find_position(args, sequence, query, place.position) ||
+            !Keys::find_diagonal(args, sequence, query, place.position, place.diagonal))
+            return {{index, 0, 0, minus_infinity()}};
+        place.bias_row = Sequences::packed ? place.position : int(query);
+        const Positions visible = Scores::visible(args, place.diagonal);
+        return {{index, Keys::keys_before(args, sequence, visible.begin),
+                 Keys::keys_before(args, sequence, visible.end), C::Sink::logit(args, place)},
+                Scores::describe(args, place),
+                Dropout::describe(args, place)};
     }
 
     // Keys that no row sees are left out, and the rest are split evenly, in whole tiles.
@@ -104,6 +134,8 @@ template <class C, int ring> struct AttentionBlock {
         }
         begin = __reduce_min_sync(all_lanes, begin);
         end = greater(begin, __reduce_max_sync(all_lanes, end));
+        if (begin < end)
+            begin -= u32(begin) % Dropout::run;
         open_begin = __reduce_max_sync(all_lanes, open_begin);
         open_end = __reduce_min_sync(all_lanes, open_end);
 
@@ -175,22 +207,32 @@ template <class C, int ring> struct AttentionBlock {
                key(tile, C::tile_keys) > shared.open_end;
     }
 
-    // The column comes in two parts, so that unrolled loops compare with constants.
-    DEVICE bool sees(int row, int tile, int first, int further) const {
+    // In the next three, the column comes in two parts, so that unrolled loops work with constants.
+    DEVICE bool reaches(int row, int tile, int first, int further) const {
         const QueryRow &query = shared.rows[row];
-        const bool usable = !Keys::hides_keys || address(tile, first + further) >= 0;
         const int from = key(tile, first);
-        return usable & (further >= query.begin - from) & (further < query.end - from);
+        return (further >= query.begin - from) & (further < query.end - from);
     }
 
-    DEVICE float score(float product, int row, int tile, int column) const {
+    DEVICE bool sees(int row, int tile, int first, int further) const {
+        const bool usable = !Keys::hides_keys || address(tile, first + further) >= 0;
+        return usable & reaches(row, tile, first, further);
+    }
+
+    DEVICE float score(float product, int row, int tile, int first, int further) const {
         return Scores::score(args, product, shared.rows[row],
-                             Keys::position(args, key(tile, column)));
+                             Keys::position(args, key(tile, first) + further),
+                             reaches(row, tile, first, further));
     }
 
-    // From scores to exponents of 2.
+    // From scores to the softmax's exponents.
     DEVICE float factor() const {
-        return Scores::factor(args) * log2_e;
+        return Scores::factor(args) * Softmax::per_logit;
+    }
+
+    // One bit for each of the Dropout::run columns from `column`, which is a multiple of that.
+    DEVICE u32 kept(int row, int tile, int column) const {
+        return Dropout::kept(args, shared.rows[row], Keys::position(args, key(tile, column)));
     }
 
     // The row's place in this split's part of the outputs, or a negative number.
@@ -199,12 +241,22 @@ template <class C, int ring> struct AttentionBlock {
         return index < 0 ? index : index + blockIdx.y * args.part_rows;
     }
 
-    // For one thread of each row, once its softmax is finished.
-    DEVICE void store_statistics(int row, const RowSoftmax &softmax) const {
+    // For the `team` that shares a row, after its last tile; one of them `reports` its statistics.
+    // Returns what the row's weighted sum must be multiplied by.
+    template <int team> DEVICE float finish(int row, Softmax softmax, bool reports) const {
         const i64 index = result_index(row);
-        if (index >= 0 && args.lse)
-            args.lse[index] = (softmax.top + __log2f(softmax.total)) * ln_2;
-        if (index >= 0 && args.row_max)
-            args.row_max[index] = softmax.top * ln_2;
+        if (reports && index >= 0 && args.row_max)
+            args.row_max[index] = softmax.top_logit();
+        softmax.total = reduce<team>(softmax.total, Sum());
+        float gain = Dropout::gain(args);
+        // The sink counts once, so only the first split has it.
+        if (C::Sink::present && blockIdx.y == 0) {
+            const float sink = __fmul_rn(shared.rows[row].sink, Softmax::per_logit);
+            gain *= softmax.raise_top(sink);
+            softmax.add(sink, 1.0f);
+        }
+        if (reports && index >= 0 && args.lse)
+            args.lse[index] = softmax.log_sum();
+        return softmax.total == 0.0f ? 0.0f : gain / softmax.total;
     }
 };

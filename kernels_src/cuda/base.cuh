@@ -48,6 +48,10 @@ template <class T> DEVICE constexpr T greater(T a, T b) {
     return a > b ? a : b;
 }
 
+template <class T> DEVICE constexpr T clamped(T value, T least, T most) {
+    return lesser(greater(value, least), most);
+}
+
 DEVICE constexpr int ceil_div(int a, int b) {
     return (a + b - 1) / b;
 }

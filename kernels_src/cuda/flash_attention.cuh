@@ -1,6 +1,6 @@
 // Attention on the tensor cores, for 16-bit types and widths that are multiples of 16.
 // Prefill runs it with several warps of 32 rows; decode with one warp and many splits of the keys.
-// Config: that of attention.cuh, key_width, value_width and stages.
+// Config: that of attention.cuh, key_width, value_width, value_pitch and stages.
 #pragma once
 #include "attention.cuh"
 #include "mma_tile.cuh"
@@ -15,7 +15,7 @@ template <class C, class Block> struct FlashWarp {
     Sums scores[down][across];
     Fragment weights[down][across];
     Sums out[down][out_across] = {};
-    RowSoftmax softmax[down][2];
+    typename Block::Softmax softmax[down][2];
 
     DEVICE explicit FlashWarp(const Block &owner) : block(owner) {}
 
@@ -55,7 +55,7 @@ template <class C, class Block> struct FlashWarp {
 
     DEVICE void apply_hooks(int tile) {
         each_score([&](float &score, int row, int further) {
-            score = block.score(score, row, tile, Sums::column(0) + further);
+            score = block.score(score, row, tile, Sums::column(0), further);
         });
         if (block.needs_mask(tile)) {
             each_score([&](float &score, int row, int further) {
@@ -64,8 +64,25 @@ template <class C, class Block> struct FlashWarp {
         }
     }
 
+    // Two neighbouring lanes hold the same runs of four columns, in the same two rows. Each draws
+    // for one of the rows, and they swap.
+    DEVICE void drop_weights(int i, int tile) {
+        static_assert(C::Dropout::run == 4 && 8 * across <= 32);
+        const int odd = lane_index() % 2, row = first_row(i) + Sums::row_of_half(odd);
+        u32 drawn = 0;
+        _Pragma("unroll 2") for (int run = 0; run < 2 * across; run++) {
+            drawn |= block.kept(row, tile, 8 * run + Sums::column(0) / 4 * 4) << 4 * run;
+        }
+        const u32 other = __shfl_xor_sync(all_lanes, drawn, 1);
+        const u32 kept[2] = {odd ? other >> 2 : drawn, odd ? drawn >> 2 : other};
+        UNROLL for (int e = 0; e < 8 * across; e++) {
+            if (!(kept[Sums::half(e)] & 1u << (e / 4 * 4 + e % 2)))
+                scores[i][e / 8].at[e % 8] = 0.0f;
+        }
+    }
+
     // Turns the scores into weights, and scales what came before to the new maxima.
-    DEVICE void update_softmax() {
+    DEVICE void update_softmax(int tile) {
         const float factor = block.factor();
         float shrink[down][2];
         bool moved = false;
@@ -82,6 +99,8 @@ template <class C, class Block> struct FlashWarp {
                 float &score = scores[i][e / 8].at[e % 8];
                 score = softmax[i][Sums::half(e)].add(score, factor);
             }
+            if constexpr (C::Dropout::present)
+                drop_weights(i, tile);
             UNROLL for (int j = 0; j < across; j++) {
                 weights[i][j] = scores[i][j].template narrowed<T>();
             }
@@ -115,10 +134,8 @@ template <class C, class Block> struct FlashWarp {
         UNROLL for (int i = 0; i < down; i++) {
             float factors[2];
             UNROLL for (int half = 0; half < 2; half++) {
-                factors[half] = softmax[i][half].template finish<4>();
-                if (lane_index() % 4 == 0)
-                    block.store_statistics(first_row(i) + Sums::row_of_half(half),
-                                           softmax[i][half]);
+                factors[half] = block.template finish<4>(first_row(i) + Sums::row_of_half(half),
+                                                         softmax[i][half], lane_index() % 4 == 0);
             }
             scale_rows(i, factors);
         }
@@ -151,11 +168,12 @@ template <class C, class Block> struct FlashWarp {
     }
 };
 
-// Starts copying a tile of k or v, as one group.
+// Starts copying a tile of k or v, as one group. Rows in memory are `pitch` elements wide.
 template <class C, class Block, class Tile>
-DEVICE void request_keys(const Block &block, Tile to, const typename C::T *stream, int tile) {
+DEVICE void request_tile(const Block &block, Tile to, const typename C::T *stream, int pitch,
+                         int tile) {
     using Walk = typename Tile::template Walk<C::threads>;
-    const int row_bytes = C::Keys::row_step(block.args) * Tile::chunks * 16;
+    const int row_bytes = C::Keys::row_step(block.args) * pitch * 2;
     if constexpr (C::Keys::indirect) {
         to.template gather<C::threads>(stream, row_bytes,
                                        [&](int column) { return block.address(tile, column); });
@@ -179,12 +197,17 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
 
     __shared__ typename Block::Shared tables;
     const Block block(args, tables);
+    if (block.is_idle())
+        return;
     const QTile queries{dynamic_shared_address()};
     const KTile keys{queries.stage(1).address};
     const VTile values{keys.stage(C::stages).address};
 
-    auto request = [&](auto tiles, const T *stream, int tile) {
-        request_keys<C>(block, tiles.stage(u32(tile) % C::stages), stream, tile);
+    auto request_keys = [&](int tile) {
+        request_tile<C>(block, keys.stage(u32(tile) % C::stages), tables.k, C::key_width, tile);
+    };
+    auto request_values = [&](int tile) {
+        request_tile<C>(block, values.stage(u32(tile) % C::stages), tables.v, C::value_pitch, tile);
     };
 
     // The copies go out in the order K0, V0, K1, V1..., each as soon as its buffer is free.
@@ -196,27 +219,27 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
     }
     __syncthreads();
     NO_UNROLL for (int tile = 0; tile < C::stages; tile++) {
-        request(keys, tables.k, tile);
+        request_keys(tile);
         if (tile < C::stages - 1)
-            request(values, tables.v, tile);
+            request_values(tile);
     }
 
     FlashWarp<C, Block> warp(block);
     NO_UNROLL for (int tile = 0; block.keys_from(tile) > 0; tile++) {
         await_copies<in_flight>();
         const int fetched = block.fetch_addresses(tile + C::stages);
-        request(values, tables.v, tile + C::stages - 1);
+        request_values(tile + C::stages - 1);
         warp.multiply_keys(queries, keys.stage(u32(tile) % C::stages));
         block.publish_addresses(tile + C::stages, fetched);
 
         await_copies<in_flight>();
         // A gather needs registers, which are free once the scores have been narrowed.
         if constexpr (!C::Keys::indirect)
-            request(keys, tables.k, tile + C::stages);
+            request_keys(tile + C::stages);
         warp.apply_hooks(tile);
-        warp.update_softmax();
+        warp.update_softmax(tile);
         if constexpr (C::Keys::indirect)
-            request(keys, tables.k, tile + C::stages);
+            request_keys(tile + C::stages);
         warp.multiply_values(values.stage(u32(tile) % C::stages));
     }
     await_copies<0>();

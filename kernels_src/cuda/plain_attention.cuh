@@ -20,7 +20,7 @@ template <class C, class Block> struct PlainAttention {
     const AttentionArgs &args;
     Tiles &tiles = *reinterpret_cast<Tiles *>(dynamic_shared);
     float out[down][quads][4] = {};
-    RowSoftmax softmax[down];
+    typename Block::Softmax softmax[down];
 
     DEVICE explicit PlainAttention(const Block &owner) : block(owner), args(owner.args) {}
 
@@ -41,7 +41,7 @@ template <class C, class Block> struct PlainAttention {
     DEVICE void load_values(int tile) {
         Quad<T, C::aligned> held[across][quads];
         UNROLL for (int j = 0; j < across; j++) {
-            const T *row = row_of(block.shared.v, args.value_width, tile, plain_row(j));
+            const T *row = row_of(block.shared.v, args.value_pitch, tile, plain_row(j));
             UNROLL for (int quad = 0; quad < quads; quad++) {
                 held[j][quad].load(row, first_column() + column(quad), args.value_width);
             }
@@ -68,7 +68,7 @@ template <class C, class Block> struct PlainAttention {
             float top = minus_infinity();
             UNROLL for (int j = 0; j < across; j++) {
                 // Rounded here, so that the largest weight is exactly 1 however large the logits.
-                const float score = block.score(scores[i][j], row, tile, plain_column(j));
+                const float score = block.score(scores[i][j], row, tile, plain_column(0), 16 * j);
                 scores[i][j] = block.sees(row, tile, plain_column(0), 16 * j)
                                    ? __fmul_rn(score, block.factor())
                                    : minus_infinity();
@@ -76,8 +76,24 @@ template <class C, class Block> struct PlainAttention {
             }
             scale_row(i, softmax[i].raise_top(reduce<16>(top, Max())));
             UNROLL for (int j = 0; j < across; j++) {
-                tiles.weights[row][plain_column(j)] = softmax[i].add(scores[i][j], 1.0f);
+                scores[i][j] = softmax[i].add(scores[i][j], 1.0f);
             }
+            if constexpr (C::Dropout::present)
+                drop_weights(scores[i], row, tile);
+            UNROLL for (int j = 0; j < across; j++) {
+                tiles.weights[row][plain_column(j)] = scores[i][j];
+            }
+        }
+    }
+
+    // Four neighbouring lanes share four runs of columns, and each draws for one of them.
+    DEVICE void drop_weights(float (&weights)[across], int row, int tile) const {
+        static_assert(C::Dropout::run == 4 && across == 4);
+        const int member = lane_index() % 4;
+        const u32 drawn = block.kept(row, tile, plain_column(member) - member);
+        UNROLL for (int j = 0; j < across; j++) {
+            if (!(__shfl_sync(all_lanes, drawn, j, 4) >> member & 1))
+                weights[j] = 0.0f;
         }
     }
 
@@ -115,9 +131,8 @@ template <class C, class Block> struct PlainAttention {
 
     DEVICE void finish() {
         UNROLL for (int i = 0; i < down; i++) {
-            scale_row(i, softmax[i].template finish<16>());
-            if (plain_column(0) == 0 && blockIdx.z == 0)
-                block.store_statistics(plain_row(i), softmax[i]);
+            const bool reports = plain_column(0) == 0 && blockIdx.z == 0;
+            scale_row(i, block.template finish<16>(plain_row(i), softmax[i], reports));
             const i64 index = block.result_index(plain_row(i));
             if (index >= 0 && (is_same<T, f32> || args.out_is_f32))
                 store_row(i, static_cast<float *>(args.out) + index * args.value_width);
@@ -131,6 +146,8 @@ template <class C> DEVICE void plain_attention(const AttentionArgs &args) {
     using Block = AttentionBlock<C, 1>;
     __shared__ typename Block::Shared tables;
     const Block block(args, tables);
+    if (block.is_idle())
+        return;
     PlainAttention<C, Block> rows(block);
     NO_UNROLL for (int tile = 0; block.keys_from(tile) > 0; tile++) {
         block.publish_addresses(tile, block.fetch_addresses(tile));

@@ -1,0 +1,163 @@
+// The hooks that turn products into weights: `Scores`, `Sink` and `Dropout`.
+//
+// Each is a function of global coordinates alone, so it gives the same for any tiling, sharding or
+// order of the keys. What a hook needs of one query is its `Row`, made once by `describe`.
+#pragma once
+#include "attention_sequences.cuh"
+#include "pack.cuh"
+
+// One head of a real query.
+struct QueryPlace {
+    int sequence, head;
+    int position, diagonal;
+    int bias_row;
+};
+
+struct Positions {
+    i64 begin, end;
+};
+
+// `Scores` says which positions a query sees, and with what logits: a logit is factor() times
+// score(), and the factor is positive.
+struct ScaledScores {
+    // If set, logits may be too large to be multiplied before their maximum is subtracted.
+    static constexpr bool unbounded = false;
+    struct Row {};
+
+    static DEVICE Row describe(const AttentionArgs &, const QueryPlace &) {
+        return {};
+    }
+    static DEVICE Positions visible(const AttentionArgs &args, i64 diagonal) {
+        return {args.left < 0 ? 0 : diagonal - args.left,
+                args.right < 0 ? i64(1) << 40 : diagonal + args.right + 1};
+    }
+    // The arguments left out are the key's position, and whether that is a visible one.
+    static DEVICE float score(const AttentionArgs &args, float product, const Row &, int, bool) {
+        return product * args.scale;
+    }
+    static DEVICE float factor(const AttentionArgs &) {
+        return 1.0f;
+    }
+};
+
+// A positive scale can wait for the exponential, where it costs no instruction.
+struct LateScaledScores : ScaledScores {
+    static DEVICE float score(const AttentionArgs &, float product, const Row &, int, bool) {
+        return product;
+    }
+    static DEVICE float factor(const AttentionArgs &args) {
+        return args.scale;
+    }
+};
+
+// With any of a softcap, ALiBi, and a bias of type `Bias`, which is void for none.
+template <bool capped, bool sloped, class Bias> struct AdjustedScores : ScaledScores {
+    // A bias often hides keys with the most negative finite number.
+    static constexpr bool biased = !is_same<Bias, void>, unbounded = biased;
+
+    struct Row {
+        const Bias *bias;
+        float slope;
+        int diagonal;
+    };
+
+    static DEVICE Row describe(const AttentionArgs &args, const QueryPlace &query) {
+        Row row = {nullptr, 0.0f, query.diagonal};
+        if constexpr (biased) {
+            const weft_cuda_bias &bias = args.bias;
+            row.bias = static_cast<const Bias *>(bias.data) + query.sequence * bias.batch_stride +
+                       query.head * bias.head_stride + query.bias_row * bias.query_stride;
+        }
+        if constexpr (sloped)
+            row.slope = __ldg(args.slopes + query.sequence * args.slope_stride + query.head);
+        return row;
+    }
+
+    static DEVICE float score(const AttentionArgs &args, float product, const Row &row,
+                              int position, bool visible) {
+        float logit = product * args.scale;
+        if constexpr (capped)
+            logit = args.softcap * tanhf(product * args.scale_over_softcap);
+        if constexpr (biased)
+            logit += visible ? Pack<Bias, 1>::load(row.bias + position)[0] : 0.0f;
+        if constexpr (sloped)
+            logit -= row.slope * fabsf(float(row.diagonal - position));
+        return logit;
+    }
+};
+
+// `Sink` is one more logit in each real row's softmax, without a value.
+struct NoSink {
+    static constexpr bool present = false;
+
+    static DEVICE float logit(const AttentionArgs &, const QueryPlace &) {
+        return minus_infinity();
+    }
+};
+
+struct ZeroSink {
+    static constexpr bool present = true;
+
+    static DEVICE float logit(const AttentionArgs &, const QueryPlace &) {
+        return 0.0f;
+    }
+};
+
+struct LearnedSink {
+    static constexpr bool present = true;
+
+    static DEVICE float logit(const AttentionArgs &args, const QueryPlace &query) {
+        return __ldg(args.sinks + query.head);
+    }
+};
+
+// `Dropout` keeps some weights, after they have been summed, and multiplies those by gain().
+struct NoDropout {
+    static constexpr bool present = false;
+    static constexpr int run = 1; // It decides for this many positions at once.
+    struct Row {};
+
+    static DEVICE Row describe(const AttentionArgs &, const QueryPlace &) {
+        return {};
+    }
+    static DEVICE float gain(const AttentionArgs &) {
+        return 1.0f;
+    }
+};
+
+// Philox4x32-10.
+DEVICE uint4 philox(uint4 counter, uint2 key) {
+    UNROLL for (int round = 0; round < 10; round++) {
+        const unsigned long long a = 0xD2511F53ull * counter.x, b = 0xCD9E8D57ull * counter.z;
+        counter = {u32(b >> 32) ^ counter.y ^ key.x, u32(b), u32(a >> 32) ^ counter.w ^ key.y,
+                   u32(a)};
+        key = {key.x + 0x9E3779B9u, key.y + 0xBB67AE85u};
+    }
+    return counter;
+}
+
+struct PhiloxDropout {
+    static constexpr bool present = true;
+    static constexpr int run = 4;
+
+    struct Row {
+        u32 position, stream;
+    };
+
+    static DEVICE Row describe(const AttentionArgs &args, const QueryPlace &query) {
+        return {u32(query.position), u32(query.sequence) * args.kv_heads * args.group + query.head};
+    }
+    static DEVICE float gain(const AttentionArgs &args) {
+        return args.dropout.gain;
+    }
+
+    // Bit n is set if position first + n is kept. `first` is a multiple of `run`.
+    static DEVICE u32 kept(const AttentionArgs &args, const Row &row, u32 first) {
+        const i64 seed = __ldg(args.dropout.rng), offset = __ldg(args.dropout.rng + 1);
+        const uint4 words = philox({first / run, row.position, row.stream, u32(offset)},
+                                   {u32(seed), u32(seed >> 32)});
+        const u32 least = args.dropout.threshold;
+        return u32(words.x >= least) | u32(words.y >= least) << 1 | u32(words.z >= least) << 2 |
+               u32(words.w >= least) << 3;
+    }
+};
