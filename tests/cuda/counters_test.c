@@ -72,6 +72,16 @@ static void attention_skips_hidden_tiles(void **state) {
     assert_int_equal(count(shape).tensor_instructions, all * 15 / 64);
 }
 
+static void packed_attention_stays_within_sequences(void **state) {
+    (void)state;
+    enum { SEQUENCES = 4, LENGTH = 128, TOKENS = SEQUENCES * LENGTH, HEADS = 2, WIDTH = 64 };
+    job_shape shape = {
+        WEFT_BF16,     .queries = TOKENS,  .keys = TOKENS,       .heads = HEADS,
+        .kv_heads = 1, .key_width = WIDTH, .value_width = WIDTH, .sequences = SEQUENCES};
+    assert_int_equal(count(shape).tensor_instructions,
+                     2ULL * SEQUENCES * LENGTH * LENGTH * HEADS * WIDTH / MMA_PRODUCTS);
+}
+
 static void attention_has_no_conflicts_in_its_loop(void **state) {
     (void)state;
     static const int widths[] = {16, 64, 80, 128};
@@ -110,6 +120,7 @@ int main(void) {
         cmocka_unit_test(f32_stays_off_tensor_cores),
         cmocka_unit_test(gemv_reads_the_weights_once),
         cmocka_unit_test(attention_skips_hidden_tiles),
+        cmocka_unit_test(packed_attention_stays_within_sequences),
         cmocka_unit_test(attention_has_no_conflicts_in_its_loop),
         cmocka_unit_test(decode_reads_each_kv_head_once),
     };

@@ -10,23 +10,46 @@ static const char *series(int first, int step, int count) {
     return text;
 }
 
+/* Appends the inputs of the optional features to `tensors`, and their ports to `ports`. */
+static void add_features(const job_shape *shape, const char **tensors, const char **ports) {
+    if (shape->sequences) {
+        *tensors = text_of("%s cu: i32[%d] = %s;", *tensors, shape->sequences + 1,
+                           series(0, shape->queries / shape->sequences, shape->sequences + 1));
+        *ports = text_of("%s, layout=thd, cu_seqlens_q=cu", *ports);
+    }
+    if (shape->biased) {
+        *tensors = text_of("%s b: f32[1,1,%d,%d]; s: f32[%d];", *tensors, shape->queries,
+                           shape->keys, shape->heads);
+        *ports = text_of("%s, bias=b, alibi_slopes=s", *ports);
+    }
+    if (shape->dropout) {
+        *tensors = text_of("%s rng: i64[2] = 1,2;", *tensors);
+        *ports = text_of("%s, dropout=0.1, rng=rng", *ports);
+    }
+    *ports = text_of("%s%s", *ports, shape->options ? shape->options : "");
+}
+
 static const char *attention_text(const job_shape *shape) {
     const char *type = weft_dtype_name(shape->dtype);
     const char *sequence = !shape->paged && shape->queries == shape->keys ? "S=" : "";
+    const char *batch = shape->sequences ? "" : "1,";
     int pages = shape->keys / PAGE_SIZE;
-    const char *keys = shape->paged ? text_of("%d,%d,%d", pages, shape->kv_heads, PAGE_SIZE)
-                                    : text_of("1,%s%d,%d", sequence, shape->keys, shape->kv_heads);
-    const char *tensors = text_of("q: %s[1,%s%d,%d,%d]; k: %s[%s,%d]; v: %s[%s,%d];", type,
+    const char *keys = shape->paged
+                           ? text_of("%d,%d,%d", pages, shape->kv_heads, PAGE_SIZE)
+                           : text_of("%s%s%d,%d", batch, sequence, shape->keys, shape->kv_heads);
+    const char *tensors = text_of("q: %s[%s%s%d,%d,%d]; k: %s[%s,%d]; v: %s[%s,%d];", type, batch,
                                   sequence, shape->queries, shape->heads, shape->key_width, type,
                                   keys, shape->key_width, type, keys, shape->value_width);
     const char *common =
         text_of("q=q, k=k, v=v, window=[%d,-1]", shape->window ? shape->window : -1);
+    add_features(shape, &tensors, &common);
     if (shape->paged)
         return text_of("%s table: i32[1,%d] = %s; at: i32[1,%d] = %s;"
                        "o = paged_attention(%s, page_table=table, positions=at)",
                        tensors, pages, series(pages - 1, -1, pages), shape->queries,
                        series(shape->keys - shape->queries, 1, shape->queries), common);
-    const char *mask = shape->masked ? text_of("m: bool[1,%s%d];", sequence, shape->keys) : "";
+    const char *mask =
+        shape->masked ? text_of("m: bool[%s%s%d];", batch, sequence, shape->keys) : "";
     return text_of("%s %s o = attention(%s, causal=%s%s)", tensors, mask, common,
                    shape->causal ? "true" : "false", shape->masked ? ", key_mask=m" : "");
 }

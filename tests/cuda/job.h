@@ -5,14 +5,17 @@
 #include "tests/gpusim/gpusim.h"
 #include "tests/support/sketch.h"
 
-/* A `linear` if it has rows, and else attention over one sequence. */
+/* A `linear` if it has rows, and else attention with a batch of 1. */
 typedef struct job_shape {
     weft_dtype dtype;
     int rows, depth, features;
     int queries, keys, heads, kv_heads, key_width, value_width;
     int window; /* Keys to the left, or 0 for all. */
     bool causal, masked;
-    bool paged; /* In pages of 16, with the queries at the end. */
+    bool paged;    /* In pages of 16, with the queries at the end. */
+    int sequences; /* If not 0, the tokens are packed as this many of equal length. */
+    bool biased, dropout;
+    const char *options; /* More attributes, each after a comma. */
 } job_shape;
 
 #define PRODUCT(type, m, k, n) {.dtype = (type), .rows = (m), .depth = (k), .features = (n)}

@@ -18,6 +18,9 @@ typedef struct ptxas_case {
 #define PREFILL .queries = 32, .keys = 64, .heads = 4, .kv_heads = 1
 #define DECODE .queries = 1, .keys = 64, .heads = 4, .kv_heads = 1, .paged = true
 #define WIDTHS(key, value) .key_width = (key), .value_width = (value)
+#define PACKED PREFILL, .sequences = 2
+#define EVERY_HOOK \
+    .masked = true, .biased = true, .dropout = true, .options = ", softcap=30, softmax=off_by_one"
 
 static const ptxas_case cases[] = {
     {"large GEMM", "gemm", PRODUCT(WEFT_BF16, 4096, 8, 4096), .only_target = "sm_90a"},
@@ -35,6 +38,22 @@ static const ptxas_case cases[] = {
      "flash_attention",
      {WEFT_F16, PREFILL, WIDTHS(128, 128), .masked = true},
      .only_target = "sm_90a"},
+    {"packed, with a sink",
+     "flash_attention",
+     {WEFT_BF16, PACKED, WIDTHS(128, 128), .options = ", softmax=off_by_one"},
+     .only_target = "sm_90a"},
+    {"every hook",
+     "flash_attention",
+     {WEFT_BF16, PACKED, WIDTHS(128, 128), EVERY_HOOK},
+     .only_target = "sm_90a"},
+    {"every hook, narrow",
+     "flash_attention",
+     {WEFT_F16, PACKED, WIDTHS(64, 64), EVERY_HOOK},
+     .only_target = "sm_80"},
+    {"every hook, widest",
+     "flash_attention",
+     {WEFT_BF16, PACKED, WIDTHS(256, 256), EVERY_HOOK},
+     .only_target = "sm_89"},
     {"unequal widths",
      "flash_attention",
      {WEFT_BF16, PREFILL, WIDTHS(192, 128)},

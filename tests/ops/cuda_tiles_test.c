@@ -25,6 +25,21 @@
     "q: bf16[1,2,4,32]; k: bf16[2,2,16,32]; table: i32[1,3] = 1,-1,0; at: i32[1,2] = " positions \
     "; o = paged_attention(q=q, k=k, v=k, page_table=table, positions=at, window=[4,0])"
 
+#define RNG "rng: i64[2] = -7,9;"
+
+/* Five sequences in 300 rows, across tiles and with padding that fills one. */
+#define PACKED(type, width, options)                                                              \
+    "q: " #type "[S=300,2," #width "]; k: " #type "[S=300,1," #width                              \
+    "]; cu: i32[6] = 0,1,66,66,130,141; at: i32[6] = 0,1,67,200,264,280;"                         \
+    "o,lse,top = attention(q=q, k=k, layout=thd, cu_seqlens_q=cu, cu_seqlens_q_padded=at" options \
+    ")"
+
+/* The first tile of keys is hidden by finite numbers. */
+#define FINITE_MASK(type, number)                             \
+    QKV(type, 20, 70, 1, 1, 16, 16)                           \
+    "hidden: f32[1,1,1,66] = " number "; open: f32[1,1,1,4];" \
+    "b = concat(a=hidden, b=open);" ATTEND(", bias=b")
+
 static const op_case products[] = {
     {"GEMV with all its rows", LINEAR(bf16, 16, 1032, 17)},
     {"GEMV of the least depth", LINEAR(bf16, 1, 8, 1)},
@@ -76,6 +91,20 @@ static const op_case attention[] = {
     {"plain, in slices of odd width", QKV(bf16, 20, 70, 1, 1, 7, 131) ATTEND(", causal=true")},
     {"plain decode", QKV(f32, 1, 200, 4, 2, 16, 16) ATTEND("")},
     {"plain, keys of width 0", QKV(f32, 20, 70, 1, 1, 0, 4) ATTEND(", causal=true")},
+    {"packed latent keys across tiles", PACKED(bf16, 48, ", v_dim=32, causal=true"), .ranks = 3},
+    {"plain, packed across tiles", PACKED(f32, 7, ", v_dim=5, softmax=off_by_one"), .ranks = 2},
+    {"packed decode with split keys",
+     "q: f16[4,4,32]; k: f16[500,2,32]; cu: i32[4] = 0,1,2,3; kv: i32[4] = 0,333,333,490;"
+     "o,lse,top = attention(q=q, k=k, v=k, layout=thd, cu_seqlens_q=cu, cu_seqlens_kv=kv, "
+     "softmax=off_by_one)"},
+    {"a sink and dropout in prefill with split keys", QKV(bf16, 17, 1100, 1, 1, 16, 16) RNG
+     "s: f32[1] = 7;" ATTEND(", softmax=learnable, sink=s, dropout=0.5, rng=rng")},
+    {"dropout in a window that starts inside a run",
+     QKV(f16, 70, 201, 1, 1, 16, 128) RNG ATTEND(", window=[70,0], dropout=0.5, rng=rng")},
+    {"plain, dropout in slices and a window",
+     QKV(f32, 20, 201, 1, 1, 4, 132) RNG ATTEND(", window=[70,0], dropout=0.5, rng=rng")},
+    {"a bias of -1e30", FINITE_MASK(bf16, "-1e30")},
+    {"plain, with the least bias", FINITE_MASK(f32, "-3.4e38")},
     {"paged decode", PAGED(bf16, 1, "159,31", ""), .ranks = 3},
     {"paged decode of padding", PAGED(bf16, 1, "-1,100", ", window=[40,0]")},
     {"a missing page between two windows", MISSING_PAGE("3,40")},
