@@ -44,6 +44,7 @@ typedef struct arguments {
 
     const char *device, *target, *cp_mode, *dump_ir, *trace;
     int64_t threads, ranks;
+    double timeout;
     list disabled_passes;
     bool verify_passes, strict;
 } arguments;

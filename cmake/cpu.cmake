@@ -34,6 +34,7 @@ set(bitcode_flags -std=c11 -Wall -Wextra -Wshadow -Werror -O2 -Xclang -disable-l
   -fno-stack-protector -fno-asynchronous-unwind-tables -fPIC -I${PROJECT_SOURCE_DIR})
 file(GLOB cpu_kernels CONFIGURE_DEPENDS kernels_src/cpu/*.c)
 file(GLOB cpu_kernel_headers CONFIGURE_DEPENDS kernels_src/cpu/*.h)
+set(kernel_list "#define WEFT_CPU_KERNELS(X)")
 foreach(kernel ${cpu_kernels})
   get_filename_component(name ${kernel} NAME_WE)
   set(bitcode ${PROJECT_BINARY_DIR}/generated/cpu_${name}.bc)
@@ -44,7 +45,9 @@ foreach(kernel ${cpu_kernels})
     COMMENT "Building bitcode for the CPU kernel ${name}"
     VERBATIM)
   weft_embed(weft_bitcode_${name} ${bitcode})
+  string(APPEND kernel_list " X(${name})")
 endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/cpu_kernels.h CONTENT "${kernel_list}\n")
 
 # Never built: it puts the kernels in compile_commands.json, for clang-tidy and editors.
 add_library(weft_cpu_kernel_sources OBJECT EXCLUDE_FROM_ALL ${cpu_kernels})

@@ -144,7 +144,8 @@ static weft_status read_arg(weft_graph *graph, const weft_arg *arg, weft_node *n
     WEFT_EXPECT(arg->name, WEFT_E_INVALID, "an argument has no name");
     if (arg->kind != WEFT_ARG_VALUE) {
         int index = weft_op_attr(node->op, arg->name);
-        WEFT_EXPECT(index >= 0, WEFT_E_INVALID, "unknown attribute \"%s\"", arg->name);
+        WEFT_EXPECT(index >= 0 && (!node->op->attrs[index].internal || graph->allows_internal),
+                    WEFT_E_INVALID, "unknown attribute \"%s\"", arg->name);
         return weft_status_wrap(read_attr(graph, &node->op->attrs[index], arg, &node->attrs[index]),
                                 "attribute \"%s\"", arg->name);
     }
@@ -172,7 +173,7 @@ weft_value weft_graph_apply(weft_graph *graph, const char *op, const weft_arg *a
     if (graph->error)
         return WEFT_NO_VALUE;
     const weft_op *entry = weft_op_find(op);
-    if (!entry || entry->internal) {
+    if (!entry || (entry->internal && !graph->allows_internal)) {
         weft_graph_note(graph, WEFT_FAIL(WEFT_E_INVALID, "unknown operator \"%s\"", op ? op : ""));
         return WEFT_NO_VALUE;
     }

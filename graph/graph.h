@@ -22,6 +22,7 @@ typedef struct weft_value_info {
     weft_dtype storage; /* Of a parameter. */
     int split_axis;     /* The axis of an input or state that ranks may share out, or -1. */
     bool wants_grad;
+    const char *seed_of;    /* The output whose gradient this input is. It is placed as that is. */
     int32_t producer;       /* A node, or -1. */
     weft_value replacement; /* Pending until the graph is tidied. */
     int64_t offset;         /* In the arena, once memory is planned; else -1. */
@@ -54,10 +55,11 @@ struct weft_graph {
     int64_t arena_bytes;
 
     weft_status error;
-    const char *label;  /* These two go to new nodes. */
-    const char *editor; /* The pass at work. */
-    size_t edits;       /* Since it was cloned. */
-    size_t edit_limit;  /* For WEFT_FAULT: the edit that fails; 0 for none. */
+    const char *label;    /* These two go to new nodes. */
+    const char *editor;   /* The pass at work. */
+    bool allows_internal; /* The builder takes internal operators and attributes. */
+    size_t edits;         /* Since it was cloned. */
+    size_t edit_limit;    /* For WEFT_FAULT: the edit that fails; 0 for none. */
 };
 
 /* In shapes, -1 is reshape's wildcard and lower numbers are symbols. */

@@ -8,7 +8,7 @@
 
 #include <weft/graph.h>
 
-enum { WEFT_MAX_INPUTS = 12, WEFT_MAX_OUTPUTS = 4, WEFT_MAX_ATTRS = 12 };
+enum { WEFT_MAX_INPUTS = 16, WEFT_MAX_OUTPUTS = 4, WEFT_MAX_ATTRS = 14 };
 
 typedef struct weft_op weft_op;
 
@@ -27,8 +27,10 @@ typedef struct weft_node {
     weft_value in[WEFT_MAX_INPUTS];
     weft_value out[WEFT_MAX_OUTPUTS]; /* The first always exists; the others only if wanted. */
     weft_attr attrs[WEFT_MAX_ATTRS];
-    const char *made_by; /* The pass to roll back if this node's kernel fails; null for none. */
-    bool broken;         /* WEFT_FAULT asks for a kernel that will not compile. */
+    weft_placement target; /* Where an operator that only moves a value puts it. */
+    const char *note;      /* Why a pass chose this form, for dumps and the trace; or null. */
+    const char *made_by;   /* The pass to roll back if this node's kernel fails; null for none. */
+    bool broken;           /* WEFT_FAULT asks for a kernel that will not compile. */
 } weft_node;
 
 /* A node as one rank runs it. */
@@ -70,6 +72,19 @@ typedef struct weft_sharding {
     weft_placement want[WEFT_MAX_INPUTS], result[WEFT_MAX_OUTPUTS];
 } weft_sharding;
 
+/* A gradient rule appends the nodes that give the gradients of one node's inputs. The graph is
+ * bound and not yet sharded. */
+typedef struct weft_gradient {
+    weft_graph *graph;
+    weft_node node;                  /* A copy, which stays valid while the graph grows. */
+    size_t index;                    /* The node's, for weft_graph_want. */
+    weft_value dy[WEFT_MAX_OUTPUTS]; /* In each output's type. Some may be absent, never all. */
+    bool wanted[WEFT_MAX_INPUTS];    /* At least one is. */
+    /* The results, in the inputs' shapes; absent for zero. Each has its input's dtype or f32, and
+     * must be f32 if it sums over tokens, because ranks then add up their parts. */
+    weft_value dx[WEFT_MAX_INPUTS];
+} weft_gradient;
+
 /* How `glu`, and a product fused with one, find the gate and the up channel of output column f. */
 typedef enum weft_pairing {
     WEFT_UNPAIRED,
@@ -104,6 +119,7 @@ typedef enum weft_collective {
     WEFT_LOCAL,
     WEFT_ALL_GATHER, /* Into a staging buffer if the call has pieces, else into the output. */
     WEFT_ALL_REDUCE,
+    WEFT_EXCHANGE, /* Each rank sends each other one the boxes of graph/ops/exchange.h. */
 } weft_collective;
 
 enum { WEFT_WHOLE = -1 };
@@ -114,6 +130,7 @@ typedef struct weft_port_info {
     /* For the default sharding rule: how many trailing axes must stay together, or WEFT_WHOLE. The
      * axes before them are token axes, which line up from the right, as in broadcasting. */
     int feature_axes;
+    bool no_gradient; /* A float port through which none flows. */
     bool steers_cost; /* The cost rule reads this tensor when a trace wants exact figures. */
 } weft_port_info;
 
@@ -135,6 +152,7 @@ typedef struct weft_attr_info {
     double fallback;            /* The default of a number, flag or choice. */
     const char *const *choices; /* Null-terminated. */
     bool derived;               /* The default depends on the inputs. */
+    bool internal;              /* Only passes set it. */
 } weft_attr_info;
 
 struct weft_op {
@@ -153,6 +171,8 @@ struct weft_op {
     /* Optional. Called once the inputs are placed, if an output would be partial: may replace the
      * node by others that give the right global result. */
     void (*shard_rewrite)(weft_graph *graph, weft_node node, int ranks);
+    /* Null if no gradient flows through the operator. Errors are noted in the graph. */
+    void (*gradient)(weft_gradient *gradient);
     /* Optional: whether the output is just the first input. */
     bool (*is_identity)(const weft_node *node, const weft_type *x, const weft_type *y);
     /* Null for one flop per output and each tensor moved once. `in` has the ports that steer the

@@ -17,10 +17,6 @@ bool weft_same_shape(const weft_type *a, const weft_type *b) {
     return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(int64_t)) == 0;
 }
 
-bool weft_same_placement(weft_placement a, weft_placement b) {
-    return a.spread == b.spread && a.axis == b.axis && a.layout == b.layout;
-}
-
 weft_status weft_type_check_size(const weft_type *type) {
     int64_t product = 1;
     for (int axis = 0; axis < type->rank; axis++) {
@@ -73,58 +69,6 @@ bool weft_tensor_is_contiguous(const DLTensor *tensor) {
         stride *= tensor->shape[axis];
     }
     return contiguous || stride == 0;
-}
-
-weft_share weft_share_of(const weft_type *type, int axis, int rank, int ranks) {
-    int64_t total = type->dims[axis], chunks = 2 * (int64_t)ranks;
-    if (type->placement.spread != WEFT_SPLIT || type->placement.axis != axis)
-        return (weft_share){.total = total, .start = {0, total}, .count = {total, 0}};
-    bool zigzag = type->placement.layout == WEFT_ZIGZAG;
-    int64_t held[2] = {zigzag ? rank : 2 * rank, zigzag ? chunks - 1 - rank : 2 * rank + 1};
-    weft_share share = {.total = total};
-    for (int run = 0; run < 2; run++) {
-        share.start[run] = held[run] * total / chunks;
-        share.count[run] = (held[run] + 1) * total / chunks - share.start[run];
-    }
-    return share;
-}
-
-weft_type weft_local_type(const weft_type *type, int rank, int ranks) {
-    weft_type local = *type;
-    if (type->placement.spread == WEFT_SPLIT) {
-        weft_share share = weft_share_of(type, type->placement.axis, rank, ranks);
-        local.dims[type->placement.axis] = share.count[0] + share.count[1];
-    }
-    return local;
-}
-
-int64_t weft_capacity_bytes(const weft_type *type, int ranks) {
-    if (type->placement.spread != WEFT_SPLIT)
-        return weft_type_bytes(type);
-    int64_t largest = 0;
-    for (int rank = 0; rank < ranks; rank++) {
-        weft_type local = weft_local_type(type, rank, ranks);
-        largest = weft_max(largest, weft_type_bytes(&local));
-    }
-    return largest;
-}
-
-void weft_share_blocks(const weft_type *type, int rank, int ranks, weft_block blocks[2]) {
-    if (type->placement.spread != WEFT_SPLIT) {
-        blocks[0] = weft_flat_block(weft_type_bytes(type));
-        blocks[1] = (weft_block){0};
-        return;
-    }
-    int axis = type->placement.axis;
-    weft_share share = weft_share_of(type, axis, rank, ranks);
-    int64_t step = weft_step_bytes(type, axis);
-    for (int run = 0; run < 2; run++)
-        blocks[run] = (weft_block){.to_offset = run ? share.count[0] * step : 0,
-                                   .from_offset = share.start[run] * step,
-                                   .to_pitch = (share.count[0] + share.count[1]) * step,
-                                   .from_pitch = share.total * step,
-                                   .rows = weft_dims_product(type, 0, axis),
-                                   .row_bytes = share.count[run] * step};
 }
 
 weft_block weft_block_reversed(weft_block block) {

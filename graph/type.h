@@ -14,6 +14,7 @@ typedef enum weft_spread {
     WEFT_PARTIAL_SUM,     /* The value is the sum of the ranks' tensors. */
     WEFT_PARTIAL_MAX,     /* The value is their maximum. */
     WEFT_PARTIAL_SOFTMAX, /* Attention over this rank's keys; the parts merge by log-sum-exp. */
+    WEFT_REGIONAL,        /* Each rank holds a copy of its region. Regions may overlap. */
 } weft_spread;
 
 /* An axis is cut into 2N chunks whose sizes differ by at most one. Nothing is padded, so shares
@@ -21,12 +22,28 @@ typedef enum weft_spread {
 typedef enum weft_layout {
     WEFT_ZIGZAG,     /* Rank r holds chunks r and 2N-1-r, which evens out causal work. */
     WEFT_CONTIGUOUS, /* Rank r holds chunks 2r and 2r+1. */
+    WEFT_HEAD_TAIL, /* Chunks 2r and 2N-1-2r: as even as zigzag, and half a swap from contiguous. */
 } weft_layout;
+
+/* Where attention's operands lie while it runs. The ranks form groups of `lanes`. The groups share
+ * out the tokens as if each were one rank, and the lanes of a group share out the heads. */
+typedef struct weft_region {
+    int lanes;                 /* 0 for no region: each rank then has the whole tensor. */
+    int token_axis, head_axis; /* -1 if every rank has all tokens, or all heads. */
+    weft_layout layout;
+    int shift; /* Group g holds the tokens of group g - shift, around the ring. */
+    /* The head axis has one of these sizes. A lane gets whole KV heads, or query heads of one. */
+    int64_t heads, kv_heads;
+    /* If `queries` is not 0, the layout cuts an axis that long, and a group holds the tokens from
+     * `before` ahead of its share to `after` past it: the keys within its queries' window. */
+    int64_t queries, before, after;
+} weft_region;
 
 typedef struct weft_placement {
     weft_spread spread;
     int axis; /* These two are zero unless the value is split. */
     weft_layout layout;
+    weft_region region; /* Of a regional value, or of the parts of a partial one. */
 } weft_placement;
 
 /* In a graph the dims are always global. In a weft_call they are one rank's. */
@@ -77,7 +94,7 @@ static inline int64_t weft_step_bytes(const weft_type *type, int axis) {
 }
 
 static inline bool weft_is_partial(weft_placement placement) {
-    return placement.spread != WEFT_REPLICATED && placement.spread != WEFT_SPLIT;
+    return placement.spread >= WEFT_PARTIAL_SUM && placement.spread <= WEFT_PARTIAL_SOFTMAX;
 }
 
 bool weft_same_shape(const weft_type *a, const weft_type *b);
@@ -104,7 +121,7 @@ static inline bool weft_tensor_on_host(const DLTensor *tensor) {
     return tensor->device.device_type == kDLCPU || tensor->device.device_type == kDLCUDAHost;
 }
 
-/* What `rank` holds of `axis` of a global type: all of it unless that is the split axis. */
+/* What `rank` holds of `axis` of a global type: all of it unless the placement cuts that axis. */
 weft_share weft_share_of(const weft_type *type, int axis, int rank, int ranks);
 
 /* The global position of the index-th element of a share. */
@@ -113,12 +130,24 @@ static inline int64_t weft_share_position(const weft_share *share, int64_t index
                                    : share->start[1] + index - share->count[0];
 }
 
+/* How many of a share's elements lie before a global position, which may be out of range. So the
+ * positions [a, b) are the elements [weft_share_index(a), weft_share_index(b)). */
+static inline int64_t weft_share_index(const weft_share *share, int64_t position) {
+    return weft_min(weft_max(position - share->start[0], 0), share->count[0]) +
+           weft_min(weft_max(position - share->start[1], 0), share->count[1]);
+}
+
+static inline int64_t weft_share_size(const weft_share *share) {
+    return share->count[0] + share->count[1];
+}
+
 weft_type weft_local_type(const weft_type *type, int rank, int ranks);
 
 /* The bytes of the largest share, which is what every rank reserves. */
 int64_t weft_capacity_bytes(const weft_type *type, int ranks);
 
-/* The two copies that take `rank`'s share out of a whole tensor. Either may be empty. */
+/* The two copies that take `rank`'s share out of a whole tensor. Either may be empty. The type has
+ * no region. */
 void weft_share_blocks(const weft_type *type, int rank, int ranks, weft_block blocks[2]);
 
 static inline weft_block weft_flat_block(int64_t bytes) {

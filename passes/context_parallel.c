@@ -4,6 +4,9 @@
 #include "graph/ops/collective.h"
 #include "passes/pass.h"
 
+const char *const weft_cp_mode_names[] = {"auto", "all-gather", "head-tail",
+                                          "ring", "a2a",        "a2a+ring"};
+
 typedef struct placer {
     weft_graph *graph;
     weft_table copies; /* From a value and a placement to its copy there, so each is made once. */

@@ -13,6 +13,7 @@ static weft_status edit_draft(const weft_pass *pass, const weft_transaction *tra
                               const weft_graph *graph, size_t edit_limit, weft_graph **draft) {
     WEFT_RETURN_IF(weft_graph_clone(graph, draft));
     (*draft)->editor = pass->name;
+    (*draft)->allows_internal = !pass->data;
     (*draft)->edit_limit = edit_limit;
     weft_status status = pass->run(pass, *draft, &transaction->target);
     /* A builder's error comes first: what the pass returns is usually its consequence. */

@@ -4,9 +4,26 @@
 
 #include "graph/graph.h"
 
-/* What passes may know of the machine. */
+/* How attention's operands move between ranks; see docs/parallelism.md. */
+typedef enum weft_cp_mode {
+    WEFT_CP_AUTO,
+    WEFT_CP_ALL_GATHER,
+    WEFT_CP_HEAD_TAIL,
+    WEFT_CP_RING,
+    WEFT_CP_A2A,
+    WEFT_CP_A2A_RING,
+} weft_cp_mode;
+
+extern const char *const weft_cp_mode_names[];
+
+/* What passes may know of the job and the machine. */
 typedef struct weft_pass_target {
     int ranks;
+    weft_cp_mode cp_mode;
+    bool gradients;
+    /* Typical figures of one rank, which only rank the modes. */
+    double flops_per_second, link_bytes_per_second, message_seconds;
+    int64_t memory_bytes; /* 0 if unknown. */
 } weft_pass_target;
 
 typedef struct weft_pass {
@@ -15,7 +32,7 @@ typedef struct weft_pass {
     /* Edits a draft of a bound graph. The manager tidies and verifies it, or throws it away. */
     weft_status (*run)(const struct weft_pass *pass, weft_graph *draft,
                        const weft_pass_target *target);
-    const void *data;
+    const void *data; /* Of a user's pass. */
 } weft_pass;
 
 extern const weft_pass weft_pass_simplify, weft_pass_context_parallel, weft_pass_fuse_elementwise,

@@ -9,6 +9,7 @@
 
 typedef struct driver {
     weft_context *context;
+    weft_pass_target target;
     weft_value_check *value_check;
     bool *rolled_back; /* Per stage. */
 } driver;
@@ -68,7 +69,7 @@ done:
 static weft_status run_stage(driver *d, size_t index, weft_graph **graph) {
     const weft_context *context = d->context;
     const weft_stage *stage = &context->stages.items[index];
-    weft_transaction transaction = {.target = {.ranks = context->ranks},
+    weft_transaction transaction = {.target = d->target,
                                     .sabotage = stage->sabotage,
                                     .check_values = d->value_check ? weft_value_check_run : NULL,
                                     .user = d->value_check};
@@ -119,6 +120,8 @@ weft_status weft_compile(weft_context *context, const weft_graph *graph,
     WEFT_TRY(weft_options_read(&given, sizeof given, options));
     WEFT_REQUIRE(!given.weights || weft_weights_context(given.weights) == context, WEFT_E_INVALID,
                  "the weights belong to another context");
+    d.target = (weft_pass_target){
+        .ranks = context->ranks, .cp_mode = context->cp_mode, .gradients = given.gradients};
     WEFT_ALLOC(d.rolled_back, context->stages.count);
     WEFT_TRY(weft_bind_dims(graph, &given, &bound));
     WEFT_TRY(dump(context, bound, 0, "input"));

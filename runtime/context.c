@@ -108,6 +108,15 @@ static weft_status keep_text(weft_context *context, const char **text) {
     return WEFT_OK;
 }
 
+static weft_status read_cp_mode(const char *name, weft_cp_mode *out) {
+    for (*out = WEFT_CP_AUTO; *out <= WEFT_CP_A2A_RING; ++*out)
+        if (strcmp(weft_cp_mode_names[*out], name) == 0)
+            return WEFT_OK;
+    return WEFT_FAIL(
+        WEFT_E_INVALID,
+        "unknown CP mode \"%s\": choose auto, all-gather, head-tail, ring, a2a or a2a+ring", name);
+}
+
 static weft_status settle_options(weft_context *context) {
     weft_context_options *options = &context->options;
     WEFT_EXPECT(options->ranks >= 0 && options->ranks <= MOST_RANKS, WEFT_E_INVALID,
@@ -119,10 +128,9 @@ static weft_status settle_options(weft_context *context) {
                 "there is no GPU %d", options->first_ordinal);
     WEFT_EXPECT(!options->cuda_stream || options->ranks <= 1, WEFT_E_INVALID,
                 "a caller's CUDA stream serves only one rank");
-    const char *mode = options->cp_mode ? options->cp_mode : "auto";
-    WEFT_EXPECT(strcmp(mode, "auto") == 0 || strcmp(mode, "all-gather") == 0, WEFT_E_UNSUPPORTED,
-                "the CP mode \"%s\" is not supported: choose auto or all-gather", mode);
+    WEFT_RETURN_IF(read_cp_mode(options->cp_mode ? options->cp_mode : "auto", &context->cp_mode));
     context->ranks = (int)weft_max(options->ranks, 1);
+    context->local_ranks = context->ranks;
     if (!options->threads)
         options->threads = (int)weft_max(weft_core_count() / context->ranks, 1);
     options->device = options->device ? options->device : "auto";

@@ -31,6 +31,8 @@ struct weft_context {
     weft_target target;
     bool has_devices; /* False when there is only a target. */
     int ranks;
+    int first_local, local_ranks; /* The ranks that this process runs. */
+    weft_cp_mode cp_mode;
     weft_rank *rank;
     weft_team *team;
     weft_group *group; /* Opened by the first run that needs it, and again after a failure. */
@@ -42,6 +44,10 @@ struct weft_context {
     atomic_bool own_cancel;
     atomic_bool *cancelled; /* Its own, or that of the context whose passes it checks. */
 };
+
+static inline bool weft_is_local(const weft_context *context, int rank) {
+    return rank >= context->first_local && rank < context->first_local + context->local_ranks;
+}
 
 /* A twin on the reference device with no passes, for plans that are built directly. */
 weft_status weft_context_create_reference(const weft_context *original, weft_context **out);

@@ -3,25 +3,10 @@
 #define WEFT_CODEGEN_LLVM_JIT_H
 
 #include "codegen/llvm/machine.h"
+#include "generated/cpu_kernels.h" /* WEFT_CPU_KERNELS lists the C files in kernels_src/cpu/. */
 
 #include <llvm-c/Error.h>
 #include <llvm-c/Types.h>
-
-/* One for each C file in kernels_src/cpu/. */
-#define WEFT_CPU_KERNELS(X) \
-    X(attention)            \
-    X(cache_append)         \
-    X(column_max)           \
-    X(copy)                 \
-    X(embedding)            \
-    X(gemm)                 \
-    X(gemv)                 \
-    X(loss)                 \
-    X(loss_total)           \
-    X(map)                  \
-    X(merge)                \
-    X(norm)                 \
-    X(rope)
 
 typedef enum weft_cpu_kernel {
 #define WEFT_KERNEL_ID(name) WEFT_CPU_##name,

@@ -3,7 +3,8 @@
 #define WEFT_CODEGEN_LLVM_MACHINE_H
 
 #include "codegen/compiler.h"
-#include "kernels_src/cpu/args.h"
+#include "kernels_src/cpu/attention_args.h"
+#include "kernels_src/cpu/copy_args.h"
 
 typedef struct weft_machine {
     const char *arch;           /* As in weft_target. */

@@ -4,7 +4,8 @@
 #define WEFT_CODEGEN_NVRTC_INSTANCE_H
 
 #include "codegen/compiler.h"
-#include "kernels_src/cuda/args.h"
+#include "kernels_src/cuda/attention_args.h"
+#include "kernels_src/cuda/copy_args.h"
 
 /* The block size of the kernels that have no tiles. */
 enum { WEFT_NVRTC_THREADS = 256 };

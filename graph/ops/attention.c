@@ -11,7 +11,21 @@
 #include <math.h>
 
 enum { Q = WEFT_ATTENTION_Q, K = WEFT_ATTENTION_K, V = WEFT_ATTENTION_V };
-enum { SCALE, WINDOW, CAUSAL, LAYOUT, SOFTMAX, FP8, SOFTCAP, DROPOUT, SHARED_KV, V_DIM };
+enum {
+    SCALE,
+    WINDOW,
+    CAUSAL,
+    LAYOUT,
+    SOFTMAX,
+    FP8,
+    SOFTCAP,
+    DROPOUT,
+    SHARED_KV,
+    V_DIM,
+    PLACED,
+    F32_OUT,
+    F32_KEYS
+};
 enum { BSHD, SBHD, THD };
 enum { PARTIAL = WINDOW + 1 };
 
@@ -150,8 +164,34 @@ static weft_status infer_plain(const weft_node *node, const weft_type *in, weft_
         in[WEFT_ATTENTION_SLOPES].rank == 2 ? slopes : weft_vector(WEFT_F32, heads)));
     weft_type mask = {.dtype = WEFT_BOOL, .rank = 2, .dims = {batch, keys}};
     out[WEFT_ATTENTION_MAX_LOGIT] = weft_vector(WEFT_F32, heads);
+    if (node->attrs[F32_OUT].integer)
+        out[WEFT_ATTENTION_OUT].dtype = WEFT_F32;
     return weft_check_type(node, in, WEFT_ATTENTION_KEY_MASK,
                            is_packed(node) ? weft_vector(WEFT_BOOL, keys) : mask);
+}
+
+static weft_status infer_backward(const weft_node *node, const weft_type *in, weft_type *out) {
+    weft_type forward[WEFT_MAX_OUTPUTS] = {0};
+    WEFT_RETURN_IF(infer_plain(node, in, forward));
+    out[WEFT_BACKWARD_DQ] = in[Q];
+    out[WEFT_BACKWARD_DQ].dtype = forward[WEFT_ATTENTION_OUT].dtype;
+    out[WEFT_BACKWARD_DK] = in[K];
+    out[WEFT_BACKWARD_DV] = in[V];
+    out[WEFT_BACKWARD_DBIAS] = in[WEFT_ATTENTION_BIAS];
+    for (int port = WEFT_BACKWARD_DK; port <= WEFT_BACKWARD_DBIAS; port++) {
+        WEFT_EXPECT(out[port].dtype || !node->out[port], WEFT_E_INVALID,
+                    "output \"%s\" lacks its input", node->op->outputs[port].name);
+        if (port == WEFT_BACKWARD_DBIAS || node->attrs[F32_KEYS].integer)
+            out[port].dtype = WEFT_F32;
+    }
+    forward[WEFT_ATTENTION_OUT].dtype = in[Q].dtype;
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_BACKWARD_DOUT, forward[WEFT_ATTENTION_OUT]));
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_BACKWARD_LSE, forward[WEFT_ATTENTION_LSE]));
+    return weft_check_type(node, in, WEFT_BACKWARD_DELTA, forward[WEFT_ATTENTION_LSE]);
+}
+
+static void gather_all(weft_sharding *sharding) {
+    (void)sharding;
 }
 
 static weft_status infer_paged(const weft_node *node, const weft_type *in, weft_type *out) {
@@ -237,7 +277,8 @@ static void describe_plain(const weft_call *call, weft_attention *a) {
     const weft_type *slopes = &call->in[WEFT_ATTENTION_SLOPES];
     a->kv_heads = heads_of(&call->in[K]);
     a->keys = keys_of(node, &call->in[K]);
-    a->diagonal = a->keys - a->share.total;
+    a->key_share = weft_call_share(call, K, is_shared(node) ? 0 : token_axis(node));
+    a->diagonal = a->key_share.total - a->share.total;
     a->right = node->attrs[CAUSAL].integer ? 0 : weft_min(window_side(node, 1), longest);
     a->has_key_mask = node->in[WEFT_ATTENTION_KEY_MASK];
     a->shared_kv = is_shared(node);
@@ -260,19 +301,23 @@ static void describe_plain(const weft_call *call, weft_attention *a) {
 weft_attention weft_call_attention(const weft_call *call) {
     const weft_node *node = call->node;
     const weft_type *q = &call->in[Q], *out = &call->out[WEFT_ATTENTION_OUT];
+    bool backward = node->op == &weft_op_attention_backward;
+    weft_share heads = weft_call_share(call, Q, q->rank - 2);
     weft_attention a = {
         .batch = batch_of(node, q),
         .queries = q->dims[token_axis(node)],
         .heads = heads_of(q),
         .key_width = weft_width(q),
-        .value_width = weft_width(out),
+        .value_width = weft_width(backward ? &call->in[WEFT_BACKWARD_DOUT] : out),
+        .first_head = heads.start[0],
+        .all_heads = heads.total,
         .dtype = q->dtype,
         .out_dtype = out->dtype,
         .scale = node->attrs[SCALE].given ? node->attrs[SCALE].real
                                           : 1 / sqrt((double)weft_max(weft_width(q), 1)),
         .left = weft_min(window_side(node, 0), longest),
-        .wants_lse = node->out[WEFT_ATTENTION_LSE] != WEFT_NO_VALUE,
-        .wants_max_logit = node->out[WEFT_ATTENTION_MAX_LOGIT] != WEFT_NO_VALUE,
+        .wants_lse = !backward && node->out[WEFT_ATTENTION_LSE] != WEFT_NO_VALUE,
+        .wants_max_logit = !backward && node->out[WEFT_ATTENTION_MAX_LOGIT] != WEFT_NO_VALUE,
         .paged = node->op == &weft_op_paged_attention,
         .share = weft_call_share(call, Q, token_axis(node)),
     };
@@ -282,6 +327,12 @@ weft_attention weft_call_attention(const weft_call *call) {
         a.paging = weft_call_paging(call, K, WEFT_PAGED_TABLE);
     } else {
         describe_plain(call, &a);
+    }
+    if (backward) {
+        a.dq_dtype = call->out[WEFT_BACKWARD_DQ].dtype;
+        a.dk_dtype = call->out[WEFT_BACKWARD_DK].dtype;
+        a.dv_dtype = call->out[WEFT_BACKWARD_DV].dtype;
+        a.dbias_dtype = call->out[WEFT_BACKWARD_DBIAS].dtype;
     }
     return a;
 }
@@ -297,44 +348,61 @@ static const char *const layouts[] = {"bshd", "sbhd", "thd", NULL};
 static const char *const softmaxes[] = {"vanilla", "off_by_one", "learnable", NULL};
 static const char *const recipes[] = {"none", NULL};
 
-#define SHARED_ATTRS                                                                               \
-    [SCALE] = {.name = "scale", .kind = WEFT_ATTR_FLOAT, .derived = true}, [WINDOW] = {            \
-                                                                               .name = "window",   \
-                                                                               .kind =             \
-                                                                                   WEFT_ATTR_INTS, \
-                                                                               .derived = true}
+// clang-format off
+#define SHARED_ATTRS                                                                          \
+    [SCALE] = {.name = "scale", .kind = WEFT_ATTR_FLOAT, .derived = true},                    \
+    [WINDOW] = {.name = "window", .kind = WEFT_ATTR_INTS, .derived = true}
+
+#define PLAIN_ATTRS                                                                           \
+    SHARED_ATTRS,                                                                             \
+    [CAUSAL] = {.name = "causal", .kind = WEFT_ATTR_FLAG},                                    \
+    [LAYOUT] = {.name = "layout", .kind = WEFT_ATTR_CHOICE, .choices = layouts},              \
+    [SOFTMAX] = {.name = "softmax", .kind = WEFT_ATTR_CHOICE, .choices = softmaxes},          \
+    [FP8] = {.name = "fp8", .kind = WEFT_ATTR_CHOICE, .choices = recipes},                    \
+    [SOFTCAP] = {.name = "softcap", .kind = WEFT_ATTR_FLOAT},                                 \
+    [DROPOUT] = {.name = "dropout", .kind = WEFT_ATTR_FLOAT},                                 \
+    [SHARED_KV] = {.name = "shared_kv", .kind = WEFT_ATTR_FLAG},                              \
+    [V_DIM] = {.name = "v_dim", .kind = WEFT_ATTR_INT, .derived = true},                      \
+    [PLACED] = {.name = "placed", .kind = WEFT_ATTR_FLAG, .internal = true},                  \
+    [F32_OUT] = {.name = "f32_out", .kind = WEFT_ATTR_FLAG, .internal = true}
+
+#define PLAIN_INPUTS                                                                          \
+    {.name = "q"},                                                                            \
+    {.name = "k"},                                                                            \
+    {.name = "v", .optional = true},                                                          \
+    {.name = "key_mask", .optional = true, .steers_cost = true},                              \
+    {.name = "bias", .optional = true},                                                       \
+    {.name = "alibi_slopes", .optional = true, .no_gradient = true},                          \
+    {.name = "sink", .optional = true},                                                       \
+    {.name = "rng", .optional = true},                                                        \
+    {.name = "cu_seqlens_q", .optional = true, .steers_cost = true},                          \
+    {.name = "cu_seqlens_q_padded", .optional = true, .steers_cost = true},                   \
+    {.name = "cu_seqlens_kv", .optional = true, .steers_cost = true},                         \
+    {.name = "cu_seqlens_kv_padded", .optional = true, .steers_cost = true}
+// clang-format on
 
 const weft_op weft_op_attention = {
     .name = "attention",
-    .inputs = {{.name = "q"},
-               {.name = "k"},
-               {.name = "v", .optional = true},
-               {.name = "key_mask", .optional = true, .steers_cost = true},
-               {.name = "bias", .optional = true},
-               {.name = "alibi_slopes", .optional = true},
-               {.name = "sink", .optional = true},
-               {.name = "rng", .optional = true},
-               {.name = "cu_seqlens_q", .optional = true, .steers_cost = true},
-               {.name = "cu_seqlens_q_padded", .optional = true, .steers_cost = true},
-               {.name = "cu_seqlens_kv", .optional = true, .steers_cost = true},
-               {.name = "cu_seqlens_kv_padded", .optional = true, .steers_cost = true}},
-    .outputs = {{.name = "out"}, {.name = "lse"}, {.name = "max_logit"}},
-    .attrs =
-        {
-            SHARED_ATTRS,
-            [CAUSAL] = {.name = "causal", .kind = WEFT_ATTR_FLAG},
-            [LAYOUT] = {.name = "layout", .kind = WEFT_ATTR_CHOICE, .choices = layouts},
-            [SOFTMAX] = {.name = "softmax", .kind = WEFT_ATTR_CHOICE, .choices = softmaxes},
-            [FP8] = {.name = "fp8", .kind = WEFT_ATTR_CHOICE, .choices = recipes},
-            [SOFTCAP] = {.name = "softcap", .kind = WEFT_ATTR_FLOAT},
-            [DROPOUT] = {.name = "dropout", .kind = WEFT_ATTR_FLOAT},
-            [SHARED_KV] = {.name = "shared_kv", .kind = WEFT_ATTR_FLAG},
-            [V_DIM] = {.name = "v_dim", .kind = WEFT_ATTR_INT, .derived = true},
-        },
+    .inputs = {PLAIN_INPUTS},
+    .outputs = {{.name = "out"}, {.name = "lse"}, {.name = "max_logit", .no_gradient = true}},
+    .attrs = {PLAIN_ATTRS},
     .infer = infer_plain,
     .shard = shard_plain,
     .cost = weft_attention_cost,
     .reference = weft_attention_reference,
+    .explain_fault = explain_packing_fault,
+};
+
+const weft_op weft_op_attention_backward = {
+    .name = "attention_backward",
+    .inputs = {PLAIN_INPUTS, {.name = "dout"}, {.name = "lse"}, {.name = "delta"}},
+    .outputs = {{.name = "dq"}, {.name = "dk"}, {.name = "dv"}, {.name = "dbias"}},
+    .attrs = {PLAIN_ATTRS, [F32_KEYS] = {.name = "f32_keys", .kind = WEFT_ATTR_FLAG}},
+    .internal = true,
+    .infer = infer_backward,
+    .shard = gather_all,
+    .cost = weft_attention_cost,
+    .reference = weft_attention_backward_reference,
     .explain_fault = explain_packing_fault,
 };
 

@@ -21,6 +21,20 @@ enum {
     WEFT_ATTENTION_CU_KV_PADDED,
 };
 
+/* `attention_backward` has attention's inputs, without a sink, and its attributes. Then come dout,
+ * in q's dtype, and the f32 lse and delta = dout . out - dlse. These two are those of the whole
+ * softmax, even if the call has only some of its keys. A row whose lse is -inf, such as padding,
+ * gives nothing and has dq 0, though its q and dout may be NaN. */
+enum {
+    WEFT_BACKWARD_DOUT = WEFT_ATTENTION_CU_KV_PADDED + 1,
+    WEFT_BACKWARD_LSE,
+    WEFT_BACKWARD_DELTA
+};
+
+/* Its outputs have their inputs' shapes, and all but dq are optional. Every element is written,
+ * with exactly 0 where nothing contributes. In the latent form dk includes dv. dbias is f32. */
+enum { WEFT_BACKWARD_DQ, WEFT_BACKWARD_DK, WEFT_BACKWARD_DV, WEFT_BACKWARD_DBIAS };
+
 /* `paged_attention`: q, then caches [pages,Hkv,page_size,D or Dv] as k and v, then these, both i32:
  * page_table [B,P] and positions [B,Sq]. Key j of sequence b is in page page_table[b][j/page_size],
  * slot j%page_size. A query sees the keys up to its own position; one at a negative position is
@@ -47,10 +61,10 @@ typedef struct weft_token_strides {
 } weft_token_strides;
 
 /* The `thd` layout. The call then has a `batch` of 1, its `queries` and `keys` count packed rows,
- * and `share` gives a query's global row. Each side has two i32 [sequences + 1] arrays, in these
+ * and the shares give their global rows. Each side has two i32 [sequences + 1] arrays, in these
  * ports, defaults applied. Sequence b has lengths[b+1] - lengths[b] tokens from row starts[b] on;
  * positions i and j count from there, and d = i + Lk - Lq. Shared keys have no arrays: Lk is
- * `keys`.
+ * key_share.total.
  *
  * Any other row is padding: it may hold NaN and is never seen, and as a query it has out 0 and lse
  * -inf, even with a sink. Both arrays must start at 0 and never fall, a sequence must end by
@@ -62,7 +76,8 @@ typedef struct weft_packing {
 } weft_packing;
 
 /* Element (b, h, i, j) is at b * batch_stride + h * head_stride + i * query_stride + j, where a
- * stride of 0 broadcasts. Unless the call is packed, i is the query's index on this rank. */
+ * stride of 0 broadcasts. h counts this rank's heads and j is global. Unless the call is packed,
+ * i is the query's index on this rank. */
 typedef struct weft_bias {
     weft_dtype dtype; /* WEFT_DTYPE_NONE without a bias. It may hold -inf. */
     int64_t batch_stride, head_stride, query_stride;
@@ -73,7 +88,11 @@ typedef struct weft_bias {
 typedef enum weft_softmax { WEFT_VANILLA, WEFT_OFF_BY_ONE, WEFT_LEARNABLE } weft_softmax;
 
 typedef struct weft_attention {
-    int64_t batch, queries, heads, kv_heads, key_width, value_width; /* `queries` on this rank. */
+    /* Counts are this rank's, and any may be 0. Head h reads KV head h / (heads / kv_heads).
+     * Slopes, sinks and a bias hold this rank's heads. Dropout counts them as first_head + h of
+     * all_heads. */
+    int64_t batch, queries, heads, kv_heads, key_width, value_width;
+    int64_t first_head, all_heads;
     weft_dtype dtype;
     weft_dtype out_dtype; /* f32 for a partial result, else `dtype`. */
     double scale;
@@ -85,9 +104,11 @@ typedef struct weft_attention {
     bool paged; /* Then d is read from the positions, and `paging` is set. */
     weft_paging paging;
 
-    /* Otherwise every rank has all `keys`, and d = weft_share_position(&share, i) + diagonal. */
+    /* Otherwise d = weft_share_position(&share, i) + diagonal. The call attends to the `keys` that
+     * k, v and the key mask hold here, of which the n-th is j = weft_share_position(&key_share, n).
+     * Masks, ALiBi, the bias and dropout use j. */
     int64_t keys, diagonal;
-    weft_share share;
+    weft_share share, key_share;
 
     /* The rest is zero in a paged call, but for `query_strides`. */
     weft_token_strides query_strides; /* Of q, out and lse. */
@@ -104,10 +125,30 @@ typedef struct weft_attention {
     weft_softmax softmax;
     double dropout;          /* 0 for none. Kept weights are divided by 1 - dropout. */
     uint32_t drop_threshold; /* A weight is kept if its Philox word is at least this. */
+
+    /* `attention_backward` only: `dtype` or f32 (one for both dk and dv), or none if not wanted. */
+    weft_dtype dq_dtype, dk_dtype, dv_dtype, dbias_dtype;
 } weft_attention;
 
-/* For both `attention` and `paged_attention`. */
+/* For `attention`, `attention_backward` and `paged_attention`. */
 weft_attention weft_call_attention(const weft_call *call);
+
+/* The attributes of `attention` and `attention_backward`. The last three are internal. */
+enum {
+    WEFT_ATTENTION_SCALE,
+    WEFT_ATTENTION_WINDOW,
+    WEFT_ATTENTION_CAUSAL,
+    WEFT_ATTENTION_LAYOUT,
+    WEFT_ATTENTION_SOFTMAX,
+    WEFT_ATTENTION_FP8,
+    WEFT_ATTENTION_SOFTCAP,
+    WEFT_ATTENTION_DROPOUT,
+    WEFT_ATTENTION_SHARED_KV,
+    WEFT_ATTENTION_V_DIM,
+    WEFT_ATTENTION_PLACED,   /* The inputs are where a mode wants them. */
+    WEFT_ATTENTION_F32_OUT,  /* For out, or dq. */
+    WEFT_ATTENTION_F32_KEYS, /* For dk and dv. */
+};
 
 /* `cache_append` writes x [B,S,Hkv,D] to its positions in the cache, in place, skipping negative
  * positions and other ranks' slots. */

@@ -16,7 +16,7 @@ typedef struct query {
     bool is_padding;
     int64_t sequence, position, diagonal;
     int64_t first_key;  /* The packed row of its sequence's key 0. */
-    int64_t begin, end; /* The keys within its limits. */
+    int64_t begin, end; /* The keys within its limits. Unless paged, they count those held here. */
 } query;
 
 static int64_t entry(const job *work, int port, int64_t index) {
@@ -28,7 +28,7 @@ static int64_t length_of(const job *work, int port, int64_t sequence) {
 }
 
 static int64_t key_count(const job *work, int64_t sequence) {
-    return work->a.shared_kv ? work->a.keys
+    return work->a.shared_kv ? work->a.key_share.total
                              : length_of(work, work->a.packing.key_lengths, sequence);
 }
 
@@ -43,7 +43,7 @@ static bool sequence_fits(const job *work, int64_t b) {
     const weft_packing *packing = &a->packing;
     return side_fits(work, packing->query_lengths, packing->query_starts, a->share.total, b) &&
            (a->shared_kv ||
-            side_fits(work, packing->key_lengths, packing->key_starts, a->keys, b)) &&
+            side_fits(work, packing->key_lengths, packing->key_starts, a->key_share.total, b)) &&
            (!a->bias.dtype || (key_count(work, b) <= a->bias.keys &&
                                (a->bias.queries == 1 ||
                                 length_of(work, packing->query_lengths, b) <= a->bias.queries)));
@@ -54,6 +54,11 @@ static job job_of(const weft_call *call, const void *const *in) {
     work.unpacks = work.a.packed && in[WEFT_ATTENTION_CU_Q];
     for (int64_t b = 0; work.unpacks && b < work.a.packing.sequences && work.broken < 0; b++)
         work.broken = sequence_fits(&work, b) ? -1 : b;
+    /* Without a sequence, the one entry of each array must still be 0. */
+    for (int port = WEFT_ATTENTION_CU_Q; work.unpacks && port <= WEFT_ATTENTION_CU_KV_PADDED;
+         port++)
+        if (call->node->in[port] && entry(&work, port, 0) != 0)
+            work.broken = 0;
     return work;
 }
 
@@ -84,7 +89,7 @@ static int64_t unpack(const job *work, query *at) {
 static query locate(const job *work, int64_t b, int64_t index) {
     const weft_attention *a = &work->a;
     query at = {.sequence = b, .position = weft_share_position(&a->share, index)};
-    int64_t keys = a->keys;
+    int64_t keys = a->key_share.total;
     at.diagonal = at.position + a->diagonal;
     if (a->paged) {
         keys = a->paging.table_width * a->paging.page_size;
@@ -96,6 +101,10 @@ static query locate(const job *work, int64_t b, int64_t index) {
     }
     at.end = a->right < 0 ? keys : weft_max(weft_min(at.diagonal + a->right + 1, keys), 0);
     at.begin = a->left < 0 ? 0 : weft_min(weft_max(at.diagonal - a->left, 0), at.end);
+    if (!a->paged) {
+        at.begin = weft_share_index(&a->key_share, at.first_key + at.begin);
+        at.end = weft_share_index(&a->key_share, at.first_key + at.end);
+    }
     return at;
 }
 
@@ -121,8 +130,7 @@ weft_cost weft_attention_cost(const weft_call *call, const void *const *in) {
             if (a->paged)
                 seen = held_before(&a->paging, at.end) - held_before(&a->paging, at.begin);
             else if (usable_before)
-                seen =
-                    usable_before[at.first_key + at.end] - usable_before[at.first_key + at.begin];
+                seen = usable_before[at.end] - usable_before[at.begin];
             pairs += seen;
             most = weft_max(most, seen);
         }
@@ -134,7 +142,9 @@ weft_cost weft_attention_cost(const weft_call *call, const void *const *in) {
         bytes += cached_keys * a->kv_heads * widths * (int64_t)weft_dtype_size(a->dtype) -
                  weft_type_bytes(&call->in[WEFT_ATTENTION_K]) -
                  weft_type_bytes(&call->in[WEFT_ATTENTION_V]);
-    return (weft_cost){2 * pairs * a->heads * widths, bytes};
+    /* The backward pass needs five products: the scores again, dP, dv, dk and dq. */
+    int64_t products = a->dq_dtype ? 2 * widths + a->key_width : widths;
+    return (weft_cost){2 * pairs * a->heads * products, bytes};
 }
 
 /* One head of one query. */
@@ -144,37 +154,53 @@ typedef struct row {
     int64_t offset;             /* In rows of q, out and lse. */
 } row;
 
-/* The row of k and v that holds key j, or -1 if it is masked or not here. */
-static int64_t key_row(const job *work, const row *r, int64_t j, weft_fault *fault) {
+/* One key of a row. */
+typedef struct pair {
+    int64_t j;   /* Its position in its sequence. */
+    int64_t key; /* Its row of k and v. */
+    int64_t bias_index;
+    double logit; /* -inf if it is masked or not here. */
+    double slope; /* Of the softcap. */
+} pair;
+
+/* The row of k and v that holds a key, or -1 if it is masked or not here. */
+static int64_t key_row(const job *work, const row *r, int64_t index, weft_fault *fault) {
     const weft_attention *a = &work->a;
-    int64_t kv_head = r->head / (a->heads / a->kv_heads), token = r->at.first_key + j;
+    int64_t kv_head = r->head / (a->heads / a->kv_heads);
     if (a->paged)
-        return weft_cache_row(&a->paging, work->in[WEFT_PAGED_TABLE], a->kv_heads, r->batch, j,
+        return weft_cache_row(&a->paging, work->in[WEFT_PAGED_TABLE], a->kv_heads, r->batch, index,
                               kv_head, fault);
     if (a->has_key_mask &&
-        !weft_load_int(WEFT_BOOL, work->in[WEFT_ATTENTION_KEY_MASK], r->batch * a->keys + token))
+        !weft_load_int(WEFT_BOOL, work->in[WEFT_ATTENTION_KEY_MASK], r->batch * a->keys + index))
         return -1;
-    return (r->batch * a->key_strides.batch + token * a->key_strides.token) * a->kv_heads + kv_head;
+    return (r->batch * a->key_strides.batch + index * a->key_strides.token) * a->kv_heads + kv_head;
 }
 
-static double logit_of(const job *work, const row *r, int64_t j, int64_t key) {
+static pair pair_of(const job *work, const row *r, int64_t index, weft_fault *fault) {
     const weft_attention *a = &work->a;
-    double logit = 0;
+    pair p = {.j = a->paged ? index : weft_share_position(&a->key_share, index) - r->at.first_key,
+              .key = key_row(work, r, index, fault),
+              .slope = 1};
+    if (p.key < 0)
+        return (pair){.logit = -INFINITY};
     for (int64_t c = 0; c < a->key_width; c++)
-        logit += a->scale *
-                 weft_load(a->dtype, work->in[WEFT_ATTENTION_Q], r->offset * a->key_width + c) *
-                 weft_load(a->dtype, work->in[WEFT_ATTENTION_K], key * a->key_width + c);
-    if (a->softcap > 0)
-        logit = a->softcap * tanh(logit / a->softcap);
+        p.logit += a->scale *
+                   weft_load(a->dtype, work->in[WEFT_ATTENTION_Q], r->offset * a->key_width + c) *
+                   weft_load(a->dtype, work->in[WEFT_ATTENTION_K], p.key * a->key_width + c);
+    if (a->softcap > 0) {
+        double squashed = tanh(p.logit / a->softcap);
+        p.logit = a->softcap * squashed;
+        p.slope = 1 - squashed * squashed;
+    }
+    p.bias_index = r->at.sequence * a->bias.batch_stride + r->head * a->bias.head_stride +
+                   (a->packed ? r->at.position : r->index) * a->bias.query_stride + p.j;
     if (a->bias.dtype)
-        logit += weft_load(a->bias.dtype, work->in[WEFT_ATTENTION_BIAS],
-                           r->at.sequence * a->bias.batch_stride + r->head * a->bias.head_stride +
-                               (a->packed ? r->at.position : r->index) * a->bias.query_stride + j);
+        p.logit += weft_load(a->bias.dtype, work->in[WEFT_ATTENTION_BIAS], p.bias_index);
     if (a->has_slopes)
-        logit -= weft_load(WEFT_F32, work->in[WEFT_ATTENTION_SLOPES],
-                           r->at.sequence * a->slope_stride + r->head) *
-                 fabs((double)(r->at.diagonal - j));
-    return logit;
+        p.logit -= weft_load(WEFT_F32, work->in[WEFT_ATTENTION_SLOPES],
+                             r->at.sequence * a->slope_stride + r->head) *
+                   fabs((double)(r->at.diagonal - p.j));
+    return p;
 }
 
 /* Philox4x32-10 on global coordinates, so that the choice does not depend on tiles or ranks. */
@@ -185,7 +211,7 @@ static double dropout_factor(const job *work, const row *r, int64_t j) {
     uint64_t seed = (uint64_t)weft_load_int(WEFT_I64, work->in[WEFT_ATTENTION_RNG], 0);
     uint32_t key[2] = {(uint32_t)seed, (uint32_t)(seed >> 32)};
     uint32_t c[4] = {(uint32_t)(j / 4), (uint32_t)r->at.position,
-                     (uint32_t)(r->at.sequence * a->heads + r->head),
+                     (uint32_t)(r->at.sequence * a->all_heads + a->first_head + r->head),
                      (uint32_t)weft_load_int(WEFT_I64, work->in[WEFT_ATTENTION_RNG], 1)};
     for (int round = 0; round < 10; round++) {
         uint64_t first = (uint64_t)0xD2511F53 * c[0], second = (uint64_t)0xCD9E8D57 * c[2];
@@ -207,28 +233,31 @@ static double sink_of(const job *work, const row *r) {
                : 0;
 }
 
+static row row_of(const job *work, int64_t b, int64_t index, int64_t head) {
+    const weft_attention *a = &work->a;
+    int64_t token = b * a->query_strides.batch + index * a->query_strides.token;
+    return (row){locate(work, b, index), b, index, head, token * a->heads + head};
+}
+
 /* Writes a row's results, and returns its largest logit. */
 static double attend(const job *work, const row *r, const weft_buffers *buffers, double *sums) {
     const weft_attention *a = &work->a;
     const void *values = work->in[a->latent ? WEFT_ATTENTION_K : WEFT_ATTENTION_V];
     int64_t value_pitch = a->latent ? a->key_width : a->value_width;
     double largest = -INFINITY, sink = sink_of(work, r);
-    for (int64_t j = r->at.begin; j < r->at.end; j++) {
-        int64_t key = key_row(work, r, j, buffers->fault);
-        largest = key < 0 ? largest : fmax(largest, logit_of(work, r, j, key));
-    }
+    for (int64_t index = r->at.begin; index < r->at.end; index++)
+        largest = fmax(largest, pair_of(work, r, index, buffers->fault).logit);
     double top = fmax(largest, sink), total = sink == -INFINITY ? 0 : exp(sink - top);
     for (int64_t c = 0; c < a->value_width; c++)
         sums[c] = 0;
-    for (int64_t j = r->at.begin; j < r->at.end; j++) {
-        int64_t key = key_row(work, r, j, buffers->fault);
-        double logit = key < 0 ? -INFINITY : logit_of(work, r, j, key);
-        if (logit == -INFINITY)
+    for (int64_t index = r->at.begin; index < r->at.end; index++) {
+        pair p = pair_of(work, r, index, buffers->fault);
+        if (p.logit == -INFINITY)
             continue;
-        double weight = exp(logit - top), kept = weight * dropout_factor(work, r, j);
+        double weight = exp(p.logit - top), kept = weight * dropout_factor(work, r, p.j);
         total += weight;
         for (int64_t c = 0; c < a->value_width; c++)
-            sums[c] += kept * weft_load(a->dtype, values, key * value_pitch + c);
+            sums[c] += kept * weft_load(a->dtype, values, p.key * value_pitch + c);
     }
     for (int64_t c = 0; c < a->value_width; c++)
         weft_store(a->out_dtype, buffers->out[WEFT_ATTENTION_OUT], r->offset * a->value_width + c,
@@ -252,8 +281,7 @@ weft_status weft_attention_reference(const weft_call *call, const weft_buffers *
         double largest = -INFINITY;
         for (int64_t b = 0; b < a->batch; b++)
             for (int64_t i = 0; i < a->queries; i++) {
-                int64_t token = b * a->query_strides.batch + i * a->query_strides.token;
-                row r = {locate(&work, b, i), b, i, head, token * a->heads + head};
+                row r = row_of(&work, b, i, head);
                 largest = fmax(largest, attend(&work, &r, buffers, sums));
             }
         if (a->wants_max_logit)
@@ -261,4 +289,62 @@ weft_status weft_attention_reference(const weft_call *call, const weft_buffers *
     }
     free(sums);
     return WEFT_OK;
+}
+
+/* Adds a row's terms to the sums, of which there is one array for each output. */
+static void differentiate(const job *work, const row *r, weft_fault *fault, double *const *sums) {
+    const weft_attention *a = &work->a;
+    const void *values = work->in[a->latent ? WEFT_ATTENTION_K : WEFT_ATTENTION_V];
+    double *dv = sums[a->latent ? WEFT_BACKWARD_DK : WEFT_BACKWARD_DV];
+    int64_t value_pitch = a->latent ? a->key_width : a->value_width;
+    double lse = weft_load(WEFT_F32, work->in[WEFT_BACKWARD_LSE], r->offset);
+    for (int64_t index = r->at.begin; index < r->at.end && lse != -INFINITY; index++) {
+        pair p = pair_of(work, r, index, fault);
+        if (p.logit == -INFINITY)
+            continue;
+        double weight = exp(p.logit - lse), factor = dropout_factor(work, r, p.j), product = 0;
+        for (int64_t c = 0; c < a->value_width; c++) {
+            double dout =
+                weft_load(a->dtype, work->in[WEFT_BACKWARD_DOUT], r->offset * a->value_width + c);
+            product += dout * weft_load(a->dtype, values, p.key * value_pitch + c);
+            dv[p.key * value_pitch + c] += factor * weight * dout;
+        }
+        double dlogit = weight * (factor * product -
+                                  weft_load(WEFT_F32, work->in[WEFT_BACKWARD_DELTA], r->offset));
+        if (a->bias.dtype)
+            sums[WEFT_BACKWARD_DBIAS][p.bias_index] += dlogit;
+        double dscore = dlogit * p.slope * a->scale;
+        for (int64_t c = 0; c < a->key_width; c++) {
+            int64_t in_q = r->offset * a->key_width + c, in_k = p.key * a->key_width + c;
+            sums[WEFT_BACKWARD_DQ][in_q] +=
+                dscore * weft_load(a->dtype, work->in[WEFT_ATTENTION_K], in_k);
+            sums[WEFT_BACKWARD_DK][in_k] +=
+                dscore * weft_load(a->dtype, work->in[WEFT_ATTENTION_Q], in_q);
+        }
+    }
+}
+
+weft_status weft_attention_backward_reference(const weft_call *call, const weft_buffers *buffers) {
+    static const int input_of[] = {WEFT_ATTENTION_Q, WEFT_ATTENTION_K, WEFT_ATTENTION_V,
+                                   WEFT_ATTENTION_BIAS};
+    weft_status status = WEFT_OK;
+    job work = job_of(call, buffers->in);
+    double *sums[WEFT_COUNT(input_of)] = {0};
+    for (size_t port = 0; port < WEFT_COUNT(sums); port++)
+        WEFT_ALLOC(sums[port], (size_t)weft_elements(&call->in[input_of[port]]));
+    if (work.broken >= 0)
+        *buffers->fault = (weft_fault){1, work.broken};
+    for (int64_t b = 0; b < work.a.batch; b++)
+        for (int64_t i = 0; i < work.a.queries; i++)
+            for (int64_t head = 0; head < work.a.heads; head++) {
+                row r = row_of(&work, b, i, head);
+                differentiate(&work, &r, buffers->fault, sums);
+            }
+    for (size_t port = 0; port < WEFT_COUNT(sums); port++)
+        for (int64_t i = 0; call->node->out[port] && i < weft_elements(&call->out[port]); i++)
+            weft_store(call->out[port].dtype, buffers->out[port], i, sums[port][i]);
+done:
+    for (size_t port = 0; port < WEFT_COUNT(sums); port++)
+        free(sums[port]);
+    return status;
 }

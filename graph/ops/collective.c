@@ -2,6 +2,7 @@
 #include "graph/ops/collective.h"
 
 #include "graph/graph.h"
+#include "graph/ops/exchange.h"
 
 enum { STACK };
 enum { AXIS, LAYOUT };
@@ -25,6 +26,11 @@ static void take_as_placed(weft_sharding *sharding) {
     sharding->want[0] = sharding->in[0].placement;
 }
 
+void weft_shard_to_target(weft_sharding *sharding) {
+    take_as_placed(sharding);
+    sharding->result[0] = sharding->node->target;
+}
+
 /* Shares arrive one after another, each as long as the largest; these restore sequence order. */
 static weft_status gather_pieces(const weft_call *call, weft_pieces *pieces) {
     if (call->node->attrs[STACK].integer)
@@ -42,7 +48,7 @@ static weft_status gather_pieces(const weft_call *call, weft_pieces *pieces) {
     return WEFT_OK;
 }
 
-static weft_cost no_cost(const weft_call *call, const void *const *in) {
+weft_cost weft_no_cost(const weft_call *call, const void *const *in) {
     (void)call, (void)in;
     return (weft_cost){0};
 }
@@ -56,7 +62,7 @@ const weft_op weft_op_all_gather = {
     .collective = WEFT_ALL_GATHER,
     .infer = infer_gather,
     .shard = take_as_placed,
-    .cost = no_cost,
+    .cost = weft_no_cost,
     .pieces = gather_pieces,
 };
 
@@ -78,7 +84,7 @@ const weft_op weft_op_all_reduce = {
     .collective = WEFT_ALL_REDUCE,
     .infer = infer_reduce,
     .shard = take_as_placed,
-    .cost = no_cost,
+    .cost = weft_no_cost,
 };
 
 static weft_status infer_shard(const weft_node *node, const weft_type *in, weft_type *out) {
@@ -147,6 +153,15 @@ int64_t weft_call_sent_bytes(const weft_call *call) {
     weft_collective kind = call->node->op->collective;
     if (kind == WEFT_LOCAL)
         return 0;
+    if (kind == WEFT_EXCHANGE) {
+        int64_t bytes = 0;
+        for (int peer = 0; peer < call->ranks; peer++) {
+            weft_route route;
+            weft_exchange_route(call, call->rank, peer, &route);
+            bytes += peer == call->rank ? 0 : route.bytes;
+        }
+        return bytes;
+    }
     int64_t to_peers = weft_capacity_bytes(call->global_in[0], call->ranks) * (call->ranks - 1);
     return kind == WEFT_ALL_GATHER ? to_peers : weft_ceil_div(2 * to_peers, call->ranks);
 }

@@ -30,7 +30,7 @@ typedef struct weft_context_options {
     int first_ordinal;     /* Rank r uses GPU first_ordinal + r. */
     int ranks;             /* Context-parallel ranks, as threads. Default 1. */
     int threads;           /* Per CPU rank. Default: the cores, shared among the ranks. */
-    const char *cp_mode;   /* "auto" or "all-gather". */
+    const char *cp_mode;   /* "auto", "all-gather", "head-tail", "ring", "a2a" or "a2a+ring". */
     size_t memory_limit;   /* Bytes per rank. Default: none. */
     void *cuda_stream;     /* A CUstream to run on, with one rank. */
     const char *cache_dir; /* Default: WEFT_CACHE_DIR, else weft in the user's cache folder. */
@@ -91,6 +91,9 @@ typedef struct weft_compile_options {
     const weft_tensor *inputs;
     size_t input_count;
     weft_weights *weights; /* Needed if the graph has parameters, unless there is only a target. */
+    /* Also differentiate. Each float output Y gains an input "grad.Y", its seed, and each input or
+     * parameter X that wants a gradient gains the output "grad.X". */
+    bool gradients;
 } weft_compile_options;
 
 /* The plan does not refer to `graph` afterwards. */

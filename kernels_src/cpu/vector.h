@@ -5,7 +5,8 @@
 #ifndef WEFT_KERNELS_CPU_VECTOR_H
 #define WEFT_KERNELS_CPU_VECTOR_H
 
-#include "kernels_src/cpu/args.h"
+#include "kernels_src/cpu/attention_args.h"
+#include "kernels_src/cpu/copy_args.h"
 
 #include <stdbool.h>
 

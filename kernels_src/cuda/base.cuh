@@ -1,6 +1,7 @@
 // What every kernel needs: element types, scalar functions, reductions and the entry point.
 #pragma once
-#include "args.h"
+#include "attention_args.h"
+#include "copy_args.h"
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")

@@ -20,8 +20,8 @@ static void bad_options_are_named(void **state) {
     static const char *const passes[] = {"fuse", "context-parallel"};
     assert_error(try_options((weft_context_options){.device = "tpu"}), WEFT_E_INVALID, "\"tpu\"");
     assert_error(try_options((weft_context_options){.ranks = -1}), WEFT_E_INVALID, "ranks");
-    assert_error(try_options((weft_context_options){.cp_mode = "ring"}), WEFT_E_UNSUPPORTED,
-                 "\"ring\"");
+    assert_error(try_options((weft_context_options){.cp_mode = "star"}), WEFT_E_INVALID,
+                 "\"star\"");
     assert_error(
         try_options((weft_context_options){.disabled_passes = passes, .disabled_pass_count = 1}),
         WEFT_E_INVALID, "unknown pass \"fuse\": the passes are simplify, ");

@@ -228,6 +228,7 @@ static void parse_statement(parser *p) {
 void sketch_parse(const char *text, sketch *out) {
     *out = (sketch){.coarsest = WEFT_F32};
     assert_ok(weft_graph_create(&out->graph));
+    out->graph->allows_internal = true;
     parser p = {.sketch = out, .at = text, .random = {7, 11, 13}};
     for (p.at += strspn(p.at, " ;\n"); *p.at; p.at += strspn(p.at, " ;\n"))
         parse_statement(&p);

@@ -1,0 +1,121 @@
+/* Configs and arguments of the kernels for attention, its cache and its merges; see args.h. */
+#ifndef WEFT_KERNELS_CPU_ATTENTION_ARGS_H
+#define WEFT_KERNELS_CPU_ATTENTION_ARGS_H
+
+#include "kernels_src/cpu/args.h"
+
+/* See weft_paging. */
+typedef struct cpu_paging {
+    const int32_t *table, *positions;
+    cpu_fault *fault;
+    int64_t pages, table_width;
+    int64_t page_size, first_slot, slot_count;
+} cpu_paging;
+
+/* The queries' or the keys' half of a weft_packing. */
+typedef struct cpu_packed_side {
+    const int32_t *lengths, *starts;
+    int64_t rows;    /* Of all ranks. */
+    int64_t longest; /* The most tokens of a sequence that the bias covers. */
+} cpu_packed_side;
+
+typedef struct cpu_packing {
+    cpu_packed_side queries, keys;
+    cpu_fault *fault;
+    int64_t sequences;
+} cpu_packing;
+
+/* See weft_token_strides. */
+typedef struct cpu_token_strides {
+    int64_t batch, token;
+} cpu_token_strides;
+
+/* A task of `attention` owns up to this many rows, each a query's head, and lists this many keys
+ * at a time. */
+enum { CPU_ATTENTION_ROWS = 128, CPU_ATTENTION_KEYS = 96 };
+
+typedef struct cpu_attention_config {
+    int64_t key_width, value_width;
+    int64_t dtype, out_dtype;
+    int64_t paged, has_key_mask;
+    int64_t narrow_rows; /* With few queries, how many rows go at once; else 0. */
+    int64_t latent, packed_queries, packed_keys;
+    int64_t bias_dtype; /* 0 without a bias. */
+    int64_t has_softcap, has_slopes, has_sink, has_dropout;
+} cpu_attention_config;
+
+/* With several `parts`, each takes a share of the keys, and the results gain a leading axis. */
+typedef struct cpu_attention_args {
+    const void *q, *k, *v;
+    const uint8_t *key_mask;
+    void *out;
+    float *lse, *row_max; /* Either may be null. */
+    int64_t batch, queries, heads, kv_heads, keys, parts;
+    int64_t group; /* Heads per KV head. */
+    int64_t left, right, diagonal;
+    /* Unless paged: queries before `first_count` have global indices from the first of these, and
+     * the others from the second. */
+    int64_t first_count, query_starts[2];
+    cpu_token_strides query_strides, key_strides;
+    cpu_paging paging;
+    cpu_packing packing;
+    const void *bias;
+    struct {
+        int64_t batch, head, query;
+    } bias_strides;
+    const float *slopes;
+    int64_t slope_stride;
+    const float *sinks;  /* Null for sinks of 0. */
+    const uint64_t *rng; /* The seed and the offset. */
+    uint32_t drop_threshold;
+    float scale, softcap, inverse_softcap, keep_scale;
+} cpu_attention_args;
+
+/* Where each part of the workspace starts, in vectors. */
+typedef struct cpu_attention_layout {
+    int64_t queries, outs, scores, keys, values, end;
+} cpu_attention_layout;
+
+static inline cpu_attention_layout cpu_lay_out_attention(int64_t key_width, int64_t value_width) {
+    /* A tile of keys may reach past the end of the list. */
+    int64_t keys = CPU_ATTENTION_KEYS + CPU_MAX_TILE_ROWS;
+    cpu_attention_layout at;
+    at.queries = 0;
+    at.outs = at.queries + CPU_ATTENTION_ROWS * cpu_vectors(key_width);
+    at.scores = at.outs + CPU_ATTENTION_ROWS * cpu_vectors(value_width);
+    at.keys = at.scores + keys * CPU_MAX_TILE_VECTORS;
+    at.values = at.keys + keys * cpu_vectors(key_width);
+    at.end = at.values + keys * cpu_vectors(value_width);
+    return at;
+}
+
+typedef struct cpu_column_max_args {
+    const float *x;
+    float *y;
+    int64_t rows, columns;
+} cpu_column_max_args;
+
+typedef struct cpu_append_config {
+    int64_t row_bytes;
+} cpu_append_config;
+
+typedef struct cpu_append_args {
+    char *cache;
+    const char *x;
+    int64_t batch, queries, kv_heads;
+    cpu_paging paging;
+} cpu_append_args;
+
+typedef struct cpu_merge_config {
+    int64_t width, part_dtype, dtype;
+} cpu_merge_config;
+
+/* The first two parts. Any others follow at the same spacing. The workspace is a vector a part. */
+typedef struct cpu_merge_args {
+    const void *outs[2], *lses[2];
+    void *out;
+    float *lse; /* May be null. */
+    int64_t parts, rows;
+} cpu_merge_args;
+
+#endif
