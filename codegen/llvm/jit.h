@@ -17,7 +17,7 @@ typedef enum weft_cpu_kernel {
 /* A recipe's bytes: this, cut off after the formula's last term. */
 typedef struct weft_cpu_recipe {
     int64_t kernel;
-    int64_t config[32];
+    int64_t config[48];
     weft_expr formula;
 } weft_cpu_recipe;
 
