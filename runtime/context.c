@@ -76,6 +76,7 @@ static weft_status open_devices(weft_context *context, const char *name, bool *n
         WEFT_RETURN_IF(backend->open_queue(rank->device, options->cuda_stream, &rank->queue));
     }
     context->has_devices = true;
+    context->collectives = backend->collectives;
     return weft_team_create(context->ranks, &context->team);
 }
 
@@ -182,7 +183,7 @@ void weft_context_destroy(weft_context *context) {
         return;
     weft_team_destroy(context->team);
     if (context->group)
-        context->backend->collectives->close(context->group);
+        context->collectives->close(context->group);
     weft_kernels_destroy(context->kernels);
     close_devices(context);
     weft_trace_destroy(context->trace);

@@ -28,6 +28,8 @@ struct weft_context {
     weft_context_options options; /* With defaults filled in, and strings in `arena`. */
     weft_arena arena;
     const weft_backend *backend;
+    const weft_collectives *collectives; /* The back end's, or MPI's between hosts' memories. */
+    bool funneled; /* Transfers may be called only from the thread that started the run. */
     weft_target target;
     bool has_devices; /* False when there is only a target. */
     int ranks;
