@@ -187,13 +187,17 @@ static cpu_packing packing_args(const weft_attention *attention) {
     return (cpu_packing){
         .queries = {.rows = attention->share.total,
                     .longest = biased && bias->queries != 1 ? bias->queries : INT64_MAX},
-        .keys = {.rows = attention->keys, .longest = biased ? bias->keys : INT64_MAX},
+        .keys = {.rows = attention->key_share.total, .longest = biased ? bias->keys : INT64_MAX},
         .sequences = attention->packing.sequences,
     };
 }
 
+static cpu_share share_args(const weft_share *share) {
+    return (cpu_share){
+        share->total, {share->start[0], share->start[1]}, {share->count[0], share->count[1]}};
+}
+
 static cpu_attention_args attention_args(const weft_attention *attention) {
-    const weft_share *share = &attention->share;
     const weft_bias *bias = &attention->bias;
     double softcap = fmin(fmax(fabs(attention->softcap), 1 / SOFTCAP_RANGE), SOFTCAP_RANGE);
     return (cpu_attention_args){
@@ -206,8 +210,10 @@ static cpu_attention_args attention_args(const weft_attention *attention) {
         .left = attention->left,
         .right = attention->right,
         .diagonal = attention->diagonal,
-        .first_count = share->count[0],
-        .query_starts = {share->start[0], share->start[1]},
+        .first_head = attention->first_head,
+        .all_heads = attention->all_heads,
+        .query_share = share_args(&attention->share),
+        .key_share = share_args(&attention->key_share),
         .query_strides = {attention->query_strides.batch, attention->query_strides.token},
         .key_strides = {attention->key_strides.batch, attention->key_strides.token},
         .paging = paging_args(&attention->paging),

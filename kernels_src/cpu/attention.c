@@ -7,7 +7,7 @@ static int64_t panel_rows(void) {
     return CONFIG.narrow_rows ? CONFIG.narrow_rows : MACHINE.tile_vectors * LANES;
 }
 
-/* The positions that any of these rows sees. */
+/* The slots that any of these rows sees. */
 static span keys_seen(const query_rows *rows, int64_t begin, int64_t end) {
     span seen = {NO_KEY, 0};
     for (int64_t row = begin; row < end; row++) {
@@ -56,37 +56,50 @@ static void list_keys(const attention_task *task, span *pending, key_list *list)
     const cpu_attention_args *args = task->args;
     int64_t count = 0;
     while (count < CPU_ATTENTION_KEYS && pending->begin < pending->end) {
-        int64_t position = pending->begin;
+        int64_t slot = pending->begin;
         int64_t step = CONFIG.paged ? 1 : args->key_strides.token * args->kv_heads;
         int64_t first_row = task->sequence.key_token * args->kv_heads + task->kv_head;
-        cache_run run = {first_row + position * step, NO_KEY};
+        cache_run run = {first_row + slot * step, NO_KEY};
         if (CONFIG.paged)
-            run = find_run(&args->paging, task->entry, position, task->kv_head, args->kv_heads);
+            run = find_run(&args->paging, task->entry, slot, task->kv_head, args->kv_heads);
         if (run.row >= 0) {
-            run.count = min(run.count, min(pending->end - position, CPU_ATTENTION_KEYS - count));
+            run.count = min(run.count, min(pending->end - slot, CPU_ATTENTION_KEYS - count));
             for (int64_t i = 0; i < run.count; i++) {
-                list->position[count] = (int32_t)(position + i);
+                list->slot[count] = (int32_t)(slot + i);
+                if (reads_positions())
+                    list->position[count] = (int32_t)key_position(task, slot + i);
                 list->row[count] = run.row + i * step;
-                count += key_is_usable(task, position + i);
+                count += key_is_usable(task, slot + i);
             }
         }
         pending->begin += run.count;
     }
     list->count = count;
     for (int64_t i = count; count && i < count + LANES; i++) {
-        list->position[i] = NO_KEY;
+        list->slot[i] = NO_KEY;
+        if (reads_positions())
+            list->position[i] = list->position[count - 1];
         list->row[i] = list->row[count - 1];
     }
 }
 
-/* The entries of the list whose positions lie in a range. */
-static span entries_within(const key_list *list, span positions) {
+/* The entries of the list whose slots lie in a range. */
+static span entries_within(const key_list *list, span slots) {
     span entries = {0, list->count};
-    while (entries.begin < entries.end && list->position[entries.end - 1] >= positions.end)
+    while (entries.begin < entries.end && list->slot[entries.end - 1] >= slots.end)
         entries.end--;
-    while (entries.begin < entries.end && list->position[entries.begin] < positions.begin)
+    while (entries.begin < entries.end && list->slot[entries.begin] < slots.begin)
         entries.begin++;
     return entries;
+}
+
+static void start_rows(const attention_task *task, int64_t padded_rows) {
+    if (CONFIG.narrow_rows)
+        narrow_load_queries(task, padded_rows);
+    else
+        wide_load_queries(task, padded_rows);
+    for (int64_t i = 0; i < padded_rows * cpu_vectors(CONFIG.value_width); i++)
+        task->outs[i] = 0;
 }
 
 static void attend(attention_task *task, span pending) {
@@ -137,22 +150,26 @@ static void finish_rows(const attention_task *task, int64_t row, int64_t part) {
     }
 }
 
+/* Rows that see no key. */
+static void store_zeros(const attention_task *task) {
+    for (int64_t row = 0; row < task->rows->count; row++)
+        for (int64_t at = 0; at < CONFIG.value_width; at += LANES)
+            store_out(task, row, at, 0);
+}
+
 /* Attends with a run of rows of one sequence, to one part of the keys that they see. */
 static void run_rows(attention_task *task, span numbers, int64_t part) {
     query_rows *rows = task->rows;
     rows->count = numbers.end - numbers.begin;
     int64_t padded_rows = ceil_div(rows->count, panel_rows()) * panel_rows();
     find_rows(task, numbers.begin, padded_rows);
-    if (CONFIG.narrow_rows)
-        narrow_load_queries(task, padded_rows);
-    else
-        wide_load_queries(task, padded_rows);
-    for (int64_t i = 0; i < padded_rows * cpu_vectors(CONFIG.value_width); i++)
-        task->outs[i] = 0;
 
     span seen = keys_seen(rows, 0, rows->count);
     span mine = share_of(max(seen.end - seen.begin, 0), part, task->args->parts);
     span rest = {seen.begin + mine.begin, seen.begin + mine.end};
+    bool sees = rest.begin < rest.end;
+    if (sees)
+        start_rows(task, padded_rows);
     while (rest.begin < rest.end) {
         span run = next_seen(rows, rest);
         attend(task, run);
@@ -161,7 +178,9 @@ static void run_rows(attention_task *task, span numbers, int64_t part) {
 
     for (int64_t row = 0; row < rows->count; row += LANES)
         finish_rows(task, row, part);
-    if (CONFIG.narrow_rows)
+    if (!sees)
+        store_zeros(task);
+    else if (CONFIG.narrow_rows)
         narrow_store_outs(task);
     else
         wide_store_outs(task);

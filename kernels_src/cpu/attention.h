@@ -10,7 +10,10 @@
 
 extern const cpu_attention_config CONFIG;
 
-static const int32_t NO_KEY = INT32_MAX; /* A position that no row sees. */
+/* A key's position counts from the start of its sequence. Its slot counts the keys that the call
+ * holds, which may be two runs of positions. Ranges of keys are in slots, and so have no gap. In a
+ * paged call the two are the same. */
+static const int32_t NO_KEY = INT32_MAX; /* A slot that no row sees. */
 
 /* Rows past `count` fill the last panel: they repeat the last query and see nothing. */
 typedef struct query_rows {
@@ -29,19 +32,20 @@ typedef struct query_rows {
 } query_rows;
 
 /* Keys in ascending order. Masked ones are left out, so what they hold is never read. A vector's
- * worth past `count` repeats the last key at NO_KEY. */
+ * worth past `count` repeats the last key, in the slot NO_KEY. */
 typedef struct key_list {
-    int32_t position[CPU_ATTENTION_KEYS + CPU_LANES];
-    int64_t row[CPU_ATTENTION_KEYS + CPU_LANES]; /* Of k and v. */
+    int32_t slot[CPU_ATTENTION_KEYS + CPU_LANES];
+    int32_t position[CPU_ATTENTION_KEYS + CPU_LANES]; /* Only in the variants that read it. */
+    int64_t row[CPU_ATTENTION_KEYS + CPU_LANES];      /* Of k and v. */
     int64_t count;
 } key_list;
 
 typedef struct attention_sequence {
     int64_t number;
-    int64_t first_query; /* The global index of the query at position 0, */
-    int64_t diagonal;    /* and its diagonal. */
-    int64_t keys;
-    int64_t key_token, mask_start; /* Where key 0 is in k and v, and in the key mask. */
+    int64_t first_query;           /* The global index of the query at position 0, */
+    int64_t diagonal;              /* and its diagonal. */
+    int64_t first_key, keys;       /* The same for its keys, and how many all ranks have. */
+    int64_t key_token, mask_start; /* Where slot 0 is in k and v, and in the key mask. */
 } attention_sequence;
 
 typedef struct attention_task {

@@ -25,6 +25,12 @@ typedef struct cpu_packing {
     int64_t sequences;
 } cpu_packing;
 
+/* See weft_share. */
+typedef struct cpu_share {
+    int64_t total;
+    int64_t start[2], count[2];
+} cpu_share;
+
 /* See weft_token_strides. */
 typedef struct cpu_token_strides {
     int64_t batch, token;
@@ -53,9 +59,8 @@ typedef struct cpu_attention_args {
     int64_t batch, queries, heads, kv_heads, keys, parts;
     int64_t group; /* Heads per KV head. */
     int64_t left, right, diagonal;
-    /* Unless paged: queries before `first_count` have global indices from the first of these, and
-     * the others from the second. */
-    int64_t first_count, query_starts[2];
+    int64_t first_head, all_heads;
+    cpu_share query_share, key_share; /* Unless paged. */
     cpu_token_strides query_strides, key_strides;
     cpu_paging paging;
     cpu_packing packing;

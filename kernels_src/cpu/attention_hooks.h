@@ -7,10 +7,15 @@
 #include "kernels_src/cpu/packing.h"
 #include "kernels_src/cpu/philox.h"
 
-/* From a query's index on this rank to its index among all ranks' queries. */
-static inline int64_t global_query(const cpu_attention_args *args, int64_t query) {
-    return query < args->first_count ? args->query_starts[0] + query
-                                     : args->query_starts[1] + query - args->first_count;
+/* From a token's index on this rank to its index among all ranks' tokens. */
+static inline int64_t global_index(const cpu_share *share, int64_t index) {
+    return index + (index < share->count[0] ? share->start[0] : share->start[1] - share->count[0]);
+}
+
+/* How many of this rank's tokens lie before a global index. */
+static inline int64_t held_before(const cpu_share *share, int64_t index) {
+    return min(max(index - share->start[0], 0), share->count[0]) +
+           min(max(index - share->start[1], 0), share->count[1]);
 }
 
 /* Hook: the sequence of a query, which is in this entry of the batch. */
@@ -18,7 +23,7 @@ static inline int64_t sequence_number(const cpu_attention_args *args, int64_t en
                                       int64_t query) {
     if (!CONFIG.packed_queries)
         return entry;
-    return sequence_at(&args->packing, CONFIG.packed_keys, global_query(args, query));
+    return sequence_at(&args->packing, CONFIG.packed_keys, global_index(&args->query_share, query));
 }
 
 /* Hook: where a sequence lies. Padding is one without keys. */
@@ -27,12 +32,12 @@ static inline attention_sequence find_sequence(const cpu_attention_args *args, i
     if (CONFIG.packed_queries && number == NO_SEQUENCE)
         return sequence;
     const cpu_packing *packing = &args->packing;
-    sequence.keys = CONFIG.packed_keys ? packed_length(&packing->keys, number) : args->keys;
+    sequence.keys =
+        CONFIG.packed_keys ? packed_length(&packing->keys, number) : args->key_share.total;
     if (CONFIG.packed_queries) {
         sequence.first_query = packing->queries.starts[number];
         sequence.diagonal = sequence.keys - packed_length(&packing->queries, number);
-        sequence.key_token = CONFIG.packed_keys ? packing->keys.starts[number] : 0;
-        sequence.mask_start = sequence.key_token;
+        sequence.first_key = CONFIG.packed_keys ? packing->keys.starts[number] : 0;
     } else {
         sequence.diagonal = args->diagonal;
         sequence.key_token = number * args->key_strides.batch;
@@ -47,7 +52,7 @@ static inline bool is_padding(const attention_task *task) {
 
 /* A query's position in its sequence. */
 static inline int64_t position_of(const attention_task *task, int64_t query) {
-    return global_query(task->args, query) - task->sequence.first_query;
+    return global_index(&task->args->query_share, query) - task->sequence.first_query;
 }
 
 static inline int64_t diagonal_of(const attention_task *task, int64_t query) {
@@ -57,18 +62,35 @@ static inline int64_t diagonal_of(const attention_task *task, int64_t query) {
     return position_of(task, query) + task->sequence.diagonal;
 }
 
-/* Hook: the positions that a query may see. Keys outside them are never visited. */
+static inline int64_t key_position(const attention_task *task, int64_t slot) {
+    return global_index(&task->args->key_share, slot) - task->sequence.first_key;
+}
+
+/* The first slot at or after a position. */
+static inline int64_t slot_from(const attention_task *task, int64_t position) {
+    if (CONFIG.paged)
+        return position;
+    return held_before(&task->args->key_share, task->sequence.first_key + position);
+}
+
+/* Hook: the slots that a query may see. Keys outside them are never visited. */
 static inline span visible_keys(const attention_task *task, int64_t query) {
     const cpu_attention_args *args = task->args;
     int64_t diagonal = diagonal_of(task, query);
     int64_t keys = CONFIG.paged ? diagonal + 1 : task->sequence.keys;
-    return (span){args->left < 0 ? 0 : max(diagonal - args->left, 0),
-                  args->right < 0 ? keys : min(diagonal + args->right + 1, keys)};
+    int64_t begin = args->left < 0 ? 0 : max(diagonal - args->left, 0);
+    int64_t end = args->right < 0 ? keys : min(diagonal + args->right + 1, keys);
+    return (span){slot_from(task, begin), slot_from(task, end)};
 }
 
 /* Hook: whether a key in that range is used at all. */
-static inline bool key_is_usable(const attention_task *task, int64_t position) {
-    return !CONFIG.has_key_mask || task->args->key_mask[task->sequence.mask_start + position];
+static inline bool key_is_usable(const attention_task *task, int64_t slot) {
+    return !CONFIG.has_key_mask || task->args->key_mask[task->sequence.mask_start + slot];
+}
+
+/* Whether any hook below needs the keys' positions. */
+static inline bool reads_positions(void) {
+    return CONFIG.bias_dtype || CONFIG.has_slopes || CONFIG.has_dropout;
 }
 
 /* Hook: notes what the hooks below need to know of a row. Padding calls none of them. */
@@ -89,7 +111,7 @@ static inline void describe_row(const attention_task *task, int64_t row, int64_t
         rows->sink[row] = args->sinks ? args->sinks[head] : 0;
     if (CONFIG.has_dropout) {
         rows->position[row] = (int32_t)position;
-        rows->stream[row] = (int32_t)(sequence * args->heads + head);
+        rows->stream[row] = (int32_t)(sequence * args->all_heads + args->first_head + head);
     }
 }
 
@@ -115,19 +137,18 @@ static inline vec capped(const attention_task *task, vec scores) {
     return task->args->softcap * hyperbolic_tangent(scores * task->args->inverse_softcap);
 }
 
-/* Hook: from capped products to logits. `keys` are each lane's key position. */
+/* Hook: from capped products to logits, given each lane's key. */
 static inline vec logits_of(const attention_task *task, vec scores, vec bias, int64_t row,
-                            ivec keys) {
+                            ivec slots, ivec positions) {
     const query_rows *rows = task->rows;
     if (CONFIG.bias_dtype)
         scores += bias;
     if (CONFIG.has_slopes) {
-        /* Unsigned, since the distance to NO_KEY may wrap. */
-        ivec distance = (ivec)((uvec)row_lanes(rows->diagonal, row) - (uvec)keys);
+        ivec distance = row_lanes(rows->diagonal, row) - positions;
         scores -= row_floats(rows->slope, row) * absolute(__builtin_convertvector(distance, vec));
     }
     ivec visible =
-        (keys >= row_lanes(rows->first_key, row)) & (keys <= row_lanes(rows->last_key, row));
+        (slots >= row_lanes(rows->first_key, row)) & (slots <= row_lanes(rows->last_key, row));
     return pick(visible, scores, MINUS_INFINITY);
 }
 

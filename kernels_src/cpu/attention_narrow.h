@@ -53,18 +53,18 @@ static inline void narrow_dots(const attention_task *task, int64_t row, int64_t 
     }
 }
 
-/* The positions of 16 listed keys. */
-static inline ivec narrow_keys(const attention_task *task, int64_t first_entry) {
+/* The slots or positions of 16 listed keys. */
+static inline ivec narrow_keys(const int32_t *field, int64_t first_entry) {
     ivec keys;
-    __builtin_memcpy_inline(&keys, task->list->position + first_entry, sizeof keys);
+    __builtin_memcpy_inline(&keys, field + first_entry, sizeof keys);
     return keys;
 }
 
-/* A row's bias for 16 listed keys. Only a key mask leaves gaps between them. */
+/* A row's bias for 16 listed keys. A key mask or a share may leave gaps between them. */
 static inline vec narrow_bias(const attention_task *task, int64_t row, int64_t first_entry) {
     const int32_t *keys = task->list->position + first_entry;
     int64_t count = min(LANES, task->list->count - first_entry);
-    if (!CONFIG.has_key_mask || keys[count - 1] - keys[0] == count - 1)
+    if (keys[count - 1] - keys[0] == count - 1)
         return bias_from(task, row, keys[0]);
     const char *bias = element(CONFIG.bias_dtype, task->args->bias, task->rows->bias_start[row]);
     const int64_t size = size_of(CONFIG.bias_dtype);
@@ -78,11 +78,12 @@ static inline void narrow_logits(const attention_task *task, int64_t row, span e
     for (int64_t at = entries.begin, v = 0; at < entries.end; at += LANES, v++) {
         vec dots[MAX_NARROW_ROWS][CPU_LANES];
         narrow_dots(task, row, at, dots);
-        ivec keys = narrow_keys(task, at);
+        ivec slots = narrow_keys(task->list->slot, at);
+        ivec positions = narrow_keys(task->list->position, at);
         for (int64_t r = 0; r < CONFIG.narrow_rows; r++) {
             vec bias = CONFIG.bias_dtype ? narrow_bias(task, row + r, at) : 0;
             narrow_scores_of(task, r)[v] =
-                logits_of(task, capped(task, sum_each(dots[r])), bias, row + r, keys);
+                logits_of(task, capped(task, sum_each(dots[r])), bias, row + r, slots, positions);
         }
     }
 }
@@ -109,7 +110,7 @@ static inline float narrow_softmax(const attention_task *task, int64_t row, vec 
 static inline void narrow_drop(const attention_task *task, int64_t row, span entries,
                                vec *weights) {
     for (int64_t at = entries.begin; at < entries.end; at += LANES, weights++) {
-        ivec keys = narrow_keys(task, at);
+        ivec keys = narrow_keys(task->list->position, at);
         uvec words[PHILOX_WORDS], word = 0;
         draw_words(task, row, keys / PHILOX_WORDS, words);
         UNROLL (i, PHILOX_WORDS)

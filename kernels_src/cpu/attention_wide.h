@@ -85,7 +85,7 @@ static inline vec wide_logits(const attention_task *task, int64_t row, span entr
             }
             bias = biases[key - first_biased];
         }
-        *score = logits_of(task, capped(task, *score), bias, row, key);
+        *score = logits_of(task, capped(task, *score), bias, row, task->list->slot[i], key);
         top = larger(top, *score);
     }
     return top;
