@@ -40,6 +40,35 @@ static void shard_mean(weft_graph *graph, weft_node node, int ranks) {
         weft_graph_replace(graph, node.out[WEFT_LOSS_WEIGHT], mean.in[1]);
 }
 
+static weft_status infer_backward(const weft_node *node, const weft_type *in, weft_type *out) {
+    weft_type forward[WEFT_MAX_OUTPUTS] = {0};
+    WEFT_RETURN_IF(infer(node, in, forward));
+    WEFT_EXPECT(node->attrs[REDUCTION].integer != WEFT_REDUCE_MEAN, WEFT_E_INVALID,
+                "a mean's seed must be divided by its weight, and given as a sum's");
+    out[0] = in[WEFT_LOSS_LOGITS];
+    return weft_check_type(node, in, WEFT_LOSS_SEED, forward[WEFT_LOSS_LOSS]);
+}
+
+static void gradient(weft_gradient *g) {
+    if (!g->dy[WEFT_LOSS_LOSS])
+        return;
+    weft_node node = weft_node_of(&weft_op_cross_entropy_backward);
+    for (int port = 0; port < WEFT_LOSS_SEED; port++)
+        node.in[port] = g->node.in[port];
+    node.in[WEFT_LOSS_SEED] = g->dy[WEFT_LOSS_LOSS];
+    node.attrs[IGNORE_INDEX] = g->node.attrs[IGNORE_INDEX];
+    node.attrs[REDUCTION] = g->node.attrs[REDUCTION];
+    if (node.attrs[REDUCTION].integer == WEFT_REDUCE_MEAN) {
+        /* shard_mean makes this the weight of all ranks' tokens. */
+        weft_node share = weft_node_of(&weft_op_ratio);
+        share.in[0] = g->dy[WEFT_LOSS_LOSS];
+        share.in[1] = weft_graph_want(g->graph, g->index, WEFT_LOSS_WEIGHT);
+        node.in[WEFT_LOSS_SEED] = weft_graph_add_node(g->graph, share);
+        node.attrs[REDUCTION] = (weft_attr){.given = true, .integer = WEFT_REDUCE_SUM};
+    }
+    g->dx[WEFT_LOSS_LOGITS] = weft_graph_add_node(g->graph, node);
+}
+
 weft_loss weft_call_loss(const weft_call *call) {
     const weft_type *logits = &call->in[WEFT_LOSS_LOGITS];
     return (weft_loss){.tokens = weft_rows(logits),
@@ -63,26 +92,44 @@ typedef struct scored {
     double loss, weight;
 } scored;
 
-static scored score_token(const weft_loss *loss, const weft_buffers *buffers, int64_t token) {
+/* The token's class, or -1 unless it is live. */
+static int64_t live_target(const weft_loss *loss, const weft_buffers *buffers, int64_t token) {
     int64_t target = weft_load_int(loss->target_dtype, buffers->in[WEFT_LOSS_TARGETS], token);
     if (target == loss->ignore_index ||
         (loss->has_mask && !weft_load_int(WEFT_BOOL, buffers->in[WEFT_LOSS_MASK], token)))
-        return (scored){0};
-    if (target < 0 || target >= loss->classes) {
-        *buffers->fault = (weft_fault){1, target};
-        return (scored){0};
-    }
-    const void *logits = buffers->in[WEFT_LOSS_LOGITS];
-    int64_t row = token * loss->classes;
-    double top = -INFINITY, total = 0, weight = 1;
+        return -1;
+    if (target >= 0 && target < loss->classes)
+        return target;
+    *buffers->fault = (weft_fault){1, target};
+    return -1;
+}
+
+static double class_weight(const weft_loss *loss, const weft_buffers *buffers, int64_t target) {
+    return loss->has_class_weights
+               ? weft_load(WEFT_F32, buffers->in[WEFT_LOSS_CLASS_WEIGHTS], target)
+               : 1;
+}
+
+static double logit(const weft_loss *loss, const weft_buffers *buffers, int64_t token, int64_t c) {
+    return weft_load(loss->dtype, buffers->in[WEFT_LOSS_LOGITS], token * loss->classes + c);
+}
+
+static double log_sum_exp(const weft_loss *loss, const weft_buffers *buffers, int64_t token) {
+    double top = -INFINITY, total = 0;
     for (int64_t c = 0; c < loss->classes; c++)
-        top = fmax(top, weft_load(loss->dtype, logits, row + c));
+        top = fmax(top, logit(loss, buffers, token, c));
     for (int64_t c = 0; c < loss->classes; c++)
-        total += exp(weft_load(loss->dtype, logits, row + c) - top);
-    if (loss->has_class_weights)
-        weight = weft_load(WEFT_F32, buffers->in[WEFT_LOSS_CLASS_WEIGHTS], target);
-    return (scored){weight * (top + log(total) - weft_load(loss->dtype, logits, row + target)),
-                    weight};
+        total += exp(logit(loss, buffers, token, c) - top);
+    return top + log(total);
+}
+
+static scored score_token(const weft_loss *loss, const weft_buffers *buffers, int64_t token) {
+    int64_t target = live_target(loss, buffers, token);
+    if (target < 0)
+        return (scored){0};
+    double weight = class_weight(loss, buffers, target);
+    return (scored){
+        weight * (log_sum_exp(loss, buffers, token) - logit(loss, buffers, token, target)), weight};
 }
 
 static void store_score(const weft_loss *loss, const weft_buffers *buffers, int64_t at,
@@ -109,23 +156,60 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
     return WEFT_OK;
 }
 
+static weft_status backward_reference(const weft_call *call, const weft_buffers *buffers) {
+    weft_loss loss = weft_call_loss(call);
+    for (int64_t token = 0; token < loss.tokens; token++) {
+        int64_t target = live_target(&loss, buffers, token), row = token * loss.classes;
+        if (target < 0) {
+            for (int64_t c = 0; c < loss.classes; c++)
+                weft_store(loss.dtype, buffers->out[0], row + c, 0);
+            continue;
+        }
+        double lse = log_sum_exp(&loss, buffers, token);
+        double factor = class_weight(&loss, buffers, target) *
+                        weft_load(WEFT_F32, buffers->in[WEFT_LOSS_SEED],
+                                  loss.reduction == WEFT_REDUCE_NONE ? token : 0);
+        for (int64_t c = 0; c < loss.classes; c++)
+            weft_store(loss.dtype, buffers->out[0], row + c,
+                       factor * (exp(logit(&loss, buffers, token, c) - lse) - (c == target)));
+    }
+    return WEFT_OK;
+}
+
 static weft_status explain_fault(const weft_call *call, int64_t index) {
     return WEFT_FAIL(WEFT_E_RANGE, "input \"targets\" holds %lld, outside the %lld classes",
                      (long long)index, (long long)weft_width(&call->in[WEFT_LOSS_LOGITS]));
 }
 
+#define LOSS_INPUTS                                                                                \
+    {.name = "logits", .feature_axes = 1}, {.name = "targets"},                                    \
+        {.name = "mask", .optional = true}, {                                                      \
+        .name = "class_weights", .optional = true, .feature_axes = WEFT_WHOLE, .no_gradient = true \
+    }
+#define LOSS_RULES                                                                                \
+    .attrs = {[IGNORE_INDEX] = {.name = "ignore_index", .kind = WEFT_ATTR_INT, .fallback = -100}, \
+              [REDUCTION] = {.name = "reduction",                                                 \
+                             .kind = WEFT_ATTR_CHOICE,                                            \
+                             .choices = reductions}},                                             \
+    .cost = cost, .explain_fault = explain_fault
+
 const weft_op weft_op_cross_entropy = {
     .name = "cross_entropy",
-    .inputs = {{.name = "logits", .feature_axes = 1},
-               {.name = "targets"},
-               {.name = "mask", .optional = true},
-               {.name = "class_weights", .optional = true, .feature_axes = WEFT_WHOLE}},
-    .outputs = {{.name = "loss"}, {.name = "weight"}},
-    .attrs = {[IGNORE_INDEX] = {.name = "ignore_index", .kind = WEFT_ATTR_INT, .fallback = -100},
-              [REDUCTION] = {.name = "reduction", .kind = WEFT_ATTR_CHOICE, .choices = reductions}},
+    .inputs = {LOSS_INPUTS},
+    .outputs = {{.name = "loss"}, {.name = "weight", .no_gradient = true}},
     .infer = infer,
     .shard_rewrite = shard_mean,
-    .cost = cost,
+    .gradient = gradient,
     .reference = reference,
-    .explain_fault = explain_fault,
+    LOSS_RULES,
+};
+
+const weft_op weft_op_cross_entropy_backward = {
+    .name = "cross_entropy_backward",
+    .inputs = {LOSS_INPUTS, {.name = "seed"}},
+    .outputs = {{.name = "dlogits", .feature_axes = 1}},
+    .internal = true,
+    .infer = infer_backward,
+    .reference = backward_reference,
+    LOSS_RULES,
 };

@@ -1,3 +1,4 @@
+#include "graph/graph.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/rowwise.h"
 
@@ -34,8 +35,20 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
 }
 
 static weft_status explain_fault(const weft_call *call, int64_t index) {
+    const weft_type *table =
+        call->node->op == &weft_op_embedding ? &call->in[WEFT_EMBEDDING_TABLE] : &call->out[0];
     return WEFT_FAIL(WEFT_E_RANGE, "input \"ids\" holds %lld, outside the table's %lld rows",
-                     (long long)index, (long long)call->in[WEFT_EMBEDDING_TABLE].dims[0]);
+                     (long long)index, (long long)table->dims[0]);
+}
+
+static void gradient(weft_gradient *g) {
+    weft_node node = weft_node_of(&weft_op_embedding_backward);
+    node.in[WEFT_EMBEDDING_IDS] = g->node.in[WEFT_EMBEDDING_IDS];
+    node.in[WEFT_EMBEDDING_DY] = g->dy[0];
+    node.attrs[0] =
+        (weft_attr){.given = true,
+                    .integer = weft_type_of(g->graph, g->node.in[WEFT_EMBEDDING_TABLE])->dims[0]};
+    g->dx[WEFT_EMBEDDING_TABLE] = weft_graph_add_node(g->graph, node);
 }
 
 const weft_op weft_op_embedding = {
@@ -43,7 +56,58 @@ const weft_op weft_op_embedding = {
     .inputs = {{.name = "ids"}, {.name = "table", .feature_axes = WEFT_WHOLE}},
     .outputs = {{.name = "y", .feature_axes = 1}},
     .infer = infer,
+    .gradient = gradient,
     .cost = cost,
     .reference = reference,
+    .explain_fault = explain_fault,
+};
+
+static weft_status infer_backward(const weft_node *node, const weft_type *in, weft_type *out) {
+    const weft_type *ids = &in[WEFT_EMBEDDING_IDS], *dy = &in[WEFT_EMBEDDING_DY];
+    WEFT_RETURN_IF(weft_check_index(node, in, WEFT_EMBEDDING_IDS));
+    WEFT_RETURN_IF(weft_check_float(node, in, WEFT_EMBEDDING_DY, 1, WEFT_MAX_RANK));
+    out[0] =
+        (weft_type){.dtype = WEFT_F32, .rank = 2, .dims = {node->attrs[0].integer, weft_width(dy)}};
+    return weft_check_type(node, in, WEFT_EMBEDDING_IDS,
+                           weft_leading(dy, dy->rank - 1, ids->dtype));
+}
+
+static weft_cost backward_cost(const weft_call *call, const void *const *in) {
+    (void)in;
+    return (weft_cost){weft_elements(&call->in[WEFT_EMBEDDING_DY]), weft_call_bytes(call)};
+}
+
+static weft_status backward_reference(const weft_call *call, const weft_buffers *buffers) {
+    weft_status status = WEFT_OK;
+    const weft_type *ids = &call->in[WEFT_EMBEDDING_IDS], *dy = &call->in[WEFT_EMBEDDING_DY];
+    int64_t width = weft_width(dy), count = weft_elements(&call->out[0]);
+    double *sums = NULL;
+    WEFT_ALLOC(sums, (size_t)count);
+    for (int64_t token = 0; token < weft_elements(ids); token++) {
+        int64_t id = weft_load_int(ids->dtype, buffers->in[WEFT_EMBEDDING_IDS], token);
+        if (id < 0 || id >= call->out[0].dims[0]) {
+            *buffers->fault = (weft_fault){1, id};
+            continue;
+        }
+        for (int64_t i = 0; i < width; i++)
+            sums[id * width + i] +=
+                weft_load(dy->dtype, buffers->in[WEFT_EMBEDDING_DY], token * width + i);
+    }
+    for (int64_t i = 0; i < count; i++)
+        weft_store(WEFT_F32, buffers->out[0], i, sums[i]);
+done:
+    free(sums);
+    return status;
+}
+
+const weft_op weft_op_embedding_backward = {
+    .name = "embedding_backward",
+    .inputs = {{.name = "ids"}, {.name = "dy", .feature_axes = 1}},
+    .outputs = {{.name = "dtable", .feature_axes = WEFT_WHOLE}},
+    .attrs = {{.name = "rows", .kind = WEFT_ATTR_INT, .required = true}},
+    .internal = true,
+    .infer = infer_backward,
+    .cost = backward_cost,
+    .reference = backward_reference,
     .explain_fault = explain_fault,
 };

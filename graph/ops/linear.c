@@ -1,15 +1,20 @@
-/* `linear`, and `fused_linear`, which applies a formula to each product before storing it. */
+/* `linear`; `fused_linear`, which applies a formula to each product before storing it; and
+ * `linear_weight_gradient`, which is dy^T x. */
 #include "graph/ops/linear.h"
 
+#include "graph/graph.h"
 #include "graph/map.h"
 #include "graph/ops/checks.h"
+#include "graph/ops/sum.h"
 
 static weft_status infer_linear(const weft_node *node, const weft_type *in, weft_type *out) {
     const weft_type *x = &in[WEFT_LINEAR_X];
     WEFT_RETURN_IF(weft_check_float(node, in, WEFT_LINEAR_X, 1, WEFT_MAX_RANK));
     WEFT_RETURN_IF(weft_check_float(node, in, WEFT_LINEAR_W, 2, 2));
-    int64_t features = in[WEFT_LINEAR_W].dims[0];
-    weft_type w = {.dtype = x->dtype, .rank = 2, .dims = {features, weft_width(x)}};
+    int feature_axis = node->attrs[WEFT_LINEAR_TRANSPOSED].integer != 0;
+    int64_t features = in[WEFT_LINEAR_W].dims[feature_axis];
+    weft_type w = {.dtype = x->dtype, .rank = 2, .dims = {weft_width(x), weft_width(x)}};
+    w.dims[feature_axis] = features;
     WEFT_RETURN_IF(weft_check_type(node, in, WEFT_LINEAR_W, w));
     out[0] = *x;
     out[0].dims[x->rank - 1] = features;
@@ -28,24 +33,65 @@ bool weft_fits_epilogue(const weft_type *extra, const weft_type *y) {
 static weft_status infer_fused(const weft_node *node, const weft_type *in, weft_type *out) {
     WEFT_RETURN_IF(infer_linear(node, in, out));
     out[0].dtype = (weft_dtype)node->attrs[WEFT_LINEAR_DTYPE].integer;
-    if (node->attrs[WEFT_LINEAR_PAIRING].integer != WEFT_UNPAIRED)
+    if (node->attrs[WEFT_LINEAR_PAIRING].integer != WEFT_UNPAIRED) {
+        WEFT_EXPECT(!node->attrs[WEFT_LINEAR_TRANSPOSED].integer, WEFT_E_UNSUPPORTED,
+                    "transposed weights cannot be paired");
         out[0].dims[out[0].rank - 1] /= 2;
+    }
     for (int port = WEFT_LINEAR_EXTRA; port < WEFT_LINEAR_EXTRA + WEFT_MAX_EXTRAS; port++)
         WEFT_EXPECT(!in[port].dtype || weft_fits_epilogue(&in[port], &out[0]), WEFT_E_SHAPE,
                     "the epilogue cannot read %s", weft_name_type(&in[port]).text);
     return WEFT_OK;
 }
 
+static weft_status infer_weight_gradient(const weft_node *node, const weft_type *in,
+                                         weft_type *out) {
+    WEFT_RETURN_IF(weft_check_float(node, in, 0, 1, WEFT_MAX_RANK));
+    weft_type x = in[0];
+    x.dims[x.rank - 1] = weft_width(&in[1]);
+    out[0] =
+        (weft_type){.dtype = WEFT_F32, .rank = 2, .dims = {weft_width(&in[0]), weft_width(&in[1])}};
+    return weft_check_type(node, in, 1, x);
+}
+
+static void gradient(weft_gradient *g) {
+    weft_value x = g->node.in[WEFT_LINEAR_X], dy = g->dy[0];
+    if (g->wanted[WEFT_LINEAR_X]) {
+        weft_node node = weft_node_of(&weft_op_linear);
+        node.in[WEFT_LINEAR_X] = dy;
+        node.in[WEFT_LINEAR_W] = g->node.in[WEFT_LINEAR_W];
+        node.attrs[WEFT_LINEAR_TRANSPOSED] =
+            (weft_attr){.given = true, .integer = !g->node.attrs[WEFT_LINEAR_TRANSPOSED].integer};
+        g->dx[WEFT_LINEAR_X] = weft_graph_add_node(g->graph, node);
+    }
+    if (g->wanted[WEFT_LINEAR_W]) {
+        bool transposed = g->node.attrs[WEFT_LINEAR_TRANSPOSED].integer;
+        weft_node node = weft_node_of(&weft_op_linear_weight_gradient);
+        node.in[transposed] = dy;
+        node.in[!transposed] = x;
+        g->dx[WEFT_LINEAR_W] = weft_graph_add_node(g->graph, node);
+    }
+    if (g->wanted[WEFT_LINEAR_BIAS])
+        g->dx[WEFT_LINEAR_BIAS] =
+            weft_graph_sum_to(g->graph, (weft_summand){.operands = {dy}},
+                              *weft_type_of(g->graph, g->node.in[WEFT_LINEAR_BIAS]));
+}
+
 weft_matmul weft_call_matmul(const weft_call *call) {
     const weft_type *x = &call->in[WEFT_LINEAR_X];
-    weft_matmul matmul = {.rows = weft_rows(x),
-                          .depth = weft_width(x),
-                          .features = call->in[WEFT_LINEAR_W].dims[0],
+    bool over_tokens = call->node->op == &weft_op_linear_weight_gradient;
+    bool w_transposed = over_tokens || call->node->attrs[WEFT_LINEAR_TRANSPOSED].integer;
+    const weft_type *w = &call->in[WEFT_LINEAR_W];
+    weft_matmul matmul = {.rows = over_tokens ? weft_width(x) : weft_rows(x),
+                          .depth = over_tokens ? weft_rows(x) : weft_width(x),
+                          .features = w_transposed ? weft_width(w) : weft_rows(w),
                           .columns = weft_width(&call->out[0]),
                           .dtype = x->dtype,
                           .out_dtype = call->out[0].dtype,
+                          .w_transposed = w_transposed,
+                          .x_transposed = over_tokens,
                           .has_bias = call->in[WEFT_LINEAR_BIAS].dtype != WEFT_DTYPE_NONE};
-    if (call->node->op == &weft_op_linear) {
+    if (call->node->op != &weft_op_fused_linear) {
         weft_expr_input(&matmul.epilogue, WEFT_EPILOGUE_PRODUCT);
         return matmul;
     }
@@ -63,9 +109,8 @@ weft_matmul weft_call_matmul(const weft_call *call) {
 
 static weft_cost cost(const weft_call *call, const void *const *in) {
     (void)in;
-    return (weft_cost){2 * weft_rows(&call->in[WEFT_LINEAR_X]) *
-                           weft_elements(&call->in[WEFT_LINEAR_W]),
-                       weft_call_bytes(call)};
+    weft_matmul m = weft_call_matmul(call);
+    return (weft_cost){2 * m.rows * m.depth * m.features, weft_call_bytes(call)};
 }
 
 static double finish(const weft_matmul *m, const weft_buffers *buffers, const double *products,
@@ -83,16 +128,26 @@ static double finish(const weft_matmul *m, const weft_buffers *buffers, const do
     return weft_expr_evaluate(&m->epilogue, operands);
 }
 
+/* Copies a matrix, or its transpose, into [rows, depth]. Widening to f32 is exact. */
+static void widen(float *to, weft_dtype dtype, const void *from, int64_t rows, int64_t depth,
+                  bool transposed) {
+    for (int64_t row = 0; row < rows && depth > 0; row++) {
+        int64_t start = (transposed ? row : row * depth) * (int64_t)weft_dtype_size(dtype);
+        weft_convert(WEFT_F32, to + row * depth, dtype, (const char *)from + start,
+                     transposed ? rows : 1, depth);
+    }
+}
+
 static weft_status reference(const weft_call *call, const weft_buffers *buffers) {
     weft_status status = WEFT_OK;
     weft_matmul m = weft_call_matmul(call);
-    float *x = NULL, *w = NULL; /* Widening to f32 is exact. */
+    float *x = NULL, *w = NULL;
     double *products = NULL;
     WEFT_ALLOC(x, (size_t)(m.rows * m.depth));
     WEFT_ALLOC(w, (size_t)(m.features * m.depth));
     WEFT_ALLOC(products, (size_t)m.features);
-    weft_convert(WEFT_F32, x, m.dtype, buffers->in[WEFT_LINEAR_X], 1, m.rows * m.depth);
-    weft_convert(WEFT_F32, w, m.dtype, buffers->in[WEFT_LINEAR_W], 1, m.features * m.depth);
+    widen(x, m.dtype, buffers->in[WEFT_LINEAR_X], m.rows, m.depth, m.x_transposed);
+    widen(w, m.dtype, buffers->in[WEFT_LINEAR_W], m.features, m.depth, m.w_transposed);
     for (int64_t row = 0; row < m.rows; row++) {
         for (int64_t f = 0; f < m.features; f++) {
             double sum = m.has_bias ? weft_load(m.dtype, buffers->in[WEFT_LINEAR_BIAS], f) : 0;
@@ -116,12 +171,16 @@ done:
         .name = "bias", .optional = true, .feature_axes = WEFT_WHOLE               \
     }
 #define EXTRA(index) {.name = "extra" #index, .optional = true, .feature_axes = 1}
+#define TRANSPOSED \
+    [WEFT_LINEAR_TRANSPOSED] = {.name = "transposed", .kind = WEFT_ATTR_FLAG, .internal = true}
 
 const weft_op weft_op_linear = {
     .name = "linear",
     .inputs = {PRODUCT_INPUTS},
     .outputs = {{.name = "y", .feature_axes = 1}},
+    .attrs = {TRANSPOSED},
     .infer = infer_linear,
+    .gradient = gradient,
     .cost = cost,
     .reference = reference,
 };
@@ -134,6 +193,7 @@ const weft_op weft_op_fused_linear = {
     .outputs = {{.name = "y", .feature_axes = 1}},
     .attrs =
         {
+            TRANSPOSED,
             [WEFT_LINEAR_EPILOGUE] = {.name = "epilogue", .kind = WEFT_ATTR_EXPR},
             [WEFT_LINEAR_PAIRING] = {.name = "pairing",
                                      .kind = WEFT_ATTR_CHOICE,
@@ -142,6 +202,16 @@ const weft_op weft_op_fused_linear = {
         },
     .internal = true,
     .infer = infer_fused,
+    .cost = cost,
+    .reference = reference,
+};
+
+const weft_op weft_op_linear_weight_gradient = {
+    .name = "linear_weight_gradient",
+    .inputs = {{.name = "dy", .feature_axes = 1}, {.name = "x", .feature_axes = 1}},
+    .outputs = {{.name = "dw", .feature_axes = WEFT_WHOLE}},
+    .internal = true,
+    .infer = infer_weight_gradient,
     .cost = cost,
     .reference = reference,
 };

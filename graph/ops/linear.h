@@ -1,4 +1,4 @@
-/* `linear` and `fused_linear`, as kernels see them. */
+/* `linear`, `fused_linear` and `linear_weight_gradient`, as kernels see them. */
 #ifndef WEFT_GRAPH_OPS_LINEAR_H
 #define WEFT_GRAPH_OPS_LINEAR_H
 
@@ -7,8 +7,8 @@
 enum { WEFT_LINEAR_X, WEFT_LINEAR_W, WEFT_LINEAR_BIAS, WEFT_LINEAR_EXTRA };
 enum { WEFT_MAX_EXTRAS = 4 };
 
-/* The attributes of `fused_linear`. */
-enum { WEFT_LINEAR_EPILOGUE, WEFT_LINEAR_PAIRING, WEFT_LINEAR_DTYPE };
+/* The attributes of `fused_linear`. `linear` has the first, with which it gives x w. */
+enum { WEFT_LINEAR_TRANSPOSED, WEFT_LINEAR_EPILOGUE, WEFT_LINEAR_PAIRING, WEFT_LINEAR_DTYPE };
 
 /* The epilogue's operands. The first two include the bias. */
 enum {
@@ -23,6 +23,9 @@ typedef struct weft_matmul {
     int64_t columns;  /* Half the features when paired, else all. */
     weft_dtype dtype; /* Of x and the bias, and of w unless a kernel asks for it as stored. */
     weft_dtype out_dtype;
+    /* For gradients: w lies as [depth, features], and x as [depth, rows]. If x does, so does w, the
+     * depth counts tokens, and the result is the bare product in f32. */
+    bool w_transposed, x_transposed;
     bool has_bias;
     weft_pairing pairing;
     weft_expr epilogue; /* For plain `linear`, just the product. */

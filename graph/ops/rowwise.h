@@ -7,8 +7,16 @@
 /* `embedding`: ids i32 or i64 [...], table [V,D]. An id outside [0, V) raises a fault. */
 enum { WEFT_EMBEDDING_IDS, WEFT_EMBEDDING_TABLE };
 
+/* `embedding_backward`: the ids, and dy [...,D] in the table's place, give an f32 [V,D]. */
+enum { WEFT_EMBEDDING_DY = WEFT_EMBEDDING_TABLE };
+
 /* `rms_norm` and `layer_norm`; only the latter can have a bias. */
-enum { WEFT_NORM_X, WEFT_NORM_WEIGHT, WEFT_NORM_BIAS };
+enum { WEFT_NORM_X, WEFT_NORM_WEIGHT, WEFT_NORM_BIAS, WEFT_NORM_DY = WEFT_NORM_BIAS };
+
+/* `norm_backward` takes dy in the bias's place. Besides dx it can give each row's statistics, as
+ * f32
+ * [...,1], from which the weight's gradient is a `sum`. The scale is 1 over the deviation. */
+enum { WEFT_NORM_DX, WEFT_NORM_SCALE, WEFT_NORM_MEAN };
 
 typedef struct weft_norm {
     int64_t rows, width;
@@ -41,6 +49,10 @@ double weft_rope_frequency(const weft_rope *rope, int64_t pair);
 
 /* `cross_entropy`. A live target outside [0, classes) raises a fault. */
 enum { WEFT_LOSS_LOGITS, WEFT_LOSS_TARGETS, WEFT_LOSS_MASK, WEFT_LOSS_CLASS_WEIGHTS };
+
+/* `cross_entropy_backward` also takes the gradient of the tokens' losses, f32 [...], or of their
+ * sum, f32 []; `reduction` says which. It gives the logits' gradient. */
+enum { WEFT_LOSS_SEED = WEFT_LOSS_CLASS_WEIGHTS + 1 };
 
 /* Both f32: the loss, and weight?, which is each token's weight, or their sum when reduced. */
 enum { WEFT_LOSS_LOSS, WEFT_LOSS_WEIGHT };
