@@ -3,7 +3,7 @@
 #define WEFT_CODEGEN_COMPILER_H
 
 #include "base/arena.h"
-#include "graph/op.h"
+#include "codegen/transfer.h"
 
 typedef struct weft_target {
     char arch[32];    /* "host", or such as "sm_90a". */
@@ -69,6 +69,7 @@ typedef struct weft_lowering {
     int64_t scratch_bytes;
     weft_bytes constant; /* See weft_lowering_constant. */
     WEFT_ARRAY(weft_launch) launches;
+    size_t early_launches; /* Of a collective: how many come before the transport's part. */
     weft_arena *arena;
 } weft_lowering;
 
@@ -85,20 +86,14 @@ typedef struct weft_lowering_rule {
     weft_status (*lower)(weft_lowering *lowering);
 } weft_lowering_rule;
 
-/* A copy from a slot into the first output. Its block is not empty. */
-typedef struct weft_slot_copy {
-    int slot;
-    weft_block block;
-} weft_slot_copy;
-
 typedef struct weft_compiler {
     /* Fills in a target from its name, with typical figures. */
     weft_status (*name_target)(const char *name, weft_target *out);
 
-    /* Every operator with a formula comes here, and every one with pieces there. */
+    /* Every operator with a formula comes here, and every one with pieces there. So do the moves
+     * of an exchange, unless they are in host memory; a host's compiler sees only 2-D copies. */
     weft_status (*lower_map)(weft_lowering *lowering, const weft_map *map);
-    weft_status (*lower_copies)(weft_lowering *lowering, const weft_slot_copy *copies,
-                                size_t count);
+    weft_status (*lower_moves)(weft_lowering *lowering, const weft_move *moves, size_t count);
     const weft_lowering_rule *rules; /* All other operators; ends with a null op. */
 
     /* Appends all but the recipe that affects the code: versions, flags, the machine and a digest
@@ -118,5 +113,9 @@ extern const weft_compiler weft_compiler_llvm, weft_compiler_nvrtc;
 /* Lowers a call into `lowering`, whose call, target and arena are set. A null compiler lowers
  * nothing. The caller frees `launches.items`. */
 weft_status weft_lower(const weft_compiler *compiler, weft_lowering *lowering);
+
+/* The same for an exchange in a device's memory: the packs are the early launches. */
+weft_status weft_lower_transfer(const weft_compiler *compiler, weft_lowering *lowering,
+                                const weft_transfer *transfer);
 
 #endif

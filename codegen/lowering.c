@@ -29,7 +29,7 @@ static weft_status lower_pieces(const weft_compiler *compiler, weft_lowering *lo
     weft_status status = WEFT_OK;
     const weft_call *call = lowering->call;
     weft_pieces pieces = {0};
-    WEFT_ARRAY(weft_slot_copy) copies = {0};
+    weft_moves copies = {0};
     WEFT_TRY(call->node->op->pieces(call, &pieces));
     for (size_t i = 0; i < pieces.count; i++) {
         weft_piece piece = pieces.items[i];
@@ -38,12 +38,13 @@ static weft_status lower_pieces(const weft_compiler *compiler, weft_lowering *lo
             lowering->scratch_bytes =
                 call->ranks * weft_capacity_bytes(call->global_in[0], call->ranks);
         if (piece.block.rows && piece.block.row_bytes)
-            WEFT_TRY(WEFT_PUSH(
-                &copies, (weft_slot_copy){gathered ? WEFT_SLOT_SCRATCH : WEFT_SLOT_IN + piece.port,
-                                          piece.block}));
+            WEFT_TRY(WEFT_PUSH(&copies,
+                               (weft_move){WEFT_SLOT_OUT,
+                                           gathered ? WEFT_SLOT_SCRATCH : WEFT_SLOT_IN + piece.port,
+                                           .box = weft_box_of_block(piece.block)}));
     }
     if (compiler && copies.count)
-        WEFT_TRY(compiler->lower_copies(lowering, copies.items, copies.count));
+        WEFT_TRY(compiler->lower_moves(lowering, copies.items, copies.count));
 done:
     free(pieces.items);
     free(copies.items);
@@ -71,4 +72,11 @@ weft_status weft_lower(const weft_compiler *compiler, weft_lowering *lowering) {
         if (rule->op == op)
             return rule->lower(lowering);
     return WEFT_FAIL(WEFT_E_UNSUPPORTED, "this device has no kernel for it");
+}
+
+weft_status weft_lower_transfer(const weft_compiler *compiler, weft_lowering *lowering,
+                                const weft_transfer *transfer) {
+    WEFT_RETURN_IF(compiler->lower_moves(lowering, transfer->packs.items, transfer->packs.count));
+    lowering->early_launches = lowering->launches.count;
+    return compiler->lower_moves(lowering, transfer->unpacks.items, transfer->unpacks.count);
 }

@@ -12,6 +12,7 @@ typedef struct weft_device weft_device;
 typedef struct weft_queue weft_queue;
 typedef struct weft_kernel weft_kernel;
 typedef struct weft_group weft_group;
+struct weft_context;
 
 typedef uint64_t weft_address;
 
@@ -23,19 +24,36 @@ typedef struct weft_device_options {
     bool oversubscribed; /* All ranks' threads outnumber the cores, so waiting must not spin. */
 } weft_device_options;
 
-/* Collectives among the ranks of one process. Each rank calls from its own thread, all in the same
- * order and with the same sizes, which are never 0. They are ordered on the queue like kernels. */
+/* One rank's call of a collective. */
+typedef struct weft_meeting {
+    weft_group *group;
+    int rank;
+    weft_queue *queue;
+    const char *collective, *node; /* For errors: the operator, and the node's label. */
+    double timeout_seconds;        /* How long this call may wait for a peer. */
+    bool
+        background; /* The caller is a transfer thread, so waiting must not spin against compute. */
+} weft_meeting;
+
+/* A transport. All ranks make the same calls in the same order, with the same sizes, which are
+ * never 0. A rank's calls never overlap, but may come from two threads or be for two queues. They
+ * are ordered on their queue like kernels, so in host memory they have ended when they return. */
 typedef struct weft_collectives {
-    weft_status (*open)(weft_device *const *devices, int ranks, weft_group **out);
+    bool shares_memory; /* Ranks read each other's memory; see weft_transfer. */
+    weft_status (*open)(struct weft_context *context, weft_group **out);
     void (*close)(weft_group *group);
     /* `to` receives `bytes` from each rank, in rank order. */
-    weft_status (*all_gather)(weft_group *group, int rank, weft_queue *queue, weft_address to,
-                              weft_address from, int64_t bytes);
+    weft_status (*all_gather)(const weft_meeting *meeting, weft_address to, weft_address from,
+                              int64_t bytes);
     /* Of f32; `spread` is WEFT_PARTIAL_SUM or WEFT_PARTIAL_MAX. All ranks get the same bits. */
-    weft_status (*all_reduce)(weft_group *group, int rank, weft_queue *queue, weft_address to,
-                              weft_address from, int64_t count, weft_spread spread);
+    weft_status (*all_reduce)(const weft_meeting *meeting, weft_address to, weft_address from,
+                              int64_t count, weft_spread spread);
+    /* Trades the transfer's sends and receives, all at once; there may be none. A message lies at
+     * `slots[slot] + offset`. With `shares_memory`, it runs the unpacks instead. */
+    weft_status (*exchange)(const weft_meeting *meeting, const weft_transfer *transfer,
+                            const weft_address *slots);
     /* Optional. Like the back end's finish, but it notices a failed peer. */
-    weft_status (*finish)(weft_group *group, int rank, weft_queue *queue);
+    weft_status (*finish)(const weft_meeting *meeting);
     /* From any thread, at any time, perhaps repeatedly: every pending and later call fails soon
      * with WEFT_E_CANCELLED. The group is then only closed. */
     void (*abort)(weft_group *group);

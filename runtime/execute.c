@@ -1,6 +1,9 @@
 #include "runtime/execute.h"
 
+#include "runtime/group.h"
+#include "runtime/host.h"
 #include "runtime/reference.h"
+#include "runtime/tensors.h"
 #include "runtime/timeline.h"
 
 typedef struct executor {
@@ -14,80 +17,19 @@ typedef struct executor {
     weft_timeline timeline;
 } executor;
 
-static weft_address address_of(const DLTensor *tensor) {
-    return (weft_address)(uintptr_t)tensor->data + tensor->byte_offset;
-}
-
-/* Whether this rank's kernels can work directly on a caller's tensor for `value`. */
-static bool serves_in_place(const executor *e, const DLTensor *tensor, weft_value value) {
-    const weft_type *type = weft_type_of(e->plan->graph, value);
-    bool here = weft_on_host(e->context) ||
-                (!weft_tensor_on_host(tensor) &&
-                 tensor->device.device_id == e->context->options.first_ordinal + e->rank);
-    weft_address alignment =
-        (weft_address)weft_max(e->backend->alignment, (int64_t)weft_dtype_size(type->dtype));
-    return here && type->placement.spread == WEFT_REPLICATED && address_of(tensor) % alignment == 0;
-}
-
-/* Copies this rank's share between a caller's tensor and the plan's memory. */
-static weft_status copy_share(const executor *e, const DLTensor *tensor, weft_value value,
-                              bool inwards) {
-    weft_address ours = e->program->addresses[e->plan->owners[value]], theirs = address_of(tensor);
-    weft_direction direction = !weft_tensor_on_host(tensor) ? WEFT_ON_DEVICE
-                               : inwards                    ? WEFT_TO_DEVICE
-                                                            : WEFT_TO_HOST;
-    bool same_memory = ours == theirs && (weft_on_host(e->context) || direction == WEFT_ON_DEVICE);
-    weft_block blocks[2];
-    weft_share_blocks(weft_type_of(e->plan->graph, value), e->rank, e->context->ranks, blocks);
-    for (int run = 0; run < 2 && !same_memory; run++) {
-        weft_block block = inwards ? blocks[run] : weft_block_reversed(blocks[run]);
-        if (block.rows && block.row_bytes)
-            WEFT_RETURN_IF(e->backend->copy(e->queue, direction, inwards ? ours : theirs,
-                                            inwards ? theirs : ours, &block));
-    }
-    return WEFT_OK;
-}
-
-static weft_status take_inputs(const executor *e) {
-    const weft_graph *graph = e->plan->graph;
+static weft_status clear_faults(const executor *e) {
     weft_program *program = e->program;
-    memcpy(program->addresses, program->homes, graph->values.count * sizeof(weft_address));
-    for (size_t i = 0; i < graph->sources.count; i++) {
-        weft_value value = graph->sources.items[i];
-        const DLTensor *tensor = e->run->inputs[i];
-        if (e->run->states[i])
-            program->addresses[value] = e->run->states[i][e->rank].address;
-        else if (tensor && serves_in_place(e, tensor, value))
-            program->addresses[value] = address_of(tensor);
-        if (tensor)
-            WEFT_RETURN_IF(copy_share(e, tensor, value, true));
-    }
-    for (size_t i = 0; i < graph->outputs.count && e->rank == 0; i++) {
-        weft_value value = graph->outputs.items[i].value, owner = e->plan->owners[value];
-        const DLTensor *tensor = e->run->outputs[i];
-        if (tensor && weft_info(graph, owner)->origin == WEFT_FROM_NODE &&
-            serves_in_place(e, tensor, value))
-            program->addresses[owner] = address_of(tensor);
-    }
-    size_t fault_bytes = program->fault_count * sizeof(weft_fault);
-    if (program->faults_dirty && fault_bytes) {
-        memset(program->faults, 0, fault_bytes);
+    size_t bytes = program->fault_count * sizeof(weft_fault);
+    if (program->faults_dirty && bytes) {
+        memset(program->faults, 0, bytes);
         WEFT_RETURN_IF(e->backend->write(e->context->rank[e->rank].device, program->fixed,
-                                         program->faults, (int64_t)fault_bytes));
+                                         program->faults, (int64_t)bytes));
     }
     program->faults_dirty = true;
     return WEFT_OK;
 }
 
-/* Every rank hands over its share of a split output; rank 0 hands over the replicated ones. */
-static weft_status give_outputs(const executor *e) {
-    const weft_graph *graph = e->plan->graph;
-    for (size_t i = 0; i < graph->outputs.count; i++) {
-        weft_value value = graph->outputs.items[i].value;
-        if (e->run->outputs[i] &&
-            (e->rank == 0 || weft_type_of(graph, value)->placement.spread == WEFT_SPLIT))
-            WEFT_RETURN_IF(copy_share(e, e->run->outputs[i], value, false));
-    }
+static weft_status fetch_faults(const executor *e) {
     weft_block faults = weft_flat_block((int64_t)(e->program->fault_count * sizeof(weft_fault)));
     if (!faults.row_bytes)
         return WEFT_OK;
@@ -126,18 +68,40 @@ static void fill_slots(const executor *e, const weft_step *step, weft_address *s
     slots[WEFT_SLOT_FAULT] = program->fixed + (weft_address)step->fault_offset;
 }
 
+static void move_on_host(const weft_moves *moves, const weft_address *slots) {
+    for (size_t i = 0; i < moves->count; i++) {
+        const weft_move *move = &moves->items[i];
+        weft_host_move(move, slots[move->to_slot], slots[move->from_slot]);
+    }
+}
+
+static weft_status exchange(const executor *e, const weft_meeting *meeting,
+                            const weft_transfer *transfer, const weft_address *slots) {
+    const weft_collectives *collectives = e->context->collectives;
+    bool moves_here = weft_on_host(e->context) && !collectives->shares_memory;
+    if (moves_here)
+        move_on_host(&transfer->packs, slots);
+    WEFT_RETURN_IF(collectives->exchange(meeting, transfer, slots));
+    if (moves_here)
+        move_on_host(&transfer->unpacks, slots);
+    return WEFT_OK;
+}
+
 static weft_status communicate(const executor *e, const weft_step *step,
                                const weft_address *slots) {
-    const weft_collectives *collectives = e->backend->collectives;
+    const weft_collectives *collectives = e->context->collectives;
+    const weft_node *node = step->node;
+    weft_meeting meeting =
+        weft_meeting_of(e->context, e->rank, node->op->name, weft_node_label(e->plan->graph, node));
     weft_address to = slots[step->staged ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT],
                  from = slots[WEFT_SLOT_IN];
-    if (step->node->op->collective == WEFT_ALL_GATHER)
-        return collectives->all_gather(e->context->group, e->rank, e->queue, to, from,
-                                       step->collective_bytes);
-    return collectives->all_reduce(
-        e->context->group, e->rank, e->queue, to, from,
-        step->collective_bytes / (int64_t)sizeof(float),
-        weft_type_of(e->plan->graph, step->node->in[0])->placement.spread);
+    if (step->exchanges)
+        return exchange(e, &meeting, &step->transfer, slots);
+    if (node->op->collective == WEFT_ALL_GATHER)
+        return collectives->all_gather(&meeting, to, from, step->collective_bytes);
+    return collectives->all_reduce(&meeting, to, from,
+                                   step->collective_bytes / (int64_t)sizeof(float),
+                                   weft_type_of(e->plan->graph, node->in[0])->placement.spread);
 }
 
 static weft_status launch(const executor *e, const weft_bound_launch *bound,
@@ -156,10 +120,12 @@ static weft_status launch(const executor *e, const weft_bound_launch *bound,
 
 /* A copy to pageable memory blocks, and would do so for ever behind a lost peer. This wait ends. */
 static weft_status await_peers(const executor *e) {
-    const weft_collectives *collectives = e->backend->collectives;
+    const weft_collectives *collectives = e->context->collectives;
     if (!e->plan->communicates || !collectives->finish)
         return WEFT_OK;
-    return collectives->finish(e->context->group, e->rank, e->queue);
+    weft_meeting meeting =
+        weft_meeting_of(e->context, e->rank, "the wait for the collectives", NULL);
+    return collectives->finish(&meeting);
 }
 
 static weft_status run_step(executor *e, size_t index) {
@@ -172,11 +138,13 @@ static weft_status run_step(executor *e, size_t index) {
             WEFT_RETURN_IF(
                 weft_timeline_save(&e->timeline, step->node->in[port], slots[WEFT_SLOT_IN + port]));
         }
+    for (size_t i = 0; i < step->early_launches; i++)
+        WEFT_RETURN_IF(launch(e, &step->launches[i], slots));
     if (step->node->op->collective)
         WEFT_RETURN_IF(communicate(e, step, slots));
-    for (size_t i = 0; i < step->launch_count; i++)
+    for (size_t i = step->early_launches; i < step->launch_count; i++)
         WEFT_RETURN_IF(launch(e, &step->launches[i], slots));
-    if (!e->backend->compiler) {
+    if (!e->backend->compiler && !step->exchanges) {
         weft_call call;
         weft_node_call(e->plan->graph, step->node, e->rank, e->context->ranks, &call);
         WEFT_RETURN_IF(weft_reference_run(&call, slots));
@@ -186,7 +154,10 @@ static weft_status run_step(executor *e, size_t index) {
 
 static weft_status run_program(executor *e) {
     WEFT_RETURN_IF(weft_timeline_begin(&e->timeline, e->plan, e->rank));
-    WEFT_RETURN_IF(take_inputs(e));
+    memcpy(e->program->addresses, e->program->homes,
+           e->plan->graph->values.count * sizeof(weft_address));
+    WEFT_RETURN_IF(weft_take_inputs(e->run, e->rank));
+    WEFT_RETURN_IF(clear_faults(e));
     WEFT_RETURN_IF(weft_timeline_mark(&e->timeline));
     for (size_t i = 0; i < e->program->step_count; i++) {
         WEFT_EXPECT(!*e->context->cancelled, WEFT_E_CANCELLED, "cancelled");
@@ -195,13 +166,15 @@ static weft_status run_program(executor *e) {
             return weft_node_wrap(status, e->plan->graph, e->program->steps[i].node);
     }
     WEFT_RETURN_IF(await_peers(e));
-    WEFT_RETURN_IF(give_outputs(e));
+    WEFT_RETURN_IF(weft_give_outputs(e->run, e->rank));
+    WEFT_RETURN_IF(fetch_faults(e));
     return weft_timeline_mark(&e->timeline);
 }
 
-weft_status weft_execute(void *run, int rank) {
+weft_status weft_execute(void *run, int member) {
     weft_plan *plan = ((weft_run *)run)->plan;
     weft_context *context = plan->context;
+    int rank = context->first_local + member;
     executor e = {.run = run,
                   .plan = plan,
                   .context = context,
@@ -211,7 +184,7 @@ weft_status weft_execute(void *run, int rank) {
                   .program = &plan->programs[rank]};
     weft_status status = run_program(&e);
     if (status && plan->communicates)
-        e.backend->collectives->abort(context->group);
+        context->collectives->abort(context->group);
     /* Even after a failure: queued work must not outlive the caller's tensors. */
     weft_status finished = e.backend->finish(e.queue);
     bool queue_finished = !finished;

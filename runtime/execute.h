@@ -12,7 +12,7 @@ typedef struct weft_run {
     const DLTensor **outputs;   /* Per output. */
 } weft_run;
 
-/* A weft_team_job, with a weft_run. */
-weft_status weft_execute(void *run, int rank);
+/* A weft_team_job, with a weft_run. The members are this process's ranks. */
+weft_status weft_execute(void *run, int member);
 
 #endif

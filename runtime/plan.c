@@ -2,6 +2,7 @@
 #include "runtime/plan.h"
 
 #include "graph/ops/collective.h"
+
 #include "runtime/kernels.h"
 #include "runtime/weights.h"
 
@@ -30,6 +31,8 @@ static weft_status request_weight(builder *b, draft *d, weft_value value, weft_f
     if (weft_table_get(&d->forms, key, sizeof key) < 0)
         d->program->usage.weight_bytes += weft_form_bytes(b->plan->context, form, &info->type);
     WEFT_RETURN_IF(weft_table_put(&d->forms, key, sizeof key, 0));
+    if (!weft_is_local(b->plan->context, d->rank))
+        return WEFT_OK;
     return WEFT_PUSH(&b->requests, (weft_weight_request){info, form, d->rank, address});
 }
 
@@ -54,6 +57,7 @@ static weft_status adopt_lowering(builder *b, draft *d, const weft_lowering *low
                                   weft_step *step) {
     weft_plan *plan = b->plan;
     step->launch_count = lowering->launches.count;
+    step->early_launches = lowering->early_launches;
     step->launches = weft_arena_alloc(&plan->arena, step->launch_count * sizeof *step->launches);
     if (!step->launches)
         return weft_out_of_memory();
@@ -77,19 +81,43 @@ static weft_status adopt_lowering(builder *b, draft *d, const weft_lowering *low
     return place_constant(d, lowering->constant, &step->constant_offset);
 }
 
+/* Ranks that share memory gather by reading each share straight into its place. */
+static bool is_exchange(const weft_context *context, const weft_call *call) {
+    weft_collective kind = call->node->op->collective;
+    return kind == WEFT_EXCHANGE ||
+           (kind == WEFT_ALL_GATHER && context->collectives->shares_memory &&
+            weft_exchange_spread(call) == WEFT_SPLIT);
+}
+
+static weft_status lower_step(const weft_context *context, weft_lowering *lowering,
+                              weft_step *step) {
+    const weft_call *call = lowering->call;
+    step->exchanges = is_exchange(context, call);
+    if (!step->exchanges)
+        return weft_lower(context->backend->compiler, lowering);
+    lowering->forms[0].dtype = call->in[0].dtype;
+    WEFT_RETURN_IF(weft_transfer_plan(call, context->collectives->shares_memory, &step->transfer));
+    lowering->scratch_bytes = step->transfer.scratch_bytes;
+    if (!weft_on_host(context))
+        return weft_lower_transfer(context->backend->compiler, lowering, &step->transfer);
+    WEFT_EXPECT(!call->node->broken, WEFT_E_COMPILE, "no kernel, as WEFT_FAULT asks");
+    return WEFT_OK;
+}
+
 static weft_status add_step(builder *b, draft *d, const weft_node *node) {
     weft_plan *plan = b->plan;
     weft_call call;
     weft_node_call(plan->graph, node, d->rank, plan->context->ranks, &call);
     if (node->op->is_view)
         return request_plain_weight(b, d, node->in[0]);
-    if (weft_call_is_empty(&call))
+    /* A rank whose own output is empty still takes part in a collective. */
+    if (node->op->collective ? weft_elements(call.global_out[0]) == 0 : weft_call_is_empty(&call))
         return WEFT_OK;
     weft_lowering lowering = {
         .call = &call, .target = &plan->context->target, .arena = &plan->arena};
-    weft_status status = weft_lower(plan->context->backend->compiler, &lowering);
     weft_step *step = &d->program->steps[d->program->step_count++];
     step->node = node;
+    weft_status status = lower_step(plan->context, &lowering, step);
     if (status)
         b->culprit = node->made_by;
     else
@@ -140,12 +168,12 @@ static weft_status attach_kernels(builder *b, const draft *d) {
     return WEFT_OK;
 }
 
-/* Counts the bytes and, if there are devices, allocates them. */
+/* Counts the bytes and, if the rank has a device here, allocates them. */
 static weft_status reserve(weft_context *context, const draft *d, int64_t bytes,
                            weft_address *out) {
     weft_program *program = d->program;
     program->usage.activation_bytes += bytes;
-    if (!context->has_devices)
+    if (!context->has_devices || !weft_is_local(context, d->rank))
         return WEFT_OK;
     WEFT_RETURN_IF(WEFT_PUSH(&program->memories, (weft_memory){0}));
     weft_memory *memory = &program->memories.items[program->memories.count - 1];
@@ -198,13 +226,15 @@ static weft_status build(builder *b, weft_weights *weights) {
     WEFT_RETURN_IF(weft_graph_find_owners(plan->graph, &plan->owners));
     WEFT_RETURN_IF(index_names(plan));
     WEFT_RETURN_IF(weft_state_create(context, &plan->state));
+    /* Another process's ranks are lowered too, so that all fail alike and any can be measured. */
     for (int rank = 0; rank < context->ranks; rank++) {
         b->drafts[rank] = (draft){.rank = rank, .program = &plan->programs[rank]};
         WEFT_RETURN_IF(lower_program(b, &b->drafts[rank]));
     }
     WEFT_RETURN_IF(weft_kernels_build(context->kernels));
     for (int rank = 0; rank < context->ranks; rank++)
-        WEFT_RETURN_IF(attach_kernels(b, &b->drafts[rank]));
+        if (weft_is_local(context, rank))
+            WEFT_RETURN_IF(attach_kernels(b, &b->drafts[rank]));
     for (int rank = 0; rank < context->ranks; rank++)
         WEFT_RETURN_IF(allocate_program(plan, &b->drafts[rank]));
     if (!context->has_devices || b->requests.count == 0)
@@ -249,6 +279,8 @@ void weft_plan_destroy(weft_plan *plan) {
         for (size_t i = 0; i < program->memories.count; i++)
             weft_memory_release(plan->context, &program->memories.items[i]);
         free(program->memories.items);
+        for (size_t i = 0; i < program->step_count; i++)
+            weft_transfer_release(&program->steps[i].transfer);
     }
     weft_state_destroy(plan->state);
     weft_table_release(&plan->source_index);

@@ -16,10 +16,12 @@ typedef struct weft_bound_launch {
 typedef struct weft_step {
     const weft_node *node;
     weft_bound_launch *launches;
-    size_t launch_count;
+    size_t launch_count, early_launches;
     weft_address weights[WEFT_MAX_INPUTS]; /* Where a port is a parameter. */
     int64_t collective_bytes;              /* Of the input, as every rank reserves it. */
     bool staged;                           /* The collective goes into scratch memory. */
+    bool exchanges;                        /* The collective is `transfer`. */
+    weft_transfer transfer;
     int64_t constant_offset, fault_offset; /* In the program's `fixed`. */
 } weft_step;
 

@@ -1,5 +1,5 @@
 /* Checks the tensors of a run, and sets the ranks going. */
-#include "runtime/execute.h"
+#include "runtime/group.h"
 
 static weft_status check_tensor(const weft_context *context, const DLTensor *tensor,
                                 const weft_type *due) {
@@ -44,34 +44,6 @@ static weft_status match_output(weft_run *run, const weft_tensor *output) {
                             name);
 }
 
-static weft_status open_group(weft_context *context) {
-    weft_status status = WEFT_OK;
-    weft_device **devices = NULL;
-    WEFT_ALLOC(devices, (size_t)context->ranks);
-    for (int rank = 0; rank < context->ranks; rank++)
-        devices[rank] = context->rank[rank].device;
-    WEFT_TRY(context->backend->collectives->open(devices, context->ranks, &context->group));
-done:
-    free(devices);
-    return status;
-}
-
-static weft_status start_ranks(weft_run *run) {
-    weft_context *context = run->plan->context;
-    if (run->plan->communicates && !context->group)
-        WEFT_RETURN_IF(open_group(context));
-    weft_status status = weft_team_run(context->team, weft_execute, run);
-    if (status && context->group) { /* It may have been aborted. */
-        context->backend->collectives->close(context->group);
-        context->group = NULL;
-    }
-    /* A request that came during the last node counts too, and any failure answers one. */
-    if (!atomic_exchange(context->cancelled, false))
-        return status;
-    weft_status_free(status);
-    return WEFT_FAIL(WEFT_E_CANCELLED, "cancelled");
-}
-
 weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
                              size_t input_count, const weft_tensor *outputs, size_t output_count) {
     weft_status status = WEFT_OK;
@@ -93,7 +65,7 @@ weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tens
         WEFT_TRY(match_source(&run, state ? state : plan->state, i));
     for (size_t i = 0; i < output_count; i++)
         WEFT_TRY(match_output(&run, &outputs[i]));
-    WEFT_TRY(start_ranks(&run));
+    WEFT_TRY(weft_start_ranks(&run));
 done:
     pthread_mutex_unlock(&plan->context->turn);
     free(run.inputs);

@@ -1,117 +1,196 @@
-/* Collectives among threads that share host memory: each rank reads straight from the others. */
+/* Collectives among threads that share host memory. Each rank offers its input, reads straight from
+ * the offers that it needs, and waits until its own readers are done. */
 #include "base/clock.h"
 #include "base/parallel.h"
+#include "runtime/context.h"
 #include "runtime/host.h"
 
-#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 
 /* A decode step has dozens of collectives, and waking a sleeper costs more than most of them. */
-enum { SPIN_NS = 200000 };
+enum { SPIN_NS = 200000, CACHE_LINE = 64 };
+/* From this size on, each rank reduces a slice, and copies the others' slices. */
+enum { SLICED_BYTES = 1 << 16 };
+
+typedef struct member {
+    /* All ranks make the same offers, and none withdraws one that is still to be read. */
+    _Alignas(CACHE_LINE) atomic_llong offers, reads;
+    weft_address offered;
+    int64_t reads_due;
+    atomic_int sleepers; /* Those that wait for a change in this member. */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+} member;
 
 typedef struct thread_group {
     int ranks;
     bool spins;
-    atomic_int arrived, sleepers;
-    atomic_uint round;
     atomic_bool aborted;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    const void *offers[];
+    member members[];
 } thread_group;
 
-static weft_status open_group(weft_device *const *devices, int ranks, weft_group **out) {
-    (void)devices;
-    thread_group *group = calloc(1, sizeof *group + (size_t)ranks * sizeof(void *));
+static weft_status open_group(weft_context *context, weft_group **out) {
+    int ranks = context->ranks;
+    thread_group *group = aligned_alloc(CACHE_LINE, sizeof *group + (size_t)ranks * sizeof(member));
     if (!group)
         return weft_out_of_memory();
-    group->ranks = ranks;
-    group->spins = ranks <= weft_core_count();
-    pthread_mutex_init(&group->lock, NULL);
-    pthread_cond_init(&group->wake, NULL);
+    *group = (thread_group){.ranks = ranks, .spins = ranks <= weft_core_count()};
+    for (int rank = 0; rank < ranks; rank++)
+        group->members[rank] =
+            (member){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     *out = (weft_group *)group;
     return WEFT_OK;
 }
 
 static void close_group(weft_group *handle) {
     thread_group *group = (thread_group *)handle;
-    pthread_mutex_destroy(&group->lock);
-    pthread_cond_destroy(&group->wake);
+    for (int rank = 0; rank < group->ranks; rank++) {
+        pthread_mutex_destroy(&group->members[rank].lock);
+        pthread_cond_destroy(&group->members[rank].changed);
+    }
     free(group);
 }
 
-static void wake_sleepers(thread_group *group) {
-    if (group->sleepers == 0)
+static void wake_sleepers(member *watched) {
+    if (watched->sleepers == 0)
         return;
-    pthread_mutex_lock(&group->lock);
-    pthread_cond_broadcast(&group->wake);
-    pthread_mutex_unlock(&group->lock);
+    pthread_mutex_lock(&watched->lock);
+    pthread_mutex_unlock(&watched->lock);
+    pthread_cond_broadcast(&watched->changed);
 }
 
 static void abort_group(weft_group *handle) {
     thread_group *group = (thread_group *)handle;
     group->aborted = true;
-    wake_sleepers(group);
+    for (int rank = 0; rank < group->ranks; rank++)
+        wake_sleepers(&group->members[rank]);
 }
 
-/* Waits for all ranks. */
-static weft_status meet(thread_group *group) {
-    unsigned round = group->round;
-    if (!group->aborted && ++group->arrived == group->ranks) {
-        group->arrived = 0;
-        group->round++;
-        wake_sleepers(group);
+static member *member_of(const weft_meeting *meeting, int rank) {
+    return &((thread_group *)meeting->group)->members[rank];
+}
+
+/* Waits until one of a member's counters reaches `goal`. */
+static weft_status await(const weft_meeting *meeting, member *watched, const atomic_llong *counter,
+                         int64_t goal) {
+    const thread_group *group = (const thread_group *)meeting->group;
+    if (*counter < goal && group->spins && !meeting->background)
+        for (int64_t until = weft_now_ns() + SPIN_NS;
+             *counter < goal && !group->aborted && weft_now_ns() < until;)
+            sched_yield();
+    if (*counter < goal) {
+        pthread_mutex_lock(&watched->lock);
+        watched->sleepers++;
+        while (*counter < goal && !group->aborted)
+            pthread_cond_wait(&watched->changed, &watched->lock);
+        watched->sleepers--;
+        pthread_mutex_unlock(&watched->lock);
     }
-    for (int64_t until = weft_now_ns() + SPIN_NS;
-         group->spins && group->round == round && !group->aborted && weft_now_ns() < until;)
-        sched_yield();
-    if (group->round == round) {
-        pthread_mutex_lock(&group->lock);
-        group->sleepers++;
-        while (group->round == round && !group->aborted)
-            pthread_cond_wait(&group->wake, &group->lock);
-        group->sleepers--;
-        pthread_mutex_unlock(&group->lock);
-    }
-    WEFT_EXPECT(group->round != round, WEFT_E_CANCELLED, "another rank has stopped");
+    WEFT_EXPECT(!group->aborted, WEFT_E_CANCELLED, "another rank has stopped");
     return WEFT_OK;
 }
 
-static weft_status all_gather(weft_group *handle, int rank, weft_queue *queue, weft_address to,
-                              weft_address from, int64_t bytes) {
-    (void)queue;
-    thread_group *group = (thread_group *)handle;
-    group->offers[rank] = weft_host_pointer(from);
-    WEFT_RETURN_IF(meet(group));
-    for (int peer = 0; peer < group->ranks; peer++)
-        memcpy((char *)weft_host_pointer(to) + peer * bytes, group->offers[peer], (size_t)bytes);
-    return meet(group); /* Until here, others may still be reading `from`. */
+static void offer(const weft_meeting *meeting, weft_address memory, int64_t readers) {
+    member *self = member_of(meeting, meeting->rank);
+    self->offered = memory;
+    self->reads_due += readers;
+    self->offers++;
+    wake_sleepers(self);
 }
 
-static weft_status all_reduce(weft_group *handle, int rank, weft_queue *queue, weft_address to,
-                              weft_address from, int64_t count, weft_spread spread) {
-    (void)queue;
-    thread_group *group = (thread_group *)handle;
-    group->offers[rank] = weft_host_pointer(from);
-    WEFT_RETURN_IF(meet(group));
-    float *result = weft_host_pointer(to);
-    memcpy(result, group->offers[0], (size_t)count * sizeof *result);
-    for (int peer = 1; peer < group->ranks; peer++) {
-        const float *part = group->offers[peer];
-        for (int64_t i = 0; i < count; i++)
-            result[i] =
-                spread == WEFT_PARTIAL_SUM ? result[i] + part[i] : fmaxf(result[i], part[i]);
+/* Runs `count` moves out of one rank's offer. */
+static weft_status read_offer(const weft_meeting *meeting, const weft_move *moves, size_t count,
+                              weft_address to) {
+    member *self = member_of(meeting, meeting->rank), *sender = member_of(meeting, moves->sender);
+    WEFT_RETURN_IF(await(meeting, sender, &sender->offers, self->offers));
+    for (size_t i = 0; i < count; i++)
+        weft_host_move(&moves[i], to, sender->offered);
+    if (sender != self) {
+        sender->reads++;
+        wake_sleepers(sender);
     }
-    return meet(group);
+    return WEFT_OK;
+}
+
+static weft_status withdraw(const weft_meeting *meeting) {
+    member *self = member_of(meeting, meeting->rank);
+    return await(meeting, self, &self->reads, self->reads_due);
+}
+
+static weft_status exchange(const weft_meeting *meeting, const weft_transfer *transfer,
+                            const weft_address *slots) {
+    const weft_move *moves = transfer->unpacks.items;
+    offer(meeting, slots[WEFT_SLOT_IN], (int64_t)transfer->readers.count);
+    for (size_t first = 0, end = 0; first < transfer->unpacks.count; first = end) {
+        while (end < transfer->unpacks.count && moves[end].sender == moves[first].sender)
+            end++;
+        WEFT_RETURN_IF(read_offer(meeting, &moves[first], end - first, slots[WEFT_SLOT_OUT]));
+    }
+    return withdraw(meeting);
+}
+
+static int ranks_of(const weft_meeting *meeting) {
+    return ((const thread_group *)meeting->group)->ranks;
+}
+
+static weft_status read_bytes(const weft_meeting *meeting, int sender, weft_combine combine,
+                              weft_address to, int64_t begin, int64_t end) {
+    weft_move move = {.sender = sender,
+                      .combine = combine,
+                      .box = weft_box_of_block(weft_flat_block(end - begin))};
+    move.box.to_offset = move.box.from_offset = begin;
+    return read_offer(meeting, &move, 1, to);
+}
+
+static weft_status all_gather(const weft_meeting *meeting, weft_address to, weft_address from,
+                              int64_t bytes) {
+    offer(meeting, from, ranks_of(meeting) - 1);
+    for (int peer = 0; peer < ranks_of(meeting); peer++)
+        WEFT_RETURN_IF(read_bytes(meeting, peer, WEFT_COMBINE_COPY,
+                                  to + (weft_address)(peer * bytes), 0, bytes));
+    return withdraw(meeting);
+}
+
+static weft_status reduce_bytes(const weft_meeting *meeting, weft_address to, weft_address from,
+                                weft_spread spread, int64_t begin, int64_t end) {
+    weft_combine combine = spread == WEFT_PARTIAL_SUM ? WEFT_COMBINE_SUM : WEFT_COMBINE_MAX;
+    offer(meeting, from, ranks_of(meeting) - 1);
+    for (int peer = 0; peer < ranks_of(meeting); peer++)
+        WEFT_RETURN_IF(
+            read_bytes(meeting, peer, peer ? combine : WEFT_COMBINE_COPY, to, begin, end));
+    return withdraw(meeting);
+}
+
+static int64_t slice_start(const weft_meeting *meeting, int64_t count, int rank) {
+    return count * rank / ranks_of(meeting) * (int64_t)sizeof(float);
+}
+
+static weft_status all_reduce(const weft_meeting *meeting, weft_address to, weft_address from,
+                              int64_t count, weft_spread spread) {
+    int64_t bytes = count * (int64_t)sizeof(float);
+    if (bytes < SLICED_BYTES)
+        return reduce_bytes(meeting, to, from, spread, 0, bytes);
+    WEFT_RETURN_IF(reduce_bytes(meeting, to, from, spread,
+                                slice_start(meeting, count, meeting->rank),
+                                slice_start(meeting, count, meeting->rank + 1)));
+    offer(meeting, to, ranks_of(meeting) - 1);
+    for (int peer = 0; peer < ranks_of(meeting); peer++)
+        if (peer != meeting->rank)
+            WEFT_RETURN_IF(read_bytes(meeting, peer, WEFT_COMBINE_COPY, to,
+                                      slice_start(meeting, count, peer),
+                                      slice_start(meeting, count, peer + 1)));
+    return withdraw(meeting);
 }
 
 const weft_collectives weft_thread_collectives = {
+    .shares_memory = true,
     .open = open_group,
     .close = close_group,
     .all_gather = all_gather,
     .all_reduce = all_reduce,
+    .exchange = exchange,
     .abort = abort_group,
 };

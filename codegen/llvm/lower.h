@@ -43,8 +43,7 @@ int64_t weft_cpu_tasks(const weft_lowering *lowering, int64_t units, int64_t cyc
 weft_dtype weft_keep_as_stored(weft_lowering *lowering, int port);
 
 weft_status weft_cpu_lower_map(weft_lowering *lowering, const weft_map *map);
-weft_status weft_cpu_lower_copies(weft_lowering *lowering, const weft_slot_copy *copies,
-                                  size_t count);
+weft_status weft_cpu_lower_moves(weft_lowering *lowering, const weft_move *moves, size_t count);
 weft_status weft_cpu_lower_linear(weft_lowering *lowering);
 weft_status weft_cpu_lower_embedding(weft_lowering *lowering);
 weft_status weft_cpu_lower_norm(weft_lowering *lowering);

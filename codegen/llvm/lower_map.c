@@ -34,23 +34,22 @@ weft_status weft_cpu_lower_map(weft_lowering *lowering, const weft_map *map) {
     return weft_cpu_emit(lowering, &launch);
 }
 
-weft_status weft_cpu_lower_copies(weft_lowering *lowering, const weft_slot_copy *copies,
-                                  size_t count) {
+weft_status weft_cpu_lower_moves(weft_lowering *lowering, const weft_move *moves, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        const weft_block *block = &copies[i].block;
+        const weft_box *box = &moves[i].box;
         cpu_copy_args args = {
-            .to = weft_slot_offset(block->to_offset),
-            .from = weft_slot_offset(block->from_offset),
-            .to_pitch = block->to_pitch,
-            .from_pitch = block->from_pitch,
-            .rows = block->rows,
-            .row_bytes = block->row_bytes,
+            .to = weft_slot_offset(box->to_offset),
+            .from = weft_slot_offset(box->from_offset),
+            .to_pitch = box->to_strides[2],
+            .from_pitch = box->from_strides[2],
+            .rows = box->counts[2],
+            .row_bytes = box->row_bytes,
         };
         const weft_pointer pointers[] = {
             WEFT_POINTER(cpu_copy_args, to, WEFT_SLOT_OUT),
-            WEFT_POINTER(cpu_copy_args, from, copies[i].slot),
+            WEFT_POINTER(cpu_copy_args, from, moves[i].from_slot),
         };
-        int64_t vectors = block->rows * weft_ceil_div(block->row_bytes, WEFT_VECTOR_BYTES);
+        int64_t vectors = box->counts[2] * weft_ceil_div(box->row_bytes, WEFT_VECTOR_BYTES);
         weft_cpu_launch launch = {
             .kernel = WEFT_CPU_copy,
             WEFT_CPU_ARGS(args, pointers),

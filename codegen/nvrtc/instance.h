@@ -18,7 +18,7 @@ typedef struct weft_instance {
     size_t args_size;
 
     weft_text config;
-    weft_pointer pointers[WEFT_CUDA_MAX_PIECES + 1];
+    weft_pointer pointers[2 * WEFT_CUDA_MAX_PIECES];
     size_t pointer_count;
     weft_status refusal; /* The first size that was too large. */
 } weft_instance;

@@ -1,4 +1,4 @@
-/* Maps and copies. */
+/* Maps. */
 #include "codegen/nvrtc/instance.h"
 #include "codegen/nvrtc/rules.h"
 
@@ -6,7 +6,6 @@
 
 static_assert((int)WEFT_CUDA_MAX_OPERANDS >= (int)WEFT_MAX_INPUTS, "every input can be an operand");
 static_assert(WEFT_CUDA_MAX_AXES > WEFT_MAX_RANK, "a map can have one more axis than a tensor");
-static_assert(sizeof(weft_cuda_copy_args) <= WEFT_MAX_ARGS_BYTES, "too many pieces in one launch");
 
 /* The longest run that starts on an aligned address in every tensor. A map with one axis may end
  * in a short run, so that its kernel does not depend on the number of tokens. */
@@ -52,40 +51,4 @@ weft_status weft_nvrtc_lower_map(weft_lowering *lowering, const weft_map *map) {
     weft_instance_int(&instance, "run", run);
     weft_instance_formula(&instance, &map->expr, operands, map->operand_count);
     return weft_instance_launch_threads(&instance, lowering, args.runs);
-}
-
-static weft_cuda_piece piece_of(const weft_block *block) {
-    int64_t pitches = block->rows > 1 ? block->to_pitch | block->from_pitch : 0;
-    int unit =
-        weft_nvrtc_run(block->to_offset | block->from_offset | block->row_bytes | pitches, 16);
-    return (weft_cuda_piece){
-        .to_offset = block->to_offset / unit,
-        .from_offset = block->from_offset / unit,
-        .to_pitch = block->to_pitch / unit,
-        .from_pitch = block->from_pitch / unit,
-        .units = block->rows * (block->row_bytes / unit),
-        .row_units = block->row_bytes / unit,
-        .unit_bytes = unit,
-    };
-}
-
-weft_status weft_nvrtc_lower_copies(weft_lowering *lowering, const weft_slot_copy *copies,
-                                    size_t count) {
-    enum { PER_THREAD = 4 };
-    for (size_t first = 0; first < count; first += WEFT_CUDA_MAX_PIECES) {
-        weft_cuda_copy_args args = {0};
-        weft_instance instance = WEFT_INSTANCE("copy", args);
-        int64_t pieces = weft_min(WEFT_CUDA_MAX_PIECES, (int64_t)(count - first));
-        int64_t most_units = 0;
-        for (int64_t i = 0; i < pieces; i++) {
-            args.pieces[i] = piece_of(&copies[first + i].block);
-            most_units = weft_max(most_units, args.pieces[i].units);
-            weft_instance_point(&instance, &args.pieces[i].from, copies[first + i].slot, 0);
-        }
-        weft_instance_output(&instance, &args.to, 0);
-        weft_instance_int(&instance, "per_thread", PER_THREAD);
-        int64_t blocks = weft_ceil_div(most_units, (int64_t)PER_THREAD * instance.threads);
-        WEFT_RETURN_IF(weft_instance_launch(&instance, lowering, blocks, pieces, 1));
-    }
-    return WEFT_OK;
 }

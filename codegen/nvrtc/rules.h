@@ -5,8 +5,7 @@
 #include "codegen/compiler.h"
 
 weft_status weft_nvrtc_lower_map(weft_lowering *lowering, const weft_map *map);
-weft_status weft_nvrtc_lower_copies(weft_lowering *lowering, const weft_slot_copy *copies,
-                                    size_t count);
+weft_status weft_nvrtc_lower_moves(weft_lowering *lowering, const weft_move *moves, size_t count);
 weft_status weft_nvrtc_lower_linear(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_embedding(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_norm(weft_lowering *lowering);

@@ -4,16 +4,19 @@
 
 enum { WEFT_CUDA_MAX_PIECES = 32 };
 
-/* A unit is the 1, 2, 4, 8 or 16 bytes that a thread moves at once. */
+/* What happens to the destination. All but a copy work on f32. */
+enum { WEFT_CUDA_COPY, WEFT_CUDA_SUM, WEFT_CUDA_MAX, WEFT_CUDA_ZERO, WEFT_CUDA_LOWEST };
+
+/* Rows in three nested loops. A unit is the 1, 2, 4, 8 or 16 bytes that a thread moves at once. */
 typedef struct weft_cuda_piece {
+    void *to;
     const void *from;
-    long long to_offset, from_offset, to_pitch, from_pitch; /* In units. */
-    long long units, row_units;
+    long long to_strides[3], from_strides[3]; /* In units, the outermost first. */
+    long long units, row_units, inner_rows, middle_rows;
     int unit_bytes;
 } weft_cuda_piece;
 
 typedef struct weft_cuda_copy_args {
-    void *to;
     weft_cuda_piece pieces[WEFT_CUDA_MAX_PIECES];
 } weft_cuda_copy_args;
 

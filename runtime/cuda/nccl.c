@@ -1,6 +1,7 @@
 /* Collectives over NCCL. The communicators never block, so every wait is a poll that notices an
  * abort, a failed peer or a deadline, and any thread can abort them between two calls. */
 #include "base/clock.h"
+#include "runtime/context.h"
 #include "runtime/cuda/driver.h"
 
 #include <nccl.h>
@@ -18,6 +19,8 @@
     X(ncclCommAbort)          \
     X(ncclCommFinalize)       \
     X(ncclCommDestroy)        \
+    X(ncclSend)               \
+    X(ncclRecv)               \
     X(ncclAllGather)          \
     X(ncclAllReduce)
 
@@ -145,36 +148,76 @@ static weft_status enqueue(nccl_group *group, int rank, ncclResult_t issued, con
     return issued == ncclInProgress ? await(group, rank, NULL, activity) : WEFT_OK;
 }
 
-static weft_status all_gather(weft_group *opaque, int rank, weft_queue *opaque_queue,
-                              weft_address to, weft_address from, int64_t bytes) {
-    nccl_group *group = (nccl_group *)opaque;
-    weft_cuda_queue *queue = (weft_cuda_queue *)opaque_queue;
-    WEFT_RETURN_IF(lock(group, rank));
-    ncclResult_t issued = nccl.ncclAllGather((const void *)from, (void *)to, (size_t)bytes,
-                                             ncclUint8, group->members[rank].comm, queue->stream);
-    return enqueue(group, rank, issued, "all_gather");
+static CUstream stream_of(const weft_meeting *meeting) {
+    return ((const weft_cuda_queue *)meeting->queue)->stream;
 }
 
-static weft_status all_reduce(weft_group *opaque, int rank, weft_queue *opaque_queue,
-                              weft_address to, weft_address from, int64_t count,
-                              weft_spread spread) {
-    nccl_group *group = (nccl_group *)opaque;
-    weft_cuda_queue *queue = (weft_cuda_queue *)opaque_queue;
+static weft_status all_gather(const weft_meeting *meeting, weft_address to, weft_address from,
+                              int64_t bytes) {
+    nccl_group *group = (nccl_group *)meeting->group;
+    int rank = meeting->rank;
+    WEFT_RETURN_IF(lock(group, rank));
+    ncclResult_t issued =
+        nccl.ncclAllGather((const void *)from, (void *)to, (size_t)bytes, ncclUint8,
+                           group->members[rank].comm, stream_of(meeting));
+    return enqueue(group, rank, issued, meeting->collective);
+}
+
+static weft_status all_reduce(const weft_meeting *meeting, weft_address to, weft_address from,
+                              int64_t count, weft_spread spread) {
+    nccl_group *group = (nccl_group *)meeting->group;
+    int rank = meeting->rank;
     ncclRedOp_t operation = spread == WEFT_PARTIAL_MAX ? ncclMax : ncclSum;
     WEFT_RETURN_IF(lock(group, rank));
     ncclResult_t issued =
         nccl.ncclAllReduce((const void *)from, (void *)to, (size_t)count, ncclFloat32, operation,
-                           group->members[rank].comm, queue->stream);
-    return enqueue(group, rank, issued, "all_reduce");
+                           group->members[rank].comm, stream_of(meeting));
+    return enqueue(group, rank, issued, meeting->collective);
 }
 
-static weft_status finish(weft_group *group, int rank, weft_queue *opaque_queue) {
-    weft_cuda_queue *queue = (weft_cuda_queue *)opaque_queue;
-    weft_status status = await((nccl_group *)group, rank, queue, "the wait for the collectives");
+static bool is_sound(ncclResult_t result) {
+    return result == ncclSuccess || result == ncclInProgress;
+}
+
+static ncclResult_t issue_messages(ncclComm_t comm, CUstream stream, const weft_transfer *transfer,
+                                   const weft_address *slots) {
+    ncclResult_t result = ncclSuccess;
+    for (size_t i = 0; i < transfer->sends.count && is_sound(result); i++) {
+        const weft_message *message = &transfer->sends.items[i];
+        result = nccl.ncclSend((const void *)(slots[message->slot] + message->offset),
+                               (size_t)message->bytes, ncclUint8, message->peer, comm, stream);
+    }
+    for (size_t i = 0; i < transfer->receives.count && is_sound(result); i++) {
+        const weft_message *message = &transfer->receives.items[i];
+        result = nccl.ncclRecv((void *)(slots[message->slot] + message->offset),
+                               (size_t)message->bytes, ncclUint8, message->peer, comm, stream);
+    }
+    return result;
+}
+
+static weft_status exchange(const weft_meeting *meeting, const weft_transfer *transfer,
+                            const weft_address *slots) {
+    nccl_group *group = (nccl_group *)meeting->group;
+    int rank = meeting->rank;
+    if (!transfer->sends.count && !transfer->receives.count)
+        return WEFT_OK;
+    WEFT_RETURN_IF(lock(group, rank));
+    ncclResult_t issued = nccl.ncclGroupStart();
+    if (is_sound(issued)) {
+        issued = issue_messages(group->members[rank].comm, stream_of(meeting), transfer, slots);
+        ncclResult_t ended = nccl.ncclGroupEnd();
+        issued = is_sound(issued) ? ended : issued;
+    }
+    return enqueue(group, rank, issued, meeting->collective);
+}
+
+static weft_status finish(const weft_meeting *meeting) {
+    weft_status status = await((nccl_group *)meeting->group, meeting->rank,
+                               (weft_cuda_queue *)meeting->queue, meeting->collective);
     if (status) {
         /* The abort ends the collectives, so that the queue drains before its memory is freed. */
-        abort_group(group);
-        weft_status_free(weft_cuda_finish(opaque_queue));
+        abort_group(meeting->group);
+        weft_status_free(weft_cuda_finish(meeting->queue));
     }
     return status;
 }
@@ -245,7 +288,8 @@ static weft_status connect_ranks(nccl_group *group) {
     return status;
 }
 
-static weft_status open_group(weft_device *const *devices, int ranks, weft_group **out) {
+static weft_status open_group(weft_context *context, weft_group **out) {
+    int ranks = context->ranks;
     weft_status status = WEFT_OK;
     nccl_group *group = NULL;
     WEFT_TRY(load_nccl());
@@ -253,7 +297,8 @@ static weft_status open_group(weft_device *const *devices, int ranks, weft_group
     WEFT_TRY(read_timeout(&group->timeout_seconds));
     WEFT_ALLOC(group->members, (size_t)ranks);
     for (; group->ranks < ranks; group->ranks++) {
-        group->members[group->ranks].device = (weft_cuda_device *)devices[group->ranks];
+        group->members[group->ranks].device =
+            (weft_cuda_device *)context->rank[group->ranks].device;
         pthread_mutex_init(&group->members[group->ranks].lock, NULL);
     }
     WEFT_TRY(connect_ranks(group));
@@ -271,6 +316,7 @@ const weft_collectives weft_collectives_nccl = {
     .close = close_group,
     .all_gather = all_gather,
     .all_reduce = all_reduce,
+    .exchange = exchange,
     .finish = finish,
     .abort = abort_group,
 };

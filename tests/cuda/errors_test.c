@@ -1,5 +1,6 @@
 /* A missing driver, a failing call and a lost rank each give one error, and nothing hangs. */
 #include "runtime/cuda/driver.h"
+#include "runtime/group.h"
 #include "tests/cuda/job.h"
 
 #include <nccl.h>
@@ -118,35 +119,28 @@ static void a_lost_rank_is_an_error(void **state) {
 static void an_absent_rank_runs_into_the_deadline(void **state) {
     (void)state;
     (void)simulator_or_skip();
-    const weft_backend *cuda = &weft_backend_cuda;
-    weft_device *devices[2];
-    weft_target target;
-    weft_group *group = NULL;
-    weft_queue *queue = NULL;
-    weft_address memory = 0;
-    for (int rank = 0; rank < 2; rank++)
-        assert_ok(cuda->open(&(weft_device_options){.ordinal = rank}, &devices[rank], &target));
+    weft_context *context = NULL;
+    weft_context_options options = {.size = sizeof options, .device = "cuda", .ranks = 2};
+    assert_ok(weft_context_create(&options, &context));
+    const weft_collectives *nccl = context->collectives;
     setenv("WEFT_NCCL_TIMEOUT", "soon", 1);
-    assert_error(cuda->collectives->open(devices, 2, &group), WEFT_E_INVALID, "WEFT_NCCL_TIMEOUT");
+    assert_error(nccl->open(context, &context->group), WEFT_E_INVALID, "WEFT_NCCL_TIMEOUT");
     setenv("WEFT_NCCL_TIMEOUT", "0.3", 1);
-    assert_ok(cuda->collectives->open(devices, 2, &group));
+    assert_ok(nccl->open(context, &context->group));
     unsetenv("WEFT_NCCL_TIMEOUT");
-    assert_ok(cuda->open_queue(devices[0], NULL, &queue));
-    assert_ok(cuda->alloc(devices[0], 8, &memory));
+    weft_memory memory;
+    assert_ok(weft_memory_alloc(context, 0, 8, &memory));
 
-    weft_status status = cuda->collectives->all_gather(group, 0, queue, memory, memory, 4);
+    weft_meeting meeting = weft_meeting_of(context, 0, "all_gather", "k");
+    weft_status status = nccl->all_gather(&meeting, memory.address, memory.address, 4);
     if (status)
-        cuda->collectives->abort(group);
-    status = weft_status_first(status, cuda->collectives->finish(group, 0, queue));
+        nccl->abort(context->group);
+    status = weft_status_first(status, nccl->finish(&meeting));
     assert_error(status, WEFT_E_DEVICE, "did not end within 0.3 s");
-    assert_error(cuda->collectives->all_gather(group, 0, queue, memory, memory, 4),
-                 WEFT_E_CANCELLED, "stopped");
-
-    cuda->collectives->close(group);
-    cuda->release(devices[0], memory, 8);
-    cuda->close_queue(queue);
-    for (int rank = 0; rank < 2; rank++)
-        cuda->close(devices[rank]);
+    assert_error(nccl->all_gather(&meeting, memory.address, memory.address, 4), WEFT_E_CANCELLED,
+                 "stopped");
+    weft_memory_release(context, &memory);
+    weft_context_destroy(context);
 }
 
 static void failing_nccl_calls_are_errors(void **state) {
