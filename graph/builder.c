@@ -1,12 +1,14 @@
 /* The public calls that add to a graph. They check all that needs no shapes. */
 #include "graph/builder.h"
 
+#include "graph/gradient.h"
+
 #include <math.h>
 #include <string.h>
 
 static weft_status check_name(const char *name) {
     WEFT_EXPECT(name && name[0], WEFT_E_INVALID, "a name is empty");
-    WEFT_EXPECT(strncmp(name, "grad.", 5) != 0, WEFT_E_INVALID,
+    WEFT_EXPECT(!weft_gradient_subject(name), WEFT_E_INVALID,
                 "\"%s\": names that start with \"grad.\" are reserved", name);
     return WEFT_OK;
 }
@@ -45,6 +47,15 @@ int64_t weft_graph_dim(weft_graph *graph, const char *name, bool sequence) {
     return weft_symbol_dim(index);
 }
 
+static weft_status check_gradient(const weft_value_info *info) {
+    WEFT_EXPECT(info->origin == WEFT_FROM_INPUT || info->origin == WEFT_FROM_PARAMETER,
+                WEFT_E_INVALID, "only an input or a parameter can have a gradient");
+    WEFT_EXPECT(weft_is_float(info->type.dtype), WEFT_E_INVALID,
+                "it is %s, but only a float can have a gradient",
+                weft_dtype_name(info->type.dtype));
+    return WEFT_OK;
+}
+
 static weft_status check_source(const weft_graph *graph, const weft_value_info *info,
                                 const int64_t *shape) {
     WEFT_EXPECT(!graph->bound, WEFT_E_INVALID, "a pass cannot add inputs");
@@ -56,7 +67,7 @@ static weft_status check_source(const weft_graph *graph, const weft_value_info *
     WEFT_RETURN_IF(check_shape(graph, shape, info->type.rank, false));
     WEFT_EXPECT(info->split_axis >= -1 && info->split_axis < info->type.rank, WEFT_E_INVALID,
                 "there is no axis %d to split", info->split_axis);
-    return WEFT_OK;
+    return info->wants_grad ? check_gradient(info) : WEFT_OK;
 }
 
 weft_value weft_graph_add_source(weft_graph *graph, weft_value_info info, const int64_t *shape) {
@@ -87,6 +98,16 @@ weft_value weft_graph_parameter(weft_graph *graph, const char *name, weft_dtype 
                             .storage = storage ? storage : dtype,
                             .split_axis = -1};
     return weft_graph_add_source(graph, info, shape);
+}
+
+void weft_graph_want_gradient(weft_graph *graph, weft_value value) {
+    if (!weft_graph_note(graph, check_value(graph, value)))
+        return;
+    weft_value_info *info = weft_info(graph, value);
+    if (weft_graph_note(graph, weft_status_wrap(check_gradient(info), "value \"%s\"",
+                                                info->name ? info->name : "")) &&
+        weft_graph_edit(graph))
+        info->wants_grad = true;
 }
 
 static weft_status read_choice(const weft_attr_info *info, const weft_arg *arg, weft_attr *attr) {

@@ -11,9 +11,11 @@ static const struct {
     [WEFT_TERM_INPUT] = {"input", 0},     [WEFT_TERM_CONSTANT] = {"constant", 0},
     [WEFT_TERM_ADD] = {"add", 2},         [WEFT_TERM_SUB] = {"sub", 2},
     [WEFT_TERM_MUL] = {"mul", 2},         [WEFT_TERM_RATIO] = {"ratio", 2},
+    [WEFT_TERM_LESS] = {"less", 2},       [WEFT_TERM_MASK] = {"mask", 2},
     [WEFT_TERM_MIN] = {"min", 2},         [WEFT_TERM_MAX] = {"max", 2},
-    [WEFT_TERM_SIGMOID] = {"sigmoid", 1}, [WEFT_TERM_ERF] = {"erf", 1},
-    [WEFT_TERM_ROUND_F16] = {"f16", 1},   [WEFT_TERM_ROUND_BF16] = {"bf16", 1},
+    [WEFT_TERM_SIGMOID] = {"sigmoid", 1}, [WEFT_TERM_EXP] = {"exp", 1},
+    [WEFT_TERM_ERF] = {"erf", 1},         [WEFT_TERM_ROUND_F16] = {"f16", 1},
+    [WEFT_TERM_ROUND_BF16] = {"bf16", 1},
 };
 
 static int append(weft_expr *expr, weft_term_kind kind, int a, int b, double constant) {
@@ -44,15 +46,26 @@ int weft_expr_binary(weft_expr *expr, weft_term_kind kind, int a, int b) {
     return append(expr, kind, a, b, 0);
 }
 
+int weft_expr_scale(weft_expr *expr, int a, double factor) {
+    return weft_expr_binary(expr, WEFT_TERM_MUL, a, weft_expr_constant(expr, factor));
+}
+
+int weft_term_arity(const weft_term *term) {
+    return kinds[term->kind].arity;
+}
+
+int weft_expr_copy_term(weft_expr *expr, const weft_term *term, const int *moved) {
+    int arity = weft_term_arity(term);
+    return append(expr, (weft_term_kind)term->kind, arity > 0 ? moved[term->a] : 0,
+                  arity > 1 ? moved[term->b] : 0, term->constant);
+}
+
 int weft_expr_inline(weft_expr *expr, const weft_expr *other, const int *operands) {
     int moved[WEFT_MAX_TERMS] = {0}, last = 0;
     for (int i = 0; i < other->count; i++) {
         const weft_term *term = &other->terms[i];
-        int arity = kinds[term->kind].arity;
-        last = term->kind == WEFT_TERM_INPUT
-                   ? operands[term->a]
-                   : append(expr, (weft_term_kind)term->kind, arity > 0 ? moved[term->a] : 0,
-                            arity > 1 ? moved[term->b] : 0, term->constant);
+        last = term->kind == WEFT_TERM_INPUT ? operands[term->a]
+                                             : weft_expr_copy_term(expr, term, moved);
         moved[i] = last;
     }
     return last;
@@ -60,7 +73,7 @@ int weft_expr_inline(weft_expr *expr, const weft_expr *other, const int *operand
 
 void weft_expr_finish(weft_expr *expr, int result) {
     if (result != expr->count - 1)
-        weft_expr_binary(expr, WEFT_TERM_MUL, result, weft_expr_constant(expr, 1));
+        weft_expr_scale(expr, result, 1);
 }
 
 static double apply(weft_term_kind kind, double a, double b) {
@@ -73,12 +86,18 @@ static double apply(weft_term_kind kind, double a, double b) {
         return a * b;
     case WEFT_TERM_RATIO:
         return b == 0 ? 0 : a / b;
+    case WEFT_TERM_LESS:
+        return a < b;
+    case WEFT_TERM_MASK:
+        return b == -INFINITY ? 0 : a;
     case WEFT_TERM_MIN:
         return b < a ? b : a;
     case WEFT_TERM_MAX:
         return b > a ? b : a;
     case WEFT_TERM_SIGMOID:
         return 1 / (1 + exp(-a));
+    case WEFT_TERM_EXP:
+        return exp(a);
     case WEFT_TERM_ERF:
         return erf(a);
     default:

@@ -13,9 +13,12 @@ typedef enum weft_term_kind {
     WEFT_TERM_SUB,
     WEFT_TERM_MUL,
     WEFT_TERM_RATIO, /* a / b, or 0 where b is 0. */
+    WEFT_TERM_LESS,  /* 1 where a < b, else 0. */
+    WEFT_TERM_MASK,  /* 0 where b is -inf, whatever a is; else a. */
     WEFT_TERM_MIN,   /* These two give a where a is NaN. */
     WEFT_TERM_MAX,
     WEFT_TERM_SIGMOID,
+    WEFT_TERM_EXP, /* For a below 88. */
     WEFT_TERM_ERF,
     WEFT_TERM_ROUND_F16, /* a, rounded to nearest even in that type and widened again. */
     WEFT_TERM_ROUND_BF16,
@@ -40,6 +43,15 @@ int weft_expr_input(weft_expr *expr, int operand);
 int weft_expr_constant(weft_expr *expr, double value);
 int weft_expr_unary(weft_expr *expr, weft_term_kind kind, int a);
 int weft_expr_binary(weft_expr *expr, weft_term_kind kind, int a, int b);
+
+/* a times a constant. */
+int weft_expr_scale(weft_expr *expr, int a, double factor);
+
+/* How many of `a` and `b` are terms. */
+int weft_term_arity(const weft_term *term);
+
+/* Appends a term, not an input, of a formula whose term i is `moved[i]` here. */
+int weft_expr_copy_term(weft_expr *expr, const weft_term *term, const int *moved);
 
 /* Appends `other` with its operands replaced by the terms `operands`; returns its result. */
 int weft_expr_inline(weft_expr *expr, const weft_expr *other, const int *operands);

@@ -83,7 +83,7 @@ static void broadcast_operands(const weft_call *call, weft_map *map) {
 
 void weft_call_map(const weft_call *call, weft_map *map) {
     const weft_op *op = call->node->op;
-    *map = (weft_map){.dtype = call->out[0].dtype};
+    *map = (weft_map){.dtype = call->out[0].dtype, .rank = 1, .dims = {weft_elements(call->out)}};
     if (op->pairing)
         pair_operands(&call->in[0], op->pairing(call->node), map);
     else if (!op->custom_map || !op->custom_map(call->in, map))

@@ -2,6 +2,8 @@
 
 const weft_pass *const weft_pipeline[] = {
     &weft_pass_simplify,
+    &weft_pass_autodiff,
+    &weft_pass_simplify_backward,
     &weft_pass_context_parallel,
     &weft_pass_fuse_elementwise,
     &weft_pass_plan_memory,

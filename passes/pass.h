@@ -35,6 +35,7 @@ typedef struct weft_pass {
     const void *data; /* Of a user's pass. */
 } weft_pass;
 
+extern const weft_pass weft_pass_autodiff, weft_pass_simplify_backward;
 extern const weft_pass weft_pass_simplify, weft_pass_context_parallel, weft_pass_fuse_elementwise,
     weft_pass_plan_memory;
 

@@ -107,3 +107,11 @@ done:
 }
 
 const weft_pass weft_pass_simplify = {.name = "simplify", .run = run};
+
+static weft_status run_with_gradients(const weft_pass *pass, weft_graph *graph,
+                                      const weft_pass_target *target) {
+    return target->gradients ? run(pass, graph, target) : WEFT_OK;
+}
+
+const weft_pass weft_pass_simplify_backward = {.name = "simplify-backward",
+                                               .run = run_with_gradients};

@@ -1,5 +1,7 @@
 #include "runtime/dims.h"
 
+#include "graph/gradient.h"
+
 #include <string.h>
 
 const DLTensor *weft_find_input(const weft_compile_options *options, const char *name) {
@@ -78,6 +80,24 @@ static weft_status find_sizes(const weft_graph *graph, const weft_compile_option
     return WEFT_OK;
 }
 
+static weft_status add_seeds(weft_graph *graph, const weft_compile_options *options) {
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        weft_named_value y = graph->outputs.items[i];
+        weft_value_info seed = {.name = weft_gradient_name(graph, y.name),
+                                .origin = WEFT_FROM_INPUT,
+                                .type = *weft_type_of(graph, y.value),
+                                .split_axis = -1,
+                                .seed_of = y.name,
+                                .producer = -1};
+        if (graph->error || !weft_is_float(seed.type.dtype) ||
+            (options->input_count && !weft_find_input(options, seed.name)))
+            continue;
+        weft_value value = weft_graph_add_value(graph, seed);
+        WEFT_RETURN_IF(WEFT_PUSH(&graph->sources, value));
+    }
+    return weft_status_copy(graph->error);
+}
+
 weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *options,
                            weft_graph **out) {
     weft_status status = WEFT_OK;
@@ -89,6 +109,8 @@ weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *
     WEFT_TRY(find_sizes(graph, options, sizes));
     WEFT_TRY(weft_graph_clone(graph, &bound));
     WEFT_TRY(weft_graph_bind(bound, sizes));
+    if (options->gradients)
+        WEFT_TRY(add_seeds(bound, options));
     *out = bound;
     bound = NULL;
 done:

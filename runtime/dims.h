@@ -5,7 +5,8 @@
 
 #include <weft/runtime.h>
 
-/* A verified copy of `graph` whose symbolic dims have the sizes that `options` give them. */
+/* A verified copy of `graph` whose symbolic dims have the sizes that `options` give them. For
+ * gradients, it also has the seeds as inputs. */
 weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *options,
                            weft_graph **out);
 

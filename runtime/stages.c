@@ -71,6 +71,9 @@ weft_status weft_context_set_stages(weft_context *context) {
         weft_stage *stage = stage_named(context, options->disabled_passes[i]);
         if (!stage)
             return unknown_pass(context, options->disabled_passes[i]);
+        WEFT_EXPECT(stage->pass.run != weft_pass_autodiff.run, WEFT_E_INVALID,
+                    "the pass %s cannot be disabled: it runs only if gradients are asked for",
+                    stage->pass.name);
         WEFT_EXPECT(!stage->pass.required || context->ranks == 1, WEFT_E_INVALID,
                     "the pass %s cannot be disabled on %d ranks", stage->pass.name, context->ranks);
         stage->disabled = true;

@@ -1,13 +1,14 @@
 #include "runtime/value_check.h"
 
+#include "graph/gradient.h"
 #include "runtime/dims.h"
 #include "runtime/plan.h"
 #include "runtime/weights.h"
 
 #include <math.h>
 
-/* For state as outputs. No name of the user's can start like this. */
-static const char state_prefix[] = "grad.state.";
+/* For state as outputs. Neither a name of the user's nor a gradient's can start like this. */
+static const char state_prefix[] = WEFT_GRADIENT_PREFIX WEFT_GRADIENT_PREFIX;
 
 typedef struct results {
     WEFT_ARRAY(weft_tensor) tensors;
@@ -18,6 +19,7 @@ struct weft_value_check {
     weft_context *context;
     weft_weights *weights;
     results inputs, expected;
+    size_t original_outputs; /* The first of `expected`. The gradients follow. */
     double tolerance;
 };
 
@@ -120,6 +122,7 @@ weft_status weft_value_check_create(const weft_context *context, const weft_grap
     for (size_t i = 0; i < original->sources.count; i++)
         WEFT_TRY(supply(check, weft_info(original, original->sources.items[i]), options));
     WEFT_TRY(evaluate(check, original, &check->expected));
+    check->original_outputs = check->expected.tensors.count;
     *out = check;
     check = NULL;
 done:
@@ -159,15 +162,43 @@ static weft_status compare(const weft_tensor *expected, const weft_tensor *got, 
     return WEFT_OK;
 }
 
+static const weft_tensor *find_result(const results *list, const char *name) {
+    for (size_t i = 0; i < list->tensors.count; i++)
+        if (strcmp(list->tensors.items[i].name, name) == 0)
+            return &list->tensors.items[i];
+    return NULL;
+}
+
+/* The original has no gradients, so those of the first draft that has them are the standard. */
+static weft_status adopt_gradients(weft_value_check *check, const results *got) {
+    for (size_t i = 0; i < got->tensors.count; i++) {
+        const weft_tensor *result = &got->tensors.items[i];
+        weft_type type;
+        if (!weft_gradient_subject(result->name) || find_result(&check->expected, result->name))
+            continue;
+        WEFT_RETURN_IF(weft_type_of_tensor(&result->tensor, &type));
+        WEFT_RETURN_IF(add_tensor(&check->expected, result->name, &type));
+        memcpy(find_result(&check->expected, result->name)->tensor.data, result->tensor.data,
+               (size_t)weft_type_bytes(&type));
+    }
+    return WEFT_OK;
+}
+
 weft_status weft_value_check_run(void *check, const weft_graph *draft) {
     weft_status status = WEFT_OK;
-    const weft_value_check *self = check;
+    weft_value_check *self = check;
     results got = {0};
     WEFT_TRY(evaluate(self, draft, &got));
-    WEFT_REQUIRE(got.tensors.count == self->expected.tensors.count, WEFT_E_COMPILE,
-                 "it changed the list of outputs");
-    for (size_t i = 0; i < got.tensors.count; i++)
-        WEFT_TRY(compare(&self->expected.tensors.items[i], &got.tensors.items[i], self->tolerance));
+    WEFT_TRY(adopt_gradients(self, &got));
+    WEFT_REQUIRE(got.tensors.count == self->original_outputs ||
+                     got.tensors.count == self->expected.tensors.count,
+                 WEFT_E_COMPILE, "it changed the list of outputs");
+    for (size_t i = 0; i < got.tensors.count; i++) {
+        const weft_tensor *expected = &self->expected.tensors.items[i];
+        const weft_tensor *result = find_result(&got, expected->name);
+        WEFT_REQUIRE(result, WEFT_E_COMPILE, "it changed the list of outputs");
+        WEFT_TRY(compare(expected, result, self->tolerance));
+    }
 done:
     release_results(&got);
     return status;

@@ -77,6 +77,7 @@ weft_status weft_cpu_lower_rope(weft_lowering *lowering) {
         .position_dtype = rope.position_dtype,
         .interleaved = rope.interleaved,
         .has_inv_freq = rope.has_inv_freq,
+        .inverse = rope.inverse,
     };
     cpu_rope_args args = {
         .tokens = rope.tokens, .heads = rope.heads, .rank = rope.rank, .scale = (float)rope.scale};

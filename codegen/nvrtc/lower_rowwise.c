@@ -100,6 +100,7 @@ weft_status weft_nvrtc_lower_rope(weft_lowering *lowering) {
     weft_instance_output(&instance, &args.y, 0);
     weft_instance_type(&instance, "T", rope.dtype);
     weft_instance_int(&instance, "interleaved", rope.interleaved);
+    weft_instance_int(&instance, "inverse", rope.inverse);
     weft_instance_int(&instance, "heads_per_thread", HEADS_PER_THREAD);
     weft_instance_int(&instance, "run", run);
     return weft_instance_launch_threads(&instance, lowering,

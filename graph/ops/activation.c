@@ -1,6 +1,9 @@
 /* `activation`, and `glu`, which gates half of its channels by an activation of the others. */
+#include "graph/derivative.h"
+#include "graph/gradient.h"
 #include "graph/map.h"
 #include "graph/ops/checks.h"
+#include "graph/ops/glu_backward.h"
 
 #include <math.h>
 
@@ -65,6 +68,20 @@ static weft_status infer_activation(const weft_node *node, const weft_type *in, 
     return weft_check_float(node, in, 0, 0, WEFT_MAX_RANK);
 }
 
+/* The formula's max would pass a gradient at 0, where relu has none by custom. */
+static void activation_gradient(weft_gradient *gradient) {
+    if (gradient->node.attrs[FUNCTION].integer != RELU) {
+        weft_formula_gradient(gradient);
+        return;
+    }
+    weft_formula f = {.graph = gradient->graph};
+    int y = weft_formula_read(&f, gradient->node.out[0]),
+        dy = weft_formula_read(&f, gradient->dy[0]);
+    int positive = weft_expr_binary(&f.expr, WEFT_TERM_LESS, weft_expr_constant(&f.expr, 0), y);
+    gradient->dx[0] = weft_formula_map(&f, weft_expr_binary(&f.expr, WEFT_TERM_MUL, dy, positive),
+                                       weft_type_of(f.graph, gradient->dy[0])->dtype);
+}
+
 static weft_status activation_reference(const weft_call *call, const weft_buffers *buffers) {
     return weft_map_reference(call, buffers, activation_value);
 }
@@ -78,6 +95,7 @@ const weft_op weft_op_activation = {
                             .required = true,
                             .choices = functions}},
     .infer = infer_activation,
+    .gradient = activation_gradient,
     .formula = activation_formula,
     .reference = activation_reference,
 };
@@ -118,6 +136,22 @@ static double glu_value(const weft_node *node, const double *operands) {
     return gate / (1 + exp(-node->attrs[ALPHA].real * gate)) * (up + 1);
 }
 
+static void glu_gradient(weft_gradient *gradient) {
+    weft_expr expr = {0};
+    int terms[WEFT_GLU_OPERANDS];
+    for (int operand = 0; operand < WEFT_GLU_OPERANDS; operand++)
+        terms[operand] = weft_expr_input(&expr, operand);
+    int y = glu_formula(&gradient->node, &expr, terms), parts[2];
+    for (int side = 0; side < 2; side++) {
+        int slope = weft_expr_derive(&expr, y, terms[WEFT_GLU_GATE + side], terms[WEFT_GLU_DY]);
+        parts[side] =
+            weft_expr_binary(&expr, WEFT_TERM_MASK, slope, terms[WEFT_GLU_GATE_MASK + side]);
+    }
+    weft_expr_binary(&expr, WEFT_TERM_ADD, parts[0], parts[1]);
+    gradient->dx[0] = weft_graph_glu_backward(gradient->graph, gradient->node.in[0],
+                                              gradient->dy[0], &expr, glu_pairing(&gradient->node));
+}
+
 static weft_status glu_reference(const weft_call *call, const weft_buffers *buffers) {
     return weft_map_reference(call, buffers, glu_value);
 }
@@ -134,6 +168,7 @@ const weft_op weft_op_glu = {
             [LIMIT] = {.name = "limit", .kind = WEFT_ATTR_FLOAT, .fallback = 7},
         },
     .infer = infer_glu,
+    .gradient = glu_gradient,
     .formula = glu_formula,
     .pairing = glu_pairing,
     .reference = glu_reference,

@@ -1,4 +1,5 @@
 /* Binary operators with broadcasting, and the scalar constant. */
+#include "graph/gradient.h"
 #include "graph/map.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/elementwise.h"
@@ -26,7 +27,8 @@ static weft_status infer_binary(const weft_node *node, const weft_type *in, weft
 
 #define BINARY_ENTRY(op)                                                               \
     .name = #op, .inputs = {{.name = "a"}, {.name = "b"}}, .outputs = {{.name = "y"}}, \
-    .infer = infer_binary, .formula = op##_formula, .reference = op##_reference
+    .infer = infer_binary, .gradient = weft_formula_gradient, .formula = op##_formula, \
+    .reference = op##_reference
 
 BINARY_RULES(add, WEFT_TERM_ADD, x[0] + x[1])
 BINARY_RULES(sub, WEFT_TERM_SUB, x[0] - x[1])

@@ -3,6 +3,7 @@
 
 #include "graph/graph.h"
 #include "graph/map.h"
+#include "graph/ops/attention_gradient.h"
 #include "graph/ops/attention_reference.h"
 #include "graph/ops/cache.h"
 #include "graph/ops/checks.h"
@@ -388,6 +389,7 @@ const weft_op weft_op_attention = {
     .attrs = {PLAIN_ATTRS},
     .infer = infer_plain,
     .shard = shard_plain,
+    .gradient = weft_attention_gradient,
     .cost = weft_attention_cost,
     .reference = weft_attention_reference,
     .explain_fault = explain_packing_fault,

@@ -1,4 +1,5 @@
 /* `cast`: to another float dtype, with one scale or one per block of elements. */
+#include "graph/gradient.h"
 #include "graph/map.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/elementwise.h"
@@ -51,6 +52,14 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
     return weft_map_reference(call, buffers, value);
 }
 
+static void gradient(weft_gradient *gradient) {
+    weft_graph *graph = gradient->graph;
+    const weft_value *in = gradient->node.in;
+    const char *dtype = weft_dtype_name(weft_type_of(graph, in[X])->dtype);
+    gradient->dx[X] = WEFT_APPLY(graph, "cast", WEFT_IN("x", gradient->dy[0]),
+                                 WEFT_IN("scale", in[SCALE]), WEFT_TEXT("dtype", dtype));
+}
+
 /* A 16-bit input may come unrounded out of a fusion, so only a cast of f32 to f32 does nothing. */
 static bool is_identity(const weft_node *node, const weft_type *x, const weft_type *y) {
     return !node->in[SCALE] && x->dtype == WEFT_F32 && y->dtype == WEFT_F32;
@@ -58,11 +67,13 @@ static bool is_identity(const weft_node *node, const weft_type *x, const weft_ty
 
 const weft_op weft_op_cast = {
     .name = "cast",
-    .inputs = {[X] = {.name = "x", .feature_axes = 1},
-               [SCALE] = {.name = "scale", .optional = true, .feature_axes = 1}},
+    .inputs =
+        {[X] = {.name = "x", .feature_axes = 1},
+         [SCALE] = {.name = "scale", .optional = true, .feature_axes = 1, .no_gradient = true}},
     .outputs = {{.name = "y", .feature_axes = 1}},
     .attrs = {[DTYPE] = {.name = "dtype", .kind = WEFT_ATTR_DTYPE, .required = true}},
     .infer = infer,
+    .gradient = gradient,
     .formula = formula,
     .custom_map = block_map,
     .reference = reference,

@@ -1,4 +1,5 @@
 /* Operators that rearrange elements of any dtype: identity, reshape, slice and concat. */
+#include "graph/gradient.h"
 #include "graph/ops/checks.h"
 #include "graph/sharding.h"
 
@@ -15,12 +16,18 @@ static weft_status infer_identity(const weft_node *node, const weft_type *in, we
     return WEFT_OK;
 }
 
+static void view_gradient(weft_gradient *gradient) {
+    gradient->dx[0] = weft_graph_reshape(gradient->graph, gradient->dy[0],
+                                         *weft_type_of(gradient->graph, gradient->node.in[0]));
+}
+
 const weft_op weft_op_identity = {
     .name = "identity",
     .inputs = {{.name = "x"}},
     .outputs = {{.name = "y"}},
     .is_view = true,
     .infer = infer_identity,
+    .gradient = view_gradient,
     .is_identity = keeps_shape,
 };
 
@@ -77,6 +84,7 @@ const weft_op weft_op_reshape = {
     .is_view = true,
     .infer = infer_reshape,
     .shard = shard_reshape,
+    .gradient = view_gradient,
     .is_identity = keeps_shape,
 };
 
@@ -145,6 +153,15 @@ static weft_status slice_reference(const weft_call *call, const weft_buffers *bu
     return WEFT_OK;
 }
 
+static void slice_gradient(weft_gradient *gradient) {
+    const weft_type *x = weft_type_of(gradient->graph, gradient->node.in[0]);
+    int axis = axis_of(&gradient->node, x);
+    int64_t length = x->dims[axis], start = clip(gradient->node.attrs[START].integer, length);
+    gradient->dx[0] =
+        WEFT_APPLY(gradient->graph, "pad", WEFT_IN("x", gradient->dy[0]), WEFT_INT("axis", axis),
+                   WEFT_INT("start", start), WEFT_INT("length", length));
+}
+
 const weft_op weft_op_slice = {
     .name = "slice",
     .inputs = {{.name = "x"}},
@@ -157,6 +174,7 @@ const weft_op weft_op_slice = {
         },
     .infer = infer_slice,
     .shard = shard_across_axis,
+    .gradient = slice_gradient,
     .pieces = slice_pieces,
     .reference = slice_reference,
     .is_identity = keeps_shape,
@@ -185,6 +203,16 @@ static weft_status concat_reference(const weft_call *call, const weft_buffers *b
     return WEFT_OK;
 }
 
+static void concat_gradient(weft_gradient *gradient) {
+    const weft_type *a = weft_type_of(gradient->graph, gradient->node.in[0]);
+    int axis = axis_of(&gradient->node, a);
+    int64_t seam = a->dims[axis];
+    for (int port = 0; port < 2; port++)
+        gradient->dx[port] =
+            WEFT_APPLY(gradient->graph, "slice", WEFT_IN("x", gradient->dy[0]),
+                       WEFT_INT("axis", axis), WEFT_INT(port ? "start" : "end", seam));
+}
+
 const weft_op weft_op_concat = {
     .name = "concat",
     .inputs = {{.name = "a"}, {.name = "b"}},
@@ -192,6 +220,7 @@ const weft_op weft_op_concat = {
     .attrs = {[AXIS] = {.name = "axis", .kind = WEFT_ATTR_INT, .fallback = -1}},
     .infer = infer_concat,
     .shard = shard_across_axis,
+    .gradient = concat_gradient,
     .pieces = concat_pieces,
     .reference = concat_reference,
 };

@@ -1,5 +1,6 @@
 /* Merging attention over disjoint keys by log-sum-exp: two parts, or a stack with one per rank. */
 #include "graph/ops/attention.h"
+#include "graph/ops/attention_gradient.h"
 #include "graph/ops/checks.h"
 
 #include <math.h>
@@ -77,6 +78,7 @@ const weft_op weft_op_attention_merge = {
                {.name = "lse_b"}},
     .outputs = {{.name = "out", .feature_axes = 1}, {.name = "lse"}},
     .infer = infer_pair,
+    .gradient = weft_merge_gradient,
     .reference = reference,
 };
 

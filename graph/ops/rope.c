@@ -1,11 +1,12 @@
 /* `rope`: rotary position embedding. */
+#include "graph/graph.h"
 #include "graph/map.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/rowwise.h"
 
 #include <math.h>
 
-enum { BASE, START, ROTARY_DIM, INTERLEAVED, SCALE };
+enum { BASE, START, ROTARY_DIM, INTERLEAVED, SCALE, INVERSE };
 
 static int64_t rotary_width(const weft_node *node, const weft_type *x) {
     return node->attrs[ROTARY_DIM].given ? node->attrs[ROTARY_DIM].integer
@@ -47,6 +48,7 @@ weft_rope weft_call_rope(const weft_call *call) {
                       .position_dtype = positions->dtype,
                       .interleaved = attrs[INTERLEAVED].integer,
                       .has_inv_freq = call->in[WEFT_ROPE_INV_FREQ].dtype != WEFT_DTYPE_NONE,
+                      .inverse = attrs[INVERSE].integer,
                       .base = attrs[BASE].real,
                       .scale = attrs[SCALE].real};
     for (int axis = 0; axis < tokens.rank; axis++)
@@ -91,16 +93,25 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
                                     weft_strided_offset(token, rope.rank, rope.dims, rope.strides));
         for (int64_t head = 0; head < rope.heads; head++)
             turn_head(&rope, buffers, (token * rope.heads + head) * rope.width + rope.start,
-                      position);
+                      rope.inverse ? -position : position);
     }
     return WEFT_OK;
 }
 
+static void gradient(weft_gradient *gradient) {
+    weft_node node = gradient->node;
+    node.label = node.made_by = NULL;
+    node.in[WEFT_ROPE_X] = gradient->dy[0];
+    node.attrs[INVERSE] = (weft_attr){.given = true, .integer = !node.attrs[INVERSE].integer};
+    gradient->dx[WEFT_ROPE_X] = weft_graph_add_node(gradient->graph, node);
+}
+
 const weft_op weft_op_rope = {
     .name = "rope",
-    .inputs = {{.name = "x", .feature_axes = 2},
-               {.name = "positions"},
-               {.name = "inv_freq", .optional = true, .feature_axes = WEFT_WHOLE}},
+    .inputs =
+        {{.name = "x", .feature_axes = 2},
+         {.name = "positions"},
+         {.name = "inv_freq", .optional = true, .feature_axes = WEFT_WHOLE, .no_gradient = true}},
     .outputs = {{.name = "y", .feature_axes = 2}},
     .attrs =
         {
@@ -109,8 +120,10 @@ const weft_op weft_op_rope = {
             [ROTARY_DIM] = {.name = "rotary_dim", .kind = WEFT_ATTR_INT, .derived = true},
             [INTERLEAVED] = {.name = "interleaved", .kind = WEFT_ATTR_FLAG},
             [SCALE] = {.name = "scale", .kind = WEFT_ATTR_FLOAT, .fallback = 1},
+            [INVERSE] = {.name = "inverse", .kind = WEFT_ATTR_FLAG, .internal = true},
         },
     .infer = infer,
+    .gradient = gradient,
     .cost = cost,
     .reference = reference,
 };

@@ -35,6 +35,7 @@ typedef struct weft_rope {
     int64_t start, pairs; /* Channels [start, start + 2 pairs) turn; the rest are copied. */
     weft_dtype dtype, position_dtype;
     bool interleaved, has_inv_freq;
+    bool inverse; /* Turns the other way, which gives the gradient. */
     double base, scale;
     /* Positions broadcast: token t, as an index into `dims`, reads the one at its dot product with
      * `strides`. Axes are merged, so `rank` is 1 unless they do broadcast. */

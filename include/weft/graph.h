@@ -33,6 +33,10 @@ WEFT_API weft_value weft_graph_input(weft_graph *graph, const char *name, weft_d
 WEFT_API weft_value weft_graph_parameter(weft_graph *graph, const char *name, weft_dtype dtype,
                                          weft_dtype storage, const int64_t *shape, int rank);
 
+/* Marks a float input or parameter X. A plan compiled with `gradients` then has the output
+ * "grad.X", in X's shape: in X's dtype for an input, and in f32 for a parameter. */
+WEFT_API void weft_graph_want_gradient(weft_graph *graph, weft_value value);
+
 typedef enum weft_arg_kind {
     WEFT_ARG_VALUE, /* An input port, in `integer`. WEFT_NO_VALUE leaves an optional one out. */
     WEFT_ARG_INT,

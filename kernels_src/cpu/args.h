@@ -109,7 +109,7 @@ typedef struct cpu_norm_args {
 typedef struct cpu_rope_config {
     int64_t width, start, pairs;
     int64_t dtype, position_dtype;
-    int64_t interleaved, has_inv_freq;
+    int64_t interleaved, has_inv_freq, inverse;
 } cpu_rope_config;
 
 typedef struct cpu_rope_args {

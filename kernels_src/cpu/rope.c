@@ -51,7 +51,7 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     const int64_t width = CONFIG.width, turned_end = CONFIG.start + 2 * CONFIG.pairs;
     span mine = share_of(args->tokens, task, tasks);
     for (int64_t token = mine.begin; token < mine.end; token++) {
-        double position = position_of(args, token);
+        double position = CONFIG.inverse ? -position_of(args, token) : position_of(args, token);
         span heads = {token * args->heads, (token + 1) * args->heads};
         for (int64_t pair = 0; pair < CONFIG.pairs; pair += LANES) {
             int64_t count = lanes_at(pair, CONFIG.pairs);

@@ -20,6 +20,14 @@ DEVICE float ratio(float a, float b) {
     return b == 0.0f ? 0.0f : a / b;
 }
 
+DEVICE float less(float a, float b) {
+    return a < b ? 1.0f : 0.0f;
+}
+
+DEVICE float mask(float a, float b) {
+    return b == minus_infinity() ? 0.0f : a;
+}
+
 // Unlike fminf and fmaxf, these keep a NaN in `a`.
 DEVICE float min(float a, float b) {
     return b < a ? b : a;
@@ -31,6 +39,10 @@ DEVICE float max(float a, float b) {
 
 DEVICE float sigmoid(float a) {
     return __fdividef(1.0f, 1.0f + fast_exp(-a));
+}
+
+DEVICE float exp(float a) {
+    return fast_exp(a);
 }
 
 DEVICE float erf(float a) {

@@ -1,5 +1,5 @@
-// Rotary positions. Config: T, interleaved, heads_per_thread, and run, which divides the width,
-// the start and the number of pairs.
+// Rotary positions. Config: T, interleaved, inverse, heads_per_thread, and run, which divides the
+// width, the start and the number of pairs.
 #pragma once
 #include "pack.cuh"
 
@@ -59,7 +59,7 @@ template <class C> DEVICE void rope(const weft_cuda_rope_args &args) {
         runs[head][1] = Run::load(row + high);
     }
 
-    const double position = double(rope_position(args, token));
+    const double position = (C::inverse ? -1.0 : 1.0) * double(rope_position(args, token));
     float sines[C::run], cosines[C::run];
     UNROLL for (int i = 0; i < C::run; i++) {
         rope_rotation(args, position, pair + i, sines[i], cosines[i]);

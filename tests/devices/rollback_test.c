@@ -1,4 +1,5 @@
 /* P14: a pass that fails in any way leaves no mark, on any rank, and says so. */
+#include "passes/pass.h"
 #include "tests/support/sketch.h"
 #include "tests/support/trace_reader.h"
 
@@ -15,30 +16,34 @@ static const char layer[] =
 typedef struct fault_case {
     const char *name; /* WEFT_FAULT. */
     const char *pass;
-    int number, ranks; /* The pass's place among the dumps. */
+    int ranks;
     const char *reason;
 } fault_case;
 
 static const fault_case cases[] = {
-    {"rewrite:fuse-elementwise", "fuse-elementwise", 3, 1, "stopped halfway"},
-    {"kernel:fuse-elementwise", "fuse-elementwise", 3, 1, "(fused_linear)"},
-    {"values:fuse-elementwise", "fuse-elementwise", 3, 1, "changed the values of output \"y\""},
-    {"rewrite:fuse-elementwise", "fuse-elementwise", 3, 3, "stopped halfway"},
-    {"kernel:fuse-elementwise", "fuse-elementwise", 3, 3, "(fused_linear)"},
-    {"values:fuse-elementwise", "fuse-elementwise", 3, 3, "changed the values"},
-    {"rewrite:simplify", "simplify", 1, 1, "stopped"},
-    {"rewrite:plan-memory", "plan-memory", 4, 2, "stopped halfway"},
-    {"values:plan-memory", "plan-memory", 4, 1, "changed the values"},
+    {"rewrite:fuse-elementwise", "fuse-elementwise", 1, "stopped halfway"},
+    {"kernel:fuse-elementwise", "fuse-elementwise", 1, "(fused_linear)"},
+    {"values:fuse-elementwise", "fuse-elementwise", 1, "changed the values of output \"y\""},
+    {"rewrite:fuse-elementwise", "fuse-elementwise", 3, "stopped halfway"},
+    {"kernel:fuse-elementwise", "fuse-elementwise", 3, "(fused_linear)"},
+    {"values:fuse-elementwise", "fuse-elementwise", 3, "changed the values"},
+    {"rewrite:simplify", "simplify", 1, "stopped"},
+    {"rewrite:plan-memory", "plan-memory", 2, "stopped halfway"},
+    {"values:plan-memory", "plan-memory", 1, "changed the values"},
 };
 
 static void count_warnings(void *user, weft_log_level level, const char *message) {
     *(int *)user += level == WEFT_LOG_WARNING && strstr(message, "was rolled back");
 }
 
-static const char *dump_after(int number) {
-    static const char *const names[] = {"input", "simplify", "context-parallel", "fuse-elementwise",
-                                        "plan-memory"};
-    return read_whole(scratch_path(text_of("ir/plan1-%d-%s.txt", number, names[number])));
+/* The dump after a pass, or after the one `back` places before it. */
+static const char *dump_after(const char *pass, int back) {
+    int number = 1;
+    while (strcmp(weft_pipeline[number - 1]->name, pass) != 0)
+        number++;
+    number -= back;
+    const char *name = number ? weft_pipeline[number - 1]->name : "input";
+    return read_whole(scratch_path(text_of("ir/plan1-%d-%s.txt", number, name)));
 }
 
 static void rolls_back(void **state) {
@@ -68,7 +73,7 @@ static void rolls_back(void **state) {
     assert_ok(sketch_execute(&s, &faulty, &got));
     assert_outputs_match(&s, &got, &expected, false);
     assert_int_equal(warnings, 1);
-    assert_string_equal(dump_after(row->number), dump_after(row->number - 1));
+    assert_string_equal(dump_after(row->pass, 0), dump_after(row->pass, 1));
     assert_contains(trace_list(faulty.context, "pass", 0, "status"),
                     text_of("%s:rolled_back", row->pass));
     assert_contains(trace_list(faulty.context, "pass", 0, "reason"), row->reason);
@@ -108,7 +113,8 @@ static void sound_passes_survive_checking(void **state) {
         .device = "reference", .ranks = 2, .trace = true, .strict = true, .verify_passes = true};
     assert_ok(sketch_compile(&s, options, &p));
     assert_string_equal(trace_list(p.context, "pass", 0, "status"),
-                        "simplify:committed context-parallel:committed fuse-elementwise:committed "
+                        "simplify:committed autodiff:unchanged simplify-backward:unchanged "
+                        "context-parallel:committed fuse-elementwise:committed "
                         "plan-memory:committed ");
     assert_string_equal(trace_list(p.context, "kernel", 0, NULL), "");
     sketch_plan_release(&p);

@@ -1,5 +1,9 @@
 #include "tests/support/op_case.h"
 
+#include "passes/pass.h"
+
+#include <string.h>
+
 static int64_t nodes_run(const sketch_plan *p) {
     weft_plan_usage usage = {.size = sizeof usage};
     assert_ok(weft_plan_measure(p->plan, 0, &usage));
@@ -16,11 +20,13 @@ static void assert_fuses(const sketch *s, const sketch_plan *fused) {
     sketch_plan_release(&plain);
 }
 
-static void check_on(const op_case *row, sketch *s, int ranks, const tensor_list *expected) {
+static void check_on(const op_case *row, sketch *s, int ranks, const char *cp_mode,
+                     const tensor_list *expected) {
     /* On one rank each tensor is its own allocation, so that an overrun does not hide in an arena.
      */
     static const char *const pass = "plan-memory";
     weft_context_options options = {.ranks = ranks,
+                                    .cp_mode = cp_mode,
                                     .strict = true,
                                     .disabled_passes = &pass,
                                     .disabled_pass_count = ranks == 1};
@@ -42,15 +48,26 @@ static void check_on(const op_case *row, sketch *s, int ranks, const tensor_list
     sketch_plan_release(&p);
 }
 
+static void check_sharded(const op_case *row, sketch *s, const tensor_list *expected) {
+    if (!row->cp_mode || strcmp(row->cp_mode, "all") != 0) {
+        check_on(row, s, row->ranks, row->cp_mode, expected);
+        return;
+    }
+    for (weft_cp_mode mode = WEFT_CP_ALL_GATHER; mode <= WEFT_CP_A2A_RING; mode++) {
+        print_message("in mode %s\n", weft_cp_mode_names[mode]);
+        check_on(row, s, row->ranks, weft_cp_mode_names[mode], expected);
+    }
+}
+
 void check_op_case(const op_case *row) {
     sketch s;
     tensor_list expected = {0};
     sketch_parse(row->graph, &s);
     if (!row->code)
         assert_ok(sketch_run_plainly(&s, &expected));
-    check_on(row, &s, 1, &expected);
+    check_on(row, &s, 1, NULL, &expected);
     if (row->ranks > 1 && ranks_available(row->ranks))
-        check_on(row, &s, row->ranks, &expected);
+        check_sharded(row, &s, &expected);
     sketch_release(&s);
     if (!ranks_available(row->ranks))
         skip();

@@ -9,6 +9,7 @@ typedef struct op_case {
     const char *name;
     const char *graph;
     int ranks;           /* Above 1: also run on this many ranks. */
+    const char *cp_mode; /* For those ranks. Null for "auto"; "all" for each mode in turn. */
     bool fuses;          /* fuse-elementwise must leave fewer nodes to run. */
     bool large_logits;   /* Scores in the hundreds, which f32 holds less exactly. */
     weft_code code;      /* The error to expect, */

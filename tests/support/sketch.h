@@ -6,10 +6,15 @@
  *     ids: i32[2,S=37] in 0..50    integers in [0, 50); a bool is true three times in four
  *     at: i32[2,3] = -1,0,1,5,6,7  these values, repeated as needed; floats may be nan or -inf
  *     w: param f32[96,64] as bf16  a parameter; `as` gives its storage
+ * x: f32[4,8] grad             wants a gradient, which is the output "grad.x"
  *     c: state f32[4,2,16,8] split 2
  *     o,lse = attention(q=x, k=x, v=x, causal=true, window=[4,0], scale=0.5, layout=bshd)
  * The left side names the operator's outputs in order; `_` skips one. Every result that no node
- * reads is an output, and so is a value whose name ends in `!` where it is defined. */
+ * reads is an output, and so is a value whose name ends in `!` where it is defined.
+ *
+ * If anything wants a gradient, each float output gets a normal seed, unless a line says otherwise:
+ *     seed o: f32[2,37,4,8] = 1,nan  this one, written like an input but with no named dim
+ *     seed lse: none */
 #ifndef WEFT_TESTS_SKETCH_H
 #define WEFT_TESTS_SKETCH_H
 
@@ -29,6 +34,7 @@ typedef struct sketch {
     weft_graph *graph;
     tensor_list inputs, parameters;
     weft_dtype coarsest; /* Of the floats in the graph. */
+    bool gradients;      /* The seeds are then among the inputs. */
     weft_arena arena;
 } sketch;
 

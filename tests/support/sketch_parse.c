@@ -1,4 +1,5 @@
-#include "graph/graph.h"
+#include "graph/gradient.h"
+#include "runtime/dims.h"
 #include "runtime/state.h"
 #include "tests/support/sketch.h"
 
@@ -17,6 +18,7 @@ typedef struct parser {
         const char *name;
         weft_value value;
         bool needed, forced;
+        bool seed_given;
     } names[MOST_NAMES];
 } parser;
 
@@ -71,7 +73,7 @@ static void *allocate(parser *p, size_t bytes) {
 
 static void define(parser *p, const char *name, weft_value value, bool forced, bool needed) {
     require(p->name_count < MOST_NAMES);
-    p->names[p->name_count++] = (struct named){name, value, needed, forced};
+    p->names[p->name_count++] = (struct named){name, value, needed, forced, false};
 }
 
 static void note_dtype(parser *p, weft_dtype dtype) {
@@ -120,52 +122,107 @@ static void parse_shape(parser *p, weft_type *type, int64_t *shape) {
     }
 }
 
-static void parse_source(parser *p, const char *name, bool forced) {
-    weft_graph *graph = p->sketch->graph;
-    bool parameter = accept(p, "param "), state = accept(p, "state ");
-    weft_type *type = allocate(p, sizeof *type);
-    weft_dtype dtype = type->dtype = weft_dtype_from_name(word(p));
-    int64_t shape[WEFT_MAX_RANK] = {0}, split = -1;
-    filling how = {.spread = 1, .high = 2};
-    require(dtype);
-    note_dtype(p, dtype);
-    parse_shape(p, type, shape);
+/* What follows the colon. */
+typedef struct declaration {
+    weft_type stored;
+    weft_dtype dtype;
+    int64_t shape[WEFT_MAX_RANK], split;
+    filling how;
+    bool wants_gradient;
+} declaration;
+
+static declaration parse_declaration(parser *p) {
+    declaration d = {.split = -1, .how = {.spread = 1, .high = 2}};
+    d.dtype = d.stored.dtype = weft_dtype_from_name(word(p));
+    require(d.dtype);
+    note_dtype(p, d.dtype);
+    parse_shape(p, &d.stored, d.shape);
     for (bool more = true; more;) {
         if (accept(p, "spread ")) {
-            how.spread = real(p);
+            d.how.spread = real(p);
         } else if (accept(p, "in ")) {
-            how.low = integer(p);
+            d.how.low = integer(p);
             expect(p, "..");
-            how.high = integer(p);
+            d.how.high = integer(p);
         } else if (accept(p, "as ")) {
-            type->dtype = weft_dtype_from_name(word(p));
+            d.stored.dtype = weft_dtype_from_name(word(p));
         } else if (accept(p, "split ")) {
-            split = integer(p);
-        } else if (accept(p, how.value_count ? "," : "=")) {
-            require(how.value_count < MOST_VALUES);
-            how.values[how.value_count++] = real(p);
+            d.split = integer(p);
+        } else if (accept(p, "grad")) {
+            d.wants_gradient = true;
+        } else if (accept(p, d.how.value_count ? "," : "=")) {
+            require(d.how.value_count < MOST_VALUES);
+            d.how.values[d.how.value_count++] = real(p);
         } else {
             more = false;
         }
     }
-    weft_value value =
-        parameter ? weft_graph_parameter(graph, name, dtype, type->dtype, shape, type->rank)
-        : state   ? weft_graph_state(graph, name, dtype, shape, type->rank, (int)split)
-                  : weft_graph_input(graph, name, dtype, shape, type->rank);
-    tensor_list *list = parameter ? &p->sketch->parameters : &p->sketch->inputs;
+    return d;
+}
+
+static void add_tensor(parser *p, tensor_list *list, const char *name, const weft_type *type,
+                       const filling *how) {
+    weft_type *kept = allocate(p, sizeof *kept);
+    *kept = *type;
     require(list->count < SKETCH_TENSORS);
     list->items[list->count++] =
-        (weft_tensor){name, weft_host_tensor(type, make_data(p, type, &how))};
+        (weft_tensor){name, weft_host_tensor(kept, make_data(p, kept, how))};
+}
+
+static void parse_source(parser *p, const char *name, bool forced) {
+    weft_graph *graph = p->sketch->graph;
+    bool parameter = accept(p, "param "), state = accept(p, "state ");
+    declaration d = parse_declaration(p);
+    int rank = d.stored.rank;
+    weft_value value =
+        parameter ? weft_graph_parameter(graph, name, d.dtype, d.stored.dtype, d.shape, rank)
+        : state   ? weft_graph_state(graph, name, d.dtype, d.shape, rank, (int)d.split)
+                  : weft_graph_input(graph, name, d.dtype, d.shape, rank);
+    if (d.wants_gradient)
+        weft_graph_want_gradient(graph, value);
+    p->sketch->gradients |= d.wants_gradient;
+    add_tensor(p, parameter ? &p->sketch->parameters : &p->sketch->inputs, name, &d.stored, &d.how);
     define(p, name, value, forced, true);
 }
 
-static weft_value read_value(parser *p, const char *name) {
+static struct named *find_name(parser *p, const char *name) {
     for (size_t i = 0; i < p->name_count; i++)
-        if (strcmp(p->names[i].name, name) == 0) {
-            p->names[i].needed = true;
-            return p->names[i].value;
-        }
+        if (strcmp(p->names[i].name, name) == 0)
+            return &p->names[i];
     fail_at(__FILE__, __LINE__, "sketch: no value \"%s\"", name);
+}
+
+static weft_value read_value(parser *p, const char *name) {
+    struct named *found = find_name(p, name);
+    found->needed = true;
+    return found->value;
+}
+
+static void parse_seed(parser *p) {
+    struct named *output = find_name(p, word(p));
+    output->seed_given = true;
+    expect(p, ":");
+    if (accept(p, "none"))
+        return;
+    declaration d = parse_declaration(p);
+    add_tensor(p, &p->sketch->inputs, text_of(WEFT_GRADIENT_PREFIX "%s", output->name), &d.stored,
+               &d.how);
+}
+
+/* A graph that does not bind gets none: compiling it gives the error. */
+static void draw_seeds(parser *p) {
+    tensor_list *inputs = &p->sketch->inputs;
+    weft_compile_options options = {.inputs = inputs->items, .input_count = inputs->count};
+    weft_graph *bound = NULL;
+    weft_status_free(weft_bind_dims(p->sketch->graph, &options, &bound));
+    for (size_t i = 0; bound && i < bound->outputs.count; i++) {
+        weft_named_value output = bound->outputs.items[i];
+        const weft_type *type = weft_type_of(bound, output.value);
+        if (weft_is_float(type->dtype) && !find_name(p, output.name)->seed_given)
+            add_tensor(p, inputs, text_of(WEFT_GRADIENT_PREFIX "%s", output.name), type,
+                       &(filling){.spread = 1});
+    }
+    weft_graph_destroy(bound);
 }
 
 static weft_arg parse_arg(parser *p, const weft_op *op) {
@@ -231,10 +288,12 @@ void sketch_parse(const char *text, sketch *out) {
     out->graph->allows_internal = true;
     parser p = {.sketch = out, .at = text, .random = {7, 11, 13}};
     for (p.at += strspn(p.at, " ;\n"); *p.at; p.at += strspn(p.at, " ;\n"))
-        parse_statement(&p);
+        (accept(&p, "seed ") ? parse_seed : parse_statement)(&p);
     for (size_t i = 0; i < p.name_count; i++)
         if (p.names[i].forced || !p.names[i].needed)
             weft_graph_output(out->graph, p.names[i].name, p.names[i].value);
+    if (out->gradients)
+        draw_seeds(&p);
 }
 
 void sketch_release(sketch *s) {

@@ -26,7 +26,8 @@ weft_status sketch_compile(const sketch *s, weft_context_options options, sketch
     weft_compile_options compile = {.size = sizeof compile,
                                     .inputs = s->inputs.items,
                                     .input_count = s->inputs.count,
-                                    .weights = out->weights};
+                                    .weights = out->weights,
+                                    .gradients = s->gradients};
     return weft_compile(out->context, s->graph, &compile, &out->plan);
 }
 
@@ -63,8 +64,8 @@ weft_status sketch_run(sketch *s, weft_context_options options, tensor_list *out
 }
 
 weft_status sketch_run_plainly(sketch *s, tensor_list *outputs) {
-    static const char *const passes[] = {"simplify", "context-parallel", "fuse-elementwise",
-                                         "plan-memory"};
+    static const char *const passes[] = {"simplify", "simplify-backward", "context-parallel",
+                                         "fuse-elementwise", "plan-memory"};
     weft_context_options options = {.device = "reference",
                                     .disabled_passes = passes,
                                     .disabled_pass_count = WEFT_COUNT(passes)};

@@ -1,0 +1,10 @@
+/* The gradient rules of `attention` and `attention_merge`. */
+#ifndef WEFT_GRAPH_OPS_ATTENTION_GRADIENT_H
+#define WEFT_GRAPH_OPS_ATTENTION_GRADIENT_H
+
+#include "graph/op.h"
+
+void weft_attention_gradient(weft_gradient *gradient);
+void weft_merge_gradient(weft_gradient *gradient);
+
+#endif

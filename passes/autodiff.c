@@ -1,0 +1,144 @@
+/* autodiff: walks the nodes backwards from the seeds, and has each operator's rule append the nodes
+ * that give its inputs' gradients. Binding the graph has added the seeds. */
+#include "graph/gradient.h"
+#include "graph/ops/zeros.h"
+#include "passes/autodiff_sums.h"
+#include "passes/pass.h"
+
+#include <string.h>
+
+/* The arrays cover the values of the forward graph. */
+typedef struct differentiator {
+    weft_graph *graph;
+    bool *varies; /* With something that wants a gradient. */
+    weft_gradient_sum *sums;
+} differentiator;
+
+static bool passes_gradient(const differentiator *d, const weft_node *node, int port) {
+    return d->varies[node->in[port]] && !node->op->inputs[port].no_gradient;
+}
+
+static void mark_varying(differentiator *d) {
+    const weft_graph *graph = d->graph;
+    for (size_t i = 0; i < graph->sources.count; i++)
+        d->varies[graph->sources.items[i]] = weft_info(graph, graph->sources.items[i])->wants_grad;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const weft_node *node = &graph->nodes.items[i];
+        bool varies = false;
+        for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+            varies |= passes_gradient(d, node, port);
+        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+            d->varies[node->out[port]] = varies && !node->op->outputs[port].no_gradient &&
+                                         weft_is_float(weft_type_of(graph, node->out[port])->dtype);
+    }
+}
+
+static void label_after(weft_graph *graph, const char *forward) {
+    weft_text label = {0};
+    weft_text_printf(&label, "%s.backward", forward);
+    weft_graph_label(graph, label.items);
+    weft_text_release(&label);
+}
+
+/* A seed counts for nothing where its output is -inf. Attention's rules see to that themselves,
+ * which saves a copy of the largest seeds. */
+static weft_value masked_seed(weft_graph *graph, weft_value seed, weft_value y) {
+    const weft_node *maker = weft_producer(graph, y);
+    if (maker && (maker->op == &weft_op_attention || maker->op == &weft_op_attention_merge))
+        return seed;
+    weft_formula f = {.graph = graph};
+    int term = weft_formula_read(&f, seed);
+    term = weft_expr_binary(&f.expr, WEFT_TERM_MASK, term, weft_formula_read(&f, y));
+    return weft_formula_map(&f, term, weft_type_of(graph, y)->dtype);
+}
+
+static void plant_seed(differentiator *d, weft_value seed) {
+    weft_graph *graph = d->graph;
+    const char *name = weft_info(graph, seed)->seed_of;
+    for (size_t i = 0; name && i < graph->outputs.count; i++) {
+        weft_value y = graph->outputs.items[i].value;
+        if (!d->varies[y] || strcmp(graph->outputs.items[i].name, name) != 0)
+            continue;
+        label_after(graph, name);
+        weft_gradient_sum_add(graph, &d->sums[y], masked_seed(graph, seed, y));
+    }
+}
+
+static weft_status check_part(const weft_graph *graph, const weft_gradient *gradient, int port) {
+    const weft_type *x = weft_type_of(graph, gradient->node.in[port]);
+    const weft_type *dx = weft_type_of(graph, gradient->dx[port]);
+    WEFT_EXPECT(weft_same_shape(x, dx) && (dx->dtype == x->dtype || dx->dtype == WEFT_F32),
+                WEFT_E_SHAPE, "its rule gave %s as the gradient of input \"%s\", which is %s",
+                weft_name_type(dx).text, gradient->node.op->inputs[port].name,
+                weft_name_type(x).text);
+    return WEFT_OK;
+}
+
+static weft_status differentiate(differentiator *d, size_t index) {
+    weft_graph *graph = d->graph;
+    weft_gradient gradient = {.graph = graph, .node = graph->nodes.items[index], .index = index};
+    const weft_node *node = &gradient.node;
+    bool reached = false;
+    label_after(graph, weft_node_label(graph, node));
+    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++) {
+        weft_value y = node->out[port];
+        gradient.dy[port] =
+            weft_gradient_sum_finish(graph, &d->sums[y], weft_type_of(graph, y)->dtype);
+        reached |= gradient.dy[port] != WEFT_NO_VALUE;
+    }
+    if (!reached)
+        return WEFT_OK;
+    WEFT_EXPECT(node->op->gradient, WEFT_E_UNSUPPORTED,
+                "a gradient would have to flow through it, and this operator has none");
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        gradient.wanted[port] = passes_gradient(d, node, port);
+    node->op->gradient(&gradient);
+    for (int port = 0; port < WEFT_MAX_INPUTS && !graph->error; port++) {
+        if (!gradient.wanted[port] || !gradient.dx[port])
+            continue;
+        WEFT_RETURN_IF(check_part(graph, &gradient, port));
+        weft_gradient_sum_add(graph, &d->sums[node->in[port]], gradient.dx[port]);
+    }
+    return WEFT_OK;
+}
+
+static void add_output(differentiator *d, weft_value source) {
+    weft_graph *graph = d->graph;
+    weft_value_info info = *weft_info(graph, source);
+    weft_dtype dtype = info.origin == WEFT_FROM_PARAMETER ? WEFT_F32 : info.type.dtype;
+    label_after(graph, info.name);
+    weft_value total = weft_gradient_sum_finish(graph, &d->sums[source], dtype);
+    weft_named_value output = {weft_gradient_name(graph, info.name),
+                               total ? total : weft_graph_zeros(graph, source, dtype)};
+    if (weft_graph_edit(graph))
+        weft_graph_note(graph, WEFT_PUSH(&graph->outputs, output));
+}
+
+static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass_target *target) {
+    (void)pass;
+    if (!target->gradients)
+        return WEFT_OK;
+    weft_status status = WEFT_OK;
+    differentiator d = {.graph = graph};
+    size_t values = graph->values.count, nodes = graph->nodes.count;
+    WEFT_ALLOC(d.varies, values);
+    WEFT_ALLOC(d.sums, values);
+    mark_varying(&d);
+    for (size_t i = 0; i < graph->sources.count; i++)
+        plant_seed(&d, graph->sources.items[i]);
+    for (size_t i = nodes; i-- > 0 && !graph->error;) {
+        weft_status failure = differentiate(&d, i);
+        WEFT_TRY(weft_node_wrap(failure, graph, &graph->nodes.items[i]));
+    }
+    for (size_t i = 0; i < graph->sources.count; i++)
+        if (weft_info(graph, graph->sources.items[i])->wants_grad)
+            add_output(&d, graph->sources.items[i]);
+done:
+    for (size_t value = 0; d.sums && value < values; value++)
+        free(d.sums[value].pads.items);
+    free(d.sums);
+    free(d.varies);
+    return status;
+}
+
+const weft_pass weft_pass_autodiff = {.name = "autodiff", .required = true, .run = run};
