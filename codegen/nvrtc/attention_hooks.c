@@ -4,18 +4,31 @@ static void use_hook(weft_instance *instance, const char *hook, const char *vari
     weft_text_printf(&instance->config, "    using %s = %s;\n", hook, variant);
 }
 
-static void add_packing(weft_instance *instance, weft_cuda_packing *args,
+static weft_cuda_share join_runs(const weft_share *share) {
+    int first = (int)share->count[0], second = (int)share->count[1];
+    int start = (int)share->start[first ? 0 : 1];
+    if (first && second && share->start[1] != start + first)
+        return (weft_cuda_share){{start, (int)share->start[1]}, {first, second}};
+    return (weft_cuda_share){{start, start + first + second}, {first + second, 0}};
+}
+
+static weft_cuda_side side_of(const weft_attention *attention, const weft_share *share,
+                              weft_token_strides strides, int64_t heads) {
+    return (weft_cuda_side){.held = join_runs(share),
+                            .batch_stride = attention->packed ? 0 : strides.batch * heads,
+                            .stride = strides.token * heads,
+                            .tokens = (int)share->total,
+                            .longest = INT32_MAX};
+}
+
+static void add_packing(weft_instance *instance, weft_cuda_attention_args *args,
                         const weft_attention *attention) {
     const weft_packing *packing = &attention->packing;
     const weft_bias *bias = &attention->bias;
-    bool biased = bias->dtype != WEFT_DTYPE_NONE;
-    args->sequences = weft_instance_size(instance, packing->sequences, "the number of sequences");
-    args->queries.tokens =
-        weft_instance_size(instance, attention->share.total, "the number of queries");
-    args->keys.tokens = weft_instance_size(instance, attention->keys, "the number of keys");
-    args->queries.longest =
-        (int)(biased && bias->queries != 1 ? weft_min(bias->queries, INT32_MAX) : INT32_MAX);
-    args->keys.longest = (int)(biased ? weft_min(bias->keys, INT32_MAX) : INT32_MAX);
+    if (bias->dtype != WEFT_DTYPE_NONE && bias->queries != 1)
+        args->queries.longest = (int)weft_min(bias->queries, INT32_MAX);
+    if (bias->dtype != WEFT_DTYPE_NONE)
+        args->keys.longest = (int)weft_min(bias->keys, INT32_MAX);
     weft_instance_point(instance, &args->fault, WEFT_SLOT_FAULT, 0);
     weft_instance_input(instance, &args->queries.lengths, packing->query_lengths);
     weft_instance_input(instance, &args->queries.starts, packing->query_starts);
@@ -25,20 +38,50 @@ static void add_packing(weft_instance *instance, weft_cuda_packing *args,
     weft_instance_input(instance, &args->keys.starts, packing->key_starts);
 }
 
-void weft_nvrtc_hook_sequences(weft_instance *instance, weft_cuda_attention_args *args,
-                               const weft_attention *attention) {
-    const weft_share *share = &attention->share;
-    args->first_run = share->count[0];
-    args->shifts[0] = share->start[0];
-    args->shifts[1] = share->start[1] - share->count[0];
-    args->query_stride = attention->query_strides.token * attention->heads;
-    use_hook(instance, "Sequences", attention->packed ? "PackedSequences" : "BatchedSequences");
-    if (attention->packed) {
-        add_packing(instance, &args->packing, attention);
-    } else {
-        args->query_batch_stride = attention->query_strides.batch * attention->heads;
-        args->diagonal = (int)attention->diagonal;
-    }
+void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args,
+                                   const weft_attention *attention) {
+    int64_t widest = weft_max(weft_max(attention->key_width, attention->value_width), 1);
+    int64_t sequences = attention->packed ? attention->packing.sequences : attention->batch;
+    *args = (weft_cuda_attention_args){
+        .queries =
+            side_of(attention, &attention->share, attention->query_strides, attention->heads),
+        .keys =
+            side_of(attention, &attention->key_share, attention->key_strides, attention->kv_heads),
+        .mask_batch_stride = attention->packed ? 0 : attention->keys,
+        .sequences = weft_instance_size(instance, sequences, "the number of sequences"),
+        .kv_heads = (int)attention->kv_heads,
+        .group = (int)weft_nvrtc_attention_group(attention),
+        .key_width = (int)attention->key_width,
+        .value_width = (int)attention->value_width,
+        .value_pitch = (int)(attention->latent ? attention->key_width : attention->value_width),
+        .left = (int)attention->left,
+        .right = (int)attention->right,
+        .kv_streams = weft_instance_size(instance, attention->batch * attention->kv_heads,
+                                         "the batch times the KV heads"),
+        .scale = (float)attention->scale,
+    };
+    (void)weft_instance_size(instance, 2 * attention->heads * widest,
+                             "twice the width of all heads");
+    (void)weft_instance_size(instance, 2 * args->keys.stride * widest,
+                             "twice the distance between two keys");
+    weft_instance_type(instance, "T", attention->dtype);
+    weft_instance_input(instance, &args->q, WEFT_ATTENTION_Q);
+    weft_instance_input(instance, &args->k, WEFT_ATTENTION_K);
+    weft_instance_input(instance, &args->v,
+                        attention->latent ? WEFT_ATTENTION_K : WEFT_ATTENTION_V);
+    if (attention->has_key_mask)
+        weft_instance_input(instance, &args->key_mask, WEFT_ATTENTION_KEY_MASK);
+    if (attention->packed)
+        add_packing(instance, args, attention);
+}
+
+int64_t weft_nvrtc_count_tiles(const weft_attention *attention, bool of_keys, int tile_rows) {
+    weft_cuda_share held = join_runs(of_keys ? &attention->key_share : &attention->share);
+    int64_t per_token = of_keys ? 1 : weft_nvrtc_attention_group(attention);
+    int64_t first = held.count[0] * per_token, second = held.count[1] * per_token;
+    if (attention->packed && !(of_keys && attention->shared_kv))
+        return (first + second) / tile_rows + attention->packing.sequences + 1 + (second > 0);
+    return weft_ceil_div(first, tile_rows) + weft_ceil_div(second, tile_rows);
 }
 
 static bool adjusts_scores(const weft_attention *attention) {
@@ -64,27 +107,32 @@ static void add_adjusted_scores(weft_instance *instance, weft_cuda_attention_arg
 
 void weft_nvrtc_hook_weights(weft_instance *instance, weft_cuda_attention_args *args,
                              const weft_attention *attention, bool may_scale_late) {
-    static const char *const sinks[] = {
-        [WEFT_VANILLA] = "NoSink",
-        [WEFT_OFF_BY_ONE] = "ZeroSink",
-        [WEFT_LEARNABLE] = "LearnedSink",
-    };
     if (adjusts_scores(attention))
         add_adjusted_scores(instance, args, attention);
     else
         use_hook(instance, "Scores",
                  may_scale_late && attention->scale > 1e-30 ? "LateScaledScores" : "ScaledScores");
 
-    use_hook(instance, "Sink", sinks[attention->softmax]);
-    if (attention->softmax == WEFT_LEARNABLE)
-        weft_instance_input(instance, &args->sinks, WEFT_ATTENTION_SINK);
-
     use_hook(instance, "Dropout", attention->dropout > 0 ? "PhiloxDropout" : "NoDropout");
     if (attention->dropout > 0) {
         args->dropout.threshold = attention->drop_threshold;
         args->dropout.gain = (float)(1 / (1 - attention->dropout));
+        args->dropout.first_head = (unsigned)attention->first_head;
+        args->dropout.all_heads = (unsigned)attention->all_heads;
         weft_instance_input(instance, &args->dropout.rng, WEFT_ATTENTION_RNG);
     }
+}
+
+void weft_nvrtc_hook_sink(weft_instance *instance, weft_cuda_attention_args *args,
+                          const weft_attention *attention) {
+    static const char *const sinks[] = {
+        [WEFT_VANILLA] = "NoSink",
+        [WEFT_OFF_BY_ONE] = "ZeroSink",
+        [WEFT_LEARNABLE] = "LearnedSink",
+    };
+    use_hook(instance, "Sink", sinks[attention->softmax]);
+    if (attention->softmax == WEFT_LEARNABLE)
+        weft_instance_input(instance, &args->sinks, WEFT_ATTENTION_SINK);
 }
 
 int weft_nvrtc_hook_row_bytes(const weft_attention *attention) {

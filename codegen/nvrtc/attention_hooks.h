@@ -1,19 +1,47 @@
-/* Picks the compile-time hooks of an attention kernel, and fills in the arguments they read. */
+/* What the lowerings of attention and of its backward pass share: operands, tiles and hooks. */
 #ifndef WEFT_CODEGEN_NVRTC_ATTENTION_HOOKS_H
 #define WEFT_CODEGEN_NVRTC_ATTENTION_HOOKS_H
 
 #include "codegen/nvrtc/instance.h"
 #include "graph/ops/attention.h"
 
-/* Adds `Sequences`. */
-void weft_nvrtc_hook_sequences(weft_instance *instance, weft_cuda_attention_args *args,
-                               const weft_attention *attention);
+static inline int64_t weft_nvrtc_attention_group(const weft_attention *attention) {
+    return attention->heads / weft_max(attention->kv_heads, 1);
+}
 
-/* Adds `Scores`, `Sink` and `Dropout`. `may_scale_late` allows LateScaledScores. */
+/* The host never sees the lengths of packed sequences, so it plans for their mean. */
+static inline int64_t weft_nvrtc_per_sequence(const weft_attention *attention, int64_t tokens) {
+    return weft_ceil_div(tokens, attention->packed ? weft_max(attention->packing.sequences, 1) : 1);
+}
+
+/* SharedTile::pitch. */
+static inline int weft_nvrtc_tile_pitch(int64_t width) {
+    return 2 * (int)(width % 64 == 0 || 64 % width == 0 ? width : width + 8);
+}
+
+/* Returns the offset of `floats` more floats of scratch memory. */
+static inline int64_t weft_nvrtc_take_floats(weft_lowering *lowering, int64_t floats) {
+    int64_t offset = lowering->scratch_bytes;
+    lowering->scratch_bytes += weft_round_up(4 * floats, 256);
+    return offset;
+}
+
+/* Starts the arguments, with q, k, v, the key mask and where their tokens lie, and adds `T`. */
+void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args,
+                                   const weft_attention *attention);
+
+/* The tiles of one KV head of one row of the batch: see TokenTile. */
+int64_t weft_nvrtc_count_tiles(const weft_attention *attention, bool of_keys, int tile_rows);
+
+/* Adds `Scores` and `Dropout`. `may_scale_late` allows LateScaledScores. */
 void weft_nvrtc_hook_weights(weft_instance *instance, weft_cuda_attention_args *args,
                              const weft_attention *attention, bool may_scale_late);
 
-/* The shared memory that those take for each row of a tile. */
+/* Adds `Sink`. */
+void weft_nvrtc_hook_sink(weft_instance *instance, weft_cuda_attention_args *args,
+                          const weft_attention *attention);
+
+/* The shared memory that the hooks take for each row of a tile. */
 int weft_nvrtc_hook_row_bytes(const weft_attention *attention);
 
 #endif

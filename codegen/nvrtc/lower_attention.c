@@ -29,25 +29,9 @@ static int64_t value_pitch(const weft_attention *attention) {
     return attention->latent ? attention->key_width : attention->value_width;
 }
 
-/* The host never sees the lengths of packed sequences, so it plans for their mean. */
-static int64_t per_sequence(const weft_attention *attention, int64_t tokens) {
-    return weft_ceil_div(tokens, attention->packed ? weft_max(attention->packing.sequences, 1) : 1);
-}
-
-/* Packed sequences each start a tile: see PackedSequences. */
-static int64_t count_row_tiles(const weft_attention *attention, int64_t rows, tiling shape) {
-    return attention->packed ? rows / shape.rows + attention->packing.sequences + 1
-                             : weft_ceil_div(rows, shape.rows);
-}
-
-/* SharedTile::pitch. */
-static int tile_pitch(int64_t width) {
-    return 2 * (int)(width % 64 == 0 || 64 % width == 0 ? width : width + 8);
-}
-
 static int flash_bytes(const weft_attention *attention, tiling shape) {
-    int key_pitch = tile_pitch(attention->key_width);
-    int value_pitch = tile_pitch(attention->value_width);
+    int key_pitch = weft_nvrtc_tile_pitch(attention->key_width);
+    int value_pitch = weft_nvrtc_tile_pitch(attention->value_width);
     int inputs = shape.rows * key_pitch + shape.stages * shape.keys * (key_pitch + value_pitch);
     int results = shape.rows * value_pitch;
     return inputs > results ? inputs : results;
@@ -119,7 +103,9 @@ static int count_splits(const weft_cuda_attention_args *args, const weft_attenti
                         const weft_target *target, tiling shape, bool decode) {
     int64_t blocks = (int64_t)args->row_tiles * args->kv_streams * shape.value_slices;
     int64_t room = (int64_t)target->processors * shape.resident / weft_max(blocks, 1);
-    int64_t keys = attention->shared_kv ? args->keys : per_sequence(attention, args->keys);
+    int64_t keys = attention->paged ? args->keys.tokens : attention->keys;
+    if (!attention->shared_kv)
+        keys = weft_nvrtc_per_sequence(attention, keys);
     if (args->left >= 0 && args->right >= 0)
         keys = weft_min(keys, (int64_t)args->left + args->right + shape.rows);
     int64_t worthwhile = keys / (decode ? 64 : 512);
@@ -141,39 +127,18 @@ static void point_at_pages(weft_instance *instance, weft_cuda_pages *pages,
 
 static void add_keys(weft_instance *instance, weft_cuda_attention_args *args,
                      const weft_attention *attention) {
-    weft_instance_input(instance, &args->k, WEFT_ATTENTION_K);
-    weft_instance_input(instance, &args->v,
-                        attention->latent ? WEFT_ATTENTION_K : WEFT_ATTENTION_V);
     if (attention->paged) {
         const weft_paging *paging = &attention->paging;
         point_at_pages(instance, &args->pages, paging, WEFT_PAGED_TABLE, WEFT_PAGED_POSITIONS);
         (void)weft_instance_size(instance, paging->pages * attention->kv_heads * paging->slot_count,
                                  "the number of rows in the cache");
-        args->keys = (int)(paging->table_width * paging->slot_count);
+        args->keys.tokens = (int)(paging->table_width * paging->slot_count);
         weft_text_printf(&instance->config, "    using Keys = PagedKeys<%d, %d>;\n",
                          args->pages.page_size, (int)weft_max(paging->slot_count, 1));
         return;
     }
-    int64_t stride = attention->key_strides.token * attention->kv_heads;
-    (void)weft_instance_size(instance,
-                             2 * stride * weft_max(attention->key_width, attention->value_width),
-                             "twice the distance between two keys");
-    args->keys = weft_instance_size(instance, attention->keys, "the number of keys");
-    args->key_stride = (int)stride;
-    if (!attention->packed) {
-        args->key_batch_stride = attention->key_strides.batch * attention->kv_heads;
-        args->mask_batch_stride = attention->keys;
-    }
-    weft_instance_input(instance, &args->key_mask, WEFT_ATTENTION_KEY_MASK);
     weft_text_printf(&instance->config, "    using Keys = %s;\n",
                      attention->has_key_mask ? "MaskedKeys" : "DenseKeys");
-}
-
-/* Returns the offset of `floats` more floats of scratch memory. */
-static int64_t take_scratch(weft_lowering *lowering, int64_t floats) {
-    int64_t offset = lowering->scratch_bytes;
-    lowering->scratch_bytes += weft_round_up(4 * floats, 256);
-    return offset;
 }
 
 static weft_status add_max_logit(weft_lowering *lowering, int64_t offset, int64_t rows,
@@ -189,7 +154,6 @@ static tiling choose_kernel(weft_instance *instance, const weft_attention *atten
                             const weft_target *target, bool decode) {
     tiling shape = uses_tensor_cores(attention) ? choose_flash(instance, attention, target, decode)
                                                 : choose_plain(instance, attention, decode);
-    weft_instance_type(instance, "T", attention->dtype);
     weft_instance_int(instance, "tile_rows", shape.rows);
     weft_instance_int(instance, "tile_keys", shape.keys);
     return shape;
@@ -197,42 +161,27 @@ static tiling choose_kernel(weft_instance *instance, const weft_attention *atten
 
 weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
-    int64_t group = attention.heads / weft_max(attention.kv_heads, 1);
-    int64_t widest = weft_max(weft_max(attention.key_width, attention.value_width), 1);
-    bool decode = per_sequence(&attention, attention.queries * group) <= FEW_ROWS;
-    weft_cuda_attention_args args = {
-        .queries = attention.queries,
-        .part_rows = attention.batch * attention.queries * attention.heads,
-        .kv_heads = (int)attention.kv_heads,
-        .group = (int)group,
-        .key_width = (int)attention.key_width,
-        .value_width = (int)attention.value_width,
-        .value_pitch = (int)value_pitch(&attention),
-        .left = (int)attention.left,
-        .right = (int)attention.right,
-        .scale = (float)attention.scale,
-    };
+    int64_t group_rows = attention.queries * weft_nvrtc_attention_group(&attention);
+    bool decode = weft_nvrtc_per_sequence(&attention, group_rows) <= FEW_ROWS;
+    weft_cuda_attention_args args;
     weft_instance instance = WEFT_INSTANCE(NULL, args);
+    weft_nvrtc_attention_operands(&instance, &args, &attention);
     tiling shape = choose_kernel(&instance, &attention, lowering->target, decode);
-    (void)weft_instance_size(&instance, 2 * attention.heads * widest,
-                             "twice the width of all heads");
+    args.part_rows = attention.batch * attention.queries * attention.heads;
     args.row_tiles =
-        weft_instance_size(&instance, count_row_tiles(&attention, attention.queries * group, shape),
+        weft_instance_size(&instance, weft_nvrtc_count_tiles(&attention, false, shape.rows),
                            "the number of query tiles");
-    args.kv_streams = weft_instance_size(&instance, attention.batch * attention.kv_heads,
-                                         "the batch times the KV heads");
-    weft_instance_input(&instance, &args.q, WEFT_ATTENTION_Q);
     add_keys(&instance, &args, &attention);
-    weft_nvrtc_hook_sequences(&instance, &args, &attention);
     weft_nvrtc_hook_weights(&instance, &args, &attention, uses_tensor_cores(&attention));
+    weft_nvrtc_hook_sink(&instance, &args, &attention);
 
     /* A decode step is merged even from one split, so that a longer context needs no new kernel. */
     int splits = count_splits(&args, &attention, lowering->target, shape, decode);
     bool merged = decode || splits > 1;
     int64_t rows = splits * args.part_rows;
-    int64_t outs = take_scratch(lowering, merged ? rows * attention.value_width : 0);
-    int64_t lses = take_scratch(lowering, merged ? rows : 0);
-    int64_t maxima = take_scratch(lowering, attention.wants_max_logit ? rows : 0);
+    int64_t outs = weft_nvrtc_take_floats(lowering, merged ? rows * attention.value_width : 0);
+    int64_t lses = weft_nvrtc_take_floats(lowering, merged ? rows : 0);
+    int64_t maxima = weft_nvrtc_take_floats(lowering, attention.wants_max_logit ? rows : 0);
     args.out_is_f32 = merged || attention.out_dtype == WEFT_F32;
     if (merged) {
         weft_instance_point(&instance, &args.out, WEFT_SLOT_SCRATCH, outs);

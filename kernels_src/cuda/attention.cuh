@@ -3,7 +3,7 @@
 // A block's rows are the query heads of one KV head, for consecutive queries, so each key is read
 // once for the whole group. blockIdx.y picks one of several splits of the keys.
 //
-// Config: T, tile_rows, tile_keys, and the hooks Sequences, Keys, Scores, Sink and Dropout.
+// Config: T, tile_rows, tile_keys, and the hooks Keys, Scores, Sink and Dropout.
 #pragma once
 #include "attention_keys.cuh"
 #include "attention_weights.cuh"
@@ -52,10 +52,10 @@ struct QueryRow {
 template <class C, int ring> struct AttentionBlock {
     using T = typename C::T;
     using Keys = typename C::Keys;
-    using Sequences = typename C::Sequences;
     using Scores = typename C::Scores;
     using Dropout = typename C::Dropout;
     using Softmax = RowSoftmax<Scores::unbounded>;
+    using Tile = TokenTile<false, C::tile_rows>;
     struct Row : QueryRow, Scores::Row, Dropout::Row {};
     static_assert(C::tile_rows <= C::threads && C::tile_keys <= C::threads);
 
@@ -78,11 +78,10 @@ template <class C, int ring> struct AttentionBlock {
         const BandOrder order(blockIdx.x, args.kv_streams, args.row_tiles);
         const int batch = order.inner / args.kv_heads, kv_head = order.inner % args.kv_heads;
         // Late queries see the most keys, so they start first.
-        const Sequence sequence =
-            Sequences::find(args, batch, args.row_tiles - 1 - order.outer, C::tile_rows);
+        const Tile tile(args, batch, args.row_tiles - 1 - order.outer, args.group);
+        const Sequence &sequence = tile.sequence;
         if (threadIdx.x < C::tile_rows)
-            shared.rows[threadIdx.x] =
-                describe(sequence, kv_head, sequence.first_row + threadIdx.x);
+            shared.rows[threadIdx.x] = describe(tile, kv_head, tile.first_row + threadIdx.x);
         if (threadIdx.x == 0) {
             const i64 first = Keys::first_row(args, sequence, kv_head);
             shared.k = static_cast<const T *>(args.k) + first * args.key_width;
@@ -97,20 +96,21 @@ template <class C, int ring> struct AttentionBlock {
     }
 
     DEVICE bool is_idle() const {
-        return Sequences::packed && shared.rows[0].index < 0;
+        return shared.rows[0].index < 0;
     }
 
-    DEVICE Row describe(const Sequence &sequence, int kv_head, i64 row) const {
-        const i64 query = row / args.group;
-        if (query >= sequence.queries_until)
+    DEVICE Row describe(const Tile &tile, int kv_head, i64 row) const {
+        if (row >= tile.end_row)
             return {{-1}};
-        QueryPlace place = {sequence.index, kv_head * args.group + int(row - query * args.group)};
+        const Sequence &sequence = tile.sequence;
+        const int query = int(row / args.group);
+        const int head = kv_head * args.group + int(row - i64(query) * args.group);
         const i64 index =
-            sequence.index * args.query_batch_stride + query * args.query_stride + place.head;
-        if (!Sequences::find_position(args, sequence, query, place.position) ||
-            !Keys::find_diagonal(args, sequence, query, place.position, place.diagonal))
+            row_of_token(args.queries, sequence.index, sequence.queries, query) + head;
+        QueryPlace place = place_query(args, sequence, query, head);
+        if (query >= size_of(sequence.queries.real) ||
+            !Keys::find_diagonal(args, sequence, query, place.diagonal))
             return {{index, 0, 0, minus_infinity()}};
-        place.bias_row = Sequences::packed ? place.position : int(query);
         const Positions visible = Scores::visible(args, place.diagonal);
         return {{index, Keys::keys_before(args, sequence, visible.begin),
                  Keys::keys_before(args, sequence, visible.end), C::Sink::logit(args, place)},
@@ -120,7 +120,7 @@ template <class C, int ring> struct AttentionBlock {
 
     // Keys that no row sees are left out, and the rest are split evenly, in whole tiles.
     DEVICE void find_keys() {
-        int begin = args.keys, end = 0, open_begin = 0, open_end = args.keys;
+        int begin = args.keys.tokens, end = 0, open_begin = 0, open_end = args.keys.tokens;
         NO_UNROLL for (int i = lane_index(); i < C::tile_rows; i += 32) {
             const QueryRow &row = shared.rows[i];
             if (row.begin < row.end) {
@@ -135,7 +135,7 @@ template <class C, int ring> struct AttentionBlock {
         begin = __reduce_min_sync(all_lanes, begin);
         end = greater(begin, __reduce_max_sync(all_lanes, end));
         if (begin < end)
-            begin -= u32(begin) % Dropout::run;
+            begin -= lesser<int>(u32(position(begin)) % Dropout::run, begin);
         open_begin = __reduce_max_sync(all_lanes, open_begin);
         open_end = __reduce_min_sync(all_lanes, open_end);
 
@@ -150,6 +150,10 @@ template <class C, int ring> struct AttentionBlock {
 
     DEVICE int key(int tile, int column) const {
         return shared.begin + tile * C::tile_keys + column;
+    }
+
+    DEVICE int position(int key) const {
+        return Keys::position(args, shared.sequence, key);
     }
 
     // How many of this block's keys there are from the start of `tile` on. It may be negative.
@@ -187,7 +191,7 @@ template <class C, int ring> struct AttentionBlock {
             const int end = lesser(row.end, shared.end);
             NO_UNROLL for (int key = greater(row.begin, shared.begin); key < end; key++) {
                 if (Keys::resolve(args, key, Keys::fetch(args, shared.sequence, key)) < 0) {
-                    raise_fault(args.pages.fault, Keys::position(args, key));
+                    raise_fault(args.pages.fault, position(key));
                     return;
                 }
             }
@@ -200,6 +204,17 @@ template <class C, int ring> struct AttentionBlock {
             return shared.addresses[u32(tile) % ring][column];
         else
             return column < keys_from(tile) ? key(tile, column) : -1;
+    }
+
+    // Whether the key mask hides all of it. A whole warp asks together.
+    DEVICE bool is_hidden(int tile) const {
+        if constexpr (!Keys::hides_keys)
+            return false;
+        int found = -1;
+        UNROLL for (int column = 0; column < C::tile_keys; column += 32) {
+            found &= address(tile, column + lane_index());
+        }
+        return __all_sync(all_lanes, found < 0);
     }
 
     DEVICE bool needs_mask(int tile) const {
@@ -220,9 +235,9 @@ template <class C, int ring> struct AttentionBlock {
     }
 
     DEVICE float score(float product, int row, int tile, int first, int further) const {
-        return Scores::score(args, product, shared.rows[row],
-                             Keys::position(args, key(tile, first) + further),
-                             reaches(row, tile, first, further));
+        float no_gradient = 0;
+        return Scores::score(args, product, shared.rows[row], position(key(tile, first) + further),
+                             reaches(row, tile, first, further), no_gradient);
     }
 
     // From scores to the softmax's exponents.
@@ -230,9 +245,15 @@ template <class C, int ring> struct AttentionBlock {
         return Scores::factor(args) * Softmax::per_logit;
     }
 
-    // One bit for each of the Dropout::run columns from `column`, which is a multiple of that.
+    // One bit for each of the Dropout::run columns from `column`, which may span both runs of keys.
     DEVICE u32 kept(int row, int tile, int column) const {
-        return Dropout::kept(args, shared.rows[row], Keys::position(args, key(tile, column)));
+        const int first = key(tile, column), seam = shared.sequence.keys.real.count[0] - first;
+        u32 bits = 0;
+        NO_UNROLL for (int n = 0, end; n < Dropout::run; n = end) {
+            end = n < seam ? lesser(seam, Dropout::run) : Dropout::run;
+            bits |= Dropout::kept(args, shared.rows[row], position(first + n), end - n) << n;
+        }
+        return bits;
     }
 
     // The row's place in this split's part of the outputs, or a negative number.

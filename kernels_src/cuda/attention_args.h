@@ -11,18 +11,20 @@ typedef struct weft_cuda_pages {
     int page_size, first_slot, slot_count;
 } weft_cuda_pages;
 
-/* The queries or the keys of packed sequences, as in weft_packing. */
-typedef struct weft_cuda_packed_side {
-    const int *lengths, *starts; /* Null for shared keys. */
-    int tokens;                  /* On all ranks. */
-    int longest;                 /* The most that the bias covers. */
-} weft_cuda_packed_side;
+/* Two runs of positions, as in weft_share. Runs that touch are joined into the first. */
+typedef struct weft_cuda_share {
+    int start[2], count[2];
+} weft_cuda_share;
 
-typedef struct weft_cuda_packing {
-    weft_cuda_packed_side queries, keys;
-    weft_cuda_fault *fault;
-    int sequences;
-} weft_cuda_packing;
+/* The queries or the keys: those of one sequence, or all packed ones. */
+typedef struct weft_cuda_side {
+    weft_cuda_share held;
+    const int *lengths, *starts; /* As in weft_packing. Null unless this side is packed. */
+    long long batch_stride;      /* This and `stride` count rows of one head. 0 if packed. */
+    long long stride;
+    int tokens;  /* On all ranks. */
+    int longest; /* The most that the bias covers. */
+} weft_cuda_side;
 
 typedef struct weft_cuda_bias {
     const void *data;
@@ -33,6 +35,7 @@ typedef struct weft_cuda_dropout {
     const long long *rng;
     unsigned threshold;
     float gain;
+    unsigned first_head, all_heads;
 } weft_cuda_dropout;
 
 /* With several splits of the keys, `out`, `lse` and `row_max` have one part for each. */
@@ -40,24 +43,19 @@ typedef struct weft_cuda_attention_args {
     const void *q, *k, *v;
     const unsigned char *key_mask;
     weft_cuda_pages pages;
-    weft_cuda_packing packing;
+    weft_cuda_side queries, keys;
+    weft_cuda_fault *fault; /* If they are packed. */
     weft_cuda_bias bias;
     weft_cuda_dropout dropout;
     const float *slopes, *sinks;
     long long slope_stride;
     void *out;
     float *lse, *row_max; /* Either may be null. */
-    long long queries;
-    long long part_rows; /* Batch times queries times heads. */
-    /* Unless paged, the queries are two runs, and unsharded, query i is i + its run's shift. */
-    long long first_run, shifts[2];
-    /* These count rows of one head. The batch strides are 0 if the sequences are packed. */
-    long long query_batch_stride, query_stride, key_batch_stride, mask_batch_stride;
-    int key_stride;
-    int kv_heads, group, key_width, value_width;
+    long long part_rows;  /* Batch times queries times heads. */
+    long long mask_batch_stride;
+    int sequences, kv_heads, group, key_width, value_width;
     int value_pitch; /* The width of the tensor that holds the values. */
-    int keys;        /* Of one sequence or of all packed ones, on this rank. */
-    int diagonal, left, right;
+    int left, right;
     int row_tiles, kv_streams; /* The latter is batch times kv_heads. */
     int out_is_f32;
     float scale, softcap, scale_over_softcap;

@@ -1,7 +1,4 @@
 // The hook `Keys`: where the queries stand among the keys, and where the keys lie.
-//
-// A *position* is global: it counts from the start of the unsharded sequence. A *key* counts the
-// keys of one sequence that this rank holds, in the order of their positions.
 #pragma once
 #include "attention_sequences.cuh"
 
@@ -15,23 +12,20 @@ struct DenseKeys {
     static constexpr bool hides_keys = false;
 
     // False for a query that sees nothing.
-    static DEVICE bool find_diagonal(const AttentionArgs &, const Sequence &sequence, i64,
-                                     int position, int &diagonal) {
-        diagonal = position + sequence.diagonal;
+    static DEVICE bool find_diagonal(const AttentionArgs &, const Sequence &, int, int &) {
         return true;
     }
-    static DEVICE int keys_before(const AttentionArgs &, const Sequence &sequence, i64 position) {
-        return int(clamped<i64>(position, 0, sequence.keys.length));
+    static DEVICE int keys_before(const AttentionArgs &, const Sequence &sequence, int position) {
+        return tokens_before(sequence.keys.real, position);
     }
-    static DEVICE int position(const AttentionArgs &, int key) {
-        return key;
+    static DEVICE int position(const AttentionArgs &, const Sequence &sequence, int key) {
+        return position_of(sequence.keys.real, key);
     }
     static DEVICE i64 first_row(const AttentionArgs &args, const Sequence &sequence, int kv_head) {
-        return sequence.index * args.key_batch_stride + i64(sequence.keys.start) * args.key_stride +
-               kv_head;
+        return row_of_token(args.keys, sequence.index, sequence.keys, 0) + kv_head;
     }
     static DEVICE int row_step(const AttentionArgs &args) {
-        return args.key_stride;
+        return int(args.keys.stride);
     }
 };
 
@@ -39,8 +33,7 @@ struct MaskedKeys : DenseKeys {
     static constexpr bool indirect = true, hides_keys = true;
 
     static DEVICE int fetch(const AttentionArgs &args, const Sequence &sequence, int key) {
-        return __ldg(args.key_mask + sequence.index * args.mask_batch_stride + sequence.keys.start +
-                     key);
+        return mask_of(args, sequence, key);
     }
     static DEVICE int resolve(const AttentionArgs &, int key, int usable) {
         return usable ? key : -1;
@@ -51,21 +44,21 @@ struct MaskedKeys : DenseKeys {
 template <u32 page_size, u32 slots> struct PagedKeys {
     static constexpr bool indirect = true, hides_keys = false;
 
-    static DEVICE bool find_diagonal(const AttentionArgs &args, const Sequence &sequence, i64 query,
-                                     int, int &diagonal) {
-        diagonal = args.pages.positions[sequence.index * args.queries + query];
+    static DEVICE bool find_diagonal(const AttentionArgs &args, const Sequence &sequence, int query,
+                                     int &diagonal) {
+        diagonal = args.pages.positions[i64(sequence.index) * size_of(args.queries.held) + query];
         if (diagonal < i64(args.pages.table_width) * page_size)
             return diagonal >= 0;
         raise_fault(args.pages.fault, diagonal);
         return false;
     }
-    static DEVICE int keys_before(const AttentionArgs &args, const Sequence &, i64 position) {
-        const i64 limit = i64(args.pages.table_width) * page_size;
-        const u32 clipped = u32(clamped<i64>(position, 0, limit));
+    static DEVICE int keys_before(const AttentionArgs &args, const Sequence &, int position) {
+        const u32 clipped = clamped<int>(position, 0, args.pages.table_width * page_size);
         const int slot = int(clipped % page_size) - args.pages.first_slot;
-        return lesser<int>(clipped / page_size * slots + clamped<int>(slot, 0, slots), args.keys);
+        return lesser<int>(clipped / page_size * slots + clamped<int>(slot, 0, slots),
+                           args.keys.tokens);
     }
-    static DEVICE int position(const AttentionArgs &args, int key) {
+    static DEVICE int position(const AttentionArgs &args, const Sequence &, int key) {
         return key / slots * page_size + args.pages.first_slot + key % slots;
     }
     static DEVICE i64 first_row(const AttentionArgs &, const Sequence &, int kv_head) {

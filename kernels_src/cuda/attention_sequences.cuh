@@ -1,112 +1,147 @@
-// The hook `Sequences`: which sequence a block works on, and where its tokens lie.
+// Which sequence a block works on, and which of its tokens this rank holds.
 //
-// A *query* counts the tokens of q that this rank holds: those of one sequence, or all packed ones.
-// A *row* counts the same, times the query heads of one KV head. No block spans two sequences.
+// A *position* is global: it counts from the start of the unsharded sequence. A *token*, be it a
+// query or a key, counts those of one sequence that this rank holds, in the order of their
+// positions, and then its padding. Only a block's set-up asks whether the sequences are packed, so
+// all layouts, ranks and ring steps share their kernels.
 #pragma once
 #include "base.cuh"
 
 using AttentionArgs = weft_cuda_attention_args;
+using Share = weft_cuda_share;
+using Side = weft_cuda_side;
 
-struct Span {
-    int start, length;
-};
-
-// One block's sequence.
-struct Sequence {
-    int index;
-    int diagonal;      // Of position 0.
-    Span queries;      // Packed only: its real tokens, among those of all ranks.
-    Span keys;         // The start is 0 unless they are packed.
-    i64 first_row;     // The block's.
-    i64 queries_until; // The first query that is not this sequence's, nor its padding.
-};
-
-// A query's place among those of all ranks.
-DEVICE i64 unsharded(const AttentionArgs &args, i64 query) {
-    return query + (query < args.first_run ? args.shifts[0] : args.shifts[1]);
+DEVICE int size_of(const Share &share) {
+    return share.count[0] + share.count[1];
 }
 
-struct BatchedSequences {
-    static constexpr bool packed = false;
+DEVICE int position_of(const Share &share, int token) {
+    return token + (token < share.count[0] ? share.start[0] : share.start[1] - share.count[0]);
+}
 
-    static DEVICE Sequence find(const AttentionArgs &args, int batch, int tile, int tile_rows) {
-        return {batch, args.diagonal, {}, {0, args.keys}, i64(tile) * tile_rows, args.queries};
-    }
-    // False for padding.
-    static DEVICE bool find_position(const AttentionArgs &args, const Sequence &, i64 query,
-                                     int &position) {
-        position = int(unsharded(args, query));
-        return true;
+DEVICE int tokens_before(const Share &share, int position) {
+    return clamped(position, share.start[0], share.start[0] + share.count[0]) - share.start[0] +
+           (clamped(position, share.start[1], share.start[1] + share.count[1]) - share.start[1]);
+}
+
+// -1 if it is not held here.
+DEVICE int token_at(const Share &share, int position) {
+    const int token = tokens_before(share, position);
+    return token < tokens_before(share, position + 1) ? token : -1;
+}
+
+// The queries or the keys of one sequence.
+struct Tokens {
+    Share real;
+    int length;       // On all ranks.
+    int first;        // How many packed tokens this rank holds before them.
+    int with_padding; // How many it holds up to the next sequence.
+};
+
+struct Sequence {
+    int index;
+    Tokens queries, keys;
+
+    // Of position 0.
+    DEVICE int diagonal() const {
+        return keys.length - queries.length;
     }
 };
 
-// Sequence b has the tiles from b + (its first row) / tile_rows on. That leaves room for its rows
-// and padding, and at most one idle tile, without a sum over the sequences before it. One more
-// sequence, of length 0, has the padding after the last.
-struct PackedSequences {
-    static constexpr bool packed = true;
+// A token's row in a tensor [rows,heads,width], for head 0.
+DEVICE i64 row_of_token(const Side &side, int sequence, const Tokens &tokens, int token) {
+    return sequence * side.batch_stride + i64(tokens.first + token) * side.stride;
+}
 
-    static DEVICE Sequence find(const AttentionArgs &args, int, int tile, int tile_rows) {
-        const int count = args.packing.sequences;
-        // There are more tiles than sequences, so all are checked, whatever the search visits.
-        if (threadIdx.x == 0 && tile < count && !read_spans(args, tile).valid)
-            raise_fault(args.packing.fault, tile);
+DEVICE u8 mask_of(const AttentionArgs &args, const Sequence &sequence, int key) {
+    return __ldg(args.key_mask + sequence.index * args.mask_batch_stride + sequence.keys.first +
+                 key);
+}
 
-        auto first_tile = [&](int b) { return b + first_query(args, b) * args.group / tile_rows; };
-        int b = 0;
-        NO_UNROLL for (int last = count; b < last;) {
-            const int middle = last - (last - b) / 2;
-            if (first_tile(middle) <= tile)
-                b = middle;
-            else
-                last = middle - 1;
-        }
-        const Spans spans = b < count ? read_spans(args, b) : Spans{};
-        return {b,
-                spans.keys.length - spans.queries.length,
-                spans.queries,
-                spans.keys,
-                first_query(args, b) * args.group + (tile - first_tile(b)) * tile_rows,
-                b < count ? first_query(args, b + 1) : args.queries};
+// One more packed sequence, of length 0, has the padding after the last.
+DEVICE int first_packed_token(const AttentionArgs &args, const Side &side, int b) {
+    return b == 0               ? 0
+           : b > args.sequences ? size_of(side.held)
+                                : tokens_before(side.held, __ldg(side.starts + b));
+}
+
+DEVICE bool side_fits(const AttentionArgs &args, const Side &side, int b) {
+    if (!side.lengths)
+        return side.tokens <= side.longest || b == args.sequences;
+    const int next = lesser(b + 1, args.sequences);
+    const i64 before = __ldg(side.lengths + b), length = __ldg(side.lengths + next) - before;
+    const i64 start = __ldg(side.starts + b), limit = __ldg(side.starts + next);
+    return (b > 0 || (before == 0 && start == 0)) && start >= 0 && length >= 0 &&
+           length <= side.longest && start + length <= limit && limit <= side.tokens;
+}
+
+DEVICE bool is_packed_well(const AttentionArgs &args, int b) {
+    return side_fits(args, args.queries, b) && side_fits(args, args.keys, b);
+}
+
+DEVICE Tokens find_tokens(const AttentionArgs &args, const Side &side, int b, bool is_real) {
+    if (!side.lengths)
+        return {side.held, side.tokens, 0, size_of(side.held)};
+    Tokens tokens = {{}, 0, first_packed_token(args, side, b)};
+    tokens.with_padding = first_packed_token(args, side, b + 1) - tokens.first;
+    if (!is_real)
+        return tokens;
+    tokens.length = __ldg(side.lengths + b + 1) - __ldg(side.lengths + b);
+    UNROLL for (int run = 0; run < 2; run++) {
+        const int from = side.held.start[run] - __ldg(side.starts + b);
+        tokens.real.start[run] = clamped(from, 0, tokens.length);
+        tokens.real.count[run] =
+            clamped(from + side.held.count[run], 0, tokens.length) - tokens.real.start[run];
     }
+    return tokens;
+}
 
-    static DEVICE bool find_position(const AttentionArgs &args, const Sequence &sequence, i64 query,
-                                     int &position) {
-        position = int(unsharded(args, query) - sequence.queries.start);
-        return position >= 0 && position < sequence.queries.length;
+// A sequence that is packed wrongly is all padding.
+DEVICE Sequence find_sequence(const AttentionArgs &args, int b) {
+    const bool is_real = args.queries.lengths && b < args.sequences && is_packed_well(args, b);
+    return {b, find_tokens(args, args.queries, b, is_real),
+            find_tokens(args, args.keys, b, is_real)};
+}
+
+// A block's tile of the queries or of the keys, where each token has `per_token` rows. It lies in
+// one run of one sequence, so that its positions follow each other.
+template <bool of_keys, int tile_rows> struct TokenTile {
+    Sequence sequence;
+    i64 first_row, end_row; // The end is that of the run.
+
+    DEVICE TokenTile(const AttentionArgs &args, int batch, int tile, int per_token) {
+        const Side &side = of_keys ? args.keys : args.queries;
+        sequence = find_sequence(args, side.lengths ? search(args, side, tile, per_token) : batch);
+        const Tokens &tokens = of_keys ? sequence.keys : sequence.queries;
+        const i64 seam = tokens.real.count[1] ? i64(tokens.real.count[0]) * per_token : 0;
+        const i64 into_second = i64(tile) - (seam + tile_rows - 1) / tile_rows;
+        first_row = into_second < 0 ? i64(tile) * tile_rows : seam + into_second * tile_rows;
+        end_row = into_second < 0 ? seam : i64(tokens.with_padding) * per_token;
     }
 
   private:
-    struct Spans {
-        bool valid; // Otherwise both are empty.
-        Span queries, keys;
-    };
-
-    // How many of this rank's queries come before sequence b.
-    static DEVICE i64 first_query(const AttentionArgs &args, int b) {
-        if (b == 0)
-            return 0;
-        const i64 start = __ldg(args.packing.queries.starts + b);
-        const i64 in_second = start - args.shifts[1] - args.first_run;
-        return clamped<i64>(start - args.shifts[0], 0, args.first_run) +
-               clamped<i64>(in_second, 0, args.queries - args.first_run);
-    }
-
-    static DEVICE bool read_span(const weft_cuda_packed_side &side, int b, Span &span) {
-        const i64 before = __ldg(side.lengths + b), length = __ldg(side.lengths + b + 1) - before;
-        const i64 start = __ldg(side.starts + b), next = __ldg(side.starts + b + 1);
-        span = {int(start), int(length)};
-        return (b > 0 || (before == 0 && start == 0)) && start >= 0 && length >= 0 &&
-               start + length <= next && next <= side.tokens;
-    }
-
-    static DEVICE Spans read_spans(const AttentionArgs &args, int b) {
-        const weft_cuda_packing &packing = args.packing;
-        Span queries, keys = {0, args.keys};
-        const bool valid = read_span(packing.queries, b, queries) &&
-                           (!packing.keys.lengths || read_span(packing.keys, b, keys)) &&
-                           queries.length <= packing.queries.longest &&
-                           keys.length <= packing.keys.longest;
-        return valid ? Spans{true, queries, keys} : Spans{};
+    // Returns a packed tile's sequence, and makes `tile` count from its start. Sequence b has the
+    // tiles from b + (its first row) / tile_rows on, and one later past the end of the first run.
+    // That leaves room for its rows without a sum over the sequences before it.
+    static DEVICE int search(const AttentionArgs &args, const Side &side, int &tile,
+                             int per_token) {
+        // There are more tiles than sequences, so all are checked, whatever the search visits.
+        if (threadIdx.x == 0 && tile < greater(args.sequences, 1) && !is_packed_well(args, tile))
+            raise_fault(args.fault, tile);
+        int b = 0, start = 0;
+        NO_UNROLL for (int last = args.sequences; b < last;) {
+            const int middle = last - (last - b) / 2;
+            const int token = first_packed_token(args, side, middle);
+            const i64 first =
+                middle + i64(token) * per_token / tile_rows + (token > side.held.count[0]);
+            if (first <= tile) {
+                b = middle;
+                start = int(first);
+            } else {
+                last = middle - 1;
+            }
+        }
+        tile -= start;
+        return b;
     }
 };

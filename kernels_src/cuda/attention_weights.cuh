@@ -13,9 +13,19 @@ struct QueryPlace {
     int bias_row;
 };
 
-struct Positions {
-    i64 begin, end;
+DEVICE QueryPlace place_query(const AttentionArgs &args, const Sequence &sequence, int query,
+                              int head) {
+    const int position = position_of(sequence.queries.real, query);
+    return {sequence.index, head, position, position + sequence.diagonal(),
+            args.queries.lengths ? position : query};
+}
+
+// Either end may lie outside the sequence.
+struct alignas(8) Positions {
+    int begin, end;
 };
+
+constexpr int past_every_position = 1 << 30;
 
 // `Scores` says which positions a query sees, and with what logits: a logit is factor() times
 // score(), and the factor is positive.
@@ -27,12 +37,23 @@ struct ScaledScores {
     static DEVICE Row describe(const AttentionArgs &, const QueryPlace &) {
         return {};
     }
-    static DEVICE Positions visible(const AttentionArgs &args, i64 diagonal) {
+    static DEVICE Positions visible(const AttentionArgs &args, int diagonal) {
         return {args.left < 0 ? 0 : diagonal - args.left,
-                args.right < 0 ? i64(1) << 40 : diagonal + args.right + 1};
+                args.right < 0 ? past_every_position : diagonal + args.right + 1};
     }
-    // The arguments left out are the key's position, and whether that is a visible one.
-    static DEVICE float score(const AttentionArgs &args, float product, const Row &, int, bool) {
+    // The inverse: the queries that see any of some keys, given the diagonal of position 0.
+    static DEVICE Positions seeing(const AttentionArgs &args, int diagonal, Positions keys) {
+        auto bounded = [](i64 position) {
+            return int(clamped<i64>(position, 0, past_every_position));
+        };
+        return {args.right < 0 ? 0 : bounded(i64(keys.begin) - args.right - diagonal),
+                args.left < 0 ? past_every_position
+                              : bounded(i64(keys.end) + args.left - diagonal)};
+    }
+    // The arguments left out are the key's position, whether that is a visible one, and a gradient,
+    // which it takes from the logit back through the softcap.
+    static DEVICE float score(const AttentionArgs &args, float product, const Row &, int, bool,
+                              float &) {
         return product * args.scale;
     }
     static DEVICE float factor(const AttentionArgs &) {
@@ -42,7 +63,8 @@ struct ScaledScores {
 
 // A positive scale can wait for the exponential, where it costs no instruction.
 struct LateScaledScores : ScaledScores {
-    static DEVICE float score(const AttentionArgs &, float product, const Row &, int, bool) {
+    static DEVICE float score(const AttentionArgs &, float product, const Row &, int, bool,
+                              float &) {
         return product;
     }
     static DEVICE float factor(const AttentionArgs &args) {
@@ -74,10 +96,13 @@ template <bool capped, bool sloped, class Bias> struct AdjustedScores : ScaledSc
     }
 
     static DEVICE float score(const AttentionArgs &args, float product, const Row &row,
-                              int position, bool visible) {
+                              int position, bool visible, float &gradient) {
         float logit = product * args.scale;
-        if constexpr (capped)
-            logit = args.softcap * tanhf(product * args.scale_over_softcap);
+        if constexpr (capped) {
+            const float squashed = tanhf(product * args.scale_over_softcap);
+            logit = args.softcap * squashed;
+            gradient *= fmaf(-squashed, squashed, 1.0f);
+        }
         if constexpr (biased)
             logit += visible ? Pack<Bias, 1>::load(row.bias + position)[0] : 0.0f;
         if constexpr (sloped)
@@ -145,19 +170,27 @@ struct PhiloxDropout {
     };
 
     static DEVICE Row describe(const AttentionArgs &args, const QueryPlace &query) {
-        return {u32(query.position), u32(query.sequence) * args.kv_heads * args.group + query.head};
+        const weft_cuda_dropout &dropout = args.dropout;
+        return {u32(query.position),
+                query.sequence * dropout.all_heads + dropout.first_head + query.head};
     }
     static DEVICE float gain(const AttentionArgs &args) {
         return args.dropout.gain;
     }
 
-    // Bit n is set if position first + n is kept. `first` is a multiple of `run`.
-    static DEVICE u32 kept(const AttentionArgs &args, const Row &row, u32 first) {
+    // Bit n is set if position first + n is kept, for n below `count`, which is at most 28. It is
+    // fastest if both are multiples of `run`.
+    static DEVICE u32 kept(const AttentionArgs &args, const Row &row, u32 first, u32 count) {
         const i64 seed = __ldg(args.dropout.rng), offset = __ldg(args.dropout.rng + 1);
-        const uint4 words = philox({first / run, row.position, row.stream, u32(offset)},
-                                   {u32(seed), u32(seed >> 32)});
-        const u32 least = args.dropout.threshold;
-        return u32(words.x >= least) | u32(words.y >= least) << 1 | u32(words.z >= least) << 2 |
-               u32(words.w >= least) << 3;
+        const u32 least = args.dropout.threshold, skipped = first % run;
+        u32 bits = 0;
+        NO_UNROLL for (u32 n = 0; n < skipped + count; n += run) {
+            const uint4 words = philox({(first + n) / run, row.position, row.stream, u32(offset)},
+                                       {u32(seed), u32(seed >> 32)});
+            bits |= (u32(words.x >= least) | u32(words.y >= least) << 1 |
+                     u32(words.z >= least) << 2 | u32(words.w >= least) << 3)
+                    << n;
+        }
+        return bits >> skipped & ((1u << count) - 1);
     }
 };

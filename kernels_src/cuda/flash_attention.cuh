@@ -70,7 +70,7 @@ template <class C, class Block> struct FlashWarp {
         static_assert(C::Dropout::run == 4 && 8 * across <= 32);
         const int odd = lane_index() % 2, row = first_row(i) + Sums::row_of_half(odd);
         u32 drawn = 0;
-        _Pragma("unroll 2") for (int run = 0; run < 2 * across; run++) {
+        NO_UNROLL for (int run = 0; run < 2 * across; run++) {
             drawn |= block.kept(row, tile, 8 * run + Sums::column(0) / 4 * 4) << 4 * run;
         }
         const u32 other = __shfl_xor_sync(all_lanes, drawn, 1);
@@ -229,18 +229,23 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
         await_copies<in_flight>();
         const int fetched = block.fetch_addresses(tile + C::stages);
         request_values(tile + C::stages - 1);
-        warp.multiply_keys(queries, keys.stage(u32(tile) % C::stages));
+        const bool hidden = block.is_hidden(tile);
+        if (!hidden)
+            warp.multiply_keys(queries, keys.stage(u32(tile) % C::stages));
         block.publish_addresses(tile + C::stages, fetched);
 
         await_copies<in_flight>();
         // A gather needs registers, which are free once the scores have been narrowed.
         if constexpr (!C::Keys::indirect)
             request_keys(tile + C::stages);
-        warp.apply_hooks(tile);
-        warp.update_softmax(tile);
+        if (!hidden) {
+            warp.apply_hooks(tile);
+            warp.update_softmax(tile);
+        }
         if constexpr (C::Keys::indirect)
             request_keys(tile + C::stages);
-        warp.multiply_values(values.stage(u32(tile) % C::stages));
+        if (!hidden)
+            warp.multiply_values(values.stage(u32(tile) % C::stages));
     }
     await_copies<0>();
 

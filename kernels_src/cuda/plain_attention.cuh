@@ -152,6 +152,10 @@ template <class C> DEVICE void plain_attention(const AttentionArgs &args) {
     NO_UNROLL for (int tile = 0; block.keys_from(tile) > 0; tile++) {
         block.publish_addresses(tile, block.fetch_addresses(tile));
         __syncthreads();
+        if (block.is_hidden(tile)) {
+            __syncthreads(); // The next addresses take the place of these.
+            continue;
+        }
         rows.load_values(tile);
         rows.find_weights(tile);
         __syncthreads();
