@@ -78,6 +78,7 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_rope, weft_cpu_lower_rope},
     {&weft_op_cross_entropy, weft_cpu_lower_loss},
     {&weft_op_attention, weft_cpu_lower_attention},
+    {&weft_op_attention_backward, weft_cpu_lower_attention_backward},
     {&weft_op_paged_attention, weft_cpu_lower_attention},
     {&weft_op_cache_append, weft_cpu_lower_append},
     {&weft_op_attention_merge, weft_cpu_lower_merge},

@@ -50,6 +50,7 @@ weft_status weft_cpu_lower_norm(weft_lowering *lowering);
 weft_status weft_cpu_lower_rope(weft_lowering *lowering);
 weft_status weft_cpu_lower_loss(weft_lowering *lowering);
 weft_status weft_cpu_lower_attention(weft_lowering *lowering);
+weft_status weft_cpu_lower_attention_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_append(weft_lowering *lowering);
 weft_status weft_cpu_lower_merge(weft_lowering *lowering);
 weft_status weft_cpu_lower_parts(weft_lowering *lowering);

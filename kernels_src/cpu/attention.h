@@ -37,7 +37,7 @@ typedef struct key_list {
     int32_t slot[CPU_ATTENTION_KEYS + CPU_LANES];
     int32_t position[CPU_ATTENTION_KEYS + CPU_LANES]; /* Only in the variants that read it. */
     int64_t row[CPU_ATTENTION_KEYS + CPU_LANES];      /* Of k and v. */
-    int64_t count;
+    int64_t count, fetched; /* How many it has, and how many of them have been prefetched. */
 } key_list;
 
 typedef struct attention_sequence {
@@ -58,6 +58,22 @@ typedef struct attention_task {
     vec *queries, *outs, *scores, *keys, *values;
 } attention_task;
 
+static inline attention_task open_task(const cpu_attention_args *args, query_rows *rows,
+                                       key_list lists[2], vec *work) {
+    cpu_attention_layout at = cpu_lay_out_attention(CONFIG.key_width, CONFIG.value_width);
+    return (attention_task){
+        .args = args,
+        .rows = rows,
+        .list = &lists[0],
+        .next_list = &lists[1],
+        .queries = work + at.queries,
+        .outs = work + at.outs,
+        .scores = work + at.scores,
+        .keys = work + at.keys,
+        .values = work + at.values,
+    };
+}
+
 static inline const void *query_of(const attention_task *task, int64_t row) {
     /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): panels are filled. */
     return element(CONFIG.dtype, task->args->q, task->rows->index[row] * CONFIG.key_width);
@@ -67,10 +83,16 @@ static inline const void *key_of(const attention_task *task, const key_list *lis
     return element(CONFIG.dtype, task->args->k, list->row[entry] * CONFIG.key_width);
 }
 
-static inline const void *value_of(const attention_task *task, int64_t entry) {
+static inline const void *value_of(const attention_task *task, const key_list *list,
+                                   int64_t entry) {
     if (CONFIG.latent)
-        return key_of(task, task->list, entry);
-    return element(CONFIG.dtype, task->args->v, task->list->row[entry] * CONFIG.value_width);
+        return key_of(task, list, entry);
+    return element(CONFIG.dtype, task->args->v, list->row[entry] * CONFIG.value_width);
+}
+
+static inline void prefetch_row(const char *row, int64_t width) {
+    UNROLL (line, min(ceil_div(width * size_of(CONFIG.dtype), 64), 8))
+        prefetch(row + 64 * line);
 }
 
 /* Writes the channels from `at` of a row's weighted sum. */

@@ -94,6 +94,69 @@ static inline cpu_attention_layout cpu_lay_out_attention(int64_t key_width, int6
     return at;
 }
 
+/* How `attention_backward` is cut into tasks, of which no two in a launch add to the same sum.
+ *
+ * A unit is a range of the batch and of the KV heads that shares no gradient with another. Its
+ * blocks of rows are dealt to rounds * key_copies strands, and its stripes of keys to rounds *
+ * query_copies colours. A task takes one strand and one colour, and each round, which is a launch,
+ * pairs them differently. If keys or queries are too few for that, their gradients have several
+ * copies, to be summed at the end. */
+typedef struct cpu_backward_division {
+    int64_t units, unit_entries, unit_kv_heads;
+    int64_t rounds, query_copies, key_copies;
+    int64_t stripe; /* A multiple of 16 keys. */
+} cpu_backward_division;
+
+/* How many pairs of a strand and a colour a round has. */
+static inline int64_t cpu_backward_pieces(const cpu_backward_division *division) {
+    return division->units * division->rounds * division->query_copies * division->key_copies;
+}
+
+/* The kernel has attention's config, where out_dtype is dq's. */
+typedef struct cpu_backward_args {
+    cpu_attention_args forward; /* Its `out` is dq, which round 0 writes and the others add to. */
+    const void *dout;
+    const float *lse, *delta;
+    float *dk, *dv, *dbias; /* Added to. Any may be null; in the latent form dv is dk. */
+    int64_t key_rows;       /* Of k, and of each copy of dk and dv. */
+    cpu_backward_division division;
+    int64_t round;
+} cpu_backward_args;
+
+/* The rows of a matrix over keys and a block's rows are this many vectors apart. A power of two
+ * would put a column in few sets of the cache. */
+enum { CPU_BACKWARD_PITCH = CPU_ATTENTION_ROWS / CPU_LANES + 1 };
+
+/* What follows attention's workspace, whose `outs` here hold dout. */
+typedef struct cpu_backward_layout {
+    int64_t query_rows, dout_rows, dq, dscores, factors, weights, gradients, end;
+} cpu_backward_layout;
+
+static inline cpu_backward_layout cpu_lay_out_backward(int64_t key_width, int64_t value_width) {
+    int64_t keys = CPU_ATTENTION_KEYS + CPU_MAX_TILE_ROWS, spare = CPU_MAX_TILE_VECTORS - 1;
+    cpu_backward_layout at;
+    at.query_rows = cpu_lay_out_attention(key_width, value_width).end;
+    at.dout_rows = at.query_rows + CPU_ATTENTION_ROWS * (cpu_vectors(key_width) + spare);
+    at.dq = at.dout_rows + CPU_ATTENTION_ROWS * (cpu_vectors(value_width) + spare);
+    at.dscores = at.dq + CPU_ATTENTION_ROWS * cpu_vectors(key_width);
+    at.factors = at.dscores + keys * CPU_MAX_TILE_VECTORS;
+    at.weights = at.factors + keys * CPU_MAX_TILE_VECTORS;
+    at.gradients = at.weights + keys * CPU_BACKWARD_PITCH;
+    at.end = at.gradients + keys * CPU_BACKWARD_PITCH;
+    return at;
+}
+
+typedef struct cpu_sum_copies_config {
+    int64_t dtype;
+} cpu_sum_copies_config;
+
+/* The copies lie one after the other. Without any, y is zeros. */
+typedef struct cpu_sum_copies_args {
+    const float *x;
+    void *y;
+    int64_t copies, elements;
+} cpu_sum_copies_args;
+
 typedef struct cpu_column_max_args {
     const float *x;
     float *y;

@@ -137,6 +137,14 @@ static inline vec capped(const attention_task *task, vec scores) {
     return task->args->softcap * hyperbolic_tangent(scores * task->args->inverse_softcap);
 }
 
+/* Hook: the derivative of `capped`. As 1 - tanh^2 it would cancel where the cap bites. */
+static inline vec cap_slope(const attention_task *task, vec scores) {
+    if (!CONFIG.has_softcap)
+        return 1;
+    vec e = exponential(-2 * absolute(scores * task->args->inverse_softcap));
+    return 4 * e / ((1 + e) * (1 + e));
+}
+
 /* Hook: from capped products to logits, given each lane's key. */
 static inline vec logits_of(const attention_task *task, vec scores, vec bias, int64_t row,
                             ivec slots, ivec positions) {

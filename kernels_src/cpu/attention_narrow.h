@@ -24,14 +24,8 @@ static inline void narrow_load_queries(const attention_task *task, int64_t padde
                     task->args->scale;
 }
 
-/* Values are fetched while keys are multiplied, and the next keys while values are added, so that
- * memory is never idle. */
-static inline void prefetch_row(const char *row, int64_t width) {
-    UNROLL (line, min(ceil_div(width * size_of(CONFIG.dtype), 64), 8))
-        prefetch(row + 64 * line);
-}
-
-/* Multiplies 16 listed keys by the panel's rows, leaving the lanes to be summed. */
+/* Multiplies 16 listed keys by the panel's rows, leaving the lanes to be summed. Values are
+ * fetched meanwhile, and the next keys while values are added, so that memory is never idle. */
 static inline void narrow_dots(const attention_task *task, int64_t row, int64_t first_entry,
                                vec dots[MAX_NARROW_ROWS][CPU_LANES]) {
     const int64_t stride = cpu_vectors(CONFIG.key_width);
@@ -39,7 +33,7 @@ static inline void narrow_dots(const attention_task *task, int64_t row, int64_t 
     for (int64_t i = 0; i < LANES; i++) {
         int64_t entry = first_entry + i;
         if (!CONFIG.latent)
-            prefetch_row(value_of(task, entry), CONFIG.value_width);
+            prefetch_row(value_of(task, task->list, entry), CONFIG.value_width);
         vec sums[MAX_NARROW_ROWS] = {0};
 #pragma clang loop unroll_count(4)
         for (int64_t k = 0; k < stride; k++) {
@@ -128,7 +122,8 @@ static inline void narrow_add_values(const attention_task *task, int64_t row, sp
             prefetch_row(key_of(task, task->next_list, i), CONFIG.key_width);
         UNROLL (v, vectors) {
             int64_t at = (first + v) * LANES;
-            vec value = load(CONFIG.dtype, value_of(task, i), at, lanes_at(at, CONFIG.value_width));
+            vec value = load(CONFIG.dtype, value_of(task, task->list, i), at,
+                             lanes_at(at, CONFIG.value_width));
             UNROLL (r, CONFIG.narrow_rows)
                 sums[r][v] += value * ((const float *)narrow_scores_of(task, r))[i - entries.begin];
         }

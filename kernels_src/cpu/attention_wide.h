@@ -10,6 +10,17 @@ static inline int64_t padded(int64_t width) {
     return cpu_vectors(width) * LANES;
 }
 
+/* Scales and transposes 16 vectors that lie `step` apart. The result may be indexed by a variable,
+ * which would keep the block itself out of registers. */
+static inline void transpose_into(vec to[CPU_LANES], const vec *from, int64_t step, vec scale) {
+    vec block[CPU_LANES];
+    UNROLL (i, LANES)
+        block[i] = from[i * step] * scale;
+    transpose(block);
+    UNROLL (i, LANES)
+        to[i] = block[i];
+}
+
 static inline vec *wide_queries(const attention_task *task, int64_t row) {
     return task->queries + packed_start(row / LANES, padded(CONFIG.key_width));
 }
@@ -36,23 +47,53 @@ static inline void wide_stage_keys(const attention_task *task) {
                  key_of(task, task->list, i), 0, CONFIG.key_width);
         if (!CONFIG.latent)
             load_row(task->values + i * cpu_vectors(CONFIG.value_width), CONFIG.dtype,
-                     value_of(task, i), 0, CONFIG.value_width);
+                     value_of(task, task->list, i), 0, CONFIG.value_width);
     }
 }
 
-static inline void wide_scores(const attention_task *task, int64_t row, span entries) {
+/* A head's keys lie too far apart for the processor to foresee them. */
+static inline void prefetch_next_key(const attention_task *task) {
+    key_list *next = task->next_list;
+    if (next->fetched >= next->count)
+        return;
+    prefetch_row(key_of(task, next, next->fetched), CONFIG.key_width);
+    if (!CONFIG.latent)
+        prefetch_row(value_of(task, next, next->fetched), CONFIG.value_width);
+    next->fetched++;
+}
+
+/* The staged keys or values: rows of `width` floats, `pitch` apart. */
+typedef struct staged_rows {
+    const float *first;
+    int64_t width, pitch;
+} staged_rows;
+
+static inline staged_rows staged_keys(const attention_task *task) {
+    return (staged_rows){(const float *)task->keys, CONFIG.key_width, padded(CONFIG.key_width)};
+}
+
+static inline staged_rows staged_values(const attention_task *task) {
+    return (staged_rows){(const float *)(CONFIG.latent ? task->keys : task->values),
+                         CONFIG.value_width,
+                         padded(CONFIG.latent ? CONFIG.key_width : CONFIG.value_width)};
+}
+
+/* The dot product of each entry's staged row with each row of a transposed panel. */
+static inline void wide_dots(const attention_task *task, const staged_rows *staged, span entries,
+                             const vec *panel, vec *dots) {
     for (int64_t at = entries.begin; at < entries.end; at += MACHINE.tile_rows) {
         const float *keys[CPU_MAX_TILE_ROWS];
         tile_product tile = {
             .a = keys,
-            .depth = CONFIG.key_width,
+            .depth = staged->width,
             .a_step = 1,
-            .b = wide_queries(task, row),
-            .sums = task->scores + at * MACHINE.tile_vectors,
+            .b = panel,
+            .sums = dots + at * MACHINE.tile_vectors,
             .sum_stride = MACHINE.tile_vectors,
         };
         UNROLL (r, MACHINE.tile_rows)
-            keys[r] = (const float *)(task->keys + (at + r) * cpu_vectors(CONFIG.key_width));
+            keys[r] = staged->first + (at + r) * staged->pitch;
+        prefetch_next_key(task);
         multiply_tile(&tile, MACHINE.tile_rows);
     }
 }
@@ -62,30 +103,35 @@ static inline void wide_load_bias(const attention_task *task, int64_t row, int64
                                   vec bias[CPU_LANES]) {
     for (int64_t i = 0; i < LANES; i++)
         bias[i] = bias_from(task, row + i, position);
-    vec block[CPU_LANES];
-    UNROLL (i, LANES)
-        block[i] = bias[i];
-    transpose(block);
-    UNROLL (i, LANES)
-        bias[i] = block[i];
+    transpose_into(bias, bias, 1, 1);
+}
+
+/* The bias is read for aligned groups of 16 positions. */
+static inline int32_t bias_group(int32_t position) {
+    return position & -CPU_LANES;
+}
+
+/* The logit of an entry for 16 rows. Entries come in order, and `biases` lasts between them. */
+static inline vec wide_logit(const attention_task *task, int64_t row, span entries, int64_t entry,
+                             vec score, vec biases[CPU_LANES]) {
+    const int32_t *position = task->list->position + entry;
+    vec bias = 0;
+    if (CONFIG.bias_dtype) {
+        if (entry == entries.begin || bias_group(position[-1]) != bias_group(*position))
+            wide_load_bias(task, row, bias_group(*position), biases);
+        bias = biases[*position - bias_group(*position)];
+    }
+    return logits_of(task, capped(task, score), bias, row, task->list->slot[entry],
+                     reads_positions() ? *position : 0);
 }
 
 /* Turns one vector of rows' scores into logits. Returns the largest of them and `top`. */
 static inline vec wide_logits(const attention_task *task, int64_t row, span entries, vec *scores,
                               vec top) {
     vec biases[CPU_LANES];
-    int64_t first_biased = -LANES;
     for (int64_t i = entries.begin; i < entries.end; i++) {
-        int32_t key = task->list->position[i];
-        vec *score = scores + i * MACHINE.tile_vectors, bias = 0;
-        if (CONFIG.bias_dtype) {
-            if (key >= first_biased + LANES) {
-                first_biased = key;
-                wide_load_bias(task, row, key, biases);
-            }
-            bias = biases[key - first_biased];
-        }
-        *score = logits_of(task, capped(task, *score), bias, row, task->list->slot[i], key);
+        vec *score = scores + i * MACHINE.tile_vectors;
+        *score = wide_logit(task, row, entries, i, *score, biases);
         top = larger(top, *score);
     }
     return top;
@@ -121,51 +167,52 @@ static inline void wide_drop(const attention_task *task, int64_t row, span entri
     }
 }
 
-static inline void wide_add_values(const attention_task *task, int64_t row, span entries,
-                                   const vec *carry, int64_t channel, int64_t channels) {
-    const int64_t stride = padded(CONFIG.latent ? CONFIG.key_width : CONFIG.value_width);
-    const float *staged = (const float *)(CONFIG.latent ? task->keys : task->values);
-    const float *values[CPU_MAX_TILE_ROWS];
+static inline void wide_add_channels(const staged_rows *staged, span entries, const vec *weights,
+                                     vec *sums, const vec *carry, int64_t channel,
+                                     int64_t channels) {
+    const float *columns[CPU_MAX_TILE_ROWS];
     tile_product tile = {
-        .a = values,
+        .a = columns,
         .depth = entries.end - entries.begin,
-        .a_step = stride,
-        .b = task->scores + entries.begin * MACHINE.tile_vectors,
-        .sums = wide_outs(task, row) + channel * MACHINE.tile_vectors,
+        .a_step = staged->pitch,
+        .b = weights + entries.begin * MACHINE.tile_vectors,
+        .sums = sums + channel * MACHINE.tile_vectors,
         .sum_stride = MACHINE.tile_vectors,
         .carry = carry,
     };
     UNROLL (r, channels)
-        values[r] = staged + entries.begin * stride + channel + r;
+        columns[r] = staged->first + entries.begin * staged->pitch + channel + r;
     multiply_tile(&tile, channels);
 }
 
+/* Adds the entries' staged rows, weighted, to a panel's transposed sums times their carry. */
+static inline void wide_add_rows(const staged_rows *staged, span entries, const vec *weights,
+                                 vec *sums, const vec *carry) {
+    const int64_t left_over = staged->width % MACHINE.tile_rows, whole = staged->width - left_over;
+    for (int64_t channel = 0; channel < whole; channel += MACHINE.tile_rows)
+        wide_add_channels(staged, entries, weights, sums, carry, channel, MACHINE.tile_rows);
+    if (left_over)
+        wide_add_channels(staged, entries, weights, sums, carry, whole, left_over);
+}
+
 static inline void wide_attend(const attention_task *task, int64_t row, span entries) {
-    wide_scores(task, row, entries);
+    const staged_rows keys = staged_keys(task), values = staged_values(task);
+    wide_dots(task, &keys, entries, wide_queries(task, row), task->scores);
     vec carry[CPU_MAX_TILE_VECTORS];
     for (int64_t v = 0; v < MACHINE.tile_vectors; v++)
         carry[v] = wide_softmax(task, row + v * LANES, entries, task->scores + v);
     for (int64_t v = 0; CONFIG.has_dropout && v < MACHINE.tile_vectors; v++)
         wide_drop(task, row + v * LANES, entries, task->scores + v);
-    const int64_t left_over = CONFIG.value_width % MACHINE.tile_rows;
-    const int64_t whole = CONFIG.value_width - left_over;
-    for (int64_t channel = 0; channel < whole; channel += MACHINE.tile_rows)
-        wide_add_values(task, row, entries, carry, channel, MACHINE.tile_rows);
-    if (left_over)
-        wide_add_values(task, row, entries, carry, whole, left_over);
+    wide_add_rows(&values, entries, task->scores, wide_outs(task, row), carry);
 }
 
 static inline void wide_store_outs(const attention_task *task) {
     for (int64_t row = 0; row < task->rows->count; row += LANES) {
         vec scale = *(const vec *)(task->rows->factor + row);
         for (int64_t at = 0; at < CONFIG.value_width; at += LANES) {
-            vec block[CPU_LANES], outs[CPU_LANES];
-            UNROLL (i, LANES)
-                block[i] = wide_outs(task, row)[(at + i) * MACHINE.tile_vectors] * scale;
-            transpose(block);
-            /* Indexing the block itself by a variable would keep it out of registers. */
-            UNROLL (i, LANES)
-                outs[i] = block[i];
+            vec outs[CPU_LANES];
+            transpose_into(outs, wide_outs(task, row) + at * MACHINE.tile_vectors,
+                           MACHINE.tile_vectors, scale);
             for (int64_t i = 0; i < min(LANES, task->rows->count - row); i++)
                 store_out(task, row + i, at, outs[i]);
         }

@@ -16,9 +16,8 @@ typedef struct tile_product {
     const vec *carry; /* Null to overwrite the sums. */
 } tile_product;
 
-/* `rows` is a constant, at most the machine's tile_rows. */
-static inline void multiply_tile(const tile_product *product, int64_t rows) {
-    const int64_t vectors = MACHINE.tile_vectors;
+/* `rows` and `vectors` are constants, at most the machine's tile_rows and tile_vectors. */
+static inline void multiply_part(const tile_product *product, int64_t rows, int64_t vectors) {
     vec sums[CPU_MAX_TILE_ROWS][CPU_MAX_TILE_VECTORS] = {0};
     if (product->carry) {
         UNROLL (i, rows * vectors) {
@@ -29,13 +28,18 @@ static inline void multiply_tile(const tile_product *product, int64_t rows) {
     for (int64_t k = 0; k < product->depth; k++) {
         UNROLL (i, rows * vectors) {
             int64_t r = i / vectors, v = i % vectors;
-            sums[r][v] += product->a[r][k * product->a_step] * product->b[k * vectors + v];
+            sums[r][v] +=
+                product->a[r][k * product->a_step] * product->b[k * MACHINE.tile_vectors + v];
         }
     }
     UNROLL (i, rows * vectors) {
         int64_t r = i / vectors, v = i % vectors;
         product->sums[r * product->sum_stride + v] = sums[r][v];
     }
+}
+
+static inline void multiply_tile(const tile_product *product, int64_t rows) {
+    multiply_part(product, rows, MACHINE.tile_vectors);
 }
 
 /* Where the i-th vector of lanes starts in a packed `b` of this depth. Its k-th entry lies
