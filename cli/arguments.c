@@ -37,6 +37,7 @@ enum {
 static const option options[] = {
     {"--inputs", "FILE", TEXT, AT(inputs), RUN | BENCH | COMPILE, "input tensors, as safetensors"},
     {"--output", "FILE", TEXT, AT(output), RUN, "where to write the outputs, as safetensors"},
+    {"--grad", "", FLAG, AT(grad), RUN | BENCH | COMPILE, "also compute gradients"},
     {"--prompt", "TEXT", LIST, AT(prompts), PROMPTED, "a prompt"},
     {"--prompt-file", "FILE", LIST, AT(prompts), PROMPTED,
      "a prompt in UTF-8; - is standard input"},
@@ -87,7 +88,7 @@ static const option options[] = {
 static const struct {
     const char *name, *reason;
 } unsupported[] = {
-    {"--grad", "weft computes only the forward pass"},
+
     {"--temperature", "generation is greedy"},
     {"--top-k", "generation is greedy"},
     {"--top-p", "generation is greedy"},

@@ -29,7 +29,7 @@ typedef struct list {
 /* Options that were not given are null, false or zero, unless a comment says otherwise. */
 typedef struct arguments {
     const char *source; /* GRAPH or MODEL. */
-    bool help, verbose, json;
+    bool help, verbose, json, grad;
 
     const char *inputs, *output;
     list prompts, dims;

@@ -59,6 +59,7 @@ weft_status prepare_graph(cli_job *job, graph_run *run) {
         .inputs = run->inputs,
         .input_count = run->input_count,
         .weights = run->weights,
+        .gradients = job->args.grad,
     };
     TRY(name_both_files(job, weft_compile(job->context, run->graph, &options, &run->plan)));
     TRY(allocate_outputs(run));

@@ -110,6 +110,7 @@ static weft_status compile_graph(cli_job *job, json_t *report) {
         .dim_count = sizes.count,
         .inputs = run.inputs,
         .input_count = run.input_count,
+        .gradients = job->args.grad,
     };
     status = weft_compile(job->context, run.graph, &options, &run.plan);
     if (weft_status_code(status) == WEFT_E_NOT_FOUND)

@@ -76,6 +76,7 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_rms_norm, weft_cpu_lower_norm},
     {&weft_op_layer_norm, weft_cpu_lower_norm},
     {&weft_op_rope, weft_cpu_lower_rope},
+    {&weft_op_glu_backward, weft_cpu_lower_glu_backward},
     {&weft_op_cross_entropy, weft_cpu_lower_loss},
     {&weft_op_attention, weft_cpu_lower_attention},
     {&weft_op_attention_backward, weft_cpu_lower_attention_backward},

@@ -48,6 +48,7 @@ weft_status weft_cpu_lower_linear(weft_lowering *lowering);
 weft_status weft_cpu_lower_embedding(weft_lowering *lowering);
 weft_status weft_cpu_lower_norm(weft_lowering *lowering);
 weft_status weft_cpu_lower_rope(weft_lowering *lowering);
+weft_status weft_cpu_lower_glu_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_loss(weft_lowering *lowering);
 weft_status weft_cpu_lower_attention(weft_lowering *lowering);
 weft_status weft_cpu_lower_attention_backward(weft_lowering *lowering);

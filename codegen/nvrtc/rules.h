@@ -10,6 +10,7 @@ weft_status weft_nvrtc_lower_linear(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_embedding(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_norm(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_rope(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_glu_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_loss(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_attention(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_cache_append(weft_lowering *lowering);

@@ -1,6 +1,6 @@
 /* Rotary positions. A token's sines and cosines are found once, for all of its heads. */
 #include "kernels_src/cpu/functions.h"
-#include "kernels_src/cpu/memory.h"
+#include "kernels_src/cpu/pairs.h"
 
 extern const cpu_rope_config CONFIG;
 
@@ -24,20 +24,10 @@ static dvec frequencies_at(const cpu_rope_args *args, int64_t pair, int64_t coun
 /* Turns `count` pairs of the head whose turning channels begin at `start`. */
 static void turn(const cpu_rope_args *args, int64_t start, int64_t pair, int64_t count, vec sine,
                  vec cosine) {
-    bool zipped = CONFIG.interleaved;
-    int64_t first = start + (zipped ? 2 * pair : pair);
-    int64_t second = first + (zipped ? LANES : CONFIG.pairs);
-    int64_t first_count = zipped ? min(2 * count, LANES) : count;
-    int64_t second_count = 2 * count - first_count;
-    vec low = load(CONFIG.dtype, args->x, first, first_count);
-    vec high = load(CONFIG.dtype, args->x, second, second_count);
-    vec a = zipped ? __builtin_shufflevector(low, high, EVEN_LANES) : low;
-    vec b = zipped ? __builtin_shufflevector(low, high, ODD_LANES) : high;
-    vec new_a = a * cosine - b * sine, new_b = b * cosine + a * sine;
-    low = zipped ? __builtin_shufflevector(new_a, new_b, ZIP_LOW) : new_a;
-    high = zipped ? __builtin_shufflevector(new_a, new_b, ZIP_HIGH) : new_b;
-    store(CONFIG.dtype, args->y, first, first_count, low);
-    store(CONFIG.dtype, args->y, second, second_count, high);
+    pair_place at = place_pairs(CONFIG.interleaved, start, CONFIG.pairs, pair, count);
+    vec a, b;
+    load_pairs(CONFIG.dtype, args->x, at, &a, &b);
+    store_pairs(CONFIG.dtype, args->y, at, a * cosine - b * sine, b * cosine + a * sine);
 }
 
 static void copy_channels(const cpu_rope_args *args, int64_t index, int64_t count) {

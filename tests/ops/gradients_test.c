@@ -20,6 +20,12 @@ static const op_case cases[] = {
     {"activations that overflow exp",
      "x: f32[3,50] spread 1e4 grad; a = activation(x=x, function=silu);"
      "b = activation(x=x, function=gelu_tanh)"},
+    {"gates",
+     "x: f32[S=5,74] spread 5 grad; a = glu(x=x); b = glu(x=x, activation=clamped, "
+     "interleaved=true, limit=3)",
+     .ranks = 2},
+    {"16-bit gates", "x: bf16[S=5,48] spread 2 grad; a = glu(x=x, activation=gelu_tanh); b = "
+                     "glu(x=x, activation=gelu, interleaved=true)"},
     {"casts with scales",
      "x: bf16[S=3,64] grad; blocks: f32[S=3,2] grad; y = cast(x=x, scale=blocks, dtype=f32)",
      .ranks = 2},
