@@ -1,4 +1,4 @@
-/* `linear` and `fused_linear`: the choice between GEMM and GEMV. */
+/* Matrix products: the choice between GEMM and GEMV. */
 #include "codegen/llvm/lower.h"
 #include "graph/ops/linear.h"
 
@@ -30,6 +30,10 @@ static void choose_gemm(const weft_lowering *lowering, const weft_matmul *matmul
                     weft_ceil_div(matmul->features, CPU_STRIP);
     launch->kernel = WEFT_CPU_gemm;
     launch->workspace_bytes = sizeof(cpu_gemm_workspace);
+    if (matmul->x_transposed)
+        launch->workspace_bytes += weft_ceil_div(CPU_GEMM_ROWS, machine->tile_rows) *
+                                   (machine->tile_rows * CPU_GEMM_TOKENS + CPU_PANEL_SLACK) *
+                                   (int64_t)sizeof(float);
     launch->tasks = weft_cpu_tasks(
         lowering, tiles, machine->tile_rows * cpu_vectors(CPU_STRIP) * (matmul->depth + 8));
 }
@@ -37,7 +41,7 @@ static void choose_gemm(const weft_lowering *lowering, const weft_matmul *matmul
 weft_status weft_cpu_lower_linear(weft_lowering *lowering) {
     weft_matmul matmul = weft_call_matmul(lowering->call);
     cpu_linear_config config = {
-        .depth = matmul.depth,
+        .depth = matmul.x_transposed ? 0 : matmul.depth,
         .dtype = matmul.dtype,
         .weight_dtype = weft_keep_as_stored(lowering, WEFT_LINEAR_W),
         .out_dtype = matmul.out_dtype,
@@ -45,8 +49,10 @@ weft_status weft_cpu_lower_linear(weft_lowering *lowering) {
         .halves = matmul.pairing == WEFT_UNPAIRED ? 1 : 2,
         .interleaved = matmul.pairing == WEFT_INTERLEAVED,
         .extra_count = matmul.extra_count,
+        .w_transposed = matmul.w_transposed,
+        .x_transposed = matmul.x_transposed,
     };
-    cpu_linear_args args = {.rows = matmul.rows, .columns = matmul.columns};
+    cpu_linear_args args = {.rows = matmul.rows, .columns = matmul.columns, .depth = matmul.depth};
     weft_pointer pointers[4 + CPU_MAX_EXTRAS] = {
         WEFT_POINTER(cpu_linear_args, x, WEFT_SLOT_IN + WEFT_LINEAR_X),
         WEFT_POINTER(cpu_linear_args, w, WEFT_SLOT_IN + WEFT_LINEAR_W),
@@ -63,7 +69,7 @@ weft_status weft_cpu_lower_linear(weft_lowering *lowering) {
         pointers[launch.pointer_count++] = (weft_pointer)WEFT_POINTER(
             cpu_linear_args, extras[i].data, WEFT_SLOT_IN + WEFT_LINEAR_EXTRA + i);
     }
-    if (matmul.rows <= MAX_GEMV_ROWS)
+    if (matmul.rows <= MAX_GEMV_ROWS && !matmul.w_transposed)
         choose_gemv(lowering, &matmul, &config, &launch);
     else
         choose_gemm(lowering, &matmul, &launch);

@@ -29,12 +29,42 @@ weft_status weft_cpu_lower_embedding(weft_lowering *lowering) {
     return weft_cpu_emit(lowering, &launch);
 }
 
+weft_status weft_cpu_lower_embedding_backward(weft_lowering *lowering) {
+    const weft_call *call = lowering->call;
+    const weft_type *ids = &call->in[WEFT_EMBEDDING_IDS], *dy = &call->in[WEFT_EMBEDDING_DY];
+    cpu_embedding_config config = {
+        .width = weft_width(dy), .id_dtype = ids->dtype, .dtype = dy->dtype};
+    cpu_embedding_backward_args args = {.tokens = weft_elements(ids),
+                                        .vocabulary = call->out[0].dims[0]};
+    static const weft_pointer pointers[] = {
+        WEFT_POINTER(cpu_embedding_backward_args, ids, WEFT_SLOT_IN + WEFT_EMBEDDING_IDS),
+        WEFT_POINTER(cpu_embedding_backward_args, dy, WEFT_SLOT_IN + WEFT_EMBEDDING_DY),
+        WEFT_POINTER(cpu_embedding_backward_args, dtable, WEFT_SLOT_OUT),
+        WEFT_POINTER(cpu_embedding_backward_args, fault, WEFT_SLOT_FAULT),
+    };
+    weft_cpu_launch launch = {
+        .kernel = WEFT_CPU_embedding_backward,
+        WEFT_CPU_CONFIG(config),
+        WEFT_CPU_ARGS(args, pointers),
+        .tasks = 1,
+    };
+    int64_t wanted =
+        weft_cpu_tasks(lowering, args.vocabulary + args.tokens, 8 * cpu_vectors(config.width));
+    while (launch.tasks < weft_min(wanted, args.vocabulary))
+        launch.tasks *= 2;
+    return weft_cpu_emit(lowering, &launch);
+}
+
+static cpu_norm_config norm_config(const weft_norm *norm) {
+    return (cpu_norm_config){.width = norm->width,
+                             .dtype = norm->dtype,
+                             .centred = norm->centred,
+                             .has_bias = norm->has_bias};
+}
+
 weft_status weft_cpu_lower_norm(weft_lowering *lowering) {
     weft_norm norm = weft_call_norm(lowering->call);
-    cpu_norm_config config = {.width = norm.width,
-                              .dtype = norm.dtype,
-                              .centred = norm.centred,
-                              .has_bias = norm.has_bias};
+    cpu_norm_config config = norm_config(&norm);
     cpu_norm_args args = {
         .rows = norm.rows, .eps = (float)norm.eps, .weight_offset = (float)norm.weight_offset};
     static const weft_pointer pointers[] = {
@@ -48,6 +78,28 @@ weft_status weft_cpu_lower_norm(weft_lowering *lowering) {
         WEFT_CPU_CONFIG(config),
         WEFT_CPU_ARGS(args, pointers),
         .tasks = weft_cpu_tasks(lowering, norm.rows, 40 + 8 * cpu_vectors(norm.width)),
+    };
+    return weft_cpu_emit(lowering, &launch);
+}
+
+weft_status weft_cpu_lower_norm_backward(weft_lowering *lowering) {
+    weft_norm norm = weft_call_norm(lowering->call);
+    cpu_norm_config config = norm_config(&norm);
+    cpu_norm_backward_args args = {
+        .rows = norm.rows, .eps = (float)norm.eps, .weight_offset = (float)norm.weight_offset};
+    static const weft_pointer pointers[] = {
+        WEFT_POINTER(cpu_norm_backward_args, x, WEFT_SLOT_IN + WEFT_NORM_X),
+        WEFT_POINTER(cpu_norm_backward_args, weight, WEFT_SLOT_IN + WEFT_NORM_WEIGHT),
+        WEFT_POINTER(cpu_norm_backward_args, dy, WEFT_SLOT_IN + WEFT_NORM_DY),
+        WEFT_POINTER(cpu_norm_backward_args, dx, WEFT_SLOT_OUT + WEFT_NORM_DX),
+        WEFT_POINTER(cpu_norm_backward_args, scales, WEFT_SLOT_OUT + WEFT_NORM_SCALE),
+        WEFT_POINTER(cpu_norm_backward_args, means, WEFT_SLOT_OUT + WEFT_NORM_MEAN),
+    };
+    weft_cpu_launch launch = {
+        .kernel = WEFT_CPU_norm_backward,
+        WEFT_CPU_CONFIG(config),
+        WEFT_CPU_ARGS(args, pointers),
+        .tasks = weft_cpu_tasks(lowering, norm.rows, 60 + 14 * cpu_vectors(norm.width)),
     };
     return weft_cpu_emit(lowering, &launch);
 }
@@ -98,55 +150,4 @@ weft_status weft_cpu_lower_rope(weft_lowering *lowering) {
             weft_cpu_tasks(lowering, rope.tokens, (20 + 4 * rope.heads) * cpu_vectors(rope.width)),
     };
     return weft_cpu_emit(lowering, &launch);
-}
-
-/* The scratch holds the tokens' losses, then their weights. */
-static weft_status total_losses(weft_lowering *lowering, const weft_loss *loss) {
-    cpu_loss_total_args args = {
-        .weights = weft_slot_offset(lowering->scratch_bytes / 2),
-        .tokens = loss->tokens,
-        .mean = loss->reduction == WEFT_REDUCE_MEAN,
-    };
-    static const weft_pointer pointers[] = {
-        WEFT_POINTER(cpu_loss_total_args, losses, WEFT_SLOT_SCRATCH),
-        WEFT_POINTER(cpu_loss_total_args, weights, WEFT_SLOT_SCRATCH),
-        WEFT_POINTER(cpu_loss_total_args, loss, WEFT_SLOT_OUT + WEFT_LOSS_LOSS),
-        WEFT_POINTER(cpu_loss_total_args, weight, WEFT_SLOT_OUT + WEFT_LOSS_WEIGHT),
-    };
-    weft_cpu_launch launch = {
-        .kernel = WEFT_CPU_loss_total, WEFT_CPU_ARGS(args, pointers), .tasks = 1};
-    return weft_cpu_emit(lowering, &launch);
-}
-
-weft_status weft_cpu_lower_loss(weft_lowering *lowering) {
-    weft_loss loss = weft_call_loss(lowering->call);
-    bool reduces = loss.reduction != WEFT_REDUCE_NONE;
-    if (reduces)
-        lowering->scratch_bytes = 2 * loss.tokens * (int64_t)sizeof(float);
-    cpu_loss_config config = {
-        .classes = loss.classes, .dtype = loss.dtype, .target_dtype = loss.target_dtype};
-    cpu_loss_args args = {
-        .weights = weft_slot_offset(lowering->scratch_bytes / 2),
-        .tokens = loss.tokens,
-        .ignore_index = loss.ignore_index,
-    };
-    const weft_pointer pointers[] = {
-        WEFT_POINTER(cpu_loss_args, logits, WEFT_SLOT_IN + WEFT_LOSS_LOGITS),
-        WEFT_POINTER(cpu_loss_args, targets, WEFT_SLOT_IN + WEFT_LOSS_TARGETS),
-        WEFT_POINTER(cpu_loss_args, mask, WEFT_SLOT_IN + WEFT_LOSS_MASK),
-        WEFT_POINTER(cpu_loss_args, class_weights, WEFT_SLOT_IN + WEFT_LOSS_CLASS_WEIGHTS),
-        WEFT_POINTER(cpu_loss_args, losses,
-                     reduces ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT + WEFT_LOSS_LOSS),
-        WEFT_POINTER(cpu_loss_args, weights,
-                     reduces ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT + WEFT_LOSS_WEIGHT),
-        WEFT_POINTER(cpu_loss_args, fault, WEFT_SLOT_FAULT),
-    };
-    weft_cpu_launch launch = {
-        .kernel = WEFT_CPU_loss,
-        WEFT_CPU_CONFIG(config),
-        WEFT_CPU_ARGS(args, pointers),
-        .tasks = weft_cpu_tasks(lowering, loss.tokens, 100 + 16 * cpu_vectors(loss.classes)),
-    };
-    WEFT_RETURN_IF(weft_cpu_emit(lowering, &launch));
-    return reduces ? total_losses(lowering, &loss) : WEFT_OK;
 }

@@ -55,6 +55,13 @@ static inline void weft_instance_output(weft_instance *instance, void *field, in
     weft_instance_point(instance, field, WEFT_SLOT_OUT + port, 0);
 }
 
+/* Points `indices`, a member of the arguments, at an input of i32 or i64. */
+static inline void weft_instance_indices(weft_instance *instance, weft_cuda_indices *indices,
+                                         const weft_call *call, int port) {
+    indices->is_i64 = call->in[port].dtype == WEFT_I64;
+    weft_instance_input(instance, &indices->data, port);
+}
+
 /* A size for a 32-bit argument, with room for a kernel to add a tile to it. One that is too large
  * fails the launch with a message about `what`. */
 int weft_instance_size(weft_instance *instance, int64_t size, const char *what);

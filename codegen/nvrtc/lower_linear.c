@@ -20,13 +20,15 @@ typedef struct tile {
 /* The tile with which the busiest multiprocessor finishes first. */
 static tile quickest(const tile *shapes, size_t count, const weft_matmul *product,
                      const weft_target *target) {
+    /* Parts of the depth will fill the card, and the tokens must not change the kernel. */
+    int processors = product->x_transposed ? 1 : target->processors;
     tile best = shapes[0];
     int64_t least_time = INT64_MAX;
     for (const tile *shape = shapes; shape < shapes + count; shape++) {
         int64_t tiles = weft_ceil_div(product->rows, shape->rows) *
                         weft_ceil_div(product->features, shape->features);
         int64_t tile_time = shape->rows * shape->features / shape->pace;
-        int64_t time = weft_ceil_div(tiles, target->processors) * tile_time;
+        int64_t time = weft_ceil_div(tiles, processors) * tile_time;
         if (time < least_time) {
             best = *shape;
             least_time = time;
@@ -68,15 +70,17 @@ static tile choose_plain_gemm(weft_instance *instance, const weft_matmul *produc
     tile shape = quickest(shapes, WEFT_COUNT(shapes), product, target);
     instance->kernel = "plain_gemm";
     instance->shared_bytes = 4 * shape.rows * (shape.features + 16);
-    weft_instance_int(instance, "aligned", product->depth % 4 == 0);
+    weft_instance_int(instance, "aligned", !product->x_transposed && product->depth % 4 == 0);
     return shape;
 }
 
 /* Sets the instance's kernel and what only that kernel needs. */
 static tile choose_kernel(weft_instance *instance, const weft_matmul *product, weft_dtype weights,
                           const weft_target *target) {
-    bool tensor_cores = product->dtype != WEFT_F32 && product->depth % 8 == 0;
-    if (product->rows > FEW_ROWS)
+    int64_t x_width = product->x_transposed ? product->rows : product->depth;
+    int64_t w_width = product->w_transposed ? product->features : product->depth;
+    bool tensor_cores = product->dtype != WEFT_F32 && x_width % 8 == 0 && w_width % 8 == 0;
+    if (product->rows > FEW_ROWS || product->w_transposed)
         return tensor_cores ? choose_gemm(instance, product, target)
                             : choose_plain_gemm(instance, product, target);
     /* Left to itself, ptxas saves registers by waiting for one load before it issues the next. */
@@ -110,6 +114,24 @@ static void add_epilogue(weft_instance *instance, weft_cuda_linear_args *args,
     weft_instance_formula(instance, &product->epilogue, extras, product->extra_count);
 }
 
+/* A weight's gradient has few tiles and a long depth. This is the share of the depth with which the
+ * busiest multiprocessor finishes first. */
+static int64_t part_depth(int64_t depth, int64_t tiles, int processors) {
+    /* An estimate of what it costs to write a tile and add it up later, as a depth. */
+    enum { PART_COST = 256, MOST_WAVES = 4 };
+    int64_t best = weft_max(depth, 1), least_time = weft_ceil_div(tiles, processors) * depth;
+    for (int64_t parts = 2;
+         parts * tiles <= (int64_t)MOST_WAVES * processors && parts * PART_COST <= depth; parts++) {
+        int64_t share = weft_round_up(weft_ceil_div(depth, parts), TILE_DEPTH);
+        int64_t time = weft_ceil_div(parts * tiles, processors) * (share + PART_COST);
+        if (time < least_time) {
+            best = share;
+            least_time = time;
+        }
+    }
+    return best;
+}
+
 weft_status weft_nvrtc_lower_linear(weft_lowering *lowering) {
     weft_matmul product = weft_call_matmul(lowering->call);
     weft_dtype weights = weft_nvrtc_keep_narrow(lowering, WEFT_LINEAR_W);
@@ -123,16 +145,23 @@ weft_status weft_nvrtc_lower_linear(weft_lowering *lowering) {
     args.row_tiles = weft_instance_size(&instance, weft_ceil_div(product.rows, shape.rows),
                                         "the number of row tiles");
     args.feature_tiles = (int)weft_ceil_div(args.features, shape.features);
+    int64_t tiles = (int64_t)args.row_tiles * args.feature_tiles, parts = 1;
+    if (product.x_transposed) {
+        args.part_depth = (int)part_depth(args.depth, tiles, lowering->target->processors);
+        parts = weft_max(weft_ceil_div(args.depth, args.part_depth), 1);
+    }
     weft_instance_input(&instance, &args.x, WEFT_LINEAR_X);
     weft_instance_input(&instance, &args.w, WEFT_LINEAR_W);
     weft_instance_input(&instance, &args.bias, WEFT_LINEAR_BIAS);
-    weft_instance_output(&instance, &args.y, 0);
+    weft_instance_point(&instance, &args.y, parts > 1 ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT, 0);
 
     weft_instance_type(&instance, "T", product.dtype);
     weft_instance_type(&instance, "W", weights);
     weft_instance_int(&instance, "tile_rows", shape.rows);
     weft_instance_int(&instance, "tile_features", shape.features);
+    weft_instance_int(&instance, "x_transposed", product.x_transposed);
+    weft_instance_int(&instance, "w_transposed", product.w_transposed);
     add_epilogue(&instance, &args, &product);
-    return weft_instance_launch(&instance, lowering, (int64_t)args.row_tiles * args.feature_tiles,
-                                1, 1);
+    WEFT_RETURN_IF(weft_instance_launch(&instance, lowering, tiles, parts, 1));
+    return parts > 1 ? weft_nvrtc_add_parts(lowering, parts) : WEFT_OK;
 }

@@ -1,13 +1,7 @@
-/* Embeddings, norms, rotary positions and the loss. */
+/* Embeddings, norms and rotary positions. */
 #include "codegen/nvrtc/instance.h"
 #include "codegen/nvrtc/rules.h"
 #include "graph/ops/rowwise.h"
-
-static void point_at_indices(weft_instance *instance, weft_cuda_indices *indices,
-                             const weft_call *call, int port) {
-    indices->is_i64 = call->in[port].dtype == WEFT_I64;
-    weft_instance_input(instance, &indices->data, port);
-}
 
 weft_status weft_nvrtc_lower_embedding(weft_lowering *lowering) {
     const weft_call *call = lowering->call;
@@ -19,7 +13,7 @@ weft_status weft_nvrtc_lower_embedding(weft_lowering *lowering) {
         .row_runs = table->dims[1] / run,
     };
     weft_instance instance = WEFT_INSTANCE("embedding", args);
-    point_at_indices(&instance, &args.ids, call, WEFT_EMBEDDING_IDS);
+    weft_instance_indices(&instance, &args.ids, call, WEFT_EMBEDDING_IDS);
     weft_instance_input(&instance, &args.table, WEFT_EMBEDDING_TABLE);
     weft_instance_output(&instance, &args.y, 0);
     weft_instance_point(&instance, &args.fault, WEFT_SLOT_FAULT, 0);
@@ -27,6 +21,30 @@ weft_status weft_nvrtc_lower_embedding(weft_lowering *lowering) {
     weft_instance_type(&instance, "Out", call->out[0].dtype);
     weft_instance_int(&instance, "run", run);
     return weft_instance_launch_threads(&instance, lowering, args.tokens * args.row_runs);
+}
+
+weft_status weft_nvrtc_lower_embedding_backward(weft_lowering *lowering) {
+    /* Every warp reads all the ids, so there are no more of them than the card runs at once. */
+    enum { WARPS_PER_PROCESSOR = 32 };
+    const weft_call *call = lowering->call;
+    const weft_type *dy = &call->in[WEFT_EMBEDDING_DY];
+    int run = weft_nvrtc_run(weft_width(dy), 4);
+    weft_cuda_embedding_backward_args args = {.vocabulary = call->out[0].dims[0]};
+    weft_instance instance = WEFT_INSTANCE("embedding_backward", args);
+    args.tokens = weft_instance_size(&instance, weft_rows(dy), "the number of tokens");
+    args.width = weft_instance_size(&instance, weft_width(dy), "the width");
+    int64_t slices = weft_ceil_div(args.width / run, 32), owners = 1;
+    while (owners < args.vocabulary &&
+           2 * owners * slices <= (int64_t)WARPS_PER_PROCESSOR * lowering->target->processors)
+        owners *= 2;
+    args.owner_mask = (int)owners - 1;
+    weft_instance_indices(&instance, &args.ids, call, WEFT_EMBEDDING_IDS);
+    weft_instance_input(&instance, &args.dy, WEFT_EMBEDDING_DY);
+    weft_instance_output(&instance, &args.dtable, 0);
+    weft_instance_point(&instance, &args.fault, WEFT_SLOT_FAULT, 0);
+    weft_instance_type(&instance, "T", dy->dtype);
+    weft_instance_int(&instance, "run", run);
+    return weft_instance_launch_threads(&instance, lowering, 32 * owners * slices);
 }
 
 /* Enough threads that each has about two runs. Only a few sizes, so that widths share kernels. */
@@ -38,24 +56,44 @@ static int norm_team(int64_t runs) {
     return runs <= 256 ? 128 : runs <= 512 ? 256 : 512;
 }
 
+static weft_status launch_norm(weft_instance *instance, weft_lowering *lowering,
+                               const weft_norm *norm) {
+    int run = weft_nvrtc_run(norm->width, weft_nvrtc_full_run(norm->dtype));
+    int team = norm_team(norm->width / run);
+    instance->threads = (int)weft_max(team, 128);
+    weft_instance_type(instance, "T", norm->dtype);
+    weft_instance_int(instance, "centred", norm->centred);
+    weft_instance_int(instance, "team", team);
+    weft_instance_int(instance, "run", run);
+    return weft_instance_launch_threads(instance, lowering, norm->rows * team);
+}
+
 weft_status weft_nvrtc_lower_norm(weft_lowering *lowering) {
     weft_norm norm = weft_call_norm(lowering->call);
-    int run = weft_nvrtc_run(norm.width, weft_nvrtc_full_run(norm.dtype));
-    int team = norm_team(norm.width / run);
     weft_cuda_norm_args args = {
         .rows = norm.rows, .eps = (float)norm.eps, .weight_offset = (float)norm.weight_offset};
     weft_instance instance = WEFT_INSTANCE("norm", args);
-    instance.threads = (int)weft_max(team, 128);
     args.width = weft_instance_size(&instance, norm.width, "the width");
     weft_instance_input(&instance, &args.x, WEFT_NORM_X);
     weft_instance_input(&instance, &args.weight, WEFT_NORM_WEIGHT);
     weft_instance_input(&instance, &args.bias, WEFT_NORM_BIAS);
     weft_instance_output(&instance, &args.y, 0);
-    weft_instance_type(&instance, "T", norm.dtype);
-    weft_instance_int(&instance, "centred", norm.centred);
-    weft_instance_int(&instance, "team", team);
-    weft_instance_int(&instance, "run", run);
-    return weft_instance_launch_threads(&instance, lowering, norm.rows * team);
+    return launch_norm(&instance, lowering, &norm);
+}
+
+weft_status weft_nvrtc_lower_norm_backward(weft_lowering *lowering) {
+    weft_norm norm = weft_call_norm(lowering->call);
+    weft_cuda_norm_backward_args args = {
+        .rows = norm.rows, .eps = (float)norm.eps, .weight_offset = (float)norm.weight_offset};
+    weft_instance instance = WEFT_INSTANCE("norm_backward", args);
+    args.width = weft_instance_size(&instance, norm.width, "the width");
+    weft_instance_input(&instance, &args.x, WEFT_NORM_X);
+    weft_instance_input(&instance, &args.weight, WEFT_NORM_WEIGHT);
+    weft_instance_input(&instance, &args.dy, WEFT_NORM_DY);
+    weft_instance_output(&instance, &args.dx, WEFT_NORM_DX);
+    weft_instance_output(&instance, &args.scales, WEFT_NORM_SCALE);
+    weft_instance_output(&instance, &args.means, WEFT_NORM_MEAN);
+    return launch_norm(&instance, lowering, &norm);
 }
 
 static weft_status add_frequencies(weft_lowering *lowering, const weft_rope *rope) {
@@ -93,7 +131,7 @@ weft_status weft_nvrtc_lower_rope(weft_lowering *lowering) {
         args.strides[axis] = rope.strides[axis];
     }
     weft_instance_input(&instance, &args.x, WEFT_ROPE_X);
-    point_at_indices(&instance, &args.positions, lowering->call, WEFT_ROPE_POSITIONS);
+    weft_instance_indices(&instance, &args.positions, lowering->call, WEFT_ROPE_POSITIONS);
     weft_instance_input(&instance, &args.inv_freq, WEFT_ROPE_INV_FREQ);
     if (has_table)
         weft_instance_point(&instance, &args.frequencies, WEFT_SLOT_CONSTANT, 0);
@@ -105,43 +143,4 @@ weft_status weft_nvrtc_lower_rope(weft_lowering *lowering) {
     weft_instance_int(&instance, "run", run);
     return weft_instance_launch_threads(&instance, lowering,
                                         rope.tokens * args.head_groups * args.slots);
-}
-
-/* The scratch memory of a reduced loss holds the tokens' losses, then their weights. */
-static void point_at_token_results(weft_instance *instance, const weft_loss *loss, void *losses,
-                                   void *weights) {
-    weft_instance_point(instance, losses, WEFT_SLOT_SCRATCH, 0);
-    weft_instance_point(instance, weights, WEFT_SLOT_SCRATCH, loss->tokens * 4);
-}
-
-static weft_status add_loss_total(weft_lowering *lowering, const weft_loss *loss) {
-    weft_cuda_loss_total_args args = {.tokens = loss->tokens,
-                                      .is_mean = loss->reduction == WEFT_REDUCE_MEAN};
-    weft_instance instance = WEFT_INSTANCE("loss_total", args);
-    lowering->scratch_bytes = loss->tokens * 8;
-    point_at_token_results(&instance, loss, &args.losses, &args.weights);
-    weft_instance_output(&instance, &args.loss, WEFT_LOSS_LOSS);
-    weft_instance_output(&instance, &args.weight, WEFT_LOSS_WEIGHT);
-    return weft_instance_launch(&instance, lowering, 1, 1, 1);
-}
-
-weft_status weft_nvrtc_lower_loss(weft_lowering *lowering) {
-    weft_loss loss = weft_call_loss(lowering->call);
-    bool reduced = loss.reduction != WEFT_REDUCE_NONE;
-    weft_cuda_loss_args args = {.classes = loss.classes, .ignore_index = loss.ignore_index};
-    weft_instance instance = WEFT_INSTANCE("token_loss", args);
-    weft_instance_input(&instance, &args.logits, WEFT_LOSS_LOGITS);
-    point_at_indices(&instance, &args.targets, lowering->call, WEFT_LOSS_TARGETS);
-    weft_instance_input(&instance, &args.mask, WEFT_LOSS_MASK);
-    weft_instance_input(&instance, &args.class_weights, WEFT_LOSS_CLASS_WEIGHTS);
-    weft_instance_point(&instance, &args.fault, WEFT_SLOT_FAULT, 0);
-    if (reduced) {
-        point_at_token_results(&instance, &loss, &args.losses, &args.weights);
-    } else {
-        weft_instance_output(&instance, &args.losses, WEFT_LOSS_LOSS);
-        weft_instance_output(&instance, &args.weights, WEFT_LOSS_WEIGHT);
-    }
-    weft_instance_type(&instance, "T", loss.dtype);
-    WEFT_RETURN_IF(weft_instance_launch(&instance, lowering, loss.tokens, 1, 1));
-    return reduced ? add_loss_total(lowering, &loss) : WEFT_OK;
 }

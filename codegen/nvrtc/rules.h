@@ -7,15 +7,22 @@
 weft_status weft_nvrtc_lower_map(weft_lowering *lowering, const weft_map *map);
 weft_status weft_nvrtc_lower_moves(weft_lowering *lowering, const weft_move *moves, size_t count);
 weft_status weft_nvrtc_lower_linear(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_sum(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_embedding(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_embedding_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_norm(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_norm_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_rope(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_glu_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_loss(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_loss_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_attention(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_cache_append(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_attention_merge(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_merge_parts(weft_lowering *lowering);
+
+/* Adds up `parts` versions of an f32 output, which lie in scratch memory that this reserves. */
+weft_status weft_nvrtc_add_parts(weft_lowering *lowering, int64_t parts);
 
 /* Merges `parts` partial results in scratch memory into the outputs of attention. */
 weft_status weft_nvrtc_merge_splits(weft_lowering *lowering, int parts, int64_t outs_offset,

@@ -12,7 +12,7 @@ static bool has_axis(const weft_node *node, int set, int axis) {
 }
 
 static weft_status join_shapes(const weft_type *in, weft_type *joint) {
-    *joint = (weft_type){0};
+    *joint = (weft_type){.dtype = WEFT_F32};
     for (int port = 0; port < WEFT_MAX_SUMMANDS; port++)
         WEFT_RETURN_IF(weft_broadcast(joint, &in[port]));
     return WEFT_OK;
@@ -107,6 +107,15 @@ weft_sum weft_call_sum(const weft_call *call) {
     merge_walk(&sum.kept, sum.operand_count);
     merge_walk(&sum.reduced, sum.operand_count);
     return sum;
+}
+
+weft_sum weft_sum_of_parts(int64_t parts, int64_t count) {
+    return (weft_sum){
+        .formula = product_of(1),
+        .operand_count = 1,
+        .dtypes = {WEFT_F32},
+        .kept = {.rank = 1, .count = count, .dims = {count}, .strides = {{1}}},
+        .reduced = {.rank = 1, .count = parts, .dims = {parts}, .strides = {{count}}}};
 }
 
 static weft_cost cost(const weft_call *call, const void *const *in) {

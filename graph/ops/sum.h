@@ -39,4 +39,7 @@ typedef struct weft_sum {
 
 weft_sum weft_call_sum(const weft_call *call);
 
+/* The job that adds up an f32 [parts, count]: the second step of a sum that kernels cut up. */
+weft_sum weft_sum_of_parts(int64_t parts, int64_t count);
+
 #endif

@@ -52,26 +52,55 @@ typedef struct cpu_map_args {
     } operands[CPU_MAX_OPERANDS];
 } cpu_map_args;
 
+enum { CPU_MAX_SUMMANDS = 4, CPU_SUM_COLUMNS = 1024 };
+
+typedef struct cpu_sum_config {
+    int64_t along_rows, operand_count;
+    cpu_operand operands[CPU_MAX_SUMMANDS];
+} cpu_sum_config;
+
+typedef struct cpu_sum_walk {
+    int64_t rank, count;
+    int64_t dims[CPU_MAX_AXES], strides[CPU_MAX_SUMMANDS][CPU_MAX_AXES];
+} cpu_sum_walk;
+
+/* The reduced walk is cut into `parts` runs, and y holds the sums of one after those of another. */
+typedef struct cpu_sum_args {
+    const void *operands[CPU_MAX_SUMMANDS];
+    float *y;
+    int64_t parts;
+    cpu_sum_walk kept, reduced;
+} cpu_sum_args;
+
+typedef struct cpu_sum_workspace {
+    float recent[CPU_SUM_COLUMNS];
+    double totals[CPU_SUM_COLUMNS];
+} cpu_sum_workspace;
+
 enum { CPU_MAX_EXTRAS = 4, CPU_EPILOGUE_EXTRA = 2 };
 
 /* `gemm` works on strips of this many features, and on blocks of at most this size. */
 enum { CPU_STRIP = 64, CPU_GEMM_ROWS = 516, CPU_GEMM_DEPTH = 768 };
+/* The depth of a block when x is transposed. A panel is a tile's rows of x, with room for a store
+ * to overshoot, which also keeps panels from sharing cache sets. */
+enum { CPU_GEMM_TOKENS = 256, CPU_PANEL_SLACK = 16 };
 
 typedef struct cpu_linear_config {
-    int64_t depth;
+    int64_t depth; /* Unless x is transposed. */
     int64_t dtype, weight_dtype, out_dtype;
     int64_t has_bias;
     int64_t halves; /* Features per column: 2 for a gate and its up, else 1. */
     int64_t extra_count;
     cpu_operand extras[CPU_MAX_EXTRAS];
     int64_t interleaved;
-    int64_t rows_at_once; /* `gemv` only. */
+    int64_t rows_at_once;               /* `gemv` only. */
+    int64_t w_transposed, x_transposed; /* `gemm` only, and as in weft_matmul. */
 } cpu_linear_config;
 
 typedef struct cpu_linear_args {
     const void *x, *w, *bias;
     void *y;
-    int64_t rows, columns;
+    int64_t rows, columns, depth;
     struct {
         const void *data;
         int64_t row_stride;
@@ -82,6 +111,7 @@ typedef struct cpu_gemm_workspace {
     float strip[CPU_GEMM_DEPTH * CPU_STRIP];
     float sums[CPU_GEMM_ROWS * CPU_STRIP];
     float x[CPU_MAX_TILE_ROWS][CPU_GEMM_DEPTH];
+    float panels[]; /* Of a block of rows, when x is transposed. */
 } cpu_gemm_workspace;
 
 typedef struct cpu_embedding_config {
@@ -95,6 +125,14 @@ typedef struct cpu_embedding_args {
     int64_t tokens, vocabulary;
 } cpu_embedding_args;
 
+/* The number of tasks is a power of two. */
+typedef struct cpu_embedding_backward_args {
+    const void *ids, *dy;
+    float *dtable;
+    cpu_fault *fault;
+    int64_t tokens, vocabulary;
+} cpu_embedding_backward_args;
+
 typedef struct cpu_norm_config {
     int64_t width, dtype, centred, has_bias;
 } cpu_norm_config;
@@ -105,6 +143,14 @@ typedef struct cpu_norm_args {
     int64_t rows;
     float eps, weight_offset;
 } cpu_norm_args;
+
+typedef struct cpu_norm_backward_args {
+    const void *x, *weight, *dy;
+    void *dx;
+    float *scales, *means; /* Either may be null. */
+    int64_t rows;
+    float eps, weight_offset;
+} cpu_norm_backward_args;
 
 typedef struct cpu_rope_config {
     int64_t width, start, pairs;
@@ -126,15 +172,26 @@ typedef struct cpu_loss_config {
     int64_t classes, dtype, target_dtype;
 } cpu_loss_config;
 
-/* `mask`, `class_weights` and `weights` may be null. */
-typedef struct cpu_loss_args {
+typedef struct cpu_loss_inputs {
     const void *logits, *targets;
-    const uint8_t *mask;
-    const float *class_weights;
-    float *losses, *weights;
+    const uint8_t *mask;        /* May be null, */
+    const float *class_weights; /* as may this. */
     cpu_fault *fault;
     int64_t tokens, ignore_index;
+} cpu_loss_inputs;
+
+typedef struct cpu_loss_args {
+    cpu_loss_inputs in;
+    float *losses, *weights; /* `weights` may be null. */
 } cpu_loss_args;
+
+/* The workspace holds a row of f32. */
+typedef struct cpu_loss_backward_args {
+    cpu_loss_inputs in;
+    const float *seeds;
+    void *dlogits;
+    int64_t seed_stride;
+} cpu_loss_backward_args;
 
 typedef struct cpu_loss_total_args {
     const float *losses, *weights;

@@ -7,6 +7,7 @@ enum {
     WEFT_CUDA_MAX_AXES = 9,
     WEFT_CUDA_MAX_OPERANDS = 16,
     WEFT_CUDA_MAX_EXTRAS = 4,
+    WEFT_CUDA_MAX_SUMMANDS = 4,
 };
 
 /* Laid out as weft_fault. */
@@ -30,6 +31,22 @@ typedef struct weft_cuda_map_args {
     long long strides[WEFT_CUDA_MAX_OPERANDS][WEFT_CUDA_MAX_AXES]; /* The innermost is per run. */
 } weft_cuda_map_args;
 
+/* Along the axis in which memory runs, dims and strides count runs. */
+typedef struct weft_cuda_sum_walk {
+    long long count;
+    int rank;
+    long long dims[WEFT_CUDA_MAX_AXES], strides[WEFT_CUDA_MAX_SUMMANDS][WEFT_CUDA_MAX_AXES];
+} weft_cuda_sum_walk;
+
+/* Each row of the grid adds `part_terms` of the reduced walk, and has its own row of y. */
+typedef struct weft_cuda_sum_args {
+    const void *operands[WEFT_CUDA_MAX_SUMMANDS];
+    float *y;
+    weft_cuda_sum_walk kept, reduced;
+    long long part_terms;
+    int team; /* The threads that share a result: a power of two. */
+} weft_cuda_sum_args;
+
 typedef struct weft_cuda_linear_args {
     const void *x, *w, *bias; /* The bias may be null. */
     void *y;
@@ -38,6 +55,7 @@ typedef struct weft_cuda_linear_args {
     long long rows;
     int depth, features, columns;
     int row_tiles, feature_tiles;
+    int part_depth; /* With a transposed x, each row of the grid takes this much, into its own y. */
 } weft_cuda_linear_args;
 
 typedef struct weft_cuda_embedding_args {
@@ -48,6 +66,16 @@ typedef struct weft_cuda_embedding_args {
     long long tokens, vocabulary, row_runs;
 } weft_cuda_embedding_args;
 
+/* A warp takes 32 runs of the rows whose low bits, under `owner_mask`, are its own. */
+typedef struct weft_cuda_embedding_backward_args {
+    weft_cuda_indices ids;
+    const void *dy;
+    float *dtable;
+    weft_cuda_fault *fault;
+    long long vocabulary;
+    int tokens, width, owner_mask;
+} weft_cuda_embedding_backward_args;
+
 typedef struct weft_cuda_norm_args {
     const void *x, *weight, *bias; /* The bias may be null. */
     void *y;
@@ -55,6 +83,15 @@ typedef struct weft_cuda_norm_args {
     int width;
     float eps, weight_offset;
 } weft_cuda_norm_args;
+
+typedef struct weft_cuda_norm_backward_args {
+    const void *x, *weight, *dy;
+    void *dx;
+    float *scales, *means; /* Either may be null. */
+    long long rows;
+    int width;
+    float eps, weight_offset;
+} weft_cuda_norm_backward_args;
 
 /* A thread takes one slot of a few heads: a run of pairs, or a run of channels that are copied. */
 typedef struct weft_cuda_rope_args {
@@ -70,15 +107,26 @@ typedef struct weft_cuda_rope_args {
     long long dims[WEFT_CUDA_MAX_AXES], strides[WEFT_CUDA_MAX_AXES];
 } weft_cuda_rope_args;
 
-typedef struct weft_cuda_loss_args {
+typedef struct weft_cuda_loss_inputs {
     const void *logits;
     weft_cuda_indices targets;
     const unsigned char *mask;  /* May be null, */
-    const float *class_weights; /* as may this */
-    float *losses, *weights;    /* and the weights. */
+    const float *class_weights; /* as may this. */
     weft_cuda_fault *fault;
     long long classes, ignore_index;
+} weft_cuda_loss_inputs;
+
+typedef struct weft_cuda_loss_args {
+    weft_cuda_loss_inputs in;
+    float *losses, *weights; /* The weights may be null. */
 } weft_cuda_loss_args;
+
+typedef struct weft_cuda_loss_backward_args {
+    weft_cuda_loss_inputs in;
+    const float *seeds;
+    void *dlogits;
+    int seed_stride;
+} weft_cuda_loss_backward_args;
 
 typedef struct weft_cuda_loss_total_args {
     const float *losses, *weights;

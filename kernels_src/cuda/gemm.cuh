@@ -1,4 +1,4 @@
-// The tensor-core product, for 16-bit types and a depth that is a multiple of 8.
+// The tensor-core product, for 16-bit operands whose rows in memory are multiples of 8 long.
 // Config: that of linear.cuh, stages, and the warp_rows by warp_features that each warp computes.
 #pragma once
 #include "linear.cuh"
@@ -6,15 +6,17 @@
 
 constexpr int gemm_tile_depth = 64, gemm_steps = gemm_tile_depth / 16;
 
-// Feeds one operand into its tiles. The rows that a thread copies are evenly spaced.
-template <class Tile, int threads> struct GemmFeed {
+// Feeds `span` rows of one operand into its tiles. The rows that a thread copies are evenly spaced.
+template <int span, int threads> struct GemmFeed {
+    using Tile = SharedTile<span, gemm_tile_depth>;
     using Walk = typename Tile::template Walk<threads>;
     i64 from, pass_bytes;
     int valid_rows, depth_left;
 
-    template <class RowOf> DEVICE GemmFeed(RowOf row_of, int rows, int depth, int pass_rows) {
+    // Each `sharing` consecutive rows of the tile advance by one row in memory.
+    template <class RowOf> DEVICE GemmFeed(RowOf row_of, int rows, int depth, int sharing) {
         from = global_address(row_of(Walk::row(0)) + Walk::column());
-        pass_bytes = i64(depth) * 2 * pass_rows;
+        pass_bytes = i64(depth) * 2 * (Walk::pass_rows / sharing);
         valid_rows = rows;
         depth_left = depth - Walk::column();
     }
@@ -27,28 +29,81 @@ template <class Tile, int threads> struct GemmFeed {
             depth_left -= gemm_tile_depth;
         }
     }
+
+    static DEVICE Fragment left(Tile tile, int row, int k) {
+        return tile.left(row, k);
+    }
+    static DEVICE Fragment right(Tile tile, int feature, int k) {
+        return tile.right_transposed(feature, k);
+    }
 };
 
+// The same for a transposed operand. Its tiles lie as it does, and `ldmatrix` turns the pieces.
+template <int span, int threads> struct TransposedGemmFeed {
+    using Tile = SharedTile<gemm_tile_depth, span>;
+    using Walk = typename Tile::template Walk<threads>;
+    i64 from, pass_bytes;
+    int depth_left;
+
+    template <class T>
+    DEVICE TransposedGemmFeed(const T *corner, i64 pitch, int columns, int depth) {
+        from = global_address(corner + Walk::row(0) * pitch + Walk::column());
+        pass_bytes = pitch * 2 * Walk::pass_rows;
+        depth_left = Walk::column() < columns ? depth : 0;
+    }
+
+    DEVICE void copy(Tile tile, int part, int parts) {
+        tile.template fill<threads>(from, pass_bytes, depth_left, part, parts);
+        if (part == parts - 1) {
+            from += Walk::passes * pass_bytes;
+            depth_left -= gemm_tile_depth;
+        }
+    }
+
+    static DEVICE Fragment left(Tile tile, int row, int k) {
+        const Fragment piece = tile.right(k, row);
+        return {piece.at[0], piece.at[2], piece.at[1], piece.at[3]};
+    }
+    static DEVICE Fragment right(Tile tile, int feature, int k) {
+        return tile.right(k, feature);
+    }
+};
+
+template <class C> DEVICE auto feed_of_x(const LinearBlock<C> &block) {
+    if constexpr (C::x_transposed)
+        return TransposedGemmFeed<C::tile_rows, C::threads>(block.x_corner(), block.args.rows,
+                                                            block.rows, block.depth);
+    else
+        return GemmFeed<C::tile_rows, C::threads>([&](int row) { return block.x_row(row); },
+                                                  block.rows, block.depth, 1);
+}
+
+template <class C> DEVICE auto feed_of_w(const LinearBlock<C> &block) {
+    if constexpr (C::w_transposed)
+        return TransposedGemmFeed<C::tile_features, C::threads>(
+            block.w_corner(), block.args.features, block.features, block.depth);
+    else
+        return GemmFeed<C::tile_features, C::threads>([&](int row) { return block.w_row(row); },
+                                                      block.features, block.depth,
+                                                      C::pairing == halves ? 2 : 1);
+}
+
 template <class C> DEVICE void gemm(const weft_cuda_linear_args &args) {
-    using XTile = SharedTile<C::tile_rows, gemm_tile_depth>;
-    using WTile = SharedTile<C::tile_features, gemm_tile_depth>;
+    const LinearBlock<C> block(args);
+    auto x_feed = feed_of_x(block);
+    auto w_feed = feed_of_w(block);
+    using XTile = typename decltype(x_feed)::Tile;
+    using WTile = typename decltype(w_feed)::Tile;
     constexpr int down = C::warp_rows / 16, across = C::warp_features / 16;
     constexpr int result_pitch = C::tile_features + 8;
     static_assert(C::stages * (XTile::bytes + WTile::bytes) <= C::shared_bytes);
     static_assert(4 * C::tile_rows * result_pitch <= C::shared_bytes);
 
-    const LinearBlock<C> block(args);
     const int warp_row = warp_index() % (C::tile_rows / C::warp_rows) * C::warp_rows;
     const int warp_feature = warp_index() / (C::tile_rows / C::warp_rows) * C::warp_features;
     const XTile x_tiles{dynamic_shared_address()};
     const WTile w_tiles{x_tiles.stage(C::stages).address};
 
-    constexpr int pass_rows = XTile::template Walk<C::threads>::pass_rows;
-    GemmFeed<XTile, C::threads> x_feed([&](int row) { return block.x_row(row); }, block.rows,
-                                       args.depth, pass_rows);
-    GemmFeed<WTile, C::threads> w_feed([&](int row) { return block.w_row(row); }, block.features,
-                                       args.depth,
-                                       C::pairing == halves ? pass_rows / 2 : pass_rows);
     auto feed = [&](int stage, int part, int parts) {
         x_feed.copy(x_tiles.stage(stage), part, parts);
         w_feed.copy(w_tiles.stage(stage), part, parts);
@@ -60,11 +115,10 @@ template <class C> DEVICE void gemm(const weft_cuda_linear_args &args) {
     Fragment xs[2][down], ws[2][across];
     auto read = [&](int stage, int step) {
         UNROLL for (int i = 0; i < down; i++) {
-            xs[step % 2][i] = x_tiles.stage(stage).left(warp_row + 16 * i, 16 * step);
+            xs[step % 2][i] = x_feed.left(x_tiles.stage(stage), warp_row + 16 * i, 16 * step);
         }
         UNROLL for (int j = 0; j < across; j++) {
-            ws[step % 2][j] =
-                w_tiles.stage(stage).right_transposed(warp_feature + 16 * j, 16 * step);
+            ws[step % 2][j] = w_feed.right(w_tiles.stage(stage), warp_feature + 16 * j, 16 * step);
         }
     };
 
@@ -76,7 +130,7 @@ template <class C> DEVICE void gemm(const weft_cuda_linear_args &args) {
 
     Sums sums[down][across] = {};
     int reading = 0, writing = C::stages - 1;
-    NO_UNROLL for (int left = args.depth; left > 0; left -= gemm_tile_depth) {
+    NO_UNROLL for (int left = block.depth; left > 0; left -= gemm_tile_depth) {
         UNROLL for (int step = 0; step < gemm_steps; step++) {
             if (step == gemm_steps - 1) {
                 await_copies<C::stages - 2>();

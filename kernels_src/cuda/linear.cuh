@@ -2,7 +2,8 @@
 // in shared memory, from where the epilogue makes coalesced accesses whatever the kernel's layout.
 //
 // Config: T, W and Out; tile_rows and tile_features; pairing; run, the results that a thread
-// stores at once; and the epilogue's Operands and formula.
+// stores at once; the epilogue's Operands and formula; and x_transposed and w_transposed, which say
+// that the depth is that operand's outer axis, and which only the GEMMs take.
 #pragma once
 #include "formula.cuh"
 
@@ -12,7 +13,8 @@ template <class C> struct LinearBlock {
     const weft_cuda_linear_args &args;
     i64 first_row;
     int first_feature;
-    int rows, features; // How much of the tile lies inside the matrix.
+    int rows, features;       // How much of the tile lies inside the matrix.
+    int part, first_k, depth; // This block's share of the depth.
 
     DEVICE explicit LinearBlock(const weft_cuda_linear_args &all) : args(all) {
         BandOrder tile(blockIdx.x, args.row_tiles, args.feature_tiles);
@@ -20,6 +22,9 @@ template <class C> struct LinearBlock {
         first_feature = tile.outer * C::tile_features;
         rows = int(lesser<i64>(C::tile_rows, args.rows - first_row));
         features = lesser<int>(C::tile_features, args.features - first_feature);
+        part = C::x_transposed ? blockIdx.y : 0;
+        first_k = part * args.part_depth;
+        depth = C::x_transposed ? lesser(args.part_depth, args.depth - first_k) : args.depth;
     }
 
     // A tile holds each gate beside its up channel, wherever the weights keep them.
@@ -35,6 +40,16 @@ template <class C> struct LinearBlock {
     DEVICE const typename C::W *w_row(int feature) const {
         return static_cast<const typename C::W *>(args.w) +
                i64(stored_feature(feature)) * args.depth;
+    }
+
+    // Where the tile's columns of a transposed operand start.
+    DEVICE const typename C::T *x_corner() const {
+        return static_cast<const typename C::T *>(args.x) + first_k * args.rows + first_row;
+    }
+
+    DEVICE const typename C::W *w_corner() const {
+        return static_cast<const typename C::W *>(args.w) + i64(first_k) * args.features +
+               first_feature;
     }
 
     // Applies the bias and the epilogue to the finished tile, and stores the results.
@@ -83,7 +98,7 @@ template <class C> struct LinearBlock {
                     results[i] = C::formula(values);
                 }
                 auto *y = static_cast<typename C::Out *>(args.y);
-                store(y + (first_row + row) * args.columns + column, results);
+                store(y + (part * args.rows + first_row + row) * args.columns + column, results);
             }
         }
     }

@@ -1,8 +1,26 @@
-// The product for f32, and for depths that the tensor cores cannot take.
+// The product for f32, and for sizes that the tensor cores cannot take.
 // Config: that of linear.cuh, and aligned, which says that the depth is a multiple of 4.
 #pragma once
 #include "linear.cuh"
 #include "plain_tile.cuh"
+
+template <class C> DEVICE auto loader_of_x(const LinearBlock<C> &block) {
+    if constexpr (C::x_transposed)
+        return TransposedPanelLoader<typename C::T, C::tile_rows>(block.x_corner(), block.args.rows,
+                                                                  block.rows);
+    else
+        return PanelLoader<typename C::T, C::tile_rows, C::aligned>(
+            [&](int row) { return row < block.rows ? block.x_row(row) : nullptr; });
+}
+
+template <class C> DEVICE auto loader_of_w(const LinearBlock<C> &block) {
+    if constexpr (C::w_transposed)
+        return TransposedPanelLoader<typename C::W, C::tile_features>(
+            block.w_corner(), block.args.features, block.features);
+    else
+        return PanelLoader<typename C::W, C::tile_features, C::aligned>(
+            [&](int row) { return row < block.features ? block.w_row(row) : nullptr; });
+}
 
 template <class C> DEVICE void plain_gemm(const weft_cuda_linear_args &args) {
     using Product = PlainProduct<C::tile_rows, C::tile_features>;
@@ -11,12 +29,10 @@ template <class C> DEVICE void plain_gemm(const weft_cuda_linear_args &args) {
     static_assert(4 * C::tile_rows * result_pitch <= C::shared_bytes);
 
     const LinearBlock<C> block(args);
-    PanelLoader<typename C::T, C::tile_rows, C::aligned> x(
-        [&](int row) { return row < block.rows ? block.x_row(row) : nullptr; });
-    PanelLoader<typename C::W, C::tile_features, C::aligned> w(
-        [&](int row) { return row < block.features ? block.w_row(row) : nullptr; });
+    auto x = loader_of_x(block);
+    auto w = loader_of_w(block);
     float sums[C::tile_rows / 16][C::tile_features / 16] = {};
-    reinterpret_cast<Product *>(dynamic_shared)->add_to(sums, x, w, args.depth);
+    reinterpret_cast<Product *>(dynamic_shared)->add_to(sums, x, w, block.depth);
 
     __syncthreads();
     float *result = reinterpret_cast<float *>(dynamic_shared);

@@ -19,11 +19,11 @@ template <class T, bool aligned> struct Quad {
     Pack<T, run> packs[4 / run];
 
     // Zeros stand in for a null row, and for what lies past its width.
-    DEVICE void load(const T *row, int column, int width) {
+    DEVICE void load(const T *row, int column, int width, i64 step = 1) {
         UNROLL for (int i = 0; i < 4 / run; i++) {
             packs[i] = {};
             if (row && column + i < width)
-                packs[i] = Pack<T, run>::load(row + column + i);
+                packs[i] = Pack<T, run>::load(row + (column + i) * step);
         }
     }
 
@@ -72,6 +72,38 @@ template <class T, int rows, bool aligned> struct PanelLoader {
         UNROLL for (int pass = 0; pass < passes; pass++) {
             if (rows % 32 == 0 || row(pass) < rows)
                 held[pass].spill(&panel.at[row(pass)][column()]);
+        }
+    }
+};
+
+// The same for a matrix that is stored as its transpose. Lanes lie along the panel's rows, so that
+// loads are coalesced at any alignment, and each thread gathers four columns at a time.
+template <class T, int rows> struct TransposedPanelLoader {
+    static constexpr int pass_columns = 4 * plain_threads / rows,
+                         passes = panel_depth / pass_columns;
+    const T *source; // This thread's row, or null for zeros.
+    i64 pitch;
+    Quad<T, false> held[passes];
+
+    static DEVICE int row() {
+        return threadIdx.x % rows;
+    }
+    static DEVICE int column(int pass) {
+        return threadIdx.x / rows * 4 + pass * pass_columns;
+    }
+
+    DEVICE TransposedPanelLoader(const T *corner, i64 stored_width, int valid_rows)
+        : source(row() < valid_rows ? corner + row() : nullptr), pitch(stored_width) {}
+
+    DEVICE void fetch(int first, int depth) {
+        UNROLL for (int pass = 0; pass < passes; pass++) {
+            held[pass].load(source, first + column(pass), depth, pitch);
+        }
+    }
+
+    DEVICE void publish(Panel<rows> &panel) const {
+        UNROLL for (int pass = 0; pass < passes; pass++) {
+            held[pass].spill(&panel.at[row()][column(pass)]);
         }
     }
 };
