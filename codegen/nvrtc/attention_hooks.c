@@ -84,6 +84,16 @@ int64_t weft_nvrtc_count_tiles(const weft_attention *attention, bool of_keys, in
     return weft_ceil_div(first, tile_rows) + weft_ceil_div(second, tile_rows);
 }
 
+int weft_nvrtc_plain_attention(weft_instance *instance, const weft_attention *attention, int rows,
+                               int columns, int64_t channels) {
+    int width = channels <= 64 ? 64 : 128, panels = (rows + columns) * 36;
+    instance->shared_bytes = 4 * (panels + rows * (columns + 16) + columns * width);
+    weft_instance_int(instance, "tile_width", width);
+    weft_instance_int(instance, "aligned",
+                      (attention->key_width | attention->value_width) % 4 == 0);
+    return (int)weft_max(weft_ceil_div(channels, width), 1);
+}
+
 static bool adjusts_scores(const weft_attention *attention) {
     return attention->softcap != 0 || attention->has_slopes ||
            attention->bias.dtype != WEFT_DTYPE_NONE;

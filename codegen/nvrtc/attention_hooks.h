@@ -33,6 +33,11 @@ void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_
 /* The tiles of one KV head of one row of the batch: see TokenTile. */
 int64_t weft_nvrtc_count_tiles(const weft_attention *attention, bool of_keys, int tile_rows);
 
+/* Sets a plain kernel up for tiles of `rows` by `columns`, and results of `channels`. Returns how
+ * many blocks share a row's channels between them. */
+int weft_nvrtc_plain_attention(weft_instance *instance, const weft_attention *attention, int rows,
+                               int columns, int64_t channels);
+
 /* Adds `Scores` and `Dropout`. `may_scale_late` allows LateScaledScores. */
 void weft_nvrtc_hook_weights(weft_instance *instance, weft_cuda_attention_args *args,
                              const weft_attention *attention, bool may_scale_late);

@@ -174,6 +174,7 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_cross_entropy, weft_nvrtc_lower_loss},
     {&weft_op_cross_entropy_backward, weft_nvrtc_lower_loss_backward},
     {&weft_op_attention, weft_nvrtc_lower_attention},
+    {&weft_op_attention_backward, weft_nvrtc_lower_attention_backward},
     {&weft_op_paged_attention, weft_nvrtc_lower_attention},
     {&weft_op_cache_append, weft_nvrtc_lower_cache_append},
     {&weft_op_attention_merge, weft_nvrtc_lower_attention_merge},

@@ -86,15 +86,10 @@ static tiling choose_flash(weft_instance *instance, const weft_attention *attent
 }
 
 static tiling choose_plain(weft_instance *instance, const weft_attention *attention, bool decode) {
-    int width = attention->value_width <= 64 ? 64 : 128;
     tiling shape = {.rows = decode ? FEW_ROWS : 64, .keys = 64, .resident = 2};
-    shape.value_slices = (int)weft_max(weft_ceil_div(attention->value_width, width), 1);
-    int panels = (shape.rows + shape.keys) * 36;
+    shape.value_slices = weft_nvrtc_plain_attention(instance, attention, shape.rows, shape.keys,
+                                                    attention->value_width);
     instance->kernel = "plain_attention";
-    instance->shared_bytes = 4 * (panels + shape.rows * (shape.keys + 16) + shape.keys * width);
-    weft_instance_int(instance, "tile_width", width);
-    weft_instance_int(instance, "aligned",
-                      (attention->key_width | attention->value_width) % 4 == 0);
     return shape;
 }
 

@@ -17,6 +17,7 @@ weft_status weft_nvrtc_lower_glu_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_loss(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_loss_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_attention(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_attention_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_cache_append(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_attention_merge(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_merge_parts(weft_lowering *lowering);

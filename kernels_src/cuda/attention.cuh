@@ -8,15 +8,10 @@
 #include "attention_keys.cuh"
 #include "attention_weights.cuh"
 
-// One row's running softmax. Threads that share a row each hold a part of the total. Its exponents
-// are of 2, which saves a multiplication for each weight, or if `natural`, of e.
-template <bool natural> struct RowSoftmax {
-    static constexpr float per_logit = natural ? 1.0f : log2_e;
+// One row's running softmax. Threads that share a row each hold a part of the total.
+template <bool natural> struct RowSoftmax : SoftmaxExponents<natural> {
+    using SoftmaxExponents<natural>::power;
     float top = minus_infinity(), total = 0;
-
-    static DEVICE float power(float exponent) {
-        return natural ? fast_exp(exponent) : fast_exp2(exponent);
-    }
 
     // Takes in a tile's largest exponent, and returns the factor for what was summed before.
     DEVICE float raise_top(float tile_top) {

@@ -61,6 +61,35 @@ typedef struct weft_cuda_attention_args {
     float scale, softcap, scale_over_softcap;
 } weft_cuda_attention_args;
 
+/* With several splits, each has a part of `size` f32 elements. */
+typedef struct weft_cuda_gradient {
+    void *data; /* Null if it is not wanted. */
+    long long size;
+    int is_f32;
+} weft_cuda_gradient;
+
+typedef struct weft_cuda_bias_dims {
+    int heads, rows, keys;
+} weft_cuda_bias_dims;
+
+/* The splits of a block share out its rounds in `round_splits` ways, and then the tiles of each. */
+typedef struct weft_cuda_backward_args {
+    weft_cuda_attention_args attention;
+    const void *dout;
+    const float *lse, *delta;
+    weft_cuda_gradient results[2]; /* dq, or dk and dv, or dbias. */
+    weft_cuda_bias_dims bias;
+    int rounds, round_splits, tile_splits;
+    int shares_keys;
+} weft_cuda_backward_args;
+
+typedef struct weft_cuda_splits_args {
+    const float *parts;
+    void *total;
+    long long size;
+    int count;
+} weft_cuda_splits_args;
+
 typedef struct weft_cuda_append_args {
     void *cache;
     const void *x;

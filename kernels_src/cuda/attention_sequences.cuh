@@ -109,6 +109,8 @@ template <bool of_keys, int tile_rows> struct TokenTile {
     Sequence sequence;
     i64 first_row, end_row; // The end is that of the run.
 
+    TokenTile() = default;
+
     DEVICE TokenTile(const AttentionArgs &args, int batch, int tile, int per_token) {
         const Side &side = of_keys ? args.keys : args.queries;
         sequence = find_sequence(args, side.lengths ? search(args, side, tile, per_token) : batch);

@@ -27,6 +27,16 @@ struct alignas(8) Positions {
 
 constexpr int past_every_position = 1 << 30;
 
+// A softmax's exponents are of 2, which saves a multiplication for each weight, or if `natural`, of
+// e.
+template <bool natural> struct SoftmaxExponents {
+    static constexpr float per_logit = natural ? 1.0f : log2_e;
+
+    static DEVICE float power(float exponent) {
+        return natural ? fast_exp(exponent) : fast_exp2(exponent);
+    }
+};
+
 // `Scores` says which positions a query sees, and with what logits: a logit is factor() times
 // score(), and the factor is positive.
 struct ScaledScores {
@@ -77,7 +87,7 @@ template <bool capped, bool sloped, class Bias> struct AdjustedScores : ScaledSc
     // A bias often hides keys with the most negative finite number.
     static constexpr bool biased = !is_same<Bias, void>, unbounded = biased;
 
-    struct Row {
+    struct alignas(16) Row {
         const Bias *bias;
         float slope;
         int diagonal;
@@ -165,7 +175,7 @@ struct PhiloxDropout {
     static constexpr bool present = true;
     static constexpr int run = 4;
 
-    struct Row {
+    struct alignas(8) Row {
         u32 position, stream;
     };
 

@@ -125,8 +125,11 @@ template <int row_count, int width> struct SharedTile {
         return read<false>(locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
     }
 
-    DEVICE Fragment right(int row, int column) const {
-        return read<true>(locate(offset(lane_index() % 16, lane_index() / 16), row, column));
+    // It is `skip` pieces further right. Only that may vary at no cost, and it must be below a
+    // power of two that divides column / 16.
+    DEVICE Fragment right(int row, int column, int skip = 0) const {
+        return read<true>(
+            locate(offset(lane_index() % 16, lane_index() / 16 + 2 * skip), row, column));
     }
 
     // The inverse of `left`.
@@ -196,9 +199,13 @@ template <int row_count, int width> struct SharedTile {
             indices[pass] = W::takes_part(pass) ? index_of(W::row(pass)) : -1;
         }
         UNROLL for (int pass = 0; pass < W::passes; pass++) {
-            if (W::takes_part(pass))
-                copy_async(address + W::offset(pass), first + i64(indices[pass]) * row_bytes,
-                           indices[pass] != -1);
+            const i64 from = first + i64(indices[pass]) * row_bytes;
+            // Rows of more than 256 elements take several copies by each thread.
+            UNROLL for (int on = 0; on < width; on += 8 * W::lanes) {
+                if (W::takes_part(pass) && (on == 0 || on + W::column() < width))
+                    copy_async(address + W::offset(pass) + 2 * on, from + 2 * on,
+                               indices[pass] != -1);
+            }
         }
     }
 

@@ -2,35 +2,26 @@
 // Config: that of attention.cuh; tile_width; and aligned: both widths are multiples of 4.
 #pragma once
 #include "attention.cuh"
-#include "plain_tile.cuh"
+#include "plain_mix.cuh"
 
 template <class C, class Block> struct PlainAttention {
     using T = typename C::T;
     static constexpr int down = C::tile_rows / 16, across = C::tile_keys / 16;
-    static constexpr int quads = C::tile_width / 64;
+    using Mix = PlainMix<C::tile_rows, C::tile_keys, C::tile_width>;
 
     struct Tiles {
         PlainProduct<C::tile_rows, C::tile_keys> product;
-        float weights[C::tile_rows][C::tile_keys + 16];
-        float values[C::tile_keys][C::tile_width];
+        Mix mix;
     };
     static_assert(C::threads == plain_threads && sizeof(Tiles) <= C::shared_bytes);
 
     const Block &block;
     const AttentionArgs &args;
     Tiles &tiles = *reinterpret_cast<Tiles *>(dynamic_shared);
-    float out[down][quads][4] = {};
+    typename Mix::Totals out = {};
     typename Block::Softmax softmax[down];
 
     DEVICE explicit PlainAttention(const Block &owner) : block(owner), args(owner.args) {}
-
-    // A thread holds four consecutive columns of every 64.
-    static DEVICE int column(int quad) {
-        return 64 * quad + threadIdx.x % 16 * 4;
-    }
-    static DEVICE int first_column() {
-        return blockIdx.z * C::tile_width;
-    }
 
     DEVICE const T *row_of(const T *stream, int width, int tile, int key) const {
         const i64 address = block.address(tile, key);
@@ -39,18 +30,9 @@ template <class C, class Block> struct PlainAttention {
     }
 
     DEVICE void load_values(int tile) {
-        Quad<T, C::aligned> held[across][quads];
-        UNROLL for (int j = 0; j < across; j++) {
-            const T *row = row_of(block.shared.v, args.value_pitch, tile, plain_row(j));
-            UNROLL for (int quad = 0; quad < quads; quad++) {
-                held[j][quad].load(row, first_column() + column(quad), args.value_width);
-            }
-        }
-        UNROLL for (int j = 0; j < across; j++) {
-            UNROLL for (int quad = 0; quad < quads; quad++) {
-                held[j][quad].spill(&tiles.values[plain_row(j)][column(quad)]);
-            }
-        }
+        tiles.mix.template load_values<T, C::aligned>(
+            [&](int key) { return row_of(block.shared.v, args.value_pitch, tile, key); },
+            args.value_width);
     }
 
     DEVICE void find_weights(int tile) {
@@ -81,7 +63,7 @@ template <class C, class Block> struct PlainAttention {
             if constexpr (C::Dropout::present)
                 drop_weights(scores[i], row, tile);
             UNROLL for (int j = 0; j < across; j++) {
-                tiles.weights[row][plain_column(j)] = scores[i][j];
+                tiles.mix.weights[row][plain_column(j)] = scores[i][j];
             }
         }
     }
@@ -98,35 +80,19 @@ template <class C, class Block> struct PlainAttention {
     }
 
     DEVICE void scale_row(int i, float factor) {
-        UNROLL for (int e = 0; e < 4 * quads; e++) {
+        UNROLL for (int e = 0; e < 4 * Mix::quads; e++) {
             out[i][e / 4][e % 4] *= factor;
         }
     }
 
     DEVICE void add_values(int tile) {
-        const int keys = lesser<int>(C::tile_keys, block.keys_from(tile));
-        NO_UNROLL for (int first = 0; first < keys; first += 4) {
-            Floats<4> weights[down];
-            UNROLL for (int i = 0; i < down; i++) {
-                weights[i] = floats_at<4>(&tiles.weights[plain_row(i)][first]);
-            }
-            UNROLL for (int step = 0; step < 4 * quads; step++) {
-                const int k = step / quads, quad = step % quads;
-                const Floats<4> values = floats_at<4>(&tiles.values[first + k][column(quad)]);
-                UNROLL for (int e = 0; e < 4 * down; e++) {
-                    out[e / 4][quad][e % 4] += weights[e / 4].at[k] * values.at[e % 4];
-                }
-            }
-        }
+        tiles.mix.add_to(out, lesser<int>(C::tile_keys, block.keys_from(tile)));
     }
 
     template <class Out> DEVICE void store_row(int i, Out *row) const {
-        constexpr int run = C::aligned ? 4 : 1;
-        UNROLL for (int e = 0; e < 4 * quads; e += run) {
-            const int at = first_column() + column(e / 4) + e % 4;
-            if (at < args.value_width)
-                Pack<Out, run>::of(&out[i][e / 4][e % 4]).store(row + at);
-        }
+        Mix::template each_run<C::aligned>(
+            out[i], args.value_width,
+            [&](int channel, const auto &run) { store(row + channel, run); });
     }
 
     DEVICE void finish() {
