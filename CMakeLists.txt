@@ -3,6 +3,7 @@ project(weft VERSION 0.1.0 LANGUAGES C)
 
 option(WEFT_WITH_LLVM "Build the CPU back end (needs LLVM 19 and clang 19)" ON)
 option(WEFT_WITH_CUDA "Build the CUDA back end if the toolkit's headers are found" ON)
+option(WEFT_WITH_MPI "Run processes as ranks if MPI is found" ON)
 option(WEFT_WITH_CURL "Download models from the Hugging Face hub" ON)
 option(WEFT_BUILD_TESTS "Build the tests and the GPU simulator" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
@@ -34,13 +35,15 @@ endif()
 
 # The library is compiled once. Tests link its objects; everything else links the shared library.
 file(GLOB sources CONFIGURE_DEPENDS
-  base/*.c graph/*.c graph/ops/*.c passes/*.c codegen/*.c runtime/*.c models/*.c models/*/*.c)
+  base/*.c graph/*.c graph/ops/*.c passes/*.c codegen/*.c runtime/*.c runtime/world/*.c
+  models/*.c models/*/*.c)
 add_library(weft_objects OBJECT ${sources})
 target_include_directories(weft_objects PUBLIC include ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 target_compile_definitions(weft_objects PUBLIC
   WEFT_VERSION="${PROJECT_VERSION}"
   WEFT_WITH_LLVM=$<BOOL:${WEFT_WITH_LLVM}>
   WEFT_WITH_CUDA=$<BOOL:${WEFT_WITH_CUDA}>
+  WEFT_WITH_MPI=$<BOOL:${WEFT_WITH_MPI}>
   WEFT_WITH_CURL=$<BOOL:${WEFT_WITH_CURL}>)
 target_link_libraries(weft_objects PUBLIC weft_sanitize Threads::Threads m ${CMAKE_DL_LIBS}
   PkgConfig::JANSSON PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH)
@@ -53,6 +56,9 @@ if(WEFT_WITH_LLVM)
 endif()
 if(WEFT_WITH_CUDA)
   include(cmake/cuda.cmake)
+endif()
+if(WEFT_WITH_MPI)
+  include(cmake/mpi.cmake)
 endif()
 
 add_library(weft SHARED)

@@ -38,7 +38,10 @@ typedef struct cli_job {
     arguments args;
     bool misused;
     char *hub_folder;
-    const char *path; /* Of the graph or model on this machine, once located. */
+    const char *path;    /* Of the graph or model on this machine, once located. */
+    int rank, processes; /* As launched. */
+    weft_world *world;   /* Null for one process. */
+    bool stranded;       /* MPI was left waiting for a process, and cannot be shut down. */
     weft_context *context;
     weft_model *model;
 } cli_job;
@@ -48,6 +51,7 @@ typedef struct subcommand {
     unsigned bit;
     const char *operand; /* What the one argument is, or null if there is none. */
     const char *summary;
+    bool has_ranks;    /* Launched processes run it together. */
     const char *usage; /* The forms of the command line, and what they do. */
     weft_status (*run)(cli_job *job);
 } subcommand;
@@ -69,8 +73,21 @@ weft_status open_context(cli_job *job);
 /* Opens the located model, on the context if there is one. */
 weft_status open_model(cli_job *job);
 
-/* Writes the trace, and releases everything. Returns the first error. */
+/* Writes the trace, and releases all but the world. Returns the first error. */
 weft_status finish_job(cli_job *job, weft_status status);
+
+/* processes.c */
+
+void find_launch(cli_job *job);
+
+/* Makes each launched process a rank, if there are several. */
+weft_status join_processes(cli_job *job);
+
+/* Waits for the others. `outcome` stays the caller's, and the result says how they fared. */
+weft_status leave_processes(cli_job *job, weft_status outcome);
+
+/* To --output, on rank 0. */
+weft_status write_results(const cli_job *job, const weft_tensor *tensors, size_t count);
 
 /* interrupt.c */
 
@@ -79,6 +96,10 @@ void stop_watching_interrupts(void);
 bool was_interrupted(void);
 
 /* report.c */
+
+/* Among several processes: errors name the rank, and only rank 0 shows anything else. */
+void report_as_rank(int rank);
+void say_error(const char *message, const char *advice);
 
 /* Writes one line to standard error. */
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);

@@ -69,7 +69,7 @@ static void explain_idle_gpu(const cli_job *job) {
 /* The trace is written last, so a path that will not do is refused before the work. */
 static weft_status check_trace_path(cli_job *job) {
     const char *path = job->args.trace;
-    if (!path)
+    if (!path || job->rank > 0)
         return WEFT_OK;
     if (job->args.output && strcmp(job->args.output, path) == 0)
         return MISUSE(job, "--trace and --output are both %s", path);
@@ -104,10 +104,13 @@ weft_status open_context(cli_job *job) {
         .disabled_pass_count = args->disabled_passes.count,
         .verify_passes = args->verify_passes,
         .strict = args->strict,
-        .dump_ir = args->dump_ir,
+        .dump_ir = job->rank == 0 ? args->dump_ir : NULL,
         .trace = args->trace != NULL,
         .log = show_log,
         .log_user = job,
+        .world = job->world,
+        .outputs_to_first = args->output != NULL,
+        .timeout = args->timeout,
     };
     TRY(weft_context_create(&options, &job->context));
     TRY(watch_interrupts(job->context));
@@ -133,6 +136,8 @@ weft_status open_model(cli_job *job) {
 }
 
 static weft_status write_trace(cli_job *job) {
+    if (job->rank > 0 && !(job->world && job->context))
+        return WEFT_OK;
     /* After a failure that came before any device was open, the trace has no events. */
     weft_context_options blank = {.size = sizeof blank, .device = "reference", .trace = true};
     weft_status status = job->context ? WEFT_OK : weft_context_create(&blank, &job->context);
@@ -140,6 +145,7 @@ static weft_status write_trace(cli_job *job) {
 }
 
 weft_status finish_job(cli_job *job, weft_status status) {
+    weft_world_abandon(job->world, status);
     weft_model_destroy(job->model);
     if (job->args.trace && !job->misused && !job->args.help) {
         weft_status traced = write_trace(job);

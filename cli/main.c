@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -46,7 +47,8 @@ static weft_status run_subcommand(cli_job *job, const subcommand *chosen, int co
     }
     if (chosen->operand && !job->args.source)
         return MISUSE(job, "%s needs %s", chosen->name, chosen->operand);
-    return chosen->run(job);
+    status = chosen->has_ranks ? join_processes(job) : WEFT_OK;
+    return status ? status : chosen->run(job);
 }
 
 /* Handles a first word that is not a subcommand. */
@@ -70,6 +72,18 @@ static weft_status run_other(cli_job *job, const char *word, const char *next) {
     return WEFT_OK;
 }
 
+static void explain(const cli_job *job, const subcommand *chosen, weft_status status) {
+    char advice[64] = "";
+    if (job->misused)
+        snprintf(advice, sizeof advice, " (see weft %s%s--help)", chosen ? chosen->name : "",
+                 chosen ? " " : "");
+    /* A launcher interrupts the others when one is lost, and the error says which. */
+    else if (was_interrupted() && job->processes > 1)
+        snprintf(advice, sizeof advice, " (interrupted)");
+    bool is_plain = was_interrupted() && !*advice;
+    say_error(is_plain ? "interrupted" : weft_status_message(status), advice);
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_overview(stderr);
@@ -77,19 +91,22 @@ int main(int argc, char **argv) {
     }
     signal(SIGPIPE, SIG_IGN); /* So that the trace is still written. */
     cli_job job = {0};
+    find_launch(&job);
     const subcommand *chosen = find_command(argv[1]);
     weft_status status = chosen ? run_subcommand(&job, chosen, argc - 2, argv + 2)
                                 : run_other(&job, argv[1], argv[2]);
     if (!status)
         status = finish_output();
     status = finish_job(&job, status);
-    if (!status)
-        return EXIT_SUCCESS;
-    if (job.misused)
-        say("%s (see weft %s%s--help)", weft_status_message(status), chosen ? chosen->name : "",
-            chosen ? " " : "");
-    else
-        say("%s", was_interrupted() ? "interrupted" : weft_status_message(status));
+    if (status) /* Now, as the launcher kills all processes once one has ended with an error. */
+        explain(&job, chosen, status);
+    weft_status others = leave_processes(&job, status);
+    if (others && !status)
+        explain(&job, chosen, others);
+    int code = job.misused ? EXIT_USAGE : status || others ? EXIT_FAILURE : EXIT_SUCCESS;
     weft_status_free(status);
-    return job.misused ? EXIT_USAGE : EXIT_FAILURE;
+    weft_status_free(others);
+    if (job.stranded) /* MPI's exit handlers would run into the call that is still waiting. */
+        _exit(code);
+    return code;
 }

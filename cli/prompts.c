@@ -26,16 +26,34 @@ static bool starts_with(const prompt *p, const char *mark) {
     return p->size >= strlen(mark) && memcmp(p->text, mark, strlen(mark)) == 0;
 }
 
-/* The text is taken as it is, line ends and all, except that a byte-order mark is no part of it. */
-static weft_status read_file(const char *path, prompt *p) {
-    bool is_stdin = strcmp(path, "-") == 0;
-    p->origin = is_stdin ? "standard input" : path;
-    FILE *stream = is_stdin ? stdin : fopen(path, "rb");
+/* A launcher gives standard input to rank 0 alone. */
+static weft_status read_standard_input(const cli_job *job, prompt *p) {
+    weft_status status = WEFT_OK;
+    bool reads = weft_world_rank(job->world) == 0;
+    if (reads)
+        TRY(read_stream(stdin, p));
+    TRY(weft_world_broadcast(job->world, &p->size, sizeof p->size));
+    if (!reads)
+        ALLOCATE(p->text, p->size);
+    TRY(weft_world_broadcast(job->world, p->text, p->size));
+done:
+    return status;
+}
+
+static weft_status read_path(const char *path, prompt *p) {
+    FILE *stream = fopen(path, "rb");
     if (!stream)
         return weft_status_new(WEFT_E_NOT_FOUND, "cannot open: %s", strerror(errno));
     weft_status status = read_stream(stream, p);
-    if (!is_stdin)
-        fclose(stream);
+    fclose(stream);
+    return status;
+}
+
+/* The text is taken as it is, line ends and all, except that a byte-order mark is no part of it. */
+static weft_status read_file(const cli_job *job, const char *path, prompt *p) {
+    bool is_stdin = strcmp(path, "-") == 0;
+    p->origin = is_stdin ? "standard input" : path;
+    weft_status status = is_stdin ? read_standard_input(job, p) : read_path(path, p);
     if (status)
         return status;
     if (starts_with(p, "\xFF\xFE") || starts_with(p, "\xFE\xFF"))
@@ -73,7 +91,7 @@ static weft_status read_prompt(cli_job *job, listed given, prompt *p) {
     if (strcmp(given.option, "--ids") == 0)
         return parse_ids(job, given.text, p);
     if (strcmp(given.option, "--prompt-file") == 0)
-        return read_file(given.text, p);
+        return read_file(job, given.text, p);
     p->size = strlen(given.text);
     p->text = strdup(given.text);
     return p->text ? WEFT_OK : out_of_memory();

@@ -15,6 +15,7 @@ static struct {
 } progress;
 
 static int output_error;
+static int own_rank = -1; /* For one process. */
 
 static void close_progress_line(void) {
     if (progress.line_open)
@@ -22,7 +23,25 @@ static void close_progress_line(void) {
     progress.line_open = false;
 }
 
+void report_as_rank(int rank) {
+    own_rank = rank;
+    /* A launcher passes on pieces as they come, so a line must go out in one. */
+    setvbuf(stderr, NULL, _IOLBF, 0);
+    if (rank > 0 && !freopen("/dev/null", "w", stdout))
+        output_error = errno;
+}
+
+void say_error(const char *message, const char *advice) {
+    close_progress_line();
+    fputs("weft: ", stderr);
+    if (own_rank >= 0)
+        fprintf(stderr, "rank %d: ", own_rank);
+    fprintf(stderr, "%s%s\n", message, advice);
+}
+
 void say(const char *format, ...) {
+    if (own_rank > 0)
+        return;
     va_list values;
     va_start(values, format);
     flockfile(stderr);
@@ -63,6 +82,7 @@ static void draw_bar(const char *task, int64_t done, int64_t total) {
         bar[i] = i < (int)(BAR_WIDTH * share) ? '#' : '.';
     fprintf(stderr, "\r%-32.32s [%s] %3d%% of %s", task, bar, (int)(step / 10),
             format_quantity(total, "B").text);
+    fflush(stderr);
     progress.line_open = true;
     if (done == total)
         close_progress_line();
@@ -71,6 +91,8 @@ static void draw_bar(const char *task, int64_t done, int64_t total) {
 /* A terminal gets a bar. A log gets one line per file. */
 bool show_progress(void *user, const char *task, int64_t done, int64_t total) {
     (void)user;
+    if (own_rank > 0)
+        return true;
     bool is_new = strncmp(task, progress.task, sizeof progress.task - 1) != 0;
     if (is_new) {
         snprintf(progress.task, sizeof progress.task, "%s", task);

@@ -29,3 +29,12 @@ if(WEFT_WITH_CUDA)
     set(WEFT_WITH_CUDA OFF)
   endif()
 endif()
+
+# The same goes for MPI.
+if(WEFT_WITH_MPI)
+  find_package(MPI 3 QUIET COMPONENTS C)
+  if(NOT MPI_C_FOUND)
+    message(STATUS "No MPI: building without processes as ranks")
+    set(WEFT_WITH_MPI OFF)
+  endif()
+endif()

@@ -1,11 +1,12 @@
 /* The compile driver: binds the dims, runs the passes, builds the plan, and rolls back. It decides
- * once for all ranks, so they cannot disagree about a rollback. */
+ * once for all ranks of a process, and processes follow each other's rollbacks. */
 #include "base/clock.h"
 #include "base/file.h"
 #include "runtime/dims.h"
 #include "runtime/plan.h"
 #include "runtime/value_check.h"
 #include "runtime/weights.h"
+#include "runtime/world/agreement.h"
 
 typedef struct driver {
     weft_context *context;
@@ -108,14 +109,33 @@ done:
     return status;
 }
 
-weft_status weft_compile(weft_context *context, const weft_graph *graph,
-                         const weft_compile_options *options, weft_plan **out) {
+/* Drops the plan if another process has rolled back a pass that went into it. */
+static weft_status follow_rollbacks(driver *d, weft_plan **plan, bool *agreed) {
+    weft_status status = WEFT_OK;
+    int *first_rank = NULL;
+    WEFT_ALLOC(first_rank, d->context->stages.count);
+    WEFT_TRY(weft_agree_on_rollbacks(d->context, d->rolled_back, first_rank, agreed));
+    for (size_t i = 0; i < d->context->stages.count; i++) {
+        if (first_rank[i] < 0 || d->rolled_back[i])
+            continue;
+        weft_plan_destroy(*plan);
+        *plan = NULL;
+        WEFT_TRY(roll_back(d, i, WEFT_FAIL(WEFT_E_COMPILE, "it failed on rank %d", first_rank[i]),
+                           weft_now_ns()));
+    }
+done:
+    free(first_rank);
+    return status;
+}
+
+static weft_status compile(weft_context *context, const weft_graph *graph,
+                           const weft_compile_options *options, weft_plan **out) {
     weft_status status = WEFT_OK;
     weft_compile_options given = {0};
     driver d = {.context = context};
     weft_graph *bound = NULL;
     weft_plan *plan = NULL;
-    pthread_mutex_lock(&context->turn);
+
     context->compile_count++;
     WEFT_TRY(weft_options_read(&given, sizeof given, options));
     WEFT_REQUIRE(!given.weights || weft_weights_context(given.weights) == context, WEFT_E_INVALID,
@@ -125,15 +145,31 @@ weft_status weft_compile(weft_context *context, const weft_graph *graph,
     WEFT_ALLOC(d.rolled_back, context->stages.count);
     WEFT_TRY(weft_bind_dims(graph, &given, &bound));
     WEFT_TRY(dump(context, bound, 0, "input"));
+    WEFT_TRY(weft_agree_on_graph(context, bound, given.gradients));
     if (context->options.verify_passes)
         WEFT_TRY(weft_value_check_create(context, bound, &given, &d.value_check));
-    while (!plan)
-        WEFT_TRY(attempt(&d, bound, given.weights, &plan));
+    for (bool agreed = false; !agreed;) {
+        while (!plan)
+            WEFT_TRY(attempt(&d, bound, given.weights, &plan));
+        WEFT_TRY(follow_rollbacks(&d, &plan, &agreed));
+    }
+    WEFT_TRY(weft_agree_on_plan(plan));
     *out = plan;
+    plan = NULL;
 done:
     weft_value_check_destroy(d.value_check);
-    pthread_mutex_unlock(&context->turn);
+    weft_plan_destroy(plan);
     weft_graph_destroy(bound);
     free(d.rolled_back);
+    return status;
+}
+
+weft_status weft_compile(weft_context *context, const weft_graph *graph,
+                         const weft_compile_options *options, weft_plan **out) {
+    pthread_mutex_lock(&context->turn);
+    weft_status status = weft_context_begin_call(context);
+    if (!status)
+        status = weft_context_end_call(context, compile(context, graph, options, out));
+    pthread_mutex_unlock(&context->turn);
     return status;
 }

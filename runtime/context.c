@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "codegen/cache.h"
+#include "runtime/host.h"
 #include "runtime/kernels.h"
+#include "runtime/world/agreement.h"
 
 #include <string.h>
 
@@ -53,31 +55,45 @@ static void close_devices(weft_context *context) {
     }
 }
 
+/* A process that is not the first on its host finds its GPU missing even where others are there. */
+static bool has_no_device(const weft_backend *backend) {
+    weft_text offer = {0};
+    weft_status missing = backend->describe(&offer);
+    bool none = missing != WEFT_OK;
+    weft_status_free(missing);
+    weft_text_release(&offer);
+    return none;
+}
+
+static bool is_oversubscribed(const weft_context *context) {
+    int sharers = context->world ? context->world->crowding : context->ranks;
+    return context->options.threads * sharers > weft_core_count();
+}
+
 /* On failure, `*none` says whether not even the first rank's device was there. */
 static weft_status open_devices(weft_context *context, const char *name, bool *none) {
     const weft_context_options *options = &context->options;
     *none = true;
     WEFT_RETURN_IF(find_backend(name, &context->backend));
     const weft_backend *backend = context->backend;
-    for (int r = 0; backend->open && r < context->ranks; r++) {
+    for (int index = 0; backend->open && index < context->local_ranks; index++) {
+        int r = context->first_local + index;
         weft_rank *rank = &context->rank[r];
         weft_target target = {0};
-        weft_device_options wanted = {.ordinal = options->first_ordinal + r,
+        weft_device_options wanted = {.ordinal = options->first_ordinal + index,
                                       .threads = options->threads,
-                                      .oversubscribed =
-                                          options->threads * context->ranks > weft_core_count()};
+                                      .oversubscribed = is_oversubscribed(context)};
         weft_status status = backend->open(&wanted, &rank->device, &target);
+        *none = status && index == 0 && (r == 0 || has_no_device(backend));
         WEFT_RETURN_IF(r ? weft_status_wrap(status, "rank %d of %d", r, context->ranks) : status);
-        *none = false;
-        context->target = r ? context->target : target;
+        context->target = index ? context->target : target;
         WEFT_EXPECT(strcmp(target.arch, context->target.arch) == 0, WEFT_E_UNSUPPORTED,
                     "rank %d has an %s card, but rank 0 has an %s", r, target.arch,
                     context->target.arch);
         WEFT_RETURN_IF(backend->open_queue(rank->device, options->cuda_stream, &rank->queue));
     }
     context->has_devices = true;
-    context->collectives = backend->collectives;
-    return weft_team_create(context->ranks, &context->team);
+    return weft_team_create(context->local_ranks, &context->team);
 }
 
 static weft_status choose_devices(weft_context *context) {
@@ -118,6 +134,31 @@ static weft_status read_cp_mode(const char *name, weft_cp_mode *out) {
         "unknown CP mode \"%s\": choose auto, all-gather, head-tail, ring, a2a or a2a+ring", name);
 }
 
+static weft_status settle_ranks(weft_context *context) {
+    weft_context_options *options = &context->options;
+    const weft_world *world = options->world;
+    WEFT_RETURN_IF(
+        weft_settle_timeout(&options->timeout, world ? world->timeout : WEFT_DEFAULT_TIMEOUT));
+    context->local_ranks = context->ranks = (int)weft_max(options->ranks, 1);
+    context->cores = weft_core_count();
+    if (!context->world) {
+        WEFT_EXPECT(!options->cuda_stream || options->ranks <= 1, WEFT_E_INVALID,
+                    "a caller's CUDA stream serves only one rank");
+        return WEFT_OK;
+    }
+    WEFT_EXPECT(!options->ranks || options->ranks == world->size, WEFT_E_INVALID,
+                "%d ranks were asked for, but there are %d processes", options->ranks, world->size);
+    WEFT_EXPECT(!options->target, WEFT_E_INVALID, "compiling for a target takes one process");
+    context->ranks = world->size;
+    context->first_local = world->rank;
+    context->local_ranks = 1;
+    context->cores = (int)weft_max(world->cores, 1);
+    context->funneled = world->funneled;
+    options->first_ordinal += world->place;
+    options->dump_ir = world->rank == 0 ? options->dump_ir : NULL;
+    return WEFT_OK;
+}
+
 static weft_status settle_options(weft_context *context) {
     weft_context_options *options = &context->options;
     WEFT_EXPECT(options->ranks >= 0 && options->ranks <= MOST_RANKS, WEFT_E_INVALID,
@@ -127,13 +168,10 @@ static weft_status settle_options(weft_context *context) {
                 MOST_THREADS);
     WEFT_EXPECT(options->first_ordinal >= 0 && options->first_ordinal < MOST_RANKS, WEFT_E_INVALID,
                 "there is no GPU %d", options->first_ordinal);
-    WEFT_EXPECT(!options->cuda_stream || options->ranks <= 1, WEFT_E_INVALID,
-                "a caller's CUDA stream serves only one rank");
     WEFT_RETURN_IF(read_cp_mode(options->cp_mode ? options->cp_mode : "auto", &context->cp_mode));
-    context->ranks = (int)weft_max(options->ranks, 1);
-    context->local_ranks = context->ranks;
+    WEFT_RETURN_IF(settle_ranks(context));
     if (!options->threads)
-        options->threads = (int)weft_max(weft_core_count() / context->ranks, 1);
+        options->threads = (int)weft_max(context->cores / context->local_ranks, 1);
     options->device = options->device ? options->device : "auto";
 
     char *folder = options->cache_dir ? NULL : weft_cache_default_folder();
@@ -141,6 +179,24 @@ static weft_status settle_options(weft_context *context) {
     weft_status status = keep_text(context, &options->cache_dir);
     free(folder);
     return weft_status_first(status, keep_text(context, &options->dump_ir));
+}
+
+static weft_status fill_in(weft_context *context, bool with_passes) {
+    WEFT_RETURN_IF(settle_options(context));
+    if (with_passes)
+        WEFT_RETURN_IF(weft_context_set_stages(context));
+    context->rank = calloc((size_t)context->ranks, sizeof *context->rank);
+    if (!context->rank)
+        return weft_out_of_memory();
+    if (context->options.trace)
+        WEFT_RETURN_IF(weft_trace_create(context->ranks, &context->trace));
+    WEFT_RETURN_IF(choose_devices(context));
+    context->collectives = context->world && weft_on_host(context) ? &weft_process_collectives
+                                                                   : context->backend->collectives;
+    WEFT_RETURN_IF(weft_kernels_create(context, &context->kernels));
+    if (context->world)
+        context->world->call_timeout = context->options.timeout;
+    return weft_agree_on_context(context);
 }
 
 static weft_status create(const weft_context_options *options, bool with_passes,
@@ -151,14 +207,9 @@ static weft_status create(const weft_context_options *options, bool with_passes,
     pthread_mutex_init(&context->turn, NULL);
     context->cancelled = &context->own_cancel;
     WEFT_TRY(weft_options_read(&context->options, sizeof context->options, options));
-    WEFT_TRY(settle_options(context));
-    if (with_passes)
-        WEFT_TRY(weft_context_set_stages(context));
-    WEFT_ALLOC(context->rank, (size_t)context->ranks);
-    if (context->options.trace)
-        WEFT_TRY(weft_trace_create(context->ranks, &context->trace));
-    WEFT_TRY(choose_devices(context));
-    WEFT_TRY(weft_kernels_create(context, &context->kernels));
+    context->world = weft_world_size(context->options.world) > 1 ? context->options.world : NULL;
+    WEFT_TRY(weft_context_begin_call(context));
+    WEFT_TRY(weft_context_end_call(context, fill_in(context, with_passes)));
     *out = context;
     context = NULL;
 done:
@@ -171,8 +222,10 @@ weft_status weft_context_create(const weft_context_options *options, weft_contex
 }
 
 weft_status weft_context_create_reference(const weft_context *original, weft_context **out) {
-    weft_context_options options = {
-        .size = sizeof options, .device = "reference", .ranks = original->ranks};
+    weft_context_options options = {.size = sizeof options,
+                                    .device = "reference",
+                                    .ranks = original->ranks,
+                                    .timeout = original->options.timeout};
     WEFT_RETURN_IF(create(&options, false, out));
     (*out)->cancelled = original->cancelled;
     return WEFT_OK;
@@ -209,7 +262,28 @@ void weft_context_cancel(weft_context *context) {
 weft_status weft_context_write_trace(weft_context *context, const char *path) {
     WEFT_EXPECT(context->trace, WEFT_E_INVALID, "%s: the context was created without a trace",
                 path);
-    return weft_trace_write(context->trace, path);
+    weft_status status = WEFT_OK;
+    weft_text events = {0};
+    if (context->first_local > 0)
+        status = weft_trace_format(context->trace, &events);
+    if (context->world)
+        status = weft_status_first(status, weft_world_collect(context->world, &events,
+                                                              context->options.timeout,
+                                                              context->cancelled));
+    if (context->first_local == 0)
+        status = weft_status_first(status, weft_trace_write(context->trace, &events, path));
+    weft_text_release(&events);
+    return status;
+}
+
+weft_status weft_context_begin_call(const weft_context *context) {
+    return weft_world_begin(context->world, context->options.timeout, context->cancelled);
+}
+
+weft_status weft_context_end_call(const weft_context *context, weft_status status) {
+    if (context->world && weft_status_code(status) == WEFT_E_CANCELLED)
+        *context->cancelled = false; /* The request has been answered. */
+    return weft_world_end(context->world, status);
 }
 
 void weft_context_warn(const weft_context *context, weft_status status) {

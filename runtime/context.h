@@ -34,6 +34,8 @@ struct weft_context {
     bool has_devices; /* False when there is only a target. */
     int ranks;
     int first_local, local_ranks; /* The ranks that this process runs. */
+    weft_world *world;            /* Null unless there are other processes. */
+    int cores;                    /* This process's share, for compiling and loading. */
     weft_cp_mode cp_mode;
     weft_rank *rank;
     weft_team *team;
@@ -50,6 +52,11 @@ struct weft_context {
 static inline bool weft_is_local(const weft_context *context, int rank) {
     return rank >= context->first_local && rank < context->first_local + context->local_ranks;
 }
+
+/* Around a call that the processes make together; see runtime/world/world.h. `end` takes and
+ * returns the call's outcome. */
+weft_status weft_context_begin_call(const weft_context *context);
+weft_status weft_context_end_call(const weft_context *context, weft_status status);
 
 /* A twin on the reference device with no passes, for plans that are built directly. */
 weft_status weft_context_create_reference(const weft_context *original, weft_context **out);

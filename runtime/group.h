@@ -8,7 +8,7 @@
 weft_meeting weft_meeting_of(const weft_context *context, int rank, const char *collective,
                              const char *node);
 
-/* Runs weft_execute on this process's ranks, and waits. */
+/* Runs weft_execute on this process's ranks, and waits. In a world, the call has begun. */
 weft_status weft_start_ranks(weft_run *run);
 
 #endif

@@ -96,7 +96,7 @@ static weft_status build_one(weft_kernels *kernels, entry *kernel, bool *hit) {
             weft_status_free(stored);
     }
     for (int rank = 0; context->has_devices && rank < context->ranks; rank++)
-        if (!kernel->loaded[rank])
+        if (weft_is_local(context, rank) && !kernel->loaded[rank])
             WEFT_TRY_IN(
                 context->backend->load(context->rank[rank].device, &image, &kernel->loaded[rank]),
                 "kernel %s did not load", kernel->recipe.name);
@@ -146,8 +146,8 @@ weft_status weft_kernels_build(weft_kernels *kernels) {
         return WEFT_OK;
     if (!kernels->has_fingerprint)
         WEFT_RETURN_IF(take_fingerprint(kernels));
-    int lanes =
-        (int)weft_min(weft_min(weft_core_count(), MOST_COMPILES), (int64_t)kernels->queue.count);
+    int lanes = (int)weft_min(weft_min(kernels->context->cores, MOST_COMPILES),
+                              (int64_t)kernels->queue.count);
     kernels->next = 0;
     weft_status status = weft_parallel_for((size_t)lanes, lanes, build_in_lane, kernels);
     kernels->queue.count = 0;

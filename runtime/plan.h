@@ -46,6 +46,7 @@ struct weft_plan {
     weft_arena arena;
     weft_program *programs; /* Per rank. */
     bool communicates;
+    uint64_t serial; /* In a world: the same for this plan in every process. */
     weft_table source_index, output_index; /* By name. */
     weft_state *state;                     /* For runs that bring none. */
 };

@@ -44,12 +44,20 @@ static weft_status match_output(weft_run *run, const weft_tensor *output) {
                             name);
 }
 
-weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
-                             size_t input_count, const weft_tensor *outputs, size_t output_count) {
+static void leave_outputs_to_first(weft_run *run) {
+    const weft_graph *graph = run->plan->graph;
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        if (weft_type_of(graph, graph->outputs.items[i].value)->placement.spread == WEFT_SPLIT)
+            run->outputs[i] = NULL;
+}
+
+static weft_status check_and_run(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
+                                 size_t input_count, const weft_tensor *outputs,
+                                 size_t output_count) {
     weft_status status = WEFT_OK;
     const weft_graph *graph = plan->graph;
     weft_run run = {.plan = plan};
-    pthread_mutex_lock(&plan->context->turn);
+
     WEFT_REQUIRE(plan->context->has_devices, WEFT_E_INVALID,
                  "this plan was compiled for a target only, and cannot run");
     WEFT_ALLOC(run.inputs, graph->sources.count);
@@ -65,12 +73,26 @@ weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tens
         WEFT_TRY(match_source(&run, state ? state : plan->state, i));
     for (size_t i = 0; i < output_count; i++)
         WEFT_TRY(match_output(&run, &outputs[i]));
+    if (plan->context->options.outputs_to_first && plan->context->first_local > 0)
+        leave_outputs_to_first(&run);
     WEFT_TRY(weft_start_ranks(&run));
 done:
-    pthread_mutex_unlock(&plan->context->turn);
+
     free(run.inputs);
     free(run.states);
     free(run.outputs);
+    return status;
+}
+
+weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
+                             size_t input_count, const weft_tensor *outputs, size_t output_count) {
+    weft_context *context = plan->context;
+    pthread_mutex_lock(&context->turn);
+    weft_status status = weft_context_begin_call(context);
+    if (!status)
+        status = weft_context_end_call(
+            context, check_and_run(plan, state, inputs, input_count, outputs, output_count));
+    pthread_mutex_unlock(&context->turn);
     return status;
 }
 

@@ -52,7 +52,7 @@ static weft_status add_tensor(weft_state *state, const weft_value_info *info) {
         return weft_out_of_memory();
     state->tensors.items[state->tensors.count++] = (state_tensor){info->type, shares};
     int64_t bytes = weft_capacity_bytes(&info->type, context->ranks);
-    for (int rank = 0; rank < context->ranks && bytes; rank++) {
+    for (int rank = context->first_local; weft_is_local(context, rank) && bytes; rank++) {
         WEFT_RETURN_IF(weft_memory_alloc(context, rank, bytes, &shares[rank]));
         WEFT_RETURN_IF(
             context->backend->zero(context->rank[rank].queue, shares[rank].address, bytes));

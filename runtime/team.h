@@ -1,4 +1,4 @@
-/* One thread per rank. The caller is rank 0. */
+/* One thread per rank. They count from 0 within the process, and the caller is the first. */
 #ifndef WEFT_RUNTIME_TEAM_H
 #define WEFT_RUNTIME_TEAM_H
 

@@ -1,9 +1,5 @@
 #include "runtime/tensors.h"
 
-static weft_address address_of(const DLTensor *tensor) {
-    return (weft_address)(uintptr_t)tensor->data + tensor->byte_offset;
-}
-
 /* Whether this rank's kernels can work directly on a caller's tensor for `value`. */
 static bool serves_in_place(const weft_plan *plan, int rank, const DLTensor *tensor,
                             weft_value value) {
@@ -15,7 +11,8 @@ static bool serves_in_place(const weft_plan *plan, int rank, const DLTensor *ten
          tensor->device.device_id == context->options.first_ordinal + rank - context->first_local);
     weft_address alignment =
         (weft_address)weft_max(context->backend->alignment, (int64_t)weft_dtype_size(type->dtype));
-    return here && type->placement.spread == WEFT_REPLICATED && address_of(tensor) % alignment == 0;
+    return here && type->placement.spread == WEFT_REPLICATED &&
+           weft_tensor_address(tensor) % alignment == 0;
 }
 
 /* Copies this rank's share between a caller's tensor and the plan's memory. */
@@ -23,7 +20,7 @@ static weft_status copy_share(const weft_plan *plan, int rank, const DLTensor *t
                               weft_value value, bool inwards) {
     const weft_context *context = plan->context;
     weft_address ours = plan->programs[rank].addresses[plan->owners[value]];
-    weft_address theirs = address_of(tensor);
+    weft_address theirs = weft_tensor_address(tensor);
     weft_direction direction = !weft_tensor_on_host(tensor) ? WEFT_ON_DEVICE
                                : inwards                    ? WEFT_TO_DEVICE
                                                             : WEFT_TO_HOST;
@@ -50,27 +47,28 @@ weft_status weft_take_inputs(const weft_run *run, int rank) {
         if (run->states[i])
             addresses[value] = run->states[i][rank].address;
         else if (tensor && serves_in_place(plan, rank, tensor, value))
-            addresses[value] = address_of(tensor);
+            addresses[value] = weft_tensor_address(tensor);
         if (tensor)
             WEFT_RETURN_IF(copy_share(plan, rank, tensor, value, true));
     }
-    for (size_t i = 0; i < graph->outputs.count && rank == 0; i++) {
+    for (size_t i = 0; i < graph->outputs.count && rank == plan->context->first_local; i++) {
         weft_value value = graph->outputs.items[i].value, owner = plan->owners[value];
         const DLTensor *tensor = run->outputs[i];
         if (tensor && weft_info(graph, owner)->origin == WEFT_FROM_NODE &&
             serves_in_place(plan, rank, tensor, value))
-            addresses[owner] = address_of(tensor);
+            addresses[owner] = weft_tensor_address(tensor);
     }
     return WEFT_OK;
 }
 
-/* Every rank hands over its share of a split output; rank 0 hands over the replicated ones. */
+/* Every rank hands over its share of a split output; the first of a process hands over the
+ * replicated ones. */
 weft_status weft_give_outputs(const weft_run *run, int rank) {
     const weft_graph *graph = run->plan->graph;
     for (size_t i = 0; i < graph->outputs.count; i++) {
         weft_value value = graph->outputs.items[i].value;
-        if (run->outputs[i] &&
-            (rank == 0 || weft_type_of(graph, value)->placement.spread == WEFT_SPLIT))
+        if (run->outputs[i] && (rank == run->plan->context->first_local ||
+                                weft_type_of(graph, value)->placement.spread == WEFT_SPLIT))
             WEFT_RETURN_IF(copy_share(run->plan, rank, run->outputs[i], value, false));
     }
     return WEFT_OK;

@@ -4,6 +4,10 @@
 
 #include "runtime/execute.h"
 
+static inline weft_address weft_tensor_address(const DLTensor *tensor) {
+    return (weft_address)(uintptr_t)tensor->data + tensor->byte_offset;
+}
+
 /* Sets the addresses of the rank's program for this run, and queues the copies of its inputs. */
 weft_status weft_take_inputs(const weft_run *run, int rank);
 

@@ -4,6 +4,7 @@
 #include "base/parallel.h"
 #include "runtime/context.h"
 #include "runtime/host.h"
+#include "runtime/patience.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -12,8 +13,6 @@
 
 /* A decode step has dozens of collectives, and waking a sleeper costs more than most of them. */
 enum { SPIN_NS = 200000, CACHE_LINE = 64 };
-/* From this size on, each rank reduces a slice, and copies the others' slices. */
-enum { SLICED_BYTES = 1 << 16 };
 
 typedef struct member {
     /* All ranks make the same offers, and none withdraws one that is still to be read. */
@@ -73,6 +72,19 @@ static member *member_of(const weft_meeting *meeting, int rank) {
     return &((thread_group *)meeting->group)->members[rank];
 }
 
+/* A wait for readers is for one that has not come to this collective, if there is one. */
+static weft_status time_out(const weft_meeting *meeting, const member *watched) {
+    const thread_group *group = (const thread_group *)meeting->group;
+    const member *self = member_of(meeting, meeting->rank);
+    for (int rank = 0; watched == self && rank < group->ranks; rank++)
+        watched = group->members[rank].offers < self->offers ? &group->members[rank] : self;
+    if (watched == self)
+        return WEFT_FAIL(WEFT_E_TIMEOUT, "timed out after %g s of waiting for another rank",
+                         meeting->timeout_seconds);
+    return WEFT_FAIL(WEFT_E_TIMEOUT, "timed out after %g s of waiting for rank %d",
+                     meeting->timeout_seconds, (int)(watched - group->members));
+}
+
 /* Waits until one of a member's counters reaches `goal`. */
 static weft_status await(const weft_meeting *meeting, member *watched, const atomic_llong *counter,
                          int64_t goal) {
@@ -82,15 +94,17 @@ static weft_status await(const weft_meeting *meeting, member *watched, const ato
              *counter < goal && !group->aborted && weft_now_ns() < until;)
             sched_yield();
     if (*counter < goal) {
+        struct timespec deadline = weft_deadline(meeting->timeout_seconds);
         pthread_mutex_lock(&watched->lock);
         watched->sleepers++;
-        while (*counter < goal && !group->aborted)
-            pthread_cond_wait(&watched->changed, &watched->lock);
+        for (int late = 0; *counter < goal && !group->aborted && !late;)
+            late = pthread_cond_clockwait(&watched->changed, &watched->lock, CLOCK_MONOTONIC,
+                                          &deadline);
         watched->sleepers--;
         pthread_mutex_unlock(&watched->lock);
     }
     WEFT_EXPECT(!group->aborted, WEFT_E_CANCELLED, "another rank has stopped");
-    return WEFT_OK;
+    return *counter < goal ? time_out(meeting, watched) : WEFT_OK;
 }
 
 static void offer(const weft_meeting *meeting, weft_address memory, int64_t readers) {
@@ -171,7 +185,7 @@ static int64_t slice_start(const weft_meeting *meeting, int64_t count, int rank)
 static weft_status all_reduce(const weft_meeting *meeting, weft_address to, weft_address from,
                               int64_t count, weft_spread spread) {
     int64_t bytes = count * (int64_t)sizeof(float);
-    if (bytes < SLICED_BYTES)
+    if (bytes < WEFT_SLICED_BYTES)
         return reduce_bytes(meeting, to, from, spread, 0, bytes);
     WEFT_RETURN_IF(reduce_bytes(meeting, to, from, spread,
                                 slice_start(meeting, count, meeting->rank),

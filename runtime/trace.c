@@ -10,6 +10,7 @@
 struct weft_trace {
     pthread_mutex_t lock;
     int ranks;
+    int sole_rank; /* Or -1 if the ranks are threads. */
     int64_t origin_ns;
     WEFT_ARRAY(weft_event) events;
     /* Every decode step repeats the same names, so each is kept once, as JSON. */
@@ -24,6 +25,7 @@ weft_status weft_trace_create(int ranks, weft_trace **out) {
         return weft_out_of_memory();
     pthread_mutex_init(&trace->lock, NULL);
     trace->ranks = ranks;
+    trace->sole_rank = -1;
     trace->origin_ns = weft_now_ns();
     *out = trace;
     return WEFT_OK;
@@ -40,6 +42,15 @@ void weft_trace_destroy(weft_trace *trace) {
     weft_status_free(trace->failure);
     pthread_mutex_destroy(&trace->lock);
     free(trace);
+}
+
+void weft_trace_assign(weft_trace *trace, int rank, int64_t origin_ns) {
+    trace->sole_rank = rank;
+    trace->origin_ns = origin_ns;
+}
+
+int64_t weft_trace_origin(const weft_trace *trace) {
+    return trace->origin_ns;
 }
 
 /* Replaces `*text` by its quoted form, which the trace owns. */
@@ -61,6 +72,7 @@ static weft_status quote(weft_trace *trace, const char **text) {
 }
 
 static weft_status keep(weft_trace *trace, weft_event event) {
+    event.rank = trace->sole_rank < 0 ? event.rank : trace->sole_rank;
     WEFT_RETURN_IF(quote(trace, &event.name));
     for (size_t i = 0; i < WEFT_COUNT(event.args); i++)
         if (event.args[i].text)
@@ -101,14 +113,15 @@ static void write_event(FILE *file, const weft_event *event, int64_t origin_ns) 
     fputs("}}", file);
 }
 
-static void write_names(FILE *file, int ranks) {
+static void write_names(FILE *file, const weft_trace *trace) {
     static const char *const lanes[] = {"queue", "passes", "compile"};
-    for (int rank = 0; rank < ranks; rank++) {
+    for (int rank = 0; rank < trace->ranks; rank++) {
+        bool compiles = rank == 0 || trace->sole_rank >= 0;
         fprintf(file,
                 "%s\n{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":%d,\"args\":{\"name\":\"rank "
                 "%d\"}}",
                 rank ? "," : "", rank, rank);
-        for (int lane = 0; lane <= (rank ? WEFT_LANE_QUEUE : WEFT_LANE_COMPILE); lane++)
+        for (int lane = 0; lane <= (compiles ? WEFT_LANE_COMPILE : WEFT_LANE_QUEUE); lane++)
             fprintf(file,
                     ",\n{\"name\":\"thread_name\",\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"args\":{"
                     "\"name\":\"%s\"}}",
@@ -116,16 +129,41 @@ static void write_names(FILE *file, int ranks) {
     }
 }
 
-weft_status weft_trace_write(weft_trace *trace, const char *path) {
+static void write_events(FILE *file, const weft_trace *trace) {
+    for (size_t i = 0; i < trace->events.count; i++)
+        write_event(file, &trace->events.items[i], trace->origin_ns);
+}
+
+weft_status weft_trace_format(weft_trace *trace, weft_text *out) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream)
+        return weft_out_of_memory();
+    pthread_mutex_lock(&trace->lock);
+    write_events(stream, trace);
+    weft_status status = weft_status_wrap(weft_status_copy(trace->failure), "events were lost");
+    pthread_mutex_unlock(&trace->lock);
+    bool whole = !ferror(stream);
+    whole &= fclose(stream) == 0;
+    if (whole)
+        weft_text_append(out, text, size);
+    free(text);
+    return weft_status_first(status, whole && !out->failed ? WEFT_OK : weft_out_of_memory());
+}
+
+weft_status weft_trace_write(weft_trace *trace, const weft_text *of_others, const char *path) {
     weft_status status = WEFT_OK;
     weft_file_writer writer = {0};
     pthread_mutex_lock(&trace->lock);
     WEFT_TRY_IN(weft_status_copy(trace->failure), "%s: events were lost", path);
+    WEFT_REQUIRE(!of_others->failed, WEFT_E_MEMORY, "%s: events were lost: out of memory", path);
     WEFT_TRY(weft_file_begin(path, &writer));
     fputs("{\"traceEvents\":[", writer.stream);
-    write_names(writer.stream, trace->ranks);
-    for (size_t i = 0; i < trace->events.count; i++)
-        write_event(writer.stream, &trace->events.items[i], trace->origin_ns);
+    write_names(writer.stream, trace);
+    write_events(writer.stream, trace);
+    if (of_others->count)
+        fwrite(of_others->items, 1, of_others->count, writer.stream);
     fputs("\n]}\n", writer.stream);
 done:
     pthread_mutex_unlock(&trace->lock);

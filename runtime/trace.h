@@ -2,7 +2,7 @@
 #ifndef WEFT_RUNTIME_TRACE_H
 #define WEFT_RUNTIME_TRACE_H
 
-#include "base/status.h"
+#include "base/text.h"
 
 typedef struct weft_trace weft_trace;
 
@@ -29,6 +29,13 @@ void weft_trace_destroy(weft_trace *trace);
 /* Copies the event. If memory runs out, writing reports it. */
 void weft_trace_record(weft_trace *trace, weft_event event);
 
-weft_status weft_trace_write(weft_trace *trace, const char *path);
+/* For the trace of one process among several: all its events are those of `rank`, and its times
+ * count from `origin_ns`. */
+void weft_trace_assign(weft_trace *trace, int rank, int64_t origin_ns);
+int64_t weft_trace_origin(const weft_trace *trace);
+
+/* Appends the events, for another process to write. */
+weft_status weft_trace_format(weft_trace *trace, weft_text *out);
+weft_status weft_trace_write(weft_trace *trace, const weft_text *of_others, const char *path);
 
 #endif

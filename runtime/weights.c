@@ -105,7 +105,8 @@ int64_t weft_form_bytes(const weft_context *context, weft_form form, const weft_
 static copy_key key_of(const weft_weights *weights, const weft_weight_request *request) {
     return (copy_key){
         (int32_t)weft_table_get_name(&weights->source_index, request->parameter->name),
-        weft_on_host(weights->context) ? 0 : request->rank, request->form};
+        weft_on_host(weights->context) ? weights->context->first_local : request->rank,
+        request->form};
 }
 
 static weft_status plan_copy(batch *b, const weft_weight_request *request) {
@@ -195,7 +196,7 @@ static weft_status make_copies(batch *b) {
             weights->slabs.items[first + (size_t)b->copies.items[i].key.rank].address;
     /* The largest go first: the threads then end together, and peak memory is lowest. */
     qsort(b->copies.items, b->copies.count, sizeof(copy), larger_first);
-    WEFT_RETURN_IF(weft_parallel_for(b->copies.count, weft_core_count(), make_copy, b));
+    WEFT_RETURN_IF(weft_parallel_for(b->copies.count, context->cores, make_copy, b));
     weft_trace_record(context->trace, (weft_event){.category = "io",
                                                    .name = "weights",
                                                    .lane = WEFT_LANE_PASSES,

@@ -13,7 +13,7 @@ fail() {
     exit 1
 }
 
-cmake -S "$root" -B "$build" -DWEFT_WITH_LLVM=OFF -DWEFT_WITH_CURL=OFF \
+cmake -S "$root" -B "$build" -DWEFT_WITH_LLVM=OFF -DWEFT_WITH_CURL=OFF -DWEFT_WITH_MPI=OFF \
     -DWEFT_GPUSIM_NATIVE=OFF >/dev/null
 cmake --build "$build" --parallel "$(nproc)"
 [[ -e $build/tests/gpusim/ptx_runner ]] || fail "the CUDA 13 and NCCL headers were not found"

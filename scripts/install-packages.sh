@@ -5,7 +5,7 @@ set -euo pipefail
 
 packages=(build-essential cmake ninja-build pkg-config ca-certificates llvm-19-dev clang-19
   libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev libdlpack-dev libcurl4-openssl-dev
-  nettle-dev libcmocka-dev "$@")
+  nettle-dev libopenmpi-dev openmpi-bin libcmocka-dev "$@")
 
 if ! command -v dpkg-query >/dev/null; then
   echo "Not Debian or Ubuntu. Assuming that the equivalents of these are installed:" >&2

@@ -31,8 +31,12 @@ static weft_status median_seconds(cli_job *job, workload work, const void *setti
     TRY(work(job, setting, median));
     double deadline = now() + 1;
     size_t count = 0;
-    for (; count < fewest || (count < most && now() < deadline); count++)
-        TRY(work(job, setting, &times[count]));
+    for (bool goes_on = true; goes_on;) {
+        TRY(work(job, setting, &times[count++]));
+        goes_on = count < fewest || (count < most && now() < deadline);
+        if (!asked) /* Processes go by one clock. */
+            TRY(weft_world_broadcast(job->world, &goes_on, sizeof goes_on));
+    }
     qsort(times, count, sizeof *times, by_value);
     *median = (times[(count - 1) / 2] + times[count / 2]) / 2;
 done:
@@ -147,6 +151,7 @@ const subcommand bench_command = {
     .bit = BENCH,
     .operand = "a GRAPH or a MODEL",
     .summary = "time a graph, or a model's prefill and decode",
+    .has_ranks = true,
     .usage = "weft bench GRAPH --inputs FILE\n"
              "       weft bench MODEL [--prompt-tokens N] [--new-tokens N]\n\n"
              "Prints medians, after one untimed run. Prefill computes only the last logits, and\n"

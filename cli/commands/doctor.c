@@ -15,6 +15,14 @@ static void print_finding(const char *part, weft_status status, const char *offe
     putchar('\n');
 }
 
+static void print_part(const char *part, weft_status (*describe)(char **out)) {
+    char *offer = NULL;
+    weft_status status = describe(&offer);
+    print_finding(part, status, offer);
+    weft_status_free(status);
+    weft_free(offer);
+}
+
 static weft_status doctor(cli_job *job) {
     static const char *const devices[] = {"cpu", "cuda", "reference"};
     weft_status verdict = WEFT_OK;
@@ -29,11 +37,8 @@ static weft_status doctor(cli_job *job) {
         else
             weft_status_free(status);
     }
-    char *hub = NULL;
-    weft_status status = weft_hub_describe(&hub);
-    print_finding("hub", status, hub);
-    weft_status_free(status);
-    weft_free(hub);
+    print_part("mpi", weft_mpi_describe);
+    print_part("hub", weft_hub_describe);
     flush_output();
     return verdict;
 }
@@ -44,6 +49,6 @@ const subcommand doctor_command = {
     .summary = "say what this machine offers and lacks",
     .usage =
         "weft doctor [--device NAME]\n\n"
-        "Lists the devices and the hub's settings. With --device, fails if that one is missing.",
+        "Lists the devices, MPI and the hub's settings. With --device, fails if that is missing.",
     .run = doctor,
 };

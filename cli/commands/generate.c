@@ -218,6 +218,7 @@ const subcommand generate_command = {
     .bit = GENERATE,
     .operand = "a MODEL",
     .summary = "continue prompts with a model",
+    .has_ranks = true,
     .usage = "weft generate MODEL --prompt TEXT | --prompt-file FILE | --ids 1,2,3\n\n"
              "Prints the continuation as it comes: text, or ids if the model has no tokenizer.\n"
              "Several prompts run as one batch.",

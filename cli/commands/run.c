@@ -5,7 +5,7 @@ static weft_status run_graph(cli_job *job) {
     graph_run run = {0};
     TRY(prepare_graph(job, &run));
     TRY(execute_graph(job, &run));
-    TRY(weft_safetensors_write(job->args.output, run.outputs, run.output_count));
+    TRY(write_results(job, run.outputs, run.output_count));
 done:
     release_graph(&run);
     return status;
@@ -23,7 +23,7 @@ static weft_status run_model(cli_job *job) {
     TRY(weft_status_wrap(weft_model_run(job->model, tensors, count, &outputs), "%s with %s",
                          job->args.source, job->args.inputs));
     tensors = weft_outputs_tensors(outputs, &count);
-    TRY(weft_safetensors_write(job->args.output, tensors, count));
+    TRY(write_results(job, tensors, count));
 done:
     weft_outputs_destroy(outputs);
     weft_safetensors_close(file);
@@ -45,6 +45,7 @@ const subcommand run_command = {
     .bit = RUN,
     .operand = "a GRAPH or a MODEL",
     .summary = "compute a graph's outputs or a model's logits",
+    .has_ranks = true,
     .usage = "weft run GRAPH|MODEL --inputs FILE --output FILE\n\n"
              "A graph takes its inputs and parameters from the file, by name. A model takes\n"
              "input_ids, and optionally attention_mask and labels; it gives logits and loss.",

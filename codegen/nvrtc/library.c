@@ -32,12 +32,7 @@ weft_status weft_library_open(const char *file, bool toolkit, const char *const 
             return missing;
         weft_status_free(missing);
     }
-    for (size_t i = 0; names[i]; i++) {
-        void *function = dlsym(library, names[i]);
-        WEFT_EXPECT(function, WEFT_E_UNAVAILABLE, "%s is too old: it lacks %s", file, names[i]);
-        memcpy((char *)table + i * sizeof function, &function, sizeof function);
-    }
-    return WEFT_OK;
+    return weft_library_find(library, file, names, table);
 }
 
 static weft_nvrtc nvrtc;

@@ -2,15 +2,9 @@
 #ifndef WEFT_CODEGEN_NVRTC_LIBRARY_H
 #define WEFT_CODEGEN_NVRTC_LIBRARY_H
 
-#include "base/status.h"
+#include "base/library.h"
 
 #include <nvrtc.h>
-
-/* A table of functions is made from a list of names with these. Headers rename some functions by
- * macro, and the old names stay exported with other signatures, so a name is expanded first. */
-#define WEFT_SYMBOL_MEMBER(name) __typeof__ (&(name))(name);
-#define WEFT_SYMBOL_TEXT(name) #name
-#define WEFT_SYMBOL_NAME(name) WEFT_SYMBOL_TEXT(name),
 
 /* Opens `file`, and fills `table` with the functions in the null-terminated `names`. A `toolkit`
  * library is also sought in the usual CUDA folders. Failures are WEFT_E_UNAVAILABLE. */

@@ -6,6 +6,7 @@
 #define WEFT_RUNTIME_H
 
 #include <weft/graph.h>
+#include <weft/world.h>
 
 /* The ranks, each with its device and thread. Calls on one context take turns. */
 typedef struct weft_context weft_context;
@@ -46,6 +47,12 @@ typedef struct weft_context_options {
     bool trace; /* Record events for weft_context_write_trace. */
     weft_log_fn log;
     void *log_user;
+
+    /* Makes the world's processes the ranks; see world.h. `ranks` is then 0 or their number. Each
+     * adds its place among the processes of its host to first_ordinal. Only rank 0 writes files. */
+    weft_world *world;
+    bool outputs_to_first; /* A run leaves outputs that are split among the ranks to rank 0. */
+    double timeout; /* Seconds that a rank waits for another. Default: the world's, else 600. */
 } weft_context_options;
 
 WEFT_API weft_status weft_context_create(const weft_context_options *options, weft_context **out);
@@ -58,7 +65,8 @@ WEFT_API int weft_context_ranks(const weft_context *context);
 /* From any thread: the run in progress, or else the next one, ends with WEFT_E_CANCELLED. */
 WEFT_API void weft_context_cancel(weft_context *context);
 
-/* Writes all events so far as a Chrome trace, atomically. It also works after a failure. */
+/* Writes all events so far as a Chrome trace, atomically. It also works after a failure. In a
+ * world, rank 0 writes its own and those of every process that still answers. */
 WEFT_API weft_status weft_context_write_trace(weft_context *context, const char *path);
 
 /* Describes what "cpu", "cuda" or "reference" offers here (free with weft_free), or says why not.
@@ -91,8 +99,9 @@ typedef struct weft_compile_options {
     const weft_tensor *inputs;
     size_t input_count;
     weft_weights *weights; /* Needed if the graph has parameters, unless there is only a target. */
-    /* Also differentiate. Each float output Y gains an input "grad.Y", its seed, and each input or
-     * parameter X that wants a gradient gains the output "grad.X". */
+    /* Also differentiate. Each input or parameter X that wants a gradient gains the output
+     * "grad.X". Float outputs Y gain an input "grad.Y", their seed, which every run must supply:
+     * all of them or, if there are `inputs`, those whose seeds are among them. */
     bool gradients;
 } weft_compile_options;
 

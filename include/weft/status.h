@@ -25,6 +25,7 @@ typedef enum weft_code {
     WEFT_E_COMPILE, /* A pass or a kernel compiler failed. */
     WEFT_E_DEVICE,  /* A device or a collective failed. */
     WEFT_E_CANCELLED,
+    WEFT_E_TIMEOUT, /* Another rank did not answer in time. */
 } weft_code;
 
 /* WEFT_OK, or an error that the caller owns and passes to weft_status_free. */

@@ -1,11 +1,12 @@
 /* Collectives over NCCL. The communicators never block, so every wait is a poll that notices an
  * abort, a failed peer or a deadline, and any thread can abort them between two calls. */
-#include "base/clock.h"
+
 #include "runtime/context.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/world/trade.h"
 
 #include <nccl.h>
-#include <sched.h>
+
 #include <stdatomic.h>
 
 #define NCCL_FUNCTIONS(X)     \
@@ -36,10 +37,11 @@ typedef struct member {
 } member;
 
 typedef struct nccl_group {
+    const weft_context *context;
+    weft_world *world; /* Null for threads, and outside a call. */
     atomic_bool aborted;
-    double timeout_seconds;
-    int ranks;
-    member *members;
+    int first, end;  /* The ranks of this process. */
+    member *members; /* By rank. */
 } nccl_group;
 
 static void open_library(void) {
@@ -74,7 +76,7 @@ static weft_status check(ncclResult_t result, const char *activity) {
 static void abort_group(weft_group *opaque) {
     nccl_group *group = (nccl_group *)opaque;
     atomic_store(&group->aborted, true);
-    for (int rank = 0; rank < group->ranks; rank++) {
+    for (int rank = group->first; rank < group->end; rank++) {
         member *self = &group->members[rank];
         pthread_mutex_lock(&self->lock);
         ncclComm_t comm = self->comm;
@@ -124,20 +126,21 @@ done:
 
 static weft_status await(nccl_group *group, int rank, const weft_cuda_queue *queue,
                          const char *activity) {
-    enum { SPIN_NS = 20000000, NAP_NS = 200000 };
-    for (int64_t start = weft_now_ns();;) {
+    enum { SPIN_NS = 20000000 };
+    weft_patience patience = {group->context->options.timeout, SPIN_NS};
+    for (;;) {
         bool ready = false;
         WEFT_RETURN_IF(poll_once(group, rank, queue, activity, &ready));
         if (ready)
             return WEFT_OK;
-        int64_t waited = weft_now_ns() - start;
-        WEFT_EXPECT((double)waited < group->timeout_seconds * 1e9, WEFT_E_DEVICE,
-                    "%s did not end within %g s (WEFT_NCCL_TIMEOUT): a rank may be lost", activity,
-                    group->timeout_seconds);
-        if (waited < SPIN_NS)
-            sched_yield();
-        else
-            nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+        if (group->world) {
+            WEFT_RETURN_IF(weft_world_poll(group->world));
+            WEFT_RETURN_IF(weft_world_check(group->world));
+        }
+        WEFT_EXPECT(!*group->context->cancelled, WEFT_E_CANCELLED, "cancelled during %s", activity);
+        WEFT_EXPECT(weft_patience_pause(&patience), WEFT_E_TIMEOUT,
+                    "%s did not end within %g s: a rank is late or lost", activity,
+                    patience.seconds);
     }
 }
 
@@ -224,14 +227,14 @@ static weft_status finish(const weft_meeting *meeting) {
 
 static weft_status shut_down(nccl_group *group) {
     const char *activity = "shutdown";
-    for (int rank = 0; rank < group->ranks; rank++) {
+    for (int rank = group->first; rank < group->end; rank++) {
         WEFT_RETURN_IF(lock(group, rank));
         ncclResult_t issued = nccl.ncclCommFinalize(group->members[rank].comm);
         WEFT_RETURN_IF(unlock(group, rank, check(issued, activity)));
     }
-    for (int rank = 0; rank < group->ranks; rank++)
+    for (int rank = group->first; rank < group->end; rank++)
         WEFT_RETURN_IF(await(group, rank, NULL, activity));
-    for (int rank = 0; rank < group->ranks; rank++) {
+    for (int rank = group->first; rank < group->end; rank++) {
         WEFT_RETURN_IF(lock(group, rank));
         ncclResult_t result = nccl.ncclCommDestroy(group->members[rank].comm);
         group->members[rank].comm = NULL;
@@ -244,62 +247,54 @@ static void close_group(weft_group *opaque) {
     nccl_group *group = (nccl_group *)opaque;
     if (!group)
         return;
+    group->world = NULL;
     weft_status_free(shut_down(group));
     abort_group(opaque); /* Whatever a failure has left. */
-    for (int rank = 0; rank < group->ranks; rank++)
+    for (int rank = group->first; rank < group->end; rank++)
         pthread_mutex_destroy(&group->members[rank].lock);
     free(group->members);
     free(group);
-}
-
-static weft_status read_timeout(double *seconds) {
-    const char *text = getenv("WEFT_NCCL_TIMEOUT");
-    *seconds = 600;
-    if (!text || !text[0])
-        return WEFT_OK;
-    char *end = NULL;
-    locale_t previous = weft_use_c_locale();
-    *seconds = strtod(text, &end);
-    uselocale(previous);
-    WEFT_EXPECT(*end == '\0' && *seconds > 0, WEFT_E_INVALID,
-                "WEFT_NCCL_TIMEOUT is '%s', not a positive number of seconds", text);
-    return WEFT_OK;
 }
 
 static weft_status join(nccl_group *group, int rank, const ncclUniqueId *id) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     WEFT_RETURN_IF(lock(group, rank));
-    ncclResult_t issued =
-        nccl.ncclCommInitRankConfig(&group->members[rank].comm, group->ranks, *id, rank, &config);
+    ncclResult_t issued = nccl.ncclCommInitRankConfig(&group->members[rank].comm,
+                                                      group->context->ranks, *id, rank, &config);
     return unlock(group, rank, check(issued, "set-up"));
 }
 
 static weft_status connect_ranks(nccl_group *group) {
     weft_status status = WEFT_OK;
     ncclUniqueId id;
-    WEFT_RETURN_IF(check(nccl.ncclGetUniqueId(&id), "set-up"));
+    if (group->first == 0)
+        WEFT_RETURN_IF(check(nccl.ncclGetUniqueId(&id), "set-up"));
+    if (group->world)
+        WEFT_RETURN_IF(weft_status_wrap(weft_world_spread(group->world, 0, &id, sizeof id),
+                                        "setting up NCCL"));
     WEFT_RETURN_IF(check(nccl.ncclGroupStart(), "set-up"));
-    for (int rank = 0; !status && rank < group->ranks; rank++)
+    for (int rank = group->first; !status && rank < group->end; rank++)
         status = join(group, rank, &id);
     status = weft_status_first(status, check(nccl.ncclGroupEnd(), "set-up"));
-    for (int rank = 0; !status && rank < group->ranks; rank++)
+    for (int rank = group->first; !status && rank < group->end; rank++)
         status = await(group, rank, NULL, "set-up");
     return status;
 }
 
 static weft_status open_group(weft_context *context, weft_group **out) {
-    int ranks = context->ranks;
+
     weft_status status = WEFT_OK;
     nccl_group *group = NULL;
     WEFT_TRY(load_nccl());
     WEFT_ALLOC(group, 1);
-    WEFT_TRY(read_timeout(&group->timeout_seconds));
-    WEFT_ALLOC(group->members, (size_t)ranks);
-    for (; group->ranks < ranks; group->ranks++) {
-        group->members[group->ranks].device =
-            (weft_cuda_device *)context->rank[group->ranks].device;
-        pthread_mutex_init(&group->members[group->ranks].lock, NULL);
+    WEFT_ALLOC(group->members, (size_t)context->ranks);
+    group->context = context;
+    group->world = context->world;
+    group->first = context->first_local;
+    for (group->end = group->first; weft_is_local(context, group->end); group->end++) {
+        group->members[group->end].device = (weft_cuda_device *)context->rank[group->end].device;
+        pthread_mutex_init(&group->members[group->end].lock, NULL);
     }
     WEFT_TRY(connect_ranks(group));
     *out = (weft_group *)group;

@@ -120,14 +120,12 @@ static void an_absent_rank_runs_into_the_deadline(void **state) {
     (void)state;
     (void)simulator_or_skip();
     weft_context *context = NULL;
-    weft_context_options options = {.size = sizeof options, .device = "cuda", .ranks = 2};
+    weft_context_options options = {
+        .size = sizeof options, .device = "cuda", .ranks = 2, .timeout = 0.3};
     assert_ok(weft_context_create(&options, &context));
     const weft_collectives *nccl = context->collectives;
-    setenv("WEFT_NCCL_TIMEOUT", "soon", 1);
-    assert_error(nccl->open(context, &context->group), WEFT_E_INVALID, "WEFT_NCCL_TIMEOUT");
-    setenv("WEFT_NCCL_TIMEOUT", "0.3", 1);
     assert_ok(nccl->open(context, &context->group));
-    unsetenv("WEFT_NCCL_TIMEOUT");
+
     weft_memory memory;
     assert_ok(weft_memory_alloc(context, 0, 8, &memory));
 
@@ -136,7 +134,7 @@ static void an_absent_rank_runs_into_the_deadline(void **state) {
     if (status)
         nccl->abort(context->group);
     status = weft_status_first(status, nccl->finish(&meeting));
-    assert_error(status, WEFT_E_DEVICE, "did not end within 0.3 s");
+    assert_error(status, WEFT_E_TIMEOUT, "did not end within 0.3 s");
     assert_error(nccl->all_gather(&meeting, memory.address, memory.address, 4), WEFT_E_CANCELLED,
                  "stopped");
     weft_memory_release(context, &memory);

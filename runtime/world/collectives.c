@@ -1,0 +1,116 @@
+/* Collectives between the host memories of processes. Sums are taken in rank order, so they have
+ * the same bits as those of threads. */
+#include "runtime/context.h"
+#include "runtime/host.h"
+#include "runtime/world/trade.h"
+
+typedef struct process_group {
+    weft_world *world;
+    weft_trade trade; /* Kept for its lists' memory. */
+    atomic_bool aborted;
+} process_group;
+
+static weft_status open_group(weft_context *context, weft_group **out) {
+    process_group *group = calloc(1, sizeof *group);
+    if (!group)
+        return weft_out_of_memory();
+    group->world = context->world;
+    group->trade.aborted = &group->aborted;
+    *out = (weft_group *)group;
+    return WEFT_OK;
+}
+
+static void close_group(weft_group *handle) {
+    weft_trade_release(&((process_group *)handle)->trade);
+    free(handle);
+}
+
+static void abort_group(weft_group *handle) {
+    ((process_group *)handle)->aborted = true;
+}
+
+static weft_status carry_out(const weft_meeting *meeting, bool in_order) {
+    process_group *group = (process_group *)meeting->group;
+    group->trade.in_order = in_order;
+    group->trade.in_background = meeting->background;
+    return weft_world_trade(group->world, &group->trade);
+}
+
+static weft_status list_messages(const weft_messages *messages, const weft_address *slots,
+                                 weft_parcels *parcels) {
+    for (size_t i = 0; i < messages->count; i++) {
+        const weft_message *message = &messages->items[i];
+        char *data = (char *)weft_host_pointer(slots[message->slot]) + message->offset;
+        WEFT_RETURN_IF(WEFT_PUSH(parcels, (weft_parcel){message->peer, data, message->bytes}));
+    }
+    return WEFT_OK;
+}
+
+static weft_status exchange(const weft_meeting *meeting, const weft_transfer *transfer,
+                            const weft_address *slots) {
+    weft_trade *trade = &((process_group *)meeting->group)->trade;
+    WEFT_RETURN_IF(list_messages(&transfer->sends, slots, &trade->sends));
+    WEFT_RETURN_IF(list_messages(&transfer->receives, slots, &trade->receives));
+    return carry_out(meeting, false);
+}
+
+/* Lists what goes to one rank and what comes from it. What a rank gives itself it takes in. */
+static weft_status pair_with(const weft_meeting *meeting, weft_parcel given, weft_parcel taken) {
+    weft_trade *trade = &((process_group *)meeting->group)->trade;
+    taken.own = given.data;
+    if (given.peer != meeting->rank)
+        WEFT_RETURN_IF(WEFT_PUSH(&trade->sends, given));
+    return taken.data == given.data ? WEFT_OK : WEFT_PUSH(&trade->receives, taken);
+}
+
+static int ranks_of(const weft_meeting *meeting) {
+    return ((const process_group *)meeting->group)->world->size;
+}
+
+static weft_status all_gather(const weft_meeting *meeting, weft_address to, weft_address from,
+                              int64_t bytes) {
+    char *whole = weft_host_pointer(to), *share = weft_host_pointer(from);
+    for (int peer = 0; peer < ranks_of(meeting); peer++)
+        WEFT_RETURN_IF(pair_with(meeting, (weft_parcel){peer, share, bytes},
+                                 (weft_parcel){peer, whole + peer * bytes, bytes}));
+    return carry_out(meeting, false);
+}
+
+/* What `rank` reduces of `count` numbers, as a parcel for `peer`: all of them if they are few. */
+static weft_parcel slice_of(const weft_meeting *meeting, weft_address numbers, int64_t count,
+                            int rank, int peer) {
+    int64_t width = sizeof(float), begin = 0, end = count;
+    if (count * width >= WEFT_SLICED_BYTES) {
+        begin = count * rank / ranks_of(meeting);
+        end = count * (rank + 1) / ranks_of(meeting);
+    }
+    return (weft_parcel){peer, (char *)weft_host_pointer(numbers) + begin * width,
+                         (end - begin) * width};
+}
+
+static weft_status all_reduce(const weft_meeting *meeting, weft_address to, weft_address from,
+                              int64_t count, weft_spread spread) {
+    weft_combine combine = spread == WEFT_PARTIAL_SUM ? WEFT_COMBINE_SUM : WEFT_COMBINE_MAX;
+    int rank = meeting->rank;
+    for (int peer = 0; peer < ranks_of(meeting); peer++) {
+        weft_parcel taken = slice_of(meeting, to, count, rank, peer);
+        taken.combine = peer ? combine : WEFT_COMBINE_COPY;
+        WEFT_RETURN_IF(pair_with(meeting, slice_of(meeting, from, count, peer, peer), taken));
+    }
+    WEFT_RETURN_IF(carry_out(meeting, true));
+    if (count * (int64_t)sizeof(float) < WEFT_SLICED_BYTES)
+        return WEFT_OK;
+    for (int peer = 0; peer < ranks_of(meeting); peer++)
+        WEFT_RETURN_IF(pair_with(meeting, slice_of(meeting, to, count, rank, peer),
+                                 slice_of(meeting, to, count, peer, peer)));
+    return carry_out(meeting, false);
+}
+
+const weft_collectives weft_process_collectives = {
+    .open = open_group,
+    .close = close_group,
+    .all_gather = all_gather,
+    .all_reduce = all_reduce,
+    .exchange = exchange,
+    .abort = abort_group,
+};
