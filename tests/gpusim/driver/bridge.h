@@ -35,6 +35,8 @@ SIM_EXPORT uint8_t *sim_device_bytes(CUdeviceptr address, size_t bytes, int devi
  * Returns false if nothing at all has happened for the length of the timeout. */
 SIM_EXPORT bool sim_await_activity(uint64_t *since);
 SIM_EXPORT void sim_note_activity(void);
+/* They cannot wake a sleeper, so from now on sleeps are short. */
+SIM_EXPORT void sim_expect_other_processes(void);
 
 /* A position in a stream: it is reached once that many items have run. */
 typedef struct sim_mark {

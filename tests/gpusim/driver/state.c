@@ -46,6 +46,12 @@ void sim_note_activity(void) {
     }
 }
 
+static bool naps;
+
+void sim_expect_other_processes(void) {
+    naps = true;
+}
+
 bool sim_await_activity(uint64_t *since) {
     uint64_t now = sim_nanoseconds();
     if (*since == 0 || unlocked_workers > 0)
@@ -55,6 +61,8 @@ bool sim_await_activity(uint64_t *since) {
     uint64_t deadline = *since + (uint64_t)sim_config.timeout_ms * 1000000;
     if (now >= deadline)
         return false;
+    if (naps && deadline > now + 1000000)
+        deadline = now + 1000000;
     struct timespec until = {(time_t)(deadline / 1000000000), (long)(deadline % 1000000000)};
     sleepers++;
     pthread_cond_clockwait(&activity, &lock, CLOCK_MONOTONIC, &until);

@@ -1,14 +1,15 @@
 /* Communicators, from their creation to their end. */
-#include "nccl/world.h"
+#include "nccl/board.h"
 
 #include <unistd.h>
 
-enum { COMM_MAGIC = 0x434F4D4D };
+enum { COMM_MAGIC = 0x434F4D4D, ID_MAGIC = 0x4E434944 };
 
 /* What a ncclUniqueId holds here. */
 typedef struct unique_id {
-    uint64_t process;
-    uint64_t number;
+    uint32_t magic;
+    int process, board;
+    uint64_t number; /* Unique among processes too. */
 } unique_id;
 
 static sim_world *newest_world;
@@ -74,16 +75,22 @@ SIM_EXPORT const char *ncclGetLastError(ncclComm_t comm) {
 SIM_EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
     SIM_NCCL_ENTER();
     SIM_NCCL_REQUIRE(uniqueId, ncclInvalidArgument, "the result is null");
-    unique_id id = {(uint64_t)getpid(), ++ids_made};
+    unique_id id = {ID_MAGIC, getpid(), sim_board_create(), (uint64_t)getpid() << 32 | ++ids_made};
+    SIM_NCCL_REQUIRE(id.board >= 0, ncclSystemError, "cannot create a file in memory");
     memset(uniqueId, 0, sizeof *uniqueId);
     memcpy(uniqueId->internal, &id, sizeof id);
     return ncclSuccess;
 }
 
-static sim_world *world_of(uint64_t id, int size) {
+static sim_world *find_world(uint64_t id) {
     sim_world *world = newest_world;
     while (world && world->id != id)
         world = world->older;
+    return world;
+}
+
+static sim_world *world_of(uint64_t id, int size) {
+    sim_world *world = find_world(id);
     if (!world) {
         world = sim_alloc(sizeof *world);
         *world = (sim_world){.older = newest_world, .id = id, .size = size};
@@ -92,7 +99,7 @@ static sim_world *world_of(uint64_t id, int size) {
     return world;
 }
 
-static ncclResult_t check_newcomer(const sim_world *world, int size, int rank, int device) {
+ncclResult_t sim_check_newcomer(const sim_world *world, int size, int rank, int device) {
     SIM_NCCL_REQUIRE(size == world->size, ncclInvalidUsage,
                      "rank %d expects %d ranks, but another expects %d", rank, size, world->size);
     SIM_NCCL_REQUIRE(!world->ranks[rank], ncclInvalidUsage, "rank %d joins twice", rank);
@@ -110,7 +117,7 @@ static ncclResult_t join(ncclComm_t *out, uint64_t id, int size, int rank, int d
     SIM_NCCL_REQUIRE(device >= 0 && device < sim_device_count(), ncclUnhandledCudaError,
                      "rank %d has no current context or no device", rank);
     sim_world *world = world_of(id, size);
-    ncclResult_t result = check_newcomer(world, size, rank, device);
+    ncclResult_t result = sim_check_newcomer(world, size, rank, device);
     sim_note_activity();
     if (result != ncclSuccess) {
         world->error = world->joined < world->size ? result : world->error;
@@ -127,8 +134,13 @@ static ncclResult_t join_by_id(ncclComm_t *out, const ncclUniqueId *bytes, int s
                                bool blocking) {
     unique_id id;
     memcpy(&id, bytes->internal, sizeof id);
-    SIM_NCCL_REQUIRE(id.process == (uint64_t)getpid() && id.number - 1 < ids_made,
-                     ncclInvalidArgument, "the id is not from this process's ncclGetUniqueId");
+    SIM_NCCL_REQUIRE(id.magic == ID_MAGIC, ncclInvalidArgument,
+                     "the id is not from ncclGetUniqueId");
+    if (!find_world(id.number) && size > 0 && size <= SIM_MAX_RANKS) {
+        sim_board *board = sim_board_open(id.process, id.board);
+        SIM_NCCL_REQUIRE(board, ncclSystemError, "the process that made the id is out of reach");
+        world_of(id.number, size)->board = board;
+    }
     return join(out, id.number, size, rank, sim_current_device(), blocking);
 }
 

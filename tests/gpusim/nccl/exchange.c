@@ -18,6 +18,8 @@ void sim_describe_world(const sim_world *world, sim_text *text) {
         sim_text_add(text, "\n    rank %d:", rank);
         if (!comm || comm->lost || comm->aborted)
             sim_text_add(text, " %s", !comm ? "has not joined" : comm->lost ? "lost" : "aborted");
+        else if (comm->is_shadow)
+            sim_text_add(text, " in another process");
         else if (!batch)
             sim_text_add(text, " no pending call");
         for (size_t i = 0; batch && i < batch->transfers.count; i++) {
@@ -76,7 +78,7 @@ static bool agree(const sim_transfer *a, const sim_transfer *b) {
     return a->count == b->count && a->type == b->type && (same_call || !is_collective(a));
 }
 
-static void take_place(sim_transfer *const *parties, int count) {
+void sim_take_place(sim_transfer *const *parties, int count) {
     sim_world *world = parties[0]->comm->world;
     for (int i = 1; i < count; i++) {
         if (agree(parties[0], parties[i]))
@@ -104,12 +106,19 @@ static bool is_finished(const sim_batch *batch) {
     return finished || batch->comm->aborted;
 }
 
+static bool remote_can_advance(const sim_transfer *transfer) {
+    return offer(transfer->comm, transfer->kind, transfer->peer) == transfer &&
+           sim_remote_is_ready(transfer);
+}
+
 static bool is_ready(void *data, sim_search *search) {
     const sim_batch *batch = data;
     sim_transfer *parties[SIM_MAX_RANKS];
     for (size_t i = 0; !is_finished(batch) && i < batch->transfers.count; i++) {
         const sim_transfer *transfer = &batch->transfers.items[i];
-        if (!transfer->done && find_parties(transfer, parties, search))
+        if (!transfer->done &&
+            (sim_is_remote(transfer) ? remote_can_advance(transfer)
+                                     : find_parties(transfer, parties, search) > 0))
             return true;
     }
     return is_finished(batch);
@@ -119,10 +128,15 @@ static bool advance(void *data) {
     const sim_batch *batch = data;
     sim_transfer *parties[SIM_MAX_RANKS];
     for (size_t i = 0; i < batch->transfers.count; i++) {
-        const sim_transfer *transfer = &batch->transfers.items[i];
+        sim_transfer *transfer = &batch->transfers.items[i];
+        if (sim_is_remote(transfer)) {
+            if (remote_can_advance(transfer))
+                sim_remote_advance(transfer);
+            continue;
+        }
         int count = transfer->done ? 0 : find_parties(transfer, parties, NULL);
         if (count > 0)
-            take_place(parties, count);
+            sim_take_place(parties, count);
     }
     return is_finished(batch);
 }

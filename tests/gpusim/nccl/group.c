@@ -1,6 +1,6 @@
 /* Groups and connections. A connection is made when both of its ends have first asked for it, and
  * until then a call blocks the host, or is in progress. */
-#include "nccl/world.h"
+#include "nccl/board.h"
 
 enum { MAX_GROUP_COMMS = 256 };
 
@@ -37,7 +37,8 @@ static bool is_connected(ncclComm_t comm) {
 }
 
 void sim_try_to_connect(ncclComm_t comm) {
-    if (!is_connected(comm))
+    sim_board_update(comm->world);
+    if (!is_connected(comm) || (comm->world->shadows && comm->world->error))
         return;
     if (comm->held)
         sim_enqueue_batch(comm->held);
@@ -70,6 +71,7 @@ static void start_call(ncclComm_t comm, sim_batch *batch) {
         ask_for_connection(comm, &batch->transfers.items[i], &is_new);
     comm->held = batch;
     comm->in_progress = true;
+    sim_board_update(comm->world);
     if (!is_new)
         sim_try_to_connect(comm);
 }

@@ -52,6 +52,10 @@ typedef struct buffers {
 } buffers;
 
 static bool resolve(const sim_transfer *transfer, buffers *out) {
+    if (transfer->comm->is_shadow) { /* Its own process fills in its destination. */
+        *out = (buffers){transfer->shadow_source};
+        return true;
+    }
     sim_text why = {.length = 0};
     int device = transfer->comm->device;
     size_t read = sim_source_bytes(transfer);
@@ -62,6 +66,11 @@ static bool resolve(const sim_transfer *transfer, buffers *out) {
     if (why.length > 0)
         sim_report(CUDA_ERROR_ILLEGAL_ADDRESS, "NCCL rank %d: %s", transfer->comm->rank, why.chars);
     return why.length == 0;
+}
+
+const uint8_t *sim_find_source(const sim_transfer *transfer) {
+    buffers own;
+    return resolve(transfer, &own) ? own.source : NULL;
 }
 
 static void count_sent(ncclComm_t from, ncclComm_t to, size_t bytes) {

@@ -33,6 +33,8 @@ typedef struct sim_transfer {
     ncclComm_t comm;
     CUstream stream;
     bool done;
+    bool offered;           /* To other processes. */
+    uint8_t *shadow_source; /* A copy of the source, if the rank is in another process. */
 } sim_transfer;
 
 /* One communicator's part of a group: its transfers progress together. */
@@ -43,12 +45,16 @@ typedef struct sim_batch {
     sim_mark start;
 } sim_batch;
 
+typedef struct sim_board sim_board;
+
 /* The ranks that share a unique id. Like communicators, worlds are never freed. */
 typedef struct sim_world {
     struct sim_world *older;
     uint64_t id;
     int size;
     int joined;
+    int shadows;      /* Those that have joined from other processes. */
+    sim_board *board; /* Null once all have joined from this one. */
     ncclResult_t error;
     uint64_t reductions;
     ncclComm_t ranks[SIM_MAX_RANKS];
@@ -64,6 +70,7 @@ struct ncclComm {
     bool finalized;
     bool aborted;
     bool lost;
+    bool is_shadow;
     /* The connections that this rank has asked for. Those to peers are masks of ranks. */
     bool uses_collectives;
     uint64_t sends_to;
@@ -95,6 +102,7 @@ struct ncclComm {
 ncclResult_t sim_nccl_enter(const char *function);
 void sim_nccl_refuse(const char *format, ...) SIM_PRINTF(1);
 ncclResult_t sim_use_comm(ncclComm_t comm);
+ncclResult_t sim_check_newcomer(const sim_world *world, int size, int rank, int device);
 
 /* group.c: outside a group, these two also end the call as a group of one. */
 ncclResult_t sim_submit_transfer(const sim_transfer *transfer);
@@ -108,11 +116,20 @@ void sim_try_to_connect(ncclComm_t comm);
 void sim_enqueue_batch(sim_batch *batch);
 void sim_free_batch(sim_batch *batch);
 void sim_describe_world(const sim_world *world, sim_text *text);
+/* Carries out a transfer whose parties are all there: by rank, or the send and then the receive. */
+void sim_take_place(sim_transfer *const *parties, int count);
+
+/* remote.c */
+bool sim_is_remote(const sim_transfer *transfer);
+bool sim_remote_is_ready(const sim_transfer *transfer);
+void sim_remote_advance(sim_transfer *transfer);
 
 /* payload.c */
 size_t sim_element_bytes(ncclDataType_t type);
 size_t sim_source_bytes(const sim_transfer *transfer);
 size_t sim_destination_bytes(const sim_transfer *transfer);
+/* In host memory. Null if there is none, or after a fault. */
+const uint8_t *sim_find_source(const sim_transfer *transfer);
 /* These move the data of transfers that are known to match. */
 bool sim_run_collective(sim_world *world, sim_transfer *const *by_rank);
 bool sim_run_send(const sim_transfer *send, const sim_transfer *receive);
