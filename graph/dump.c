@@ -22,6 +22,22 @@ static void print_name(const weft_graph *graph, weft_value value, weft_text *tex
         weft_text_printf(text, "%%%d", value);
 }
 
+static const char *const layouts[] = {"zigzag", "contiguous", "head-tail"};
+
+static void print_region(const weft_region *region, weft_text *text) {
+    if (region->token_axis >= 0)
+        weft_text_printf(text, " %s(%d)", layouts[region->layout], region->token_axis);
+    if (region->shift)
+        weft_text_printf(text, " shift(%d)", region->shift);
+    if (region->queries)
+        weft_text_printf(text, " reach(%lld,%lld)", (long long)region->before,
+                         (long long)region->after);
+    if (region->lanes > 1)
+        weft_text_printf(text, " lanes(%d)", region->lanes);
+    if (region->head_axis >= 0)
+        weft_text_printf(text, " heads(%d)", region->head_axis);
+}
+
 static void print_definition(const weft_graph *graph, weft_value value, weft_text *text) {
     static const char *const partials[] = {
         [WEFT_PARTIAL_SUM] = "sum", [WEFT_PARTIAL_MAX] = "max", [WEFT_PARTIAL_SOFTMAX] = "softmax"};
@@ -35,8 +51,9 @@ static void print_definition(const weft_graph *graph, weft_value value, weft_tex
     if (info->storage && info->storage != info->type.dtype)
         weft_text_printf(text, " as %s", weft_dtype_name(info->storage));
     if (placement.spread == WEFT_SPLIT)
-        weft_text_printf(text, " %s(%d)", placement.layout == WEFT_ZIGZAG ? "zigzag" : "contiguous",
-                         placement.axis);
+        weft_text_printf(text, " %s(%d)", layouts[placement.layout], placement.axis);
+    if (placement.region.lanes)
+        print_region(&placement.region, text);
     if (weft_is_partial(placement))
         weft_text_printf(text, " partial(%s)", partials[placement.spread]);
     if (info->offset >= 0)
@@ -86,7 +103,11 @@ static void print_node(const weft_graph *graph, const weft_node *node, weft_text
     }
     weft_text_printf(text, ")");
     print_attrs(graph, node, text);
-    weft_text_printf(text, "%s%s\n", node->label ? "  # " : "", node->label ? node->label : "");
+    if (node->overlap)
+        weft_text_printf(text, " overlap=%d", node->overlap);
+    if (node->label || node->note)
+        weft_text_printf(text, "  # %s", node->label ? node->label : "");
+    weft_text_printf(text, node->note ? " (%s)\n" : "%s\n", node->note ? node->note : "");
 }
 
 static void dump_text(const weft_graph *graph, weft_text *text) {

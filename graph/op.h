@@ -29,8 +29,9 @@ typedef struct weft_node {
     weft_attr attrs[WEFT_MAX_ATTRS];
     weft_placement target; /* Where an operator that only moves a value puts it. */
     const char *note;      /* Why a pass chose this form, for dumps and the trace; or null. */
-    const char *made_by;   /* The pass to roll back if this node's kernel fails; null for none. */
-    bool broken;           /* WEFT_FAULT asks for a kernel that will not compile. */
+    int overlap; /* Of a collective on the transfer queue: how many later nodes run beside it. */
+    const char *made_by; /* The pass to roll back if this node's kernel fails; null for none. */
+    bool broken;         /* WEFT_FAULT asks for a kernel that will not compile. */
 } weft_node;
 
 /* A node as one rank runs it. */

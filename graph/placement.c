@@ -5,7 +5,7 @@ static bool same_region(const weft_region *a, const weft_region *b) {
     return a->lanes == b->lanes && a->token_axis == b->token_axis && a->head_axis == b->head_axis &&
            a->layout == b->layout && a->shift == b->shift && a->heads == b->heads &&
            a->kv_heads == b->kv_heads && a->queries == b->queries && a->before == b->before &&
-           a->after == b->after;
+           a->after == b->after && a->one_shard == b->one_shard;
 }
 
 bool weft_same_placement(weft_placement a, weft_placement b) {
@@ -44,12 +44,29 @@ static weft_share within_reach(const weft_region *region, weft_share queries, in
     return keys;
 }
 
+/* Trims each run of `shard` to the least range that has all its positions in `wanted`. */
+static weft_share trimmed(weft_share shard, const weft_share *wanted) {
+    for (int run = 0; run < 2; run++) {
+        int64_t first = weft_share_index(wanted, shard.start[run]);
+        int64_t end = weft_share_index(wanted, shard.start[run] + shard.count[run]);
+        shard.count[run] = 0;
+        if (end > first) {
+            shard.start[run] = weft_share_position(wanted, first);
+            shard.count[run] = weft_share_position(wanted, end - 1) + 1 - shard.start[run];
+        }
+    }
+    return shard;
+}
+
 static weft_share tokens_of(const weft_region *region, int64_t total, int rank, int ranks) {
-    int groups = ranks / region->lanes;
-    int holder = (rank / region->lanes + groups - region->shift % groups) % groups;
+    int groups = ranks / region->lanes, group = rank / region->lanes;
+    weft_share shard = chunks_of(total, region->layout,
+                                 (group + groups - region->shift % groups) % groups, groups);
     if (!region->queries)
-        return chunks_of(total, region->layout, holder, groups);
-    return within_reach(region, chunks_of(region->queries, region->layout, holder, groups), total);
+        return shard;
+    weft_share reach =
+        within_reach(region, chunks_of(region->queries, region->layout, group, groups), total);
+    return region->one_shard ? trimmed(shard, &reach) : reach;
 }
 
 static weft_share heads_of(const weft_region *region, int64_t total, int64_t lane) {

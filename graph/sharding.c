@@ -29,7 +29,18 @@ static void split_all(weft_sharding *sharding, int back, int64_t length, weft_la
     }
 }
 
+void weft_shard_as_placed(weft_sharding *sharding) {
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        sharding->want[port] = sharding->in[port].placement;
+    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+        sharding->result[port] = sharding->in[0].placement;
+}
+
 void weft_shard_tokens(weft_sharding *sharding) {
+    if (sharding->in[0].placement.spread == WEFT_REGIONAL) { /* Only a mode's own nodes see one. */
+        weft_shard_as_placed(sharding);
+        return;
+    }
     for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
         const weft_type *type = &sharding->in[port];
         if (type->placement.spread != WEFT_SPLIT)

@@ -8,6 +8,9 @@
  * Inputs that broadcast along it are replicated; outputs that lack it are partial sums. */
 void weft_shard_tokens(weft_sharding *sharding);
 
+/* Inputs stay where they are, and outputs lie as the first does. */
+void weft_shard_as_placed(weft_sharding *sharding);
+
 /* For operators that work along `axis`: all ports follow an input that is split along another. */
 void weft_shard_across(weft_sharding *sharding, int axis);
 

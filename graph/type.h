@@ -37,6 +37,7 @@ typedef struct weft_region {
     /* If `queries` is not 0, the layout cuts an axis that long, and a group holds the tokens from
      * `before` ahead of its share to `after` past it: the keys within its queries' window. */
     int64_t queries, before, after;
+    bool one_shard; /* Of those keys, only the ones that group g - shift has without a window. */
 } weft_region;
 
 typedef struct weft_placement {

@@ -1,75 +1,118 @@
 /* context-parallel: shares the sequence and the state out among the ranks, then walks the graph,
  * asks each operator's rule what it needs, and inserts the collectives that provide it. */
 #include "base/table.h"
-#include "graph/ops/collective.h"
-#include "passes/pass.h"
+#include "passes/attention_scheme.h"
 
-const char *const weft_cp_mode_names[] = {"auto", "all-gather", "head-tail",
-                                          "ring", "a2a",        "a2a+ring"};
+#include <string.h>
 
-typedef struct placer {
-    weft_graph *graph;
-    weft_table copies; /* From a value and a placement to its copy there, so each is made once. */
-} placer;
+typedef struct walk {
+    weft_placer placer;
+    const weft_pass_target *target;
+    weft_table outputs; /* From a name to its value. */
+    size_t *ends;       /* Per old node: the count of all nodes once it was placed. */
+} walk;
 
-static weft_value place(placer *p, weft_value value, weft_placement placement) {
-    weft_placement present = weft_type_of(p->graph, value)->placement;
-    if (!value || weft_same_placement(present, placement))
-        return value;
-    int32_t key[] = {value, (int32_t)placement.spread, placement.axis, (int32_t)placement.layout};
-    int64_t copy = weft_table_get(&p->copies, key, sizeof key);
-    if (copy >= 0)
-        return (weft_value)copy;
-    /* Going through the replicated copy shares it with its other readers. */
-    if (placement.spread != WEFT_REPLICATED)
-        value = place(p, value, (weft_placement){0});
-    value = weft_graph_place(p->graph, value, placement);
-    weft_graph_note(p->graph, weft_table_put(&p->copies, key, sizeof key, value));
-    return value;
+static void share_out_sources(weft_graph *graph, const weft_pass_target *target) {
+    weft_layout layout = target->cp_mode == WEFT_CP_HEAD_TAIL ? WEFT_CONTIGUOUS : WEFT_ZIGZAG;
+    for (size_t i = 0; i < graph->sources.count; i++) {
+        weft_value_info *info = weft_info(graph, graph->sources.items[i]);
+        if (info->split_axis >= 0 && !info->seed_of && weft_graph_edit(graph))
+            info->type.placement =
+                (weft_placement){WEFT_SPLIT, info->split_axis,
+                                 info->origin == WEFT_FROM_STATE ? WEFT_CONTIGUOUS : layout};
+    }
 }
 
-static weft_status place_node(placer *p, size_t index, int ranks) {
-    weft_graph *graph = p->graph;
+/* A seed is read only after its output is made, and then lies as that does. */
+static void place_seed(const walk *w, weft_value value) {
+    const weft_graph *graph = w->placer.graph;
+    weft_value_info *info = weft_info(graph, value);
+    int64_t output = info->seed_of ? weft_table_get_name(&w->outputs, info->seed_of) : -1;
+    if (output < 0)
+        return;
+    weft_placement placement =
+        weft_type_of(graph, weft_graph_current(graph, (weft_value)output))->placement;
+    if (placement.spread == WEFT_SPLIT)
+        info->type.placement = placement;
+    info->split_axis = placement.spread == WEFT_SPLIT ? placement.axis : -1;
+}
+
+static weft_status place_node(walk *w, size_t index) {
+    weft_graph *graph = w->placer.graph;
     weft_node node = graph->nodes.items[index];
-    weft_typing typing;
-    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
         node.in[port] = weft_graph_current(graph, node.in[port]);
-    WEFT_RETURN_IF(weft_node_infer(graph, &node, &typing));
+        place_seed(w, node.in[port]);
+    }
     graph->label = weft_node_label(graph, &node);
+    if (node.op == &weft_op_attention || node.op == &weft_op_attention_backward) {
+        weft_scheme scheme = weft_choose_scheme(graph, &node, w->target);
+        if (scheme.queries.lanes) {
+            weft_apply_scheme(&w->placer, &node, &scheme, w->target->ranks);
+            return weft_status_copy(graph->error);
+        }
+    }
+    weft_typing typing;
+    WEFT_RETURN_IF(weft_node_infer(graph, &node, &typing));
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-        node.in[port] = place(p, node.in[port], typing.want[port]);
+        node.in[port] = weft_place(&w->placer, node.in[port], typing.want[port]);
     WEFT_RETURN_IF(weft_status_copy(graph->error));
     WEFT_RETURN_IF(weft_node_retype(graph, &node));
     graph->nodes.items[index] = node;
     if (node.op->shard_rewrite && weft_is_partial(weft_type_of(graph, node.out[0])->placement))
-        node.op->shard_rewrite(graph, node, ranks);
+        node.op->shard_rewrite(graph, node, w->target->ranks);
+    return WEFT_OK;
+}
+
+/* Moves new nodes ahead of the old one that they serve, in the order in which they were made.
+ * Tidying alone would follow one result through all of a ring's steps, and keep the others alive.
+ */
+static weft_status interleave(weft_graph *graph, const size_t *ends, size_t old_count) {
+    weft_node *made = weft_zeroed(graph->nodes.count, sizeof *made), *nodes = graph->nodes.items;
+    if (!made)
+        return weft_out_of_memory();
+    memcpy(made, nodes, graph->nodes.count * sizeof *made);
+    for (size_t old = 0, added = old_count, at = 0; old < old_count; old++) {
+        while (added < ends[old])
+            nodes[at++] = made[added++];
+        nodes[at++] = made[old];
+    }
+    free(made);
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+            if (nodes[i].out[port])
+                weft_info(graph, nodes[i].out[port])->producer = (int32_t)i;
     return WEFT_OK;
 }
 
 static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass_target *target) {
     (void)pass;
     weft_status status = WEFT_OK;
-    placer p = {.graph = graph};
+    walk w = {.placer = {.graph = graph}, .target = target};
+    size_t old_count = graph->nodes.count;
     if (target->ranks == 1)
         return WEFT_OK;
-    for (size_t i = 0; i < graph->sources.count; i++) {
-        weft_value_info *info = weft_info(graph, graph->sources.items[i]);
-        if (info->split_axis >= 0 && weft_graph_edit(graph))
-            info->type.placement =
-                (weft_placement){WEFT_SPLIT, info->split_axis,
-                                 info->origin == WEFT_FROM_STATE ? WEFT_CONTIGUOUS : WEFT_ZIGZAG};
+    WEFT_ALLOC(w.ends, old_count);
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        WEFT_TRY(weft_table_put_name(&w.outputs, graph->outputs.items[i].name,
+                                     graph->outputs.items[i].value));
+    share_out_sources(graph, target);
+    for (size_t i = 0; i < old_count; i++) {
+        WEFT_TRY(place_node(&w, i));
+        w.ends[i] = graph->nodes.count;
     }
-    for (size_t i = 0, count = graph->nodes.count; i < count; i++)
-        WEFT_TRY(place_node(&p, i, target->ranks));
+    WEFT_TRY(interleave(graph, w.ends, old_count));
     /* A split output is collected from the ranks as it lies; a partial one has to be reduced. */
     for (size_t i = 0; i < graph->outputs.count; i++) {
         weft_value value = weft_graph_current(graph, graph->outputs.items[i].value);
         graph->label = graph->outputs.items[i].name;
         if (weft_is_partial(weft_type_of(graph, value)->placement))
-            graph->outputs.items[i].value = place(&p, value, (weft_placement){0});
+            graph->outputs.items[i].value = weft_place(&w.placer, value, (weft_placement){0});
     }
 done:
-    weft_table_release(&p.copies);
+    free(w.ends);
+    free(w.placer.next.items);
+    weft_table_release(&w.outputs);
     return status;
 }
 

@@ -16,14 +16,19 @@ typedef enum weft_cp_mode {
 
 extern const char *const weft_cp_mode_names[];
 
+/* Typical figures of one rank. They only rank the modes. */
+typedef struct weft_rates {
+    double flops_per_second, memory_bytes_per_second, link_bytes_per_second, message_seconds;
+    double memory_bytes;
+} weft_rates;
+
 /* What passes may know of the job and the machine. */
 typedef struct weft_pass_target {
     int ranks;
     weft_cp_mode cp_mode;
     bool gradients;
-    /* Typical figures of one rank, which only rank the modes. */
-    double flops_per_second, link_bytes_per_second, message_seconds;
-    int64_t memory_bytes; /* 0 if unknown. */
+    bool cp_fallback; /* A mode has failed: gather all keys, whatever the window. */
+    weft_rates rates;
 } weft_pass_target;
 
 typedef struct weft_pass {

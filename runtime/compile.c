@@ -15,6 +15,16 @@ typedef struct driver {
     bool *rolled_back; /* Per stage. */
 } driver;
 
+/* Two CPU sockets or two cards of one host, in round figures. They are the same in every process,
+ * so that all choose alike. */
+static weft_rates typical_rates(const weft_context *context) {
+    weft_rates rates = weft_on_host(context) ? (weft_rates){1e12, 5e10, 1e10, 2e-5, 64e9}
+                                             : (weft_rates){3e14, 2.5e12, 2e11, 1.5e-5, 80e9};
+    if (context->options.memory_limit)
+        rates.memory_bytes = (double)context->options.memory_limit;
+    return rates;
+}
+
 static void record(const weft_context *context, const weft_pass *pass, const char *outcome,
                    const char *reason, int64_t begin_ns) {
     weft_trace_record(context->trace, (weft_event){.category = "pass",
@@ -26,13 +36,31 @@ static void record(const weft_context *context, const weft_pass *pass, const cha
                                                             {"reason", .text = reason}}});
 }
 
+static bool is_context_parallel(const weft_pass *pass) {
+    return pass->run == weft_pass_context_parallel.run;
+}
+
+static weft_status fall_back(driver *d, weft_status reason) {
+    const char *mode = weft_cp_mode_names[d->target.cp_mode];
+    if (d->context->options.strict)
+        return weft_status_wrap(reason, "the CP mode %s failed, and strict mode allows no fallback",
+                                mode);
+    weft_context_warn(
+        d->context, weft_status_wrap(reason, "the CP mode %s was rolled back to all-gather", mode));
+    d->target.cp_mode = WEFT_CP_ALL_GATHER;
+    d->target.cp_fallback = true;
+    return WEFT_OK;
+}
+
 /* Takes over `reason`. Compiling goes on without the pass, if that is allowed. */
 static weft_status roll_back(driver *d, size_t stage, weft_status reason, int64_t begin_ns) {
     const weft_context *context = d->context;
     const weft_pass *pass = &context->stages.items[stage].pass;
-    d->rolled_back[stage] = true;
     record(context, pass, "rolled_back", weft_status_message(reason), begin_ns);
-    if (pass->required && context->ranks > 1)
+    if (is_context_parallel(pass) && context->ranks > 1 && d->target.cp_mode != WEFT_CP_ALL_GATHER)
+        return fall_back(d, reason);
+    d->rolled_back[stage] = true;
+    if (pass->required && (context->ranks > 1 || !is_context_parallel(pass)))
         return weft_status_wrap(reason, "the pass %s failed, and nothing can replace it",
                                 pass->name);
     if (context->options.strict)
@@ -74,13 +102,18 @@ static weft_status run_stage(driver *d, size_t index, weft_graph **graph) {
                                     .sabotage = stage->sabotage,
                                     .check_values = d->value_check ? weft_value_check_run : NULL,
                                     .user = d->value_check};
+    if (is_context_parallel(&stage->pass) && d->target.cp_fallback)
+        transaction.sabotage =
+            WEFT_SABOTAGE_NONE; /* WEFT_FAULT strikes the mode that was asked for. */
     int64_t begin = weft_now_ns();
     bool changed = false;
     weft_status failure = weft_pass_run(&stage->pass, &transaction, graph, &changed);
     if (weft_status_code(failure) == WEFT_E_CANCELLED)
         return failure;
-    if (failure)
-        return roll_back(d, index, failure, begin);
+    if (failure) {
+        WEFT_RETURN_IF(roll_back(d, index, failure, begin));
+        return d->rolled_back[index] ? WEFT_OK : run_stage(d, index, graph);
+    }
     record(context, &stage->pass, changed ? "committed" : "unchanged", "", begin);
     return WEFT_OK;
 }
@@ -140,8 +173,10 @@ static weft_status compile(weft_context *context, const weft_graph *graph,
     WEFT_TRY(weft_options_read(&given, sizeof given, options));
     WEFT_REQUIRE(!given.weights || weft_weights_context(given.weights) == context, WEFT_E_INVALID,
                  "the weights belong to another context");
-    d.target = (weft_pass_target){
-        .ranks = context->ranks, .cp_mode = context->cp_mode, .gradients = given.gradients};
+    d.target = (weft_pass_target){.ranks = context->ranks,
+                                  .cp_mode = context->cp_mode,
+                                  .gradients = given.gradients,
+                                  .rates = typical_rates(context)};
     WEFT_ALLOC(d.rolled_back, context->stages.count);
     WEFT_TRY(weft_bind_dims(graph, &given, &bound));
     WEFT_TRY(dump(context, bound, 0, "input"));

@@ -1,70 +1,11 @@
 /* `attention` over given keys, and `paged_attention` over a KV cache. */
-#include "graph/ops/attention.h"
+#include "graph/ops/attention_node.h"
+#include "graph/ops/attention_sharding.h"
 
-#include "graph/graph.h"
-#include "graph/map.h"
 #include "graph/ops/attention_gradient.h"
 #include "graph/ops/attention_reference.h"
 #include "graph/ops/cache.h"
 #include "graph/ops/checks.h"
-#include "graph/ops/collective.h"
-
-#include <math.h>
-
-enum { Q = WEFT_ATTENTION_Q, K = WEFT_ATTENTION_K, V = WEFT_ATTENTION_V };
-enum {
-    SCALE,
-    WINDOW,
-    CAUSAL,
-    LAYOUT,
-    SOFTMAX,
-    FP8,
-    SOFTCAP,
-    DROPOUT,
-    SHARED_KV,
-    V_DIM,
-    PLACED,
-    F32_OUT,
-    F32_KEYS
-};
-enum { BSHD, SBHD, THD };
-enum { PARTIAL = WINDOW + 1 };
-
-/* Keeps positions, and sums of two, within the 32 bits that kernels use for them. */
-static const int64_t longest = ((int64_t)1 << 30) - 1;
-
-static int64_t window_side(const weft_node *node, int side) {
-    return node->attrs[WINDOW].given ? node->attrs[WINDOW].list[side] : -1;
-}
-
-static bool is_packed(const weft_node *node) {
-    return node->attrs[LAYOUT].integer == THD;
-}
-
-static bool is_shared(const weft_node *node) {
-    return node->attrs[SHARED_KV].integer;
-}
-
-static int token_axis(const weft_node *node) {
-    return node->attrs[LAYOUT].integer == BSHD;
-}
-
-static int64_t heads_of(const weft_type *type) {
-    return type->dims[type->rank - 2];
-}
-
-/* A packed call counts as one row of a batch, however many sequences it holds. */
-static int64_t batch_of(const weft_node *node, const weft_type *q) {
-    return is_packed(node) ? 1 : q->dims[1 - token_axis(node)];
-}
-
-static int64_t sequences_of(const weft_node *node, const weft_type *in) {
-    return is_packed(node) ? weft_width(&in[WEFT_ATTENTION_CU_Q]) - 1 : batch_of(node, &in[Q]);
-}
-
-static int64_t keys_of(const weft_node *node, const weft_type *k) {
-    return k->dims[is_shared(node) ? 0 : token_axis(node)];
-}
 
 /* Checks k and v against q, given their ranks. `head_axis` is where they have their heads. */
 static weft_status infer_common(const weft_node *node, const weft_type *in, weft_type *out,
@@ -191,10 +132,6 @@ static weft_status infer_backward(const weft_node *node, const weft_type *in, we
     return weft_check_type(node, in, WEFT_BACKWARD_DELTA, forward[WEFT_ATTENTION_LSE]);
 }
 
-static void gather_all(weft_sharding *sharding) {
-    (void)sharding;
-}
-
 static weft_status infer_paged(const weft_node *node, const weft_type *in, weft_type *out) {
     for (int port = Q; port <= V; port++)
         WEFT_RETURN_IF(weft_check_float(node, in, port, 4, 4));
@@ -203,139 +140,6 @@ static weft_status infer_paged(const weft_node *node, const weft_type *in, weft_
     if (node->attrs[PARTIAL].integer)
         out[WEFT_ATTENTION_OUT].dtype = WEFT_F32;
     return weft_check_paging(node, in, K, Q, WEFT_PAGED_TABLE);
-}
-
-/* All-gather mode: queries stay where they are, and every rank needs all keys and values. */
-static void shard_plain(weft_sharding *sharding) {
-    weft_placement queries = sharding->in[Q].placement;
-    if (queries.spread != WEFT_SPLIT || queries.axis != token_axis(sharding->node))
-        return;
-    /* A packed call indexes its bias by position within a sequence, so it needs all rows. */
-    const weft_type *bias = &sharding->in[WEFT_ATTENTION_BIAS];
-    if (!is_packed(sharding->node) && bias->dtype && bias->dims[2] != 1)
-        sharding->want[WEFT_ATTENTION_BIAS] = (weft_placement){WEFT_SPLIT, 2, queries.layout};
-    sharding->want[Q] = queries;
-    sharding->result[WEFT_ATTENTION_OUT] = queries;
-    sharding->result[WEFT_ATTENTION_LSE] = queries;
-    sharding->result[WEFT_ATTENTION_MAX_LOGIT].spread = WEFT_PARTIAL_MAX;
-}
-
-/* The cache never moves: every rank attends with all queries to the keys that it holds. */
-static void shard_paged(weft_sharding *sharding) {
-    if (!weft_is_dealt_out(&sharding->in[K]) || !weft_is_dealt_out(&sharding->in[V]))
-        return;
-    sharding->want[K] = sharding->in[K].placement;
-    sharding->want[V] = sharding->in[V].placement;
-    sharding->result[WEFT_ATTENTION_OUT].spread = WEFT_PARTIAL_SOFTMAX;
-    sharding->result[WEFT_ATTENTION_LSE].spread = WEFT_PARTIAL_SOFTMAX;
-}
-
-static void merge_across_ranks(weft_graph *graph, weft_node node, int ranks) {
-    weft_node merge = weft_node_of(&weft_op_merge_parts);
-    merge.attrs[WEFT_PARTS_DTYPE] = (weft_attr){
-        .given = true, .integer = weft_type_of(graph, node.out[WEFT_ATTENTION_OUT])->dtype};
-    node.attrs[PARTIAL] = (weft_attr){.given = true, .integer = true};
-    weft_value part = weft_graph_add_node(graph, node);
-    merge.in[WEFT_PARTS_OUT] = weft_graph_stack_parts(graph, part, ranks);
-    merge.in[WEFT_PARTS_LSE] =
-        weft_graph_stack_parts(graph, weft_graph_result(graph, part, "lse"), ranks);
-    weft_value out = weft_graph_add_node(graph, merge);
-    weft_graph_replace(graph, node.out[WEFT_ATTENTION_OUT], out);
-    if (node.out[WEFT_ATTENTION_LSE])
-        weft_graph_replace(graph, node.out[WEFT_ATTENTION_LSE],
-                           weft_graph_result(graph, out, "lse"));
-}
-
-/* The strides of a tensor that has `batch` sequences of `tokens` each. */
-static weft_token_strides strides_of(const weft_node *node, int64_t batch, int64_t tokens) {
-    return node->attrs[LAYOUT].integer == SBHD ? (weft_token_strides){1, batch}
-                                               : (weft_token_strides){tokens, 1};
-}
-
-static weft_packing packing_of(const weft_call *call) {
-    const weft_value *in = call->node->in;
-    int query_starts =
-        in[WEFT_ATTENTION_CU_Q_PADDED] ? WEFT_ATTENTION_CU_Q_PADDED : WEFT_ATTENTION_CU_Q;
-    int key_starts =
-        in[WEFT_ATTENTION_CU_KV_PADDED] ? WEFT_ATTENTION_CU_KV_PADDED : WEFT_ATTENTION_CU_KV;
-    bool own = in[WEFT_ATTENTION_CU_KV];
-    return (weft_packing){.sequences = sequences_of(call->node, call->in),
-                          .query_lengths = WEFT_ATTENTION_CU_Q,
-                          .query_starts = query_starts,
-                          .key_lengths = own ? WEFT_ATTENTION_CU_KV : WEFT_ATTENTION_CU_Q,
-                          .key_starts = own ? key_starts : query_starts};
-}
-
-static weft_bias bias_of(const weft_type *bias) {
-    int64_t strides[WEFT_MAX_RANK] = {0};
-    weft_broadcast_strides(bias, bias, strides);
-    return (weft_bias){bias->dtype, strides[0],    strides[1],
-                       strides[2],  bias->dims[2], bias->dims[3]};
-}
-
-static void describe_plain(const weft_call *call, weft_attention *a) {
-    const weft_node *node = call->node;
-    const weft_type *slopes = &call->in[WEFT_ATTENTION_SLOPES];
-    a->kv_heads = heads_of(&call->in[K]);
-    a->keys = keys_of(node, &call->in[K]);
-    a->key_share = weft_call_share(call, K, is_shared(node) ? 0 : token_axis(node));
-    a->diagonal = a->key_share.total - a->share.total;
-    a->right = node->attrs[CAUSAL].integer ? 0 : weft_min(window_side(node, 1), longest);
-    a->has_key_mask = node->in[WEFT_ATTENTION_KEY_MASK];
-    a->shared_kv = is_shared(node);
-    a->key_strides =
-        a->shared_kv ? (weft_token_strides){0, 1} : strides_of(node, a->batch, a->keys);
-    a->latent = !node->in[V];
-    a->packed = is_packed(node);
-    if (a->packed)
-        a->packing = packing_of(call);
-    a->softcap = node->attrs[SOFTCAP].real;
-    a->bias = bias_of(&call->in[WEFT_ATTENTION_BIAS]);
-    a->has_slopes = slopes->dtype;
-    a->slope_stride = slopes->rank == 2 ? a->heads : 0;
-    a->softmax = (weft_softmax)node->attrs[SOFTMAX].integer;
-    a->dropout = node->attrs[DROPOUT].real;
-    a->drop_threshold = (uint32_t)(a->dropout * 0x1p32);
-}
-
-/* A paged node has no layout attribute, and so reads as `bshd`. */
-weft_attention weft_call_attention(const weft_call *call) {
-    const weft_node *node = call->node;
-    const weft_type *q = &call->in[Q], *out = &call->out[WEFT_ATTENTION_OUT];
-    bool backward = node->op == &weft_op_attention_backward;
-    weft_share heads = weft_call_share(call, Q, q->rank - 2);
-    weft_attention a = {
-        .batch = batch_of(node, q),
-        .queries = q->dims[token_axis(node)],
-        .heads = heads_of(q),
-        .key_width = weft_width(q),
-        .value_width = weft_width(backward ? &call->in[WEFT_BACKWARD_DOUT] : out),
-        .first_head = heads.start[0],
-        .all_heads = heads.total,
-        .dtype = q->dtype,
-        .out_dtype = out->dtype,
-        .scale = node->attrs[SCALE].given ? node->attrs[SCALE].real
-                                          : 1 / sqrt((double)weft_max(weft_width(q), 1)),
-        .left = weft_min(window_side(node, 0), longest),
-        .wants_lse = !backward && node->out[WEFT_ATTENTION_LSE] != WEFT_NO_VALUE,
-        .wants_max_logit = !backward && node->out[WEFT_ATTENTION_MAX_LOGIT] != WEFT_NO_VALUE,
-        .paged = node->op == &weft_op_paged_attention,
-        .share = weft_call_share(call, Q, token_axis(node)),
-    };
-    a.query_strides = strides_of(node, a.batch, a.queries);
-    if (a.paged) {
-        a.kv_heads = call->in[K].dims[1];
-        a.paging = weft_call_paging(call, K, WEFT_PAGED_TABLE);
-    } else {
-        describe_plain(call, &a);
-    }
-    if (backward) {
-        a.dq_dtype = call->out[WEFT_BACKWARD_DQ].dtype;
-        a.dk_dtype = call->out[WEFT_BACKWARD_DK].dtype;
-        a.dv_dtype = call->out[WEFT_BACKWARD_DV].dtype;
-        a.dbias_dtype = call->out[WEFT_BACKWARD_DBIAS].dtype;
-    }
-    return a;
 }
 
 static weft_status explain_packing_fault(const weft_call *call, int64_t index) {
@@ -388,8 +192,8 @@ const weft_op weft_op_attention = {
     .outputs = {{.name = "out"}, {.name = "lse"}, {.name = "max_logit", .no_gradient = true}},
     .attrs = {PLAIN_ATTRS},
     .infer = infer_plain,
-    .shard = shard_plain,
     .gradient = weft_attention_gradient,
+    .shard = weft_shard_attention,
     .cost = weft_attention_cost,
     .reference = weft_attention_reference,
     .explain_fault = explain_packing_fault,
@@ -402,7 +206,7 @@ const weft_op weft_op_attention_backward = {
     .attrs = {PLAIN_ATTRS, [F32_KEYS] = {.name = "f32_keys", .kind = WEFT_ATTR_FLAG}},
     .internal = true,
     .infer = infer_backward,
-    .shard = gather_all,
+    .shard = weft_shard_attention,
     .cost = weft_attention_cost,
     .reference = weft_attention_backward_reference,
     .explain_fault = explain_packing_fault,
@@ -418,8 +222,8 @@ const weft_op weft_op_paged_attention = {
     .outputs = {{.name = "out"}, {.name = "lse"}},
     .attrs = {SHARED_ATTRS, [PARTIAL] = {.name = "f32_out", .kind = WEFT_ATTR_FLAG}},
     .infer = infer_paged,
-    .shard = shard_paged,
-    .shard_rewrite = merge_across_ranks,
+    .shard = weft_shard_paged_attention,
+    .shard_rewrite = weft_merge_across_ranks,
     .cost = weft_attention_cost,
     .reference = weft_attention_reference,
     .explain_fault = weft_explain_paging_fault,

@@ -5,7 +5,6 @@
 #include "graph/ops/exchange.h"
 
 enum { STACK };
-enum { AXIS, LAYOUT };
 
 static weft_status infer_gather(const weft_node *node, const weft_type *in, weft_type *out) {
     int64_t parts = node->attrs[STACK].integer;
@@ -88,35 +87,41 @@ const weft_op weft_op_all_reduce = {
 };
 
 static weft_status infer_shard(const weft_node *node, const weft_type *in, weft_type *out) {
-    WEFT_EXPECT(node->attrs[AXIS].integer < in[0].rank, WEFT_E_SHAPE, "there is no such axis");
+    (void)node;
     out[0] = in[0];
     return WEFT_OK;
 }
 
-static void split_result(weft_sharding *sharding) {
-    const weft_attr *attrs = sharding->node->attrs;
-    sharding->result[0] =
-        (weft_placement){WEFT_SPLIT, (int)attrs[AXIS].integer, (weft_layout)attrs[LAYOUT].integer};
+static void shard_whole(weft_sharding *sharding) {
+    sharding->result[0] = sharding->node->target;
 }
 
 static weft_status shard_pieces(const weft_call *call, weft_pieces *pieces) {
-    weft_block blocks[2];
-    weft_share_blocks(call->global_out[0], call->rank, call->ranks, blocks);
-    WEFT_RETURN_IF(WEFT_PUSH(pieces, (weft_piece){0, blocks[0]}));
-    return WEFT_PUSH(pieces, (weft_piece){0, blocks[1]});
+    weft_route route;
+    weft_exchange_route(call, call->rank, call->rank, &route);
+    for (const weft_box *box = route.boxes; box < route.boxes + route.count; box++)
+        for (int64_t i = 0; i < box->counts[0] * box->counts[1]; i++) {
+            int64_t outer = i / box->counts[1], inner = i % box->counts[1];
+            weft_block block = {.to_offset = box->to_offset + outer * box->to_strides[0] +
+                                             inner * box->to_strides[1],
+                                .from_offset = box->from_offset + outer * box->from_strides[0] +
+                                               inner * box->from_strides[1],
+                                .to_pitch = weft_max(box->to_strides[2], box->row_bytes),
+                                .from_pitch = weft_max(box->from_strides[2], box->row_bytes),
+                                .rows = box->counts[2],
+                                .row_bytes = box->row_bytes};
+            WEFT_RETURN_IF(WEFT_PUSH(pieces, (weft_piece){0, block}));
+        }
+    return WEFT_OK;
 }
-
-static const char *const layouts[] = {"zigzag", "contiguous", NULL};
 
 const weft_op weft_op_shard = {
     .name = "shard",
     .inputs = {{.name = "x"}},
     .outputs = {{.name = "y"}},
-    .attrs = {[AXIS] = {.name = "axis", .kind = WEFT_ATTR_INT},
-              [LAYOUT] = {.name = "layout", .kind = WEFT_ATTR_CHOICE, .choices = layouts}},
     .internal = true,
     .infer = infer_shard,
-    .shard = split_result,
+    .shard = shard_whole,
     .pieces = shard_pieces,
 };
 
@@ -126,20 +131,24 @@ static weft_node node_on(const weft_op *op, weft_value value) {
     return node;
 }
 
+static const weft_op *mover(const weft_placement *from, const weft_placement *to) {
+    bool plain = !from->region.lanes && !to->region.lanes;
+    if (from->spread == WEFT_REPLICATED)
+        return &weft_op_shard;
+    if (plain && to->spread == WEFT_REPLICATED)
+        return from->spread == WEFT_SPLIT ? &weft_op_all_gather : &weft_op_all_reduce;
+    if (plain)
+        return from->spread == WEFT_SPLIT ? &weft_op_all_to_all : &weft_op_reduce_scatter;
+    bool regroups = weft_max(from->region.lanes, 1) != weft_max(to->region.lanes, 1);
+    return regroups ? &weft_op_all_to_all : &weft_op_send_recv;
+}
+
 weft_value weft_graph_place(weft_graph *graph, weft_value value, weft_placement placement) {
     weft_placement present = weft_type_of(graph, value)->placement;
-    if (weft_same_placement(present, placement))
+    if (!value || weft_same_placement(present, placement))
         return value;
-    if (present.spread != WEFT_REPLICATED) {
-        const weft_op *op =
-            present.spread == WEFT_SPLIT ? &weft_op_all_gather : &weft_op_all_reduce;
-        value = weft_graph_add_node(graph, node_on(op, value));
-    }
-    if (placement.spread == WEFT_REPLICATED)
-        return value;
-    weft_node node = node_on(&weft_op_shard, value);
-    node.attrs[AXIS] = (weft_attr){.given = true, .integer = placement.axis};
-    node.attrs[LAYOUT] = (weft_attr){.given = true, .integer = placement.layout};
+    weft_node node = node_on(mover(&present, &placement), value);
+    node.target = placement;
     return weft_graph_add_node(graph, node);
 }
 

@@ -4,7 +4,7 @@
 
 #include "graph/op.h"
 
-/* `value` with that placement, through new nodes if need be. */
+/* `value` with that placement, through a new node if need be. */
 weft_value weft_graph_place(weft_graph *graph, weft_value value, weft_placement placement);
 
 /* Every rank's part of a partial value, stacked along a new first axis. */

@@ -95,6 +95,20 @@ void weft_exchange_route(const weft_call *call, int sender, int receiver, weft_r
     }
 }
 
+int64_t weft_arriving_bytes(const weft_type *type, weft_placement placement, int ranks) {
+    weft_type placed = *type;
+    placed.placement = placement;
+    weft_call call = {.global_in = {type}, .global_out = {&placed}, .ranks = ranks};
+    int64_t most = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        weft_route kept;
+        weft_exchange_route(&call, rank, rank, &kept);
+        weft_type local = weft_local_type(&placed, rank, ranks);
+        most = weft_max(most, weft_type_bytes(&local) - kept.bytes);
+    }
+    return most;
+}
+
 static weft_status infer(const weft_node *node, const weft_type *in, weft_type *out) {
     (void)node;
     weft_placement from = in[0].placement;

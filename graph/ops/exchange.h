@@ -25,6 +25,9 @@ typedef struct weft_route {
 /* A rank whose own output is empty may still have to send. */
 void weft_exchange_route(const weft_call *call, int sender, int receiver, weft_route *route);
 
+/* The most that any rank lacks of a value to have it in that placement. */
+int64_t weft_arriving_bytes(const weft_type *type, weft_placement placement, int ranks);
+
 /* With WEFT_PARTIAL_SUM or WEFT_PARTIAL_MAX the value is f32: the output starts as 0 or -inf, and
  * takes in the senders' routes in rank order. Otherwise the routes are copies that cover the
  * output exactly once. */

@@ -15,8 +15,11 @@ static void p6_eight_tokens_on_four_ranks(void **state) {
                  "o,lse,top = attention(q=q, k=k, v=v, causal=true)",
                  &s);
     assert_ok(sketch_run_plainly(&s, &expected));
-    assert_ok(sketch_compile(
-        &s, (weft_context_options){.ranks = RANKS, .trace = true, .strict = true}, &p));
+    assert_ok(
+        sketch_compile(&s,
+                       (weft_context_options){
+                           .ranks = RANKS, .cp_mode = "all-gather", .trace = true, .strict = true},
+                       &p));
     assert_ok(sketch_execute(&s, &p, &got));
     assert_outputs_match(&s, &got, &expected, false);
     for (int rank = 0; rank < RANKS; rank++) {

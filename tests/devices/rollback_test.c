@@ -96,8 +96,10 @@ static void a_required_pass_is_never_skipped(void **state) {
     sketch_plan p;
     sketch_parse(layer, &s);
     setenv("WEFT_FAULT", "rewrite:context-parallel", 1);
-    assert_error(sketch_compile(&s, (weft_context_options){.ranks = 2, .trace = true}, &p),
-                 WEFT_E_COMPILE, "nothing can replace it");
+    assert_error(
+        sketch_compile(
+            &s, (weft_context_options){.ranks = 2, .cp_mode = "all-gather", .trace = true}, &p),
+        WEFT_E_COMPILE, "nothing can replace it");
     assert_contains(trace_list(p.context, "pass", 0, "status"), "context-parallel:rolled_back");
     sketch_plan_release(&p);
     sketch_release(&s);

@@ -61,8 +61,11 @@ static void leaves_these_nodes(void **state) {
     tensor_list expected, got;
     sketch_parse(row->graph, &s);
     assert_ok(sketch_run_plainly(&s, &expected));
-    weft_context_options options = {
-        .ranks = row->collectives ? 2 : 1, .trace = true, .strict = true, .verify_passes = true};
+    weft_context_options options = {.ranks = row->collectives ? 2 : 1,
+                                    .cp_mode = "all-gather",
+                                    .trace = true,
+                                    .strict = true,
+                                    .verify_passes = true};
     assert_ok(sketch_compile(&s, options, &p));
     assert_ok(sketch_execute(&s, &p, &got));
     assert_outputs_match(&s, &got, &expected, false);

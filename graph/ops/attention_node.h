@@ -1,0 +1,62 @@
+/* Reading an attention node. Only the operator's own files include this. */
+#ifndef WEFT_GRAPH_OPS_ATTENTION_NODE_H
+#define WEFT_GRAPH_OPS_ATTENTION_NODE_H
+
+#include "graph/ops/attention.h"
+
+enum { Q = WEFT_ATTENTION_Q, K = WEFT_ATTENTION_K, V = WEFT_ATTENTION_V };
+enum {
+    SCALE,
+    WINDOW,
+    CAUSAL,
+    LAYOUT,
+    SOFTMAX,
+    FP8,
+    SOFTCAP,
+    DROPOUT,
+    SHARED_KV,
+    V_DIM,
+    PLACED,
+    F32_OUT,
+    F32_KEYS
+};
+enum { BSHD, SBHD, THD };
+enum { PARTIAL = WINDOW + 1 };
+
+/* Keeps positions, and sums of two, within the 32 bits that kernels use for them. */
+static const int64_t longest = ((int64_t)1 << 30) - 1;
+
+static inline int64_t window_side(const weft_node *node, int side) {
+    return node->attrs[WINDOW].given ? node->attrs[WINDOW].list[side] : -1;
+}
+
+static inline bool is_packed(const weft_node *node) {
+    return node->attrs[LAYOUT].integer == THD;
+}
+
+static inline bool is_shared(const weft_node *node) {
+    return node->attrs[SHARED_KV].integer;
+}
+
+static inline int token_axis(const weft_node *node) {
+    return node->attrs[LAYOUT].integer == BSHD;
+}
+
+static inline int64_t heads_of(const weft_type *type) {
+    return type->dims[type->rank - 2];
+}
+
+/* A packed call counts as one row of a batch, however many sequences it holds. */
+static inline int64_t batch_of(const weft_node *node, const weft_type *q) {
+    return is_packed(node) ? 1 : q->dims[1 - token_axis(node)];
+}
+
+static inline int64_t sequences_of(const weft_node *node, const weft_type *in) {
+    return is_packed(node) ? weft_width(&in[WEFT_ATTENTION_CU_Q]) - 1 : batch_of(node, &in[Q]);
+}
+
+static inline int64_t keys_of(const weft_node *node, const weft_type *k) {
+    return k->dims[is_shared(node) ? 0 : token_axis(node)];
+}
+
+#endif
