@@ -11,6 +11,9 @@
 /* Splitting keys costs a merge, which fewer than this many in a part would not repay. */
 static const int64_t MIN_PART_KEYS = 64;
 
+/* Large blocks fetch the keys less often, but their work differs, so each thread needs several. */
+static const int64_t MIN_BLOCKS_PER_THREAD = 16;
+
 /* A soft cap is held within this factor of 1, so that it and its inverse are ordinary floats. */
 static const double SOFTCAP_RANGE = 1e30;
 
@@ -136,6 +139,7 @@ cpu_attention_args weft_cpu_attention_args(const weft_attention *attention) {
         .kv_heads = attention->kv_heads,
         .keys = attention->keys,
         .group = group_of(attention),
+        .block_rows = CPU_ATTENTION_ROWS,
         .left = attention->left,
         .right = attention->right,
         .diagonal = attention->diagonal,
@@ -176,11 +180,16 @@ cpu_attention_config weft_cpu_attention_config(const weft_attention *attention) 
     };
 }
 
+static int64_t count_blocks(const cpu_attention_args *args) {
+    return args->batch * args->kv_heads * cpu_blocks_per_kv_head(args);
+}
+
 weft_status weft_cpu_lower_attention(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
-    int64_t blocks = attention.batch * attention.kv_heads *
-                     weft_ceil_div(attention.queries * group_of(&attention), CPU_ATTENTION_ROWS);
     cpu_attention_args args = weft_cpu_attention_args(&attention);
+    if (count_blocks(&args) < MIN_BLOCKS_PER_THREAD * lowering->target->processors)
+        args.block_rows /= 2;
+    int64_t blocks = count_blocks(&args);
     args.parts = key_parts(lowering, &attention, blocks);
     bool split = args.parts > 1;
     int64_t tokens = args.parts * attention.batch * attention.queries;
@@ -208,7 +217,7 @@ weft_status weft_cpu_lower_attention(weft_lowering *lowering) {
                      attention.wants_max_logit ? WEFT_SLOT_SCRATCH
                                                : WEFT_SLOT_OUT + WEFT_ATTENTION_MAX_LOGIT),
     };
-    int64_t cycles = weft_min(attention.queries * group_of(&attention), CPU_ATTENTION_ROWS) *
+    int64_t cycles = weft_min(attention.queries * args.group, args.block_rows) *
                      key_capacity(&attention) / args.parts *
                      (4 + cpu_vectors(config.key_width + config.value_width));
     weft_cpu_launch launch = {

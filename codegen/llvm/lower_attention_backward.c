@@ -136,7 +136,7 @@ weft_status weft_cpu_lower_attention_backward(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
     cpu_backward_args args = {.forward = weft_cpu_attention_args(&attention),
                               .key_rows = weft_rows(&lowering->call->in[WEFT_ATTENTION_K])};
-    int64_t blocks = weft_ceil_div(attention.queries * args.forward.group, CPU_ATTENTION_ROWS);
+    int64_t blocks = cpu_blocks_per_kv_head(&args.forward);
     args.division = divide(lowering, &attention, attention.batch ? blocks : 0);
     const gradient_sums sums[] = {
         place_sums(lowering, WEFT_BACKWARD_DQ, args.division.query_copies,

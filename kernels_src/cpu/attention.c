@@ -96,7 +96,7 @@ static void run_rows(attention_task *task, span numbers, int64_t part) {
 
 /* Blocks are numbered by entry of the batch, then KV head, then rows, then part of the keys. */
 static void run_block(const cpu_attention_args *args, int64_t number, void *workspace) {
-    int64_t blocks = blocks_per_kv_head(args);
+    int64_t blocks = cpu_blocks_per_kv_head(args);
     int64_t part = number % args->parts, head = number / args->parts / blocks;
 
     query_rows rows;
@@ -117,7 +117,7 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     const cpu_attention_args *args = arguments;
     if (task == 0)
         check_packing(args);
-    int64_t blocks = args->batch * args->kv_heads * args->parts * blocks_per_kv_head(args);
+    int64_t blocks = args->batch * args->kv_heads * args->parts * cpu_blocks_per_kv_head(args);
     /* Later queries see more keys, so they go first and the short tasks fill the gaps. */
     span mine = share_of(blocks, tasks - 1 - task, tasks);
     for (int64_t number = mine.begin; number < mine.end; number++)

@@ -38,7 +38,7 @@ typedef struct cpu_token_strides {
 
 /* A task of `attention` owns up to this many rows, each a query's head, and lists this many keys
  * at a time. */
-enum { CPU_ATTENTION_ROWS = 128, CPU_ATTENTION_KEYS = 96 };
+enum { CPU_ATTENTION_ROWS = 256, CPU_ATTENTION_KEYS = 96 };
 
 typedef struct cpu_attention_config {
     int64_t key_width, value_width;
@@ -57,7 +57,8 @@ typedef struct cpu_attention_args {
     void *out;
     float *lse, *row_max; /* Either may be null. */
     int64_t batch, queries, heads, kv_heads, keys, parts;
-    int64_t group; /* Heads per KV head. */
+    int64_t group;      /* Heads per KV head. */
+    int64_t block_rows; /* CPU_ATTENTION_ROWS, or half as many. */
     int64_t left, right, diagonal;
     int64_t first_head, all_heads;
     cpu_share query_share, key_share; /* Unless paged. */
@@ -75,6 +76,10 @@ typedef struct cpu_attention_args {
     uint32_t drop_threshold;
     float scale, softcap, inverse_softcap, keep_scale;
 } cpu_attention_args;
+
+static inline int64_t cpu_blocks_per_kv_head(const cpu_attention_args *args) {
+    return (args->queries * args->group + args->block_rows - 1) / args->block_rows;
+}
 
 /* Where each part of the workspace starts, in vectors. */
 typedef struct cpu_attention_layout {

@@ -126,7 +126,7 @@ static void run_strand(const backward_task *task, int64_t unit, int64_t strand) 
     const cpu_attention_args *args = &task->args->forward;
     const cpu_backward_division *division = &task->args->division;
     const int64_t strands = division->rounds * division->key_copies;
-    const int64_t blocks = blocks_per_kv_head(args), kv_heads = division->unit_kv_heads;
+    const int64_t blocks = cpu_blocks_per_kv_head(args), kv_heads = division->unit_kv_heads;
     const int64_t units_per_entry = args->kv_heads / kv_heads;
     attention_task *forward = task->forward;
     for (int64_t deal = 0;; deal++) {

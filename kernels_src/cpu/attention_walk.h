@@ -32,14 +32,10 @@ static inline span next_seen(const query_rows *rows, span range) {
     return (span){begin, min(end, range.end)};
 }
 
-static inline int64_t blocks_per_kv_head(const cpu_attention_args *args) {
-    return ceil_div(args->queries * args->group, CPU_ATTENTION_ROWS);
-}
-
 /* A KV head's rows are numbered by query, then by head within its group. */
 static inline span rows_of_block(const cpu_attention_args *args, int64_t block) {
-    return (span){block * CPU_ATTENTION_ROWS,
-                  min((block + 1) * CPU_ATTENTION_ROWS, args->queries * args->group)};
+    return (span){block * args->block_rows,
+                  min((block + 1) * args->block_rows, args->queries * args->group)};
 }
 
 /* Turns the task to the sequence of the first of these rows. Returns those of them that it has. */
