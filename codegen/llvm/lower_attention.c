@@ -64,18 +64,23 @@ static int64_t key_capacity(const weft_attention *attention) {
     return attention->paged ? paging->table_width * paging->slot_count : attention->keys;
 }
 
-/* With too few rows to fill the lanes of a panel: how many go at once, which depends on the group
- * and not on the queries. Else 0. */
-static int64_t narrow_rows(const weft_lowering *lowering, const weft_attention *attention) {
+/* The narrow kernel is for rows that are too few to fill the lanes of a panel. Packed sequences'
+ * lengths are not known here, so both kernels may run, each on those that suit it. That is worth a
+ * second kernel only if short sequences are many, or may have many keys. */
+static int64_t narrow_limit(const weft_lowering *lowering, const weft_attention *attention) {
     const cpu_machine *machine = &weft_find_machine(lowering->target->arch)->tuning;
-    int64_t group = group_of(attention);
-    int64_t queries = attention->queries;
-    /* Packed sequences' lengths are not known here, so their mean stands for them. */
-    if (attention->packed)
-        queries =
-            weft_min(queries, attention->share.total / weft_max(attention->packing.sequences, 1));
-    if (queries * group > machine->tile_vectors * CPU_LANES / 2)
+    const weft_packing *packing = &attention->packing;
+    int64_t few = machine->tile_vectors * CPU_LANES / 2, group = group_of(attention);
+    if (attention->queries * group <= few)
+        return few;
+    if (!attention->packed || packing->sequences < 2 || group > few)
         return 0;
+    bool own_keys = attention->shared_kv || packing->key_lengths != packing->query_lengths;
+    return own_keys || attention->share.total * group <= few * packing->sequences ? few : 0;
+}
+
+/* How many of its rows go at once depends on the group, and not on the queries. */
+static int64_t narrow_rows(int64_t group) {
     return weft_ceil_div(group, weft_ceil_div(group, 4));
 }
 
@@ -203,7 +208,7 @@ weft_status weft_cpu_lower_attention(weft_lowering *lowering) {
 
     cpu_attention_config config = weft_cpu_attention_config(&attention);
     config.out_dtype = split ? WEFT_F32 : config.out_dtype;
-    config.narrow_rows = blocks ? narrow_rows(lowering, &attention) : 0;
+    args.narrow_limit = blocks ? narrow_limit(lowering, &attention) : 0;
     const weft_pointer pointers[] = {
         WEFT_CPU_ATTENTION_INPUTS(attention.packing),
         PAGING_POINTERS(cpu_attention_args, WEFT_SLOT_IN + WEFT_PAGED_TABLE,
@@ -232,7 +237,12 @@ weft_status weft_cpu_lower_attention(weft_lowering *lowering) {
      * Packed sequences are checked even by a rank without queries. */
     if (weft_cpu_tasks(lowering, launch.tasks, cycles) == 1 || (attention.packed && !blocks))
         launch.tasks = 1;
-    WEFT_RETURN_IF(weft_cpu_emit(lowering, &launch));
+    if (!args.narrow_limit || attention.queries * args.group > args.narrow_limit)
+        WEFT_RETURN_IF(weft_cpu_emit(lowering, &launch));
+    if (args.narrow_limit) {
+        config.narrow_rows = narrow_rows(args.group);
+        WEFT_RETURN_IF(weft_cpu_emit(lowering, &launch));
+    }
     if (split)
         WEFT_RETURN_IF(weft_cpu_merge_stacked(lowering, (weft_cpu_source){WEFT_SLOT_SCRATCH, outs},
                                               (weft_cpu_source){WEFT_SLOT_SCRATCH, lses},

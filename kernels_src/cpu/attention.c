@@ -108,7 +108,8 @@ static void run_block(const cpu_attention_args *args, int64_t number, void *work
     span rest = rows_of_block(args, number / args->parts % blocks);
     while (rest.begin < rest.end) {
         span numbers = enter_sequence(&task, rest);
-        run_rows(&task, numbers, part);
+        if ((numbers.end - numbers.begin <= args->narrow_limit) == (CONFIG.narrow_rows != 0))
+            run_rows(&task, numbers, part);
         rest.begin = numbers.end;
     }
 }

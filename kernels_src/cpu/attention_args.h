@@ -59,6 +59,9 @@ typedef struct cpu_attention_args {
     int64_t batch, queries, heads, kv_heads, keys, parts;
     int64_t group;      /* Heads per KV head. */
     int64_t block_rows; /* CPU_ATTENTION_ROWS, or half as many. */
+    /* A sequence's rows in a block are for the narrow kernel if they are at most this many, and
+     * otherwise for the wide one. */
+    int64_t narrow_limit;
     int64_t left, right, diagonal;
     int64_t first_head, all_heads;
     cpu_share query_share, key_share; /* Unless paged. */

@@ -54,18 +54,23 @@ static inline ivec narrow_keys(const int32_t *field, int64_t first_entry) {
     return keys;
 }
 
-/* A row's bias for 16 listed keys. A key mask or a share may leave gaps between them. */
+/* A row's bias for 16 listed keys. Where a key mask or a share leaves gaps between them, it is
+ * gathered in registers: a vector that was stored in pieces would stall its load. */
 static inline vec narrow_bias(const attention_task *task, int64_t row, int64_t first_entry) {
     const int32_t *keys = task->list->position + first_entry;
     int64_t count = min(LANES, task->list->count - first_entry);
     if (keys[count - 1] - keys[0] == count - 1)
         return bias_from(task, row, keys[0]);
     const char *bias = element(CONFIG.bias_dtype, task->args->bias, task->rows->bias_start[row]);
-    const int64_t size = size_of(CONFIG.bias_dtype);
-    char gathered[sizeof(vec)];
-    UNROLL (i, LANES)
-        copy_bytes(gathered + i * size, bias + keys[min(i, count - 1)] * size, size);
-    return load(CONFIG.bias_dtype, gathered, 0, LANES);
+    vec wide = 0;
+    bits16 halves = 0;
+    UNROLL (i, LANES) {
+        if (CONFIG.bias_dtype == CPU_F32)
+            wide[i] = ((const float *)bias)[keys[i]];
+        else
+            halves[i] = ((const uint16_t *)bias)[keys[i]];
+    }
+    return CONFIG.bias_dtype == CPU_F32 ? wide : widen(CONFIG.bias_dtype, halves);
 }
 
 static inline void narrow_logits(const attention_task *task, int64_t row, span entries) {

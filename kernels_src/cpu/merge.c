@@ -4,6 +4,8 @@
 
 extern const cpu_merge_config CONFIG;
 
+enum { MOST_VECTORS = 4 }; /* Of a row, that are summed in registers at once. */
+
 static const void *part_of(const void *const first_two[2], int64_t part) {
     uintptr_t first = (uintptr_t)first_two[0];
     return (const void *)(first + (uintptr_t)part * ((uintptr_t)first_two[1] - first));
@@ -26,18 +28,35 @@ static void weigh_parts(const cpu_merge_args *args, int64_t row, int64_t count, 
         store(CPU_F32, args->lse, row, count, top + logarithm(total));
 }
 
-/* `weights` has one for each part, a vector apart. */
-static void merge_row(const cpu_merge_args *args, int64_t row, const float *weights) {
-    for (int64_t i = 0; i < CONFIG.width; i += LANES) {
-        int64_t count = lanes_at(i, CONFIG.width), index = row * CONFIG.width + i;
-        vec out = 0;
-        for (int64_t part = 0; part < args->parts; part++) {
-            float weight = weights[part * LANES];
-            if (weight != 0) /* A part without keys may hold anything. */
-                out += weight * load(CONFIG.part_dtype, part_of(args->outs, part), index, count);
+/* Merges a constant number of a row's vectors, from the `first`. `weights` has one for each part, a
+ * vector apart. */
+static void merge_vectors(const cpu_merge_args *args, int64_t row, const float *weights,
+                          int64_t first, int64_t vectors) {
+    const int64_t start = row * CONFIG.width;
+    vec outs[MOST_VECTORS] = {0};
+    for (int64_t part = 0; part < args->parts; part++) {
+        float weight = weights[part * LANES];
+        if (weight == 0) /* A part without keys may hold anything. */
+            continue;
+        UNROLL (v, vectors) {
+            int64_t at = (first + v) * LANES;
+            outs[v] += weight * load(CONFIG.part_dtype, part_of(args->outs, part), start + at,
+                                     lanes_at(at, CONFIG.width));
         }
-        store(CONFIG.dtype, args->out, index, count, out);
     }
+    UNROLL (v, vectors) {
+        int64_t at = (first + v) * LANES;
+        store(CONFIG.dtype, args->out, start + at, lanes_at(at, CONFIG.width), outs[v]);
+    }
+}
+
+static void merge_row(const cpu_merge_args *args, int64_t row, const float *weights) {
+    const int64_t left_over = cpu_vectors(CONFIG.width) % MOST_VECTORS;
+    const int64_t whole = cpu_vectors(CONFIG.width) - left_over;
+    for (int64_t first = 0; first < whole; first += MOST_VECTORS)
+        merge_vectors(args, row, weights, first, MOST_VECTORS);
+    if (left_over)
+        merge_vectors(args, row, weights, whole, left_over);
 }
 
 void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, void *workspace) {

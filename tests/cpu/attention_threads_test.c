@@ -11,10 +11,10 @@
 #define PLAIN(dtype, queries, keys, more) GRADIENTS(dtype, queries, keys, "", "dq,dk,dv", more)
 
 static const op_case cases[] = {
-    {"rounds over thin stripes", PLAIN("f32", "1,130,2", "1,600,1", "causal=true")},
+    {"rounds over thin stripes", PLAIN("f32", "1,130,4", "1,600,1", "causal=true")},
     {"rounds in a window", PLAIN("f32", "1,770,1", "1,770,1", "window=[30,0]")},
-    {"rounds that sum dq in f32", PLAIN("bf16", "1,140,3", "1,300,1", "causal=true")},
-    {"few keys, so copies of dk and dv", PLAIN("f32", "1,400,2", "1,100,1", "causal=false")},
+    {"rounds that sum dq in f32", PLAIN("bf16", "1,200,3", "1,300,1", "causal=true")},
+    {"few keys, so copies of dk and dv", PLAIN("f32", "1,400,4", "1,100,1", "causal=false")},
     {"few queries, so copies of dq", PLAIN("f32", "1,5,2", "1,700,1", "causal=true")},
     {"a batch that shares its keys", PLAIN("f32", "3,70,4", "110,2", "shared_kv=true")},
     {"heads and a batch that share a bias",

@@ -39,6 +39,15 @@ static op_case cases[] = {
               "s: f32[2,2] spread 0.01; m: bool[45];"
               "o,lse = attention(q=q, k=q, v=q, layout=thd, cu_seqlens_q=cu,"
               "cu_seqlens_q_padded=at, key_mask=m, bias=b, alibi_slopes=s)"},
+    {.name = "attention's backward pass",
+     .graph = "q: f32[1,9,5,19]; k: f32[1,131,1,19]; g: f32[1,9,5,7]; d: f32[1,9,5];"
+              "b: f32[1,5,9,131]; m: bool[1,131];"
+              "dq,dk,_,db = attention_backward(q=q, k=k, v_dim=7, key_mask=m, bias=b, dout=g,"
+              "lse=d, delta=d)"},
+    {.name = "packed attention's backward pass",
+     .graph = "q: f16[45,2,19]; cu: i32[3] = 0,3,38; at: i32[3] = 0,5,41; b: f16[2,2,35,35];"
+              "d: f32[45,2]; dq,dk,dv,db = attention_backward(q=q, k=q, v=q, layout=thd,"
+              "cu_seqlens_q=cu, cu_seqlens_q_padded=at, bias=b, dout=q, lse=d, delta=d)"},
     {.name = "paged attention",
      .graph = "q: bf16[1,1,2,19]; k: bf16[2,1,5,19]; t: i32[1,2] = 0,1; at: i32[1,1] = 9;"
               "o = paged_attention(q=q, k=k, v=k, page_table=t, positions=at)"},

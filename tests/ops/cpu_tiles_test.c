@@ -1,5 +1,5 @@
 /* Shapes on the edges of the CPU's tiles: vectors of 16 lanes, GEMM's 6 rows and 64 features, GEMV
- * up to 12 rows, and attention's panels of rows and lists of 96 keys. */
+ * up to 12 rows, and attention's panels of rows, blocks of 128 or 256 rows and lists of 96 keys. */
 #include "tests/support/op_case.h"
 
 static op_case cases[] = {
@@ -69,8 +69,24 @@ static op_case cases[] = {
      .graph = "q: f32[100,3,16]; k: f32[100,1,16]; cu: i32[4] = 0,42,43,97; sink: f32[3];"
               "o,lse,top = attention(q=q, k=k, v=k, layout=thd, cu_seqlens_q=cu, causal=true,"
               "softmax=learnable, sink=sink)"},
+    {.name = "packed prompts among single queries, in one block and across two",
+     .graph = "q: f32[70,2,16]; k: f32[300,1,16]; cu: i32[7] = 0,1,40,41,41,66,68;"
+              "kv: i32[7] = 0,110,150,151,160,200,300;"
+              "o,lse,top = attention(q=q, k=k, v=k, layout=thd, cu_seqlens_q=cu, cu_seqlens_kv=kv,"
+              "causal=true)"},
+    {.name = "backward with one row past a block, one key past a list and ragged widths",
+     .graph = "q: f32[1,257,1,17]; k: f32[1,97,1,17]; v: f32[1,97,1,83]; g: f32[1,257,1,83];"
+              "d: f32[1,257,1]; _,lse = attention(q=q, k=k, v=v, window=[70,165]);"
+              "dq,dk,dv = attention_backward(q=q, k=k, v=v, dout=g, lse=lse, delta=d,"
+              "window=[70,165])"},
+    {.name = "backward with bias and dropout across masked keys",
+     .graph = "q: f16[1,33,1,16]; k: f16[1,141,1,16]; m: bool[1,141]; b: f16[1,1,33,141];"
+              "d: f32[1,33,1]; rng: i64[2] = -7,3;"
+              "_,lse = attention(q=q, k=k, v=k, key_mask=m, bias=b, dropout=0.5, rng=rng);"
+              "dq,dk,dv,db = attention_backward(q=q, k=k, v=k, dout=q, lse=lse, delta=d,"
+              "key_mask=m, bias=b, dropout=0.5, rng=rng)"},
     {.name = "merge of one row past a vector",
-     .graph = "a: f32[17,19]; b: f32[17,19]; p: f32[17]; q: f32[17];"
+     .graph = "a: f32[17,83]; b: f32[17,83]; p: f32[17]; q: f32[17];"
               "o,lse = attention_merge(out_a=a, lse_a=p, out_b=b, lse_b=q)"},
 };
 
