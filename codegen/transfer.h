@@ -29,16 +29,24 @@ typedef struct weft_message {
 typedef WEFT_ARRAY(weft_message) weft_messages;
 
 /* A transport of messages runs `packs`, trades the messages, and runs `unpacks`. Where ranks share
- * memory there are no packs or messages: each unpack reads its sender's input. */
+ * memory there are no packs or messages: each unpack reads its sender's `from_slot`. */
 typedef struct weft_transfer {
+    int from_slot; /* What is sent. */
     weft_moves packs, unpacks;
     weft_messages sends, receives;
-    WEFT_ARRAY(int) readers; /* The other ranks that get some of this rank's input. */
+    WEFT_ARRAY(int) readers; /* The other ranks that get some of this rank's data. */
     int64_t scratch_bytes;   /* For the messages that are not contiguous where they lie. */
 } weft_transfer;
 
-/* Fills in a zeroed transfer, which is released whether or not this succeeds. */
-weft_status weft_transfer_plan(const weft_call *call, bool shared_memory, weft_transfer *out);
+/* An exchange is one transfer, and so is a gather that is not stacked. A long all_reduce is two:
+ * each rank adds up a slice, in rank order, and then hands that round. */
+enum { WEFT_MAX_ROUNDS = 2 };
+int weft_transfer_rounds(const weft_call *call);
+
+/* Fills in a zeroed transfer, which is released whether or not this succeeds. Only the first round
+ * has packs, or unpacks of messages. */
+weft_status weft_transfer_plan(const weft_call *call, int round, bool shared_memory,
+                               weft_transfer *out);
 void weft_transfer_release(weft_transfer *transfer);
 
 weft_box weft_box_of_block(weft_block block);

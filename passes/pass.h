@@ -42,7 +42,7 @@ typedef struct weft_pass {
 
 extern const weft_pass weft_pass_autodiff, weft_pass_simplify_backward;
 extern const weft_pass weft_pass_simplify, weft_pass_context_parallel, weft_pass_fuse_elementwise,
-    weft_pass_plan_memory;
+    weft_pass_schedule, weft_pass_plan_memory;
 
 /* weft's own passes, in order. Ends with null. */
 extern const weft_pass *const weft_pipeline[];

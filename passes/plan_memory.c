@@ -1,6 +1,8 @@
 /* plan-memory: gives inputs and results offsets in one arena, reusing what is no longer needed.
- * All ranks share the plan, so each value gets room for its largest share. */
+ * All ranks share the plan, so each value gets room for its largest share. A transfer keeps its
+ * input and its result until the last node that runs beside it. */
 #include "passes/pass.h"
+#include "passes/phases.h"
 
 #include <string.h>
 
@@ -12,7 +14,9 @@ typedef struct planner {
     weft_graph *graph;
     int ranks;
     weft_value *owners;
-    size_t *last_use;     /* Per owner: the last node that touches it, or SIZE_MAX. */
+    size_t *last_use; /* Per owner: the last node during which it is in use, or SIZE_MAX. */
+    weft_value *first_ending,
+        *next_ending;     /* Per node, a list of the owners whose last use it is. */
     WEFT_ARRAY(gap) gaps; /* In order, and never adjacent. */
 } planner;
 
@@ -70,13 +74,16 @@ static void begin_life(planner *p, weft_value value) {
         info->offset = room_for(p, value) ? take(p, room_for(p, value)) : 0;
 }
 
-static weft_status end_life(planner *p, weft_value value, size_t node) {
-    weft_value owner = p->owners[value];
+static weft_status end_life(planner *p, weft_value owner) {
     int64_t offset = weft_info(p->graph, owner)->offset;
-    if (offset < 0 || p->last_use[owner] != node || !room_for(p, owner))
+    if (offset < 0 || !room_for(p, owner))
         return WEFT_OK;
-    p->last_use[owner] = SIZE_MAX;
     return give_back(p, (gap){offset, offset + room_for(p, owner)});
+}
+
+static void use_until(planner *p, weft_value value, size_t node) {
+    size_t *last_use = &p->last_use[p->owners[value]];
+    *last_use = *last_use == SIZE_MAX || node > *last_use ? node : *last_use;
 }
 
 static void find_last_uses(planner *p) {
@@ -84,21 +91,31 @@ static void find_last_uses(planner *p) {
     for (size_t value = 0; value < graph->values.count; value++)
         p->last_use[value] = SIZE_MAX;
     for (size_t i = 0; i < graph->nodes.count; i++) {
+        const weft_node *node = &graph->nodes.items[i];
         for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-            p->last_use[p->owners[graph->nodes.items[i].in[port]]] = i;
+            use_until(p, node->in[port], i + (size_t)node->overlap);
         for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
-            p->last_use[p->owners[graph->nodes.items[i].out[port]]] = i;
+            use_until(p, node->out[port], i + (size_t)node->overlap);
     }
     for (size_t i = 0; i < graph->outputs.count; i++)
         p->last_use[p->owners[graph->outputs.items[i].value]] = SIZE_MAX;
+    for (weft_value value = 1; (size_t)value < graph->values.count; value++)
+        if (p->last_use[value] < graph->nodes.count) {
+            p->next_ending[value] = p->first_ending[p->last_use[value]];
+            p->first_ending[p->last_use[value]] = value;
+        }
 }
 
 static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass_target *target) {
     (void)pass;
     weft_status status = WEFT_OK;
     planner p = {.graph = graph, .ranks = target->ranks};
+    size_t forward_count = 0;
+    WEFT_TRY(weft_order_phases(graph, &forward_count));
     WEFT_TRY(weft_graph_find_owners(graph, &p.owners));
     WEFT_ALLOC(p.last_use, graph->values.count);
+    WEFT_ALLOC(p.first_ending, graph->nodes.count);
+    WEFT_ALLOC(p.next_ending, graph->values.count);
     find_last_uses(&p);
     for (size_t i = 0; i < graph->sources.count; i++)
         begin_life(&p, graph->sources.items[i]);
@@ -107,14 +124,14 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
         /* Outputs are placed first, so that no kernel writes over what it still reads. */
         for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
             begin_life(&p, node->out[port]);
-        for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-            WEFT_TRY(end_life(&p, node->in[port], i));
-        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
-            WEFT_TRY(end_life(&p, node->out[port], i));
+        for (weft_value owner = p.first_ending[i]; owner; owner = p.next_ending[owner])
+            WEFT_TRY(end_life(&p, owner));
     }
 done:
     free(p.owners);
     free(p.last_use);
+    free(p.first_ending);
+    free(p.next_ending);
     free(p.gaps.items);
     return status;
 }

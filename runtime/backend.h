@@ -45,9 +45,6 @@ typedef struct weft_collectives {
     /* `to` receives `bytes` from each rank, in rank order. */
     weft_status (*all_gather)(const weft_meeting *meeting, weft_address to, weft_address from,
                               int64_t bytes);
-    /* Of f32; `spread` is WEFT_PARTIAL_SUM or WEFT_PARTIAL_MAX. All ranks get the same bits. */
-    weft_status (*all_reduce)(const weft_meeting *meeting, weft_address to, weft_address from,
-                              int64_t count, weft_spread spread);
     /* Trades the transfer's sends and receives, all at once; there may be none. A message lies at
      * `slots[slot] + offset`. With `shares_memory`, it runs the unpacks instead. */
     weft_status (*exchange)(const weft_meeting *meeting, const weft_transfer *transfer,
@@ -97,6 +94,13 @@ typedef struct weft_backend {
                           const void *args);
     /* Blocks, and reports errors of queued work. */
     weft_status (*finish)(weft_queue *queue);
+
+    /* Where work is asynchronous; else null. `side_queue` gives a second queue for transfers, which
+     * closes with the first. `await` holds a queue back until another has reached its latest
+     * `signal` of that index, without blocking the host. Indices count up from 0 in each run. */
+    weft_status (*side_queue)(weft_queue *queue, weft_queue **out);
+    weft_status (*signal)(weft_queue *queue, size_t index);
+    weft_status (*await)(weft_queue *queue, weft_queue *other, size_t index);
 
     /* For traces, where work is asynchronous; else null. `mark` notes when the queue gets here;
      * indices count up from 0 in each run. After finish, `read_marks` gives weft_now_ns times. */

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "codegen/cache.h"
+#include "runtime/courier.h"
 #include "runtime/host.h"
 #include "runtime/kernels.h"
 #include "runtime/world/agreement.h"
@@ -235,6 +236,8 @@ void weft_context_destroy(weft_context *context) {
     if (!context)
         return;
     weft_team_destroy(context->team);
+    for (int r = 0; context->rank && r < context->ranks; r++)
+        weft_courier_destroy(context->rank[r].courier);
     if (context->group)
         context->collectives->close(context->group);
     weft_kernels_destroy(context->kernels);

@@ -21,6 +21,7 @@ typedef struct weft_stage {
 typedef struct weft_rank {
     weft_device *device;
     weft_queue *queue;
+    struct weft_courier *courier; /* Made by the first run that overlaps transfers on the host. */
     _Atomic int64_t used_bytes;
 } weft_rank;
 

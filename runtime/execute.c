@@ -1,8 +1,9 @@
+/* Takes one rank through its steps, on the compute queue and the transfer queue. */
 #include "runtime/execute.h"
 
+#include "runtime/courier.h"
 #include "runtime/group.h"
-#include "runtime/host.h"
-#include "runtime/reference.h"
+#include "runtime/saved.h"
 #include "runtime/tensors.h"
 #include "runtime/timeline.h"
 
@@ -12,9 +13,12 @@ typedef struct executor {
     weft_context *context;
     const weft_backend *backend;
     int rank;
-    weft_queue *queue;
     weft_program *program;
     weft_timeline timeline;
+    weft_site compute, side; /* A device's transfers go to a second queue, */
+    weft_courier *courier;   /* and the host's to a thread. */
+    /* Counts of the program's transfers. A backward call skips those of the forward call. */
+    size_t skipped, started, awaited;
 } executor;
 
 static weft_status clear_faults(const executor *e) {
@@ -33,7 +37,7 @@ static weft_status fetch_faults(const executor *e) {
     weft_block faults = weft_flat_block((int64_t)(e->program->fault_count * sizeof(weft_fault)));
     if (!faults.row_bytes)
         return WEFT_OK;
-    return e->backend->copy(e->queue, WEFT_TO_HOST, (uintptr_t)e->program->faults,
+    return e->backend->copy(e->compute.queue, WEFT_TO_HOST, (uintptr_t)e->program->faults,
                             e->program->fixed, &faults);
 }
 
@@ -54,68 +58,58 @@ static weft_status report_faults(const executor *e) {
     return WEFT_OK;
 }
 
-static void fill_slots(const executor *e, const weft_step *step, weft_address *slots) {
-    const weft_program *program = e->program;
-    const weft_value *owners = e->plan->owners;
-    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-        slots[WEFT_SLOT_IN + port] = step->weights[port]
-                                         ? step->weights[port]
-                                         : program->addresses[owners[step->node->in[port]]];
-    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
-        slots[WEFT_SLOT_OUT + port] = program->addresses[owners[step->node->out[port]]];
-    slots[WEFT_SLOT_SCRATCH] = program->scratch;
-    slots[WEFT_SLOT_CONSTANT] = program->fixed + (weft_address)step->constant_offset;
-    slots[WEFT_SLOT_FAULT] = program->fixed + (weft_address)step->fault_offset;
+static weft_status mark(executor *e, weft_span_kind kind, const weft_step *step) {
+    return weft_timeline_mark(&e->timeline.compute, &e->compute, (weft_span){kind, step});
 }
 
-static void move_on_host(const weft_moves *moves, const weft_address *slots) {
-    for (size_t i = 0; i < moves->count; i++) {
-        const weft_move *move = &moves->items[i];
-        weft_host_move(move, slots[move->to_slot], slots[move->from_slot]);
-    }
-}
-
-static weft_status exchange(const executor *e, const weft_meeting *meeting,
-                            const weft_transfer *transfer, const weft_address *slots) {
-    const weft_collectives *collectives = e->context->collectives;
-    bool moves_here = weft_on_host(e->context) && !collectives->shares_memory;
-    if (moves_here)
-        move_on_host(&transfer->packs, slots);
-    WEFT_RETURN_IF(collectives->exchange(meeting, transfer, slots));
-    if (moves_here)
-        move_on_host(&transfer->unpacks, slots);
+static weft_status open_transfer_queue(executor *e) {
+    weft_rank *rank = &e->context->rank[e->rank];
+    if (e->program->transfer_count == 0)
+        return WEFT_OK;
+    if (!weft_on_host(e->context))
+        return e->backend->side_queue(rank->queue, &e->side.queue);
+    if (!rank->courier)
+        WEFT_RETURN_IF(weft_courier_create(!e->context->funneled, &rank->courier));
+    e->courier = rank->courier;
     return WEFT_OK;
 }
 
-static weft_status communicate(const executor *e, const weft_step *step,
-                               const weft_address *slots) {
-    const weft_collectives *collectives = e->context->collectives;
-    const weft_node *node = step->node;
-    weft_meeting meeting =
-        weft_meeting_of(e->context, e->rank, node->op->name, weft_node_label(e->plan->graph, node));
-    weft_address to = slots[step->staged ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT],
-                 from = slots[WEFT_SLOT_IN];
-    if (step->exchanges)
-        return exchange(e, &meeting, &step->transfer, slots);
-    if (node->op->collective == WEFT_ALL_GATHER)
-        return collectives->all_gather(&meeting, to, from, step->collective_bytes);
-    return collectives->all_reduce(&meeting, to, from,
-                                   step->collective_bytes / (int64_t)sizeof(float),
-                                   weft_type_of(e->plan->graph, node->in[0])->placement.spread);
+static weft_status run_transfer(void *user, size_t number, bool background) {
+    executor *e = user;
+    const weft_step *step = e->program->transfers[e->skipped + number];
+    weft_site site = e->side;
+    site.background = background;
+    WEFT_RETURN_IF(weft_timeline_mark(&e->timeline.transfers, &site, (weft_span){WEFT_SPAN_IDLE}));
+    weft_status status = weft_step_run(&site, step);
+    if (status) /* The peers need not wait until this rank's computation notices. */
+        e->context->collectives->abort(e->context->group);
+    WEFT_RETURN_IF(status);
+    return weft_timeline_mark(&e->timeline.transfers, &site, (weft_span){WEFT_SPAN_STEP, step});
 }
 
-static weft_status launch(const executor *e, const weft_bound_launch *bound,
-                          const weft_address *slots) {
-    _Alignas(128) char args[WEFT_MAX_ARGS_BYTES];
-    memcpy(args, bound->launch.args, bound->launch.args_size);
-    for (size_t i = 0; i < bound->launch.pointer_count; i++) {
-        weft_pointer pointer = bound->launch.pointers[i];
-        weft_address address;
-        memcpy(&address, args + pointer.field, sizeof address);
-        address += slots[pointer.slot];
-        memcpy(args + pointer.field, &address, sizeof address);
+/* A transfer follows all earlier computations, which may have used the memory of its result. */
+static weft_status start_transfer(executor *e) {
+    size_t number = e->started++ - e->skipped;
+    if (e->courier) {
+        weft_courier_post(e->courier, run_transfer, e);
+        return WEFT_OK;
     }
-    return e->backend->launch(e->queue, bound->kernel, &bound->launch, args);
+    WEFT_RETURN_IF(e->backend->signal(e->compute.queue, 0));
+    WEFT_RETURN_IF(e->backend->await(e->side.queue, e->compute.queue, 0));
+    WEFT_RETURN_IF(run_transfer(e, number, false));
+    return e->backend->signal(e->side.queue, number);
+}
+
+static weft_status await_transfers(executor *e, size_t count) {
+    for (; e->awaited < count; e->awaited++) {
+        size_t number = e->awaited - e->skipped;
+        if (!e->courier)
+            WEFT_RETURN_IF(e->backend->await(e->compute.queue, e->side.queue, number));
+        else if (!weft_courier_await(e->courier, number + 1))
+            return weft_courier_end(e->courier);
+        WEFT_RETURN_IF(mark(e, WEFT_SPAN_WAIT, e->program->transfers[e->awaited]));
+    }
+    return WEFT_OK;
 }
 
 /* A copy to pageable memory blocks, and would do so for ever behind a lost peer. This wait ends. */
@@ -128,47 +122,60 @@ static weft_status await_peers(const executor *e) {
     return collectives->finish(&meeting);
 }
 
-static weft_status run_step(executor *e, size_t index) {
-    const weft_step *step = &e->program->steps[index];
-    weft_address slots[WEFT_SLOT_COUNT];
-    fill_slots(e, step, slots);
+static weft_status run_step(executor *e, const weft_step *step) {
+    WEFT_EXPECT(!*e->context->cancelled, WEFT_E_CANCELLED, "cancelled");
+    WEFT_RETURN_IF(await_transfers(e, step->awaits));
+    if (step->node->overlap)
+        return start_transfer(e);
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
         if (weft_timeline_wants(&e->timeline, step->node, port)) {
             WEFT_RETURN_IF(await_peers(e));
-            WEFT_RETURN_IF(
-                weft_timeline_save(&e->timeline, step->node->in[port], slots[WEFT_SLOT_IN + port]));
+            WEFT_RETURN_IF(weft_timeline_save(&e->timeline, step->node->in[port],
+                                              weft_step_input(&e->compute, step, port)));
         }
-    for (size_t i = 0; i < step->early_launches; i++)
-        WEFT_RETURN_IF(launch(e, &step->launches[i], slots));
-    if (step->node->op->collective)
-        WEFT_RETURN_IF(communicate(e, step, slots));
-    for (size_t i = step->early_launches; i < step->launch_count; i++)
-        WEFT_RETURN_IF(launch(e, &step->launches[i], slots));
-    if (!e->backend->compiler && !step->exchanges) {
-        weft_call call;
-        weft_node_call(e->plan->graph, step->node, e->rank, e->context->ranks, &call);
-        WEFT_RETURN_IF(weft_reference_run(&call, slots));
-    }
-    return weft_timeline_mark(&e->timeline);
+    WEFT_RETURN_IF(weft_step_run(&e->compute, step));
+    return mark(e, WEFT_SPAN_STEP, step);
 }
 
 static weft_status run_program(executor *e) {
+    const weft_program *program = e->program;
+    weft_phase phase = e->run->phase;
+    size_t first = phase == WEFT_BACKWARD_ONLY ? program->forward_steps : 0;
+    size_t end = phase == WEFT_FORWARD_ONLY ? program->forward_steps : program->step_count;
+    for (size_t i = 0; i < first; i++)
+        e->skipped += program->steps[i].node->overlap > 0;
+    e->started = e->awaited = e->skipped;
+
     WEFT_RETURN_IF(weft_timeline_begin(&e->timeline, e->plan, e->rank));
-    memcpy(e->program->addresses, e->program->homes,
-           e->plan->graph->values.count * sizeof(weft_address));
+    WEFT_RETURN_IF(open_transfer_queue(e));
+    WEFT_RETURN_IF(mark(e, WEFT_SPAN_IDLE, NULL));
+    memcpy(program->addresses, program->homes, e->plan->graph->values.count * sizeof(weft_address));
+    if (e->run->saved)
+        weft_saved_locate(e->run->saved, e->rank, program->addresses);
     WEFT_RETURN_IF(weft_take_inputs(e->run, e->rank));
     WEFT_RETURN_IF(clear_faults(e));
-    WEFT_RETURN_IF(weft_timeline_mark(&e->timeline));
-    for (size_t i = 0; i < e->program->step_count; i++) {
-        WEFT_EXPECT(!*e->context->cancelled, WEFT_E_CANCELLED, "cancelled");
-        weft_status status = run_step(e, i);
-        if (status)
-            return weft_node_wrap(status, e->plan->graph, e->program->steps[i].node);
-    }
+    WEFT_RETURN_IF(mark(e, WEFT_SPAN_INPUTS, NULL));
+    for (size_t i = first; i < end; i++)
+        WEFT_RETURN_IF(run_step(e, &program->steps[i]));
+    WEFT_RETURN_IF(await_transfers(e, e->started));
     WEFT_RETURN_IF(await_peers(e));
     WEFT_RETURN_IF(weft_give_outputs(e->run, e->rank));
     WEFT_RETURN_IF(fetch_faults(e));
-    return weft_timeline_mark(&e->timeline);
+    return mark(e, WEFT_SPAN_OUTPUTS, NULL);
+}
+
+/* Even after a failure: queued work must not outlive the caller's tensors. */
+static weft_status finish(executor *e, weft_status status) {
+    if (status && e->plan->communicates)
+        e->context->collectives->abort(e->context->group);
+    weft_status transfers = e->courier ? weft_courier_end(e->courier) : WEFT_OK;
+    status = weft_status_first(status, transfers);
+    weft_status queues = e->backend->finish(e->compute.queue);
+    if (status && e->side.queue)
+        queues = weft_status_first(queues, e->backend->finish(e->side.queue));
+    bool queues_finished = !queues;
+    status = weft_status_first(status, queues);
+    return weft_status_first(status, weft_timeline_end(&e->timeline, queues_finished));
 }
 
 weft_status weft_execute(void *run, int member) {
@@ -180,17 +187,11 @@ weft_status weft_execute(void *run, int member) {
                   .context = context,
                   .backend = context->backend,
                   .rank = rank,
-                  .queue = context->rank[rank].queue,
-                  .program = &plan->programs[rank]};
-    weft_status status = run_program(&e);
-    if (status && plan->communicates)
-        context->collectives->abort(context->group);
-    /* Even after a failure: queued work must not outlive the caller's tensors. */
-    weft_status finished = e.backend->finish(e.queue);
-    bool queue_finished = !finished;
-    status = weft_status_first(status, finished);
-    status = weft_status_first(status, weft_timeline_end(&e.timeline, queue_finished));
+                  .program = &plan->programs[rank],
+                  .compute = {plan, rank, context->rank[rank].queue},
+                  .side = {plan, rank}};
+    weft_status status = finish(&e, run_program(&e));
     if (status)
-        return context->ranks > 1 ? weft_status_wrap(status, "rank %d", rank) : status;
+        return context->local_ranks > 1 ? weft_status_wrap(status, "rank %d", rank) : status;
     return report_faults(&e);
 }

@@ -21,9 +21,6 @@ void weft_host_combine(weft_combine combine, void *to, const void *from, int64_t
 /* `to` and `from` are the addresses of the move's slots. */
 void weft_host_move(const weft_move *move, weft_address to, weft_address from);
 
-/* From this size on, each rank reduces a slice, and copies the others' slices. */
-enum { WEFT_SLICED_BYTES = 1 << 16 };
-
 extern const weft_collectives weft_thread_collectives, weft_process_collectives;
 
 /* For the initialiser of a weft_backend. */

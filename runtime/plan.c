@@ -3,14 +3,16 @@
 
 #include "graph/ops/collective.h"
 
+#include "passes/phases.h"
 #include "runtime/kernels.h"
+#include "runtime/saved.h"
 #include "runtime/weights.h"
 
 /* What building one rank's program gathers on the way. */
 typedef struct draft {
     int rank;
     weft_program *program;
-    int64_t scratch_bytes;
+    int64_t scratch_bytes[2];
     weft_text fixed;
     weft_table constants, forms, kernels; /* Each is counted once. */
 } draft;
@@ -77,29 +79,32 @@ static weft_status adopt_lowering(builder *b, draft *d, const weft_lowering *low
         step->staged = lowering->scratch_bytes > 0;
         plan->communicates = true;
     }
-    d->scratch_bytes = weft_max(d->scratch_bytes, lowering->scratch_bytes);
+    int64_t *scratch_bytes = &d->scratch_bytes[weft_scratch_for(plan, step->node)];
+    *scratch_bytes = weft_max(*scratch_bytes, lowering->scratch_bytes);
     return place_constant(d, lowering->constant, &step->constant_offset);
 }
 
 /* Ranks that share memory gather by reading each share straight into its place. */
 static bool is_exchange(const weft_context *context, const weft_call *call) {
     weft_collective kind = call->node->op->collective;
-    return kind == WEFT_EXCHANGE ||
-           (kind == WEFT_ALL_GATHER && context->collectives->shares_memory &&
-            weft_exchange_spread(call) == WEFT_SPLIT);
+    if (kind == WEFT_ALL_GATHER)
+        return context->collectives->shares_memory && weft_exchange_spread(call) == WEFT_SPLIT;
+    return kind != WEFT_LOCAL;
 }
 
 static weft_status lower_step(const weft_context *context, weft_lowering *lowering,
                               weft_step *step) {
     const weft_call *call = lowering->call;
-    step->exchanges = is_exchange(context, call);
-    if (!step->exchanges)
-        return weft_lower(context->backend->compiler, lowering);
+    if (!is_exchange(context, call))
+        return weft_lower(weft_compiler_for(context, call->node), lowering);
     lowering->forms[0].dtype = call->in[0].dtype;
-    WEFT_RETURN_IF(weft_transfer_plan(call, context->collectives->shares_memory, &step->transfer));
-    lowering->scratch_bytes = step->transfer.scratch_bytes;
+    step->round_count = weft_transfer_rounds(call);
+    for (int round = 0; round < step->round_count; round++)
+        WEFT_RETURN_IF(weft_transfer_plan(call, round, context->collectives->shares_memory,
+                                          &step->rounds[round]));
+    lowering->scratch_bytes = step->rounds[0].scratch_bytes;
     if (!weft_on_host(context))
-        return weft_lower_transfer(context->backend->compiler, lowering, &step->transfer);
+        return weft_lower_transfer(context->backend->compiler, lowering, &step->rounds[0]);
     WEFT_EXPECT(!call->node->broken, WEFT_E_COMPILE, "no kernel, as WEFT_FAULT asks");
     return WEFT_OK;
 }
@@ -126,6 +131,21 @@ static weft_status add_step(builder *b, draft *d, const weft_node *node) {
     return weft_node_wrap(status, plan->graph, node);
 }
 
+/* A rank skips some nodes, so each of its steps awaits the transfers that are due by then. */
+static void order_queues(const weft_plan *plan, weft_program *program) {
+    size_t ended = 0;
+    for (size_t i = 0; i < program->step_count; i++) {
+        weft_step *step = &program->steps[i];
+        while (ended < program->transfer_count && step->node - program->transfers[ended]->node >
+                                                      program->transfers[ended]->node->overlap)
+            ended++;
+        step->awaits = ended;
+        if (step->node->overlap)
+            program->transfers[program->transfer_count++] = step;
+        program->forward_steps += step->node < plan->graph->nodes.items + plan->forward_nodes;
+    }
+}
+
 static weft_status lower_program(builder *b, draft *d) {
     weft_plan *plan = b->plan;
     const weft_graph *graph = plan->graph;
@@ -136,12 +156,15 @@ static weft_status lower_program(builder *b, draft *d) {
     program->homes = weft_arena_alloc(&plan->arena, graph->values.count * sizeof(weft_address));
     program->addresses = weft_arena_alloc(&plan->arena, graph->values.count * sizeof(weft_address));
     program->faults = weft_arena_alloc(&plan->arena, program->fault_count * sizeof(weft_fault));
-    if (!program->steps || !program->homes || !program->addresses || !program->faults)
+    program->transfers = weft_arena_alloc(&plan->arena, graph->nodes.count * sizeof(weft_step *));
+    if (!program->steps || !program->transfers || !program->homes || !program->addresses ||
+        !program->faults)
         return weft_out_of_memory();
     weft_text_append(&d->fixed, (const char *)program->faults,
                      program->fault_count * sizeof(weft_fault));
     for (size_t i = 0; i < graph->nodes.count; i++)
         WEFT_RETURN_IF(add_step(b, d, &graph->nodes.items[i]));
+    order_queues(plan, program);
     for (size_t i = 0, faults = 0; i < program->step_count; i++)
         if (program->steps[i].node->op->explain_fault)
             program->steps[i].fault_offset = (int64_t)(faults++ * sizeof(weft_fault));
@@ -188,7 +211,8 @@ static weft_status allocate_program(const weft_plan *plan, const draft *d) {
     weft_program *program = d->program;
     weft_address arena = 0;
     WEFT_RETURN_IF(reserve(context, d, graph->arena_bytes, &arena));
-    WEFT_RETURN_IF(reserve(context, d, d->scratch_bytes, &program->scratch));
+    for (size_t i = 0; i < WEFT_COUNT(program->scratch); i++)
+        WEFT_RETURN_IF(reserve(context, d, d->scratch_bytes[i], &program->scratch[i]));
     WEFT_RETURN_IF(reserve(context, d, (int64_t)d->fixed.count, &program->fixed));
     if (program->fixed)
         WEFT_RETURN_IF(context->backend->write(context->rank[d->rank].device, program->fixed,
@@ -223,7 +247,11 @@ static weft_status index_names(weft_plan *plan) {
 static weft_status build(builder *b, weft_weights *weights) {
     weft_plan *plan = b->plan;
     weft_context *context = plan->context;
+    WEFT_RETURN_IF(weft_order_phases(plan->graph, &plan->forward_nodes));
     WEFT_RETURN_IF(weft_graph_find_owners(plan->graph, &plan->owners));
+    WEFT_RETURN_IF(weft_find_saved_values(plan));
+    for (size_t i = 0; i < plan->graph->nodes.count; i++)
+        plan->overlaps |= plan->graph->nodes.items[i].overlap > 0;
     WEFT_RETURN_IF(index_names(plan));
     WEFT_RETURN_IF(weft_state_create(context, &plan->state));
     /* Another process's ranks are lowered too, so that all fail alike and any can be measured. */
@@ -280,7 +308,8 @@ void weft_plan_destroy(weft_plan *plan) {
             weft_memory_release(plan->context, &program->memories.items[i]);
         free(program->memories.items);
         for (size_t i = 0; i < program->step_count; i++)
-            weft_transfer_release(&program->steps[i].transfer);
+            for (int round = 0; round < WEFT_MAX_ROUNDS; round++)
+                weft_transfer_release(&program->steps[i].rounds[round]);
     }
     weft_state_destroy(plan->state);
     weft_table_release(&plan->source_index);

@@ -20,20 +20,23 @@ typedef struct weft_step {
     weft_address weights[WEFT_MAX_INPUTS]; /* Where a port is a parameter. */
     int64_t collective_bytes;              /* Of the input, as every rank reserves it. */
     bool staged;                           /* The collective goes into scratch memory. */
-    bool exchanges;                        /* The collective is `transfer`. */
-    weft_transfer transfer;
+    size_t awaits;   /* How many of the program's transfers end before it starts. */
+    int round_count; /* 0 unless the collective is an exchange, or comes to some. */
+    weft_transfer rounds[WEFT_MAX_ROUNDS];
     int64_t constant_offset, fault_offset; /* In the program's `fixed`. */
 } weft_step;
 
 typedef struct weft_program {
     weft_step *steps;
-    size_t step_count;
+    size_t step_count, forward_steps;
+    const weft_step **transfers; /* The steps on the transfer queue. */
+    size_t transfer_count;
     weft_address *homes;     /* Per value that owns memory: where the plan keeps it. */
     weft_address *addresses; /* The same during a run, which may use the caller's tensors. */
     WEFT_ARRAY(weft_memory) memories;
-    weft_address scratch;
-    weft_address fixed; /* The faults, then the constants. */
-    weft_fault *faults; /* The host's copy. */
+    weft_address scratch[2]; /* See weft_scratch_for. */
+    weft_address fixed;      /* The faults, then the constants. */
+    weft_fault *faults;      /* The host's copy. */
     size_t fault_count;
     bool faults_dirty; /* The device's are not known to be zero. */
     weft_plan_usage usage;
@@ -45,11 +48,27 @@ struct weft_plan {
     weft_value *owners;
     weft_arena arena;
     weft_program *programs; /* Per rank. */
-    bool communicates;
-    uint64_t serial; /* In a world: the same for this plan in every process. */
+    uint64_t serial;        /* In a world: the same for this plan in every process. */
+    bool communicates, overlaps;
+    size_t forward_nodes; /* They come first. */
+    /* Per value: whether a backward call reads it from its forward call. Null without phases. */
+    bool *is_saved;
+    struct weft_saved *resident; /* The forward call whose values are still at their homes. */
     weft_table source_index, output_index; /* By name. */
     weft_state *state;                     /* For runs that bring none. */
 };
+
+/* Which scratch memory a node uses. Collectives never overlap each other, whatever their queue. */
+static inline int weft_scratch_for(const weft_plan *plan, const weft_node *node) {
+    return plan->overlaps && node->op->collective;
+}
+
+/* Null if the node runs its operator's own code. So do collectives on the host, since the threads
+ * that run kernels serve the compute queue. */
+static inline const weft_compiler *weft_compiler_for(const weft_context *context,
+                                                     const weft_node *node) {
+    return node->op->collective && weft_on_host(context) ? NULL : context->backend->compiler;
+}
 
 /* Makes a plan from a copy of a graph that needs no more passes. If a node's kernel is why it
  * fails, `*culprit` is that node's `made_by`. The caller holds the context's turn. */

@@ -1,5 +1,8 @@
 /* Checks the tensors of a run, and sets the ranks going. */
+#include "graph/gradient.h"
+#include "passes/phases.h"
 #include "runtime/group.h"
+#include "runtime/saved.h"
 
 static weft_status check_tensor(const weft_context *context, const DLTensor *tensor,
                                 const weft_type *due) {
@@ -15,12 +18,36 @@ static weft_status check_tensor(const weft_context *context, const DLTensor *ten
     return WEFT_OK;
 }
 
+/* Unknown inputs are ignored, but a seed would then be missing from the gradients. */
+static weft_status match_input(weft_run *run, const weft_tensor *input) {
+    const weft_plan *plan = run->plan;
+    const char *name = input->name ? input->name : "", *output = weft_gradient_subject(name);
+    int64_t index = weft_table_get_name(&plan->source_index, name);
+    if (index >= 0)
+        run->inputs[index] = &input->tensor;
+    if (index >= 0 || !output || run->phase == WEFT_FORWARD_ONLY)
+        return WEFT_OK;
+    int64_t seeded = weft_table_get_name(&plan->output_index, output);
+    WEFT_EXPECT(seeded < 0 ||
+                    !weft_is_gradient_output(plan->graph, plan->graph->outputs.count - 1) ||
+                    !weft_is_float(
+                        weft_type_of(plan->graph, plan->graph->outputs.items[seeded].value)->dtype),
+                WEFT_E_INVALID,
+                "the seed \"%s\" was not among the inputs that the plan was compiled for", name);
+    return WEFT_OK;
+}
+
+static bool belongs_to_run(const weft_run *run, bool backward) {
+    return run->phase != (backward ? WEFT_FORWARD_ONLY : WEFT_BACKWARD_ONLY);
+}
+
 static weft_status match_source(weft_run *run, weft_state *state, size_t index) {
     const weft_plan *plan = run->plan;
     const weft_value_info *info = weft_info(plan->graph, plan->graph->sources.items[index]);
-    if (info->origin == WEFT_FROM_PARAMETER)
+    bool taken = info->origin != WEFT_FROM_PARAMETER && belongs_to_run(run, info->seed_of != NULL);
+    if (!taken)
         run->inputs[index] = NULL;
-    WEFT_EXPECT(run->inputs[index] || info->origin != WEFT_FROM_INPUT, WEFT_E_NOT_FOUND,
+    WEFT_EXPECT(run->inputs[index] || !taken || info->origin != WEFT_FROM_INPUT, WEFT_E_NOT_FOUND,
                 "input \"%s\" is missing", info->name);
     if (run->inputs[index])
         WEFT_RETURN_IF(
@@ -38,6 +65,9 @@ static weft_status match_output(weft_run *run, const weft_tensor *output) {
     int64_t index = weft_table_get_name(&plan->output_index, name);
     WEFT_EXPECT(index >= 0, WEFT_E_NOT_FOUND, "the graph has no output \"%s\"", name);
     WEFT_EXPECT(!run->outputs[index], WEFT_E_INVALID, "output \"%s\" is given twice", name);
+    bool backward = run->saved && weft_is_gradient_output(plan->graph, (size_t)index);
+    WEFT_EXPECT(belongs_to_run(run, backward), WEFT_E_INVALID,
+                "output \"%s\" comes from the %s call", name, backward ? "backward" : "forward");
     run->outputs[index] = &output->tensor;
     const weft_type *type = weft_type_of(plan->graph, plan->graph->outputs.items[index].value);
     return weft_status_wrap(check_tensor(plan->context, &output->tensor, type), "output \"%s\"",
@@ -51,31 +81,29 @@ static void leave_outputs_to_first(weft_run *run) {
             run->outputs[i] = NULL;
 }
 
-static weft_status check_and_run(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
+static weft_status check_and_run(weft_run run, weft_state *state, const weft_tensor *inputs,
                                  size_t input_count, const weft_tensor *outputs,
                                  size_t output_count) {
     weft_status status = WEFT_OK;
+    const weft_plan *plan = run.plan;
     const weft_graph *graph = plan->graph;
-    weft_run run = {.plan = plan};
 
     WEFT_REQUIRE(plan->context->has_devices, WEFT_E_INVALID,
                  "this plan was compiled for a target only, and cannot run");
     WEFT_ALLOC(run.inputs, graph->sources.count);
     WEFT_ALLOC(run.states, graph->sources.count);
     WEFT_ALLOC(run.outputs, graph->outputs.count);
-    for (size_t i = 0; i < input_count; i++) {
-        int64_t index =
-            inputs[i].name ? weft_table_get_name(&plan->source_index, inputs[i].name) : -1;
-        if (index >= 0)
-            run.inputs[index] = &inputs[i].tensor;
-    }
+    for (size_t i = 0; i < input_count; i++)
+        WEFT_TRY(match_input(&run, &inputs[i]));
     for (size_t i = 0; i < graph->sources.count; i++)
         WEFT_TRY(match_source(&run, state ? state : plan->state, i));
     for (size_t i = 0; i < output_count; i++)
         WEFT_TRY(match_output(&run, &outputs[i]));
     if (plan->context->options.outputs_to_first && plan->context->first_local > 0)
         leave_outputs_to_first(&run);
-    WEFT_TRY(weft_start_ranks(&run));
+    WEFT_TRY(weft_saved_before_run(&run));
+    status = weft_start_ranks(&run);
+    weft_saved_after_run(&run, !status);
 done:
 
     free(run.inputs);
@@ -84,16 +112,22 @@ done:
     return status;
 }
 
-weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
-                             size_t input_count, const weft_tensor *outputs, size_t output_count) {
-    weft_context *context = plan->context;
+weft_status weft_run_with(weft_run run, weft_state *state, const weft_tensor *inputs,
+                          size_t input_count, const weft_tensor *outputs, size_t output_count) {
+    weft_context *context = run.plan->context;
     pthread_mutex_lock(&context->turn);
     weft_status status = weft_context_begin_call(context);
     if (!status)
         status = weft_context_end_call(
-            context, check_and_run(plan, state, inputs, input_count, outputs, output_count));
+            context, check_and_run(run, state, inputs, input_count, outputs, output_count));
     pthread_mutex_unlock(&context->turn);
     return status;
+}
+
+weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
+                             size_t input_count, const weft_tensor *outputs, size_t output_count) {
+    return weft_run_with((weft_run){.plan = plan}, state, inputs, input_count, outputs,
+                         output_count);
 }
 
 weft_status weft_plan_run(weft_plan *plan, const weft_tensor *inputs, size_t input_count,

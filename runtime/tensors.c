@@ -1,8 +1,11 @@
 #include "runtime/tensors.h"
 
 /* Whether this rank's kernels can work directly on a caller's tensor for `value`. */
-static bool serves_in_place(const weft_plan *plan, int rank, const DLTensor *tensor,
+static bool serves_in_place(const weft_run *run, int rank, const DLTensor *tensor,
                             weft_value value) {
+    const weft_plan *plan = run->plan;
+    if (run->saved && plan->is_saved[plan->owners[value]]) /* It has to outlive the caller's. */
+        return false;
     const weft_context *context = plan->context;
     const weft_type *type = weft_type_of(plan->graph, value);
     bool here =
@@ -46,7 +49,7 @@ weft_status weft_take_inputs(const weft_run *run, int rank) {
         const DLTensor *tensor = run->inputs[i];
         if (run->states[i])
             addresses[value] = run->states[i][rank].address;
-        else if (tensor && serves_in_place(plan, rank, tensor, value))
+        else if (tensor && serves_in_place(run, rank, tensor, value))
             addresses[value] = weft_tensor_address(tensor);
         if (tensor)
             WEFT_RETURN_IF(copy_share(plan, rank, tensor, value, true));
@@ -55,7 +58,7 @@ weft_status weft_take_inputs(const weft_run *run, int rank) {
         weft_value value = graph->outputs.items[i].value, owner = plan->owners[value];
         const DLTensor *tensor = run->outputs[i];
         if (tensor && weft_info(graph, owner)->origin == WEFT_FROM_NODE &&
-            serves_in_place(plan, rank, tensor, value))
+            serves_in_place(run, rank, tensor, value))
             addresses[owner] = weft_tensor_address(tensor);
     }
     return WEFT_OK;

@@ -137,7 +137,7 @@ static weft_status withdraw(const weft_meeting *meeting) {
 static weft_status exchange(const weft_meeting *meeting, const weft_transfer *transfer,
                             const weft_address *slots) {
     const weft_move *moves = transfer->unpacks.items;
-    offer(meeting, slots[WEFT_SLOT_IN], (int64_t)transfer->readers.count);
+    offer(meeting, slots[transfer->from_slot], (int64_t)transfer->readers.count);
     for (size_t first = 0, end = 0; first < transfer->unpacks.count; first = end) {
         while (end < transfer->unpacks.count && moves[end].sender == moves[first].sender)
             end++;
@@ -146,56 +146,14 @@ static weft_status exchange(const weft_meeting *meeting, const weft_transfer *tr
     return withdraw(meeting);
 }
 
-static int ranks_of(const weft_meeting *meeting) {
-    return ((const thread_group *)meeting->group)->ranks;
-}
-
-static weft_status read_bytes(const weft_meeting *meeting, int sender, weft_combine combine,
-                              weft_address to, int64_t begin, int64_t end) {
-    weft_move move = {.sender = sender,
-                      .combine = combine,
-                      .box = weft_box_of_block(weft_flat_block(end - begin))};
-    move.box.to_offset = move.box.from_offset = begin;
-    return read_offer(meeting, &move, 1, to);
-}
-
 static weft_status all_gather(const weft_meeting *meeting, weft_address to, weft_address from,
                               int64_t bytes) {
-    offer(meeting, from, ranks_of(meeting) - 1);
-    for (int peer = 0; peer < ranks_of(meeting); peer++)
-        WEFT_RETURN_IF(read_bytes(meeting, peer, WEFT_COMBINE_COPY,
-                                  to + (weft_address)(peer * bytes), 0, bytes));
-    return withdraw(meeting);
-}
-
-static weft_status reduce_bytes(const weft_meeting *meeting, weft_address to, weft_address from,
-                                weft_spread spread, int64_t begin, int64_t end) {
-    weft_combine combine = spread == WEFT_PARTIAL_SUM ? WEFT_COMBINE_SUM : WEFT_COMBINE_MAX;
-    offer(meeting, from, ranks_of(meeting) - 1);
-    for (int peer = 0; peer < ranks_of(meeting); peer++)
-        WEFT_RETURN_IF(
-            read_bytes(meeting, peer, peer ? combine : WEFT_COMBINE_COPY, to, begin, end));
-    return withdraw(meeting);
-}
-
-static int64_t slice_start(const weft_meeting *meeting, int64_t count, int rank) {
-    return count * rank / ranks_of(meeting) * (int64_t)sizeof(float);
-}
-
-static weft_status all_reduce(const weft_meeting *meeting, weft_address to, weft_address from,
-                              int64_t count, weft_spread spread) {
-    int64_t bytes = count * (int64_t)sizeof(float);
-    if (bytes < WEFT_SLICED_BYTES)
-        return reduce_bytes(meeting, to, from, spread, 0, bytes);
-    WEFT_RETURN_IF(reduce_bytes(meeting, to, from, spread,
-                                slice_start(meeting, count, meeting->rank),
-                                slice_start(meeting, count, meeting->rank + 1)));
-    offer(meeting, to, ranks_of(meeting) - 1);
-    for (int peer = 0; peer < ranks_of(meeting); peer++)
-        if (peer != meeting->rank)
-            WEFT_RETURN_IF(read_bytes(meeting, peer, WEFT_COMBINE_COPY, to,
-                                      slice_start(meeting, count, peer),
-                                      slice_start(meeting, count, peer + 1)));
+    int ranks = ((const thread_group *)meeting->group)->ranks;
+    offer(meeting, from, ranks - 1);
+    for (int peer = 0; peer < ranks; peer++) {
+        weft_move move = {.sender = peer, .box = weft_box_of_block(weft_flat_block(bytes))};
+        WEFT_RETURN_IF(read_offer(meeting, &move, 1, to + (weft_address)(peer * bytes)));
+    }
     return withdraw(meeting);
 }
 
@@ -204,7 +162,7 @@ const weft_collectives weft_thread_collectives = {
     .open = open_group,
     .close = close_group,
     .all_gather = all_gather,
-    .all_reduce = all_reduce,
+
     .exchange = exchange,
     .abort = abort_group,
 };

@@ -3,31 +3,41 @@
 #include "base/clock.h"
 #include "graph/ops/collective.h"
 
+static bool make_track(weft_timeline *timeline, size_t marks, weft_track *track) {
+    track->spans = weft_arena_alloc(&timeline->arena, marks * sizeof *track->spans);
+    track->times = weft_arena_alloc(&timeline->arena, marks * sizeof *track->times);
+    return track->spans && track->times;
+}
+
 weft_status weft_timeline_begin(weft_timeline *timeline, const weft_plan *plan, int rank) {
     *timeline = (weft_timeline){.plan = plan, .rank = rank};
     if (!plan->context->trace)
         return WEFT_OK;
-    size_t steps = plan->programs[rank].step_count;
+    const weft_program *program = &plan->programs[rank];
     timeline->steering =
         weft_arena_alloc(&timeline->arena, plan->graph->values.count * sizeof(void *));
-    if (timeline->steering)
-        timeline->times = weft_arena_alloc(&timeline->arena, (steps + 3) * sizeof(int64_t));
-    return timeline->times ? weft_timeline_mark(timeline) : weft_out_of_memory();
+    timeline->exposed_ns =
+        weft_arena_alloc(&timeline->arena, program->step_count * sizeof(int64_t));
+    bool made = timeline->steering && timeline->exposed_ns &&
+                make_track(timeline, program->step_count + 3, &timeline->compute) &&
+                make_track(timeline, 2 * program->step_count, &timeline->transfers);
+    return made ? WEFT_OK : weft_out_of_memory();
 }
 
-weft_status weft_timeline_mark(weft_timeline *timeline) {
-    const weft_context *context = timeline->plan->context;
-    if (!timeline->times)
+weft_status weft_timeline_mark(weft_track *track, const weft_site *site, weft_span span) {
+    const weft_backend *backend = site->plan->context->backend;
+    if (!track->times)
         return WEFT_OK;
-    if (context->backend->mark)
-        WEFT_RETURN_IF(
-            context->backend->mark(context->rank[timeline->rank].queue, timeline->count));
-    timeline->times[timeline->count++] = weft_now_ns();
+    if (backend->mark)
+        WEFT_RETURN_IF(backend->mark(site->queue, track->count));
+    track->queue = site->queue;
+    track->spans[track->count] = span;
+    track->times[track->count++] = weft_now_ns();
     return WEFT_OK;
 }
 
 bool weft_timeline_wants(const weft_timeline *timeline, const weft_node *node, int port) {
-    return timeline->times && node->in[port] && node->op->inputs[port].steers_cost &&
+    return timeline->steering && node->in[port] && node->op->inputs[port].steers_cost &&
            !timeline->steering[node->in[port]];
 }
 
@@ -46,42 +56,60 @@ weft_status weft_timeline_save(weft_timeline *timeline, weft_value value, weft_a
                                   (uintptr_t)copy, address, &block);
 }
 
-static weft_event step_event(const weft_timeline *timeline, size_t step) {
+static int64_t *exposure_of(const weft_timeline *timeline, const weft_step *step) {
+    return &timeline->exposed_ns[step - timeline->plan->programs[timeline->rank].steps];
+}
+
+static weft_event step_event(const weft_timeline *timeline, const weft_step *step) {
     const weft_plan *plan = timeline->plan;
-    const weft_node *node = plan->programs[timeline->rank].steps[step].node;
+    const weft_node *node = step->node;
     weft_event_arg label = {"node", .text = weft_node_label(plan->graph, node)};
+    weft_event_arg note = {node->note ? "note" : NULL, .text = node->note};
     weft_call call;
     weft_node_call(plan->graph, node, timeline->rank, plan->context->ranks, &call);
     if (node->op->collective)
         return (weft_event){"comm", node->op->name,
-                            .args = {label, {"bytes", .number = weft_call_sent_bytes(&call)}}};
+                            .args = {label,
+                                     {"bytes", .number = weft_call_sent_bytes(&call)},
+                                     {"exposed_ns", .number = *exposure_of(timeline, step)},
+                                     note}};
     const void *steering[WEFT_MAX_INPUTS];
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
         steering[port] = timeline->steering[node->in[port]];
     weft_cost cost = weft_call_cost(&call, steering);
     return (weft_event){
         "kernel", node->op->name,
-        .args = {label, {"flops", .number = cost.flops}, {"bytes", .number = cost.bytes}}};
+        .args = {label, {"flops", .number = cost.flops}, {"bytes", .number = cost.bytes}, note}};
 }
 
-weft_status weft_timeline_end(weft_timeline *timeline, bool queue_finished) {
-    weft_status status = WEFT_OK;
+static weft_status record_track(const weft_timeline *timeline, const weft_track *track) {
     const weft_context *context = timeline->plan->context;
-    size_t steps = timeline->plan->programs[timeline->rank].step_count;
-    if (timeline->count && context->backend->read_marks) {
-        if (!queue_finished) /* A failed device cannot say what it ran. */
-            goto done;
-        WEFT_TRY(context->backend->read_marks(context->rank[timeline->rank].queue, timeline->count,
-                                              timeline->times));
-    }
-    for (size_t i = 0; i + 1 < timeline->count; i++) {
-        weft_event event = i == 0 || i > steps
-                               ? (weft_event){.category = "io", .name = i ? "outputs" : "inputs"}
-                               : step_event(timeline, i - 1);
+    if (track->count && context->backend->read_marks)
+        WEFT_RETURN_IF(context->backend->read_marks(track->queue, track->count, track->times));
+    for (size_t i = 1; i < track->count; i++) {
+        weft_span span = track->spans[i];
+        if (span.step && track == &timeline->compute)
+            *exposure_of(timeline, span.step) = track->times[i] - track->times[i - 1];
+        if (span.kind == WEFT_SPAN_IDLE || span.kind == WEFT_SPAN_WAIT)
+            continue;
+        weft_event event =
+            span.step ? step_event(timeline, span.step)
+                      : (weft_event){"io", span.kind == WEFT_SPAN_INPUTS ? "inputs" : "outputs"};
         event.rank = timeline->rank;
-        event.begin_ns = timeline->times[i];
-        event.end_ns = timeline->times[i + 1];
+        event.lane = track == &timeline->compute ? WEFT_LANE_QUEUE : WEFT_LANE_TRANSFERS;
+        event.begin_ns = track->times[i - 1];
+        event.end_ns = track->times[i];
         weft_trace_record(context->trace, event);
+    }
+    return WEFT_OK;
+}
+
+weft_status weft_timeline_end(weft_timeline *timeline, bool queues_finished) {
+    weft_status status = WEFT_OK;
+    /* A failed device cannot say what it ran. */
+    if (queues_finished || !timeline->plan->context->backend->read_marks) {
+        WEFT_TRY(record_track(timeline, &timeline->compute));
+        WEFT_TRY(record_track(timeline, &timeline->transfers));
     }
 done:
     weft_arena_release(&timeline->arena);

@@ -114,14 +114,14 @@ static void write_event(FILE *file, const weft_event *event, int64_t origin_ns) 
 }
 
 static void write_names(FILE *file, const weft_trace *trace) {
-    static const char *const lanes[] = {"queue", "passes", "compile"};
+    static const char *const lanes[] = {"compute", "transfers", "passes", "compile"};
     for (int rank = 0; rank < trace->ranks; rank++) {
         bool compiles = rank == 0 || trace->sole_rank >= 0;
         fprintf(file,
                 "%s\n{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":%d,\"args\":{\"name\":\"rank "
                 "%d\"}}",
                 rank ? "," : "", rank, rank);
-        for (int lane = 0; lane <= (compiles ? WEFT_LANE_COMPILE : WEFT_LANE_QUEUE); lane++)
+        for (int lane = 0; lane <= (compiles ? WEFT_LANE_COMPILE : WEFT_LANE_TRANSFERS); lane++)
             fprintf(file,
                     ",\n{\"name\":\"thread_name\",\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"args\":{"
                     "\"name\":\"%s\"}}",

@@ -7,7 +7,7 @@
 typedef struct weft_trace weft_trace;
 
 /* The rows of a rank's timeline. Kernels compile in parallel, on rows from WEFT_LANE_COMPILE on. */
-enum { WEFT_LANE_QUEUE, WEFT_LANE_PASSES, WEFT_LANE_COMPILE };
+enum { WEFT_LANE_QUEUE, WEFT_LANE_TRANSFERS, WEFT_LANE_PASSES, WEFT_LANE_COMPILE };
 
 typedef struct weft_event_arg {
     const char *name; /* A literal. Null ends the list. */
@@ -20,7 +20,7 @@ typedef struct weft_event {
     const char *name;
     int rank, lane;
     int64_t begin_ns, end_ns;
-    weft_event_arg args[3];
+    weft_event_arg args[4];
 } weft_event;
 
 weft_status weft_trace_create(int ranks, weft_trace **out);

@@ -195,6 +195,9 @@ const weft_backend weft_backend_cuda = {
     .zero = weft_cuda_zero,
     .launch = weft_cuda_launch,
     .finish = weft_cuda_finish,
+    .side_queue = weft_cuda_side_queue,
+    .signal = weft_cuda_signal,
+    .await = weft_cuda_await,
     .mark = weft_cuda_mark,
     .read_marks = weft_cuda_read_marks,
 };

@@ -8,41 +8,45 @@
 #include <cuda.h>
 #include <pthread.h>
 
-#define WEFT_DRIVER_FUNCTIONS(X) \
-    X(cuInit)                    \
-    X(cuDriverGetVersion)        \
-    X(cuGetErrorName)            \
-    X(cuGetErrorString)          \
-    X(cuDeviceGetCount)          \
-    X(cuDeviceGet)               \
-    X(cuDeviceGetName)           \
-    X(cuDeviceTotalMem)          \
-    X(cuDeviceGetAttribute)      \
-    X(cuDevicePrimaryCtxRetain)  \
-    X(cuDevicePrimaryCtxRelease) \
-    X(cuCtxPushCurrent)          \
-    X(cuCtxPopCurrent)           \
-    X(cuMemAlloc)                \
-    X(cuMemFree)                 \
-    X(cuMemcpyHtoDAsync)         \
-    X(cuMemcpyDtoHAsync)         \
-    X(cuMemcpyDtoDAsync)         \
-    X(cuMemcpy2DAsync)           \
-    X(cuMemsetD8Async)           \
-    X(cuModuleLoadData)          \
-    X(cuModuleUnload)            \
-    X(cuModuleGetFunction)       \
-    X(cuFuncGetAttribute)        \
-    X(cuFuncSetAttribute)        \
-    X(cuLaunchKernel)            \
-    X(cuStreamCreate)            \
-    X(cuStreamDestroy)           \
-    X(cuStreamSynchronize)       \
-    X(cuStreamQuery)             \
-    X(cuEventCreate)             \
-    X(cuEventDestroy)            \
-    X(cuEventRecord)             \
-    X(cuEventSynchronize)        \
+#define WEFT_DRIVER_FUNCTIONS(X)   \
+    X(cuInit)                      \
+    X(cuDriverGetVersion)          \
+    X(cuGetErrorName)              \
+    X(cuGetErrorString)            \
+    X(cuDeviceGetCount)            \
+    X(cuDeviceGet)                 \
+    X(cuDeviceGetName)             \
+    X(cuDeviceTotalMem)            \
+    X(cuDeviceGetAttribute)        \
+    X(cuDevicePrimaryCtxRetain)    \
+    X(cuDevicePrimaryCtxRelease)   \
+    X(cuCtxPushCurrent)            \
+    X(cuCtxPopCurrent)             \
+    X(cuMemAlloc)                  \
+    X(cuMemFree)                   \
+    X(cuMemcpyHtoDAsync)           \
+    X(cuMemcpyDtoHAsync)           \
+    X(cuMemcpyDtoDAsync)           \
+    X(cuMemcpy2DAsync)             \
+    X(cuMemsetD8Async)             \
+    X(cuModuleLoadData)            \
+    X(cuModuleUnload)              \
+    X(cuModuleGetFunction)         \
+    X(cuFuncGetAttribute)          \
+    X(cuFuncSetAttribute)          \
+    X(cuLaunchKernel)              \
+    X(cuCtxGetStreamPriorityRange) \
+    X(cuStreamCreate)              \
+    X(cuStreamCreateWithPriority)  \
+    X(cuStreamWaitEvent)           \
+    X(cuStreamDestroy)             \
+    X(cuStreamSynchronize)         \
+    X(cuStreamQuery)               \
+    X(cuEventCreate)               \
+    X(cuEventDestroy)              \
+    X(cuEventRecord)               \
+    X(cuEventQuery)                \
+    X(cuEventSynchronize)          \
     X(cuEventElapsedTime)
 
 typedef struct weft_driver {
@@ -69,11 +73,15 @@ typedef struct weft_cuda_device {
     WEFT_ARRAY(CUmodule) modules;
 } weft_cuda_device;
 
+/* Events are made on first use and kept for later runs. */
+typedef WEFT_ARRAY(CUevent) weft_cuda_events;
+
 typedef struct weft_cuda_queue {
     weft_cuda_device *device;
     CUstream stream;
     bool owns_stream;
-    WEFT_ARRAY(CUevent) marks;
+    weft_cuda_events marks, signals;
+    struct weft_cuda_queue *side;
 } weft_cuda_queue;
 
 /* The calling thread may be an embedding program's, so its current context is put back. */
@@ -95,6 +103,9 @@ weft_status weft_cuda_zero(weft_queue *opaque, weft_address memory, int64_t byte
 weft_status weft_cuda_launch(weft_queue *opaque, weft_kernel *kernel, const weft_launch *launch,
                              const void *args);
 weft_status weft_cuda_finish(weft_queue *opaque);
+weft_status weft_cuda_side_queue(weft_queue *opaque, weft_queue **out);
+weft_status weft_cuda_signal(weft_queue *opaque, size_t index);
+weft_status weft_cuda_await(weft_queue *opaque, weft_queue *other, size_t index);
 weft_status weft_cuda_mark(weft_queue *opaque, size_t index);
 weft_status weft_cuda_read_marks(weft_queue *opaque, size_t count, int64_t *times);
 

@@ -22,8 +22,7 @@
     X(ncclCommDestroy)        \
     X(ncclSend)               \
     X(ncclRecv)               \
-    X(ncclAllGather)          \
-    X(ncclAllReduce)
+    X(ncclAllGather)
 
 static struct {
     NCCL_FUNCTIONS(WEFT_SYMBOL_MEMBER)
@@ -166,18 +165,6 @@ static weft_status all_gather(const weft_meeting *meeting, weft_address to, weft
     return enqueue(group, rank, issued, meeting->collective);
 }
 
-static weft_status all_reduce(const weft_meeting *meeting, weft_address to, weft_address from,
-                              int64_t count, weft_spread spread) {
-    nccl_group *group = (nccl_group *)meeting->group;
-    int rank = meeting->rank;
-    ncclRedOp_t operation = spread == WEFT_PARTIAL_MAX ? ncclMax : ncclSum;
-    WEFT_RETURN_IF(lock(group, rank));
-    ncclResult_t issued =
-        nccl.ncclAllReduce((const void *)from, (void *)to, (size_t)count, ncclFloat32, operation,
-                           group->members[rank].comm, stream_of(meeting));
-    return enqueue(group, rank, issued, meeting->collective);
-}
-
 static bool is_sound(ncclResult_t result) {
     return result == ncclSuccess || result == ncclInProgress;
 }
@@ -310,7 +297,7 @@ const weft_collectives weft_collectives_nccl = {
     .open = open_group,
     .close = close_group,
     .all_gather = all_gather,
-    .all_reduce = all_reduce,
+
     .exchange = exchange,
     .finish = finish,
     .abort = abort_group,

@@ -31,18 +31,47 @@ static weft_status destroy_handles(weft_cuda_queue *queue) {
     WEFT_RETURN_IF(weft_cuda_enter(queue->device));
     for (size_t i = 0; i < queue->marks.count; i++)
         (void)weft_cu.cuEventDestroy(queue->marks.items[i]);
+    for (size_t i = 0; i < queue->signals.count; i++)
+        (void)weft_cu.cuEventDestroy(queue->signals.items[i]);
     if (queue->owns_stream)
         (void)weft_cu.cuStreamDestroy(queue->stream);
     return weft_cuda_leave(WEFT_OK);
 }
 
 void weft_cuda_close_queue(weft_queue *opaque) {
+    for (weft_cuda_queue *queue = (weft_cuda_queue *)opaque, *side; queue; queue = side) {
+        side = queue->side;
+        weft_status_free(destroy_handles(queue));
+        free(queue->marks.items);
+        free(queue->signals.items);
+        free(queue);
+    }
+}
+
+/* With the highest priority, a transfer's blocks do not queue behind those of a long kernel. */
+static weft_status create_side(weft_cuda_queue *queue) {
+    weft_status status = WEFT_OK;
+    weft_cuda_queue *side = NULL;
+    int lowest = 0, highest = 0;
+    WEFT_ALLOC(side, 1);
+    *side = (weft_cuda_queue){.device = queue->device, .owns_stream = true};
+    WEFT_TRY(WEFT_CU(cuCtxGetStreamPriorityRange, &lowest, &highest));
+    WEFT_TRY(WEFT_CU(cuStreamCreateWithPriority, &side->stream, CU_STREAM_NON_BLOCKING, highest));
+    queue->side = side;
+    side = NULL;
+done:
+    free(side);
+    return status;
+}
+
+weft_status weft_cuda_side_queue(weft_queue *opaque, weft_queue **out) {
     weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
-    if (!queue)
-        return;
-    weft_status_free(destroy_handles(queue));
-    free(queue->marks.items);
-    free(queue);
+    if (!queue->side) {
+        WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+        WEFT_RETURN_IF(weft_cuda_leave(create_side(queue)));
+    }
+    *out = (weft_queue *)queue->side;
+    return WEFT_OK;
 }
 
 static weft_status copy_bytes(CUstream stream, weft_direction direction, weft_address to,
@@ -112,15 +141,30 @@ weft_status weft_cuda_finish(weft_queue *opaque) {
     return weft_cuda_leave(WEFT_CU(cuStreamSynchronize, queue->stream));
 }
 
-/* Events are made on first use and kept for later runs. */
+static weft_status record(const weft_cuda_queue *queue, weft_cuda_events *events, size_t index,
+                          unsigned flags) {
+    WEFT_RETURN_IF(WEFT_RESERVE(events, index + 1));
+    for (; events->count <= index; events->count++)
+        WEFT_RETURN_IF(WEFT_CU(cuEventCreate, &events->items[events->count], flags));
+    return WEFT_CU(cuEventRecord, events->items[index], queue->stream);
+}
+
+weft_status weft_cuda_signal(weft_queue *opaque, size_t index) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    return weft_cuda_leave(record(queue, &queue->signals, index, CU_EVENT_DISABLE_TIMING));
+}
+
+weft_status weft_cuda_await(weft_queue *opaque, weft_queue *other, size_t index) {
+    weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    const weft_cuda_events *signals = &((weft_cuda_queue *)other)->signals;
+    assert(index < signals->count);
+    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+    return weft_cuda_leave(WEFT_CU(cuStreamWaitEvent, queue->stream, signals->items[index], 0));
+}
+
 static weft_status record_mark(weft_cuda_queue *queue, size_t index) {
-    WEFT_RETURN_IF(WEFT_RESERVE(&queue->marks, index + 1));
-    while (queue->marks.count <= index) {
-        WEFT_RETURN_IF(
-            WEFT_CU(cuEventCreate, &queue->marks.items[queue->marks.count], CU_EVENT_DEFAULT));
-        queue->marks.count++;
-    }
-    return WEFT_CU(cuEventRecord, queue->marks.items[index], queue->stream);
+    return record(queue, &queue->marks, index, CU_EVENT_DEFAULT);
 }
 
 weft_status weft_cuda_mark(weft_queue *opaque, size_t index) {

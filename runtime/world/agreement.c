@@ -98,11 +98,13 @@ static void describe_input(const weft_value_info *info, const DLTensor *tensor, 
 }
 
 weft_status weft_agree_on_run(const weft_run *run) {
+    static const char *const parts[] = {"all of", "the forward call of", "the backward call of"};
     const weft_plan *plan = run->plan;
     if (!plan->context->world)
         return WEFT_OK;
     weft_text text = {0};
-    weft_text_printf(&text, "the plan from call %llu\n", (unsigned long long)plan->serial);
+    weft_text_printf(&text, "%s the plan from call %llu\n", parts[run->phase],
+                     (unsigned long long)plan->serial);
     for (size_t i = 0; i < plan->graph->sources.count; i++)
         describe_input(weft_info(plan->graph, plan->graph->sources.items[i]), run->inputs[i],
                        &text);

@@ -1,5 +1,4 @@
-/* Collectives between the host memories of processes. Sums are taken in rank order, so they have
- * the same bits as those of threads. */
+/* Collectives between the host memories of processes. */
 #include "runtime/context.h"
 #include "runtime/host.h"
 #include "runtime/world/trade.h"
@@ -76,41 +75,11 @@ static weft_status all_gather(const weft_meeting *meeting, weft_address to, weft
     return carry_out(meeting, false);
 }
 
-/* What `rank` reduces of `count` numbers, as a parcel for `peer`: all of them if they are few. */
-static weft_parcel slice_of(const weft_meeting *meeting, weft_address numbers, int64_t count,
-                            int rank, int peer) {
-    int64_t width = sizeof(float), begin = 0, end = count;
-    if (count * width >= WEFT_SLICED_BYTES) {
-        begin = count * rank / ranks_of(meeting);
-        end = count * (rank + 1) / ranks_of(meeting);
-    }
-    return (weft_parcel){peer, (char *)weft_host_pointer(numbers) + begin * width,
-                         (end - begin) * width};
-}
-
-static weft_status all_reduce(const weft_meeting *meeting, weft_address to, weft_address from,
-                              int64_t count, weft_spread spread) {
-    weft_combine combine = spread == WEFT_PARTIAL_SUM ? WEFT_COMBINE_SUM : WEFT_COMBINE_MAX;
-    int rank = meeting->rank;
-    for (int peer = 0; peer < ranks_of(meeting); peer++) {
-        weft_parcel taken = slice_of(meeting, to, count, rank, peer);
-        taken.combine = peer ? combine : WEFT_COMBINE_COPY;
-        WEFT_RETURN_IF(pair_with(meeting, slice_of(meeting, from, count, peer, peer), taken));
-    }
-    WEFT_RETURN_IF(carry_out(meeting, true));
-    if (count * (int64_t)sizeof(float) < WEFT_SLICED_BYTES)
-        return WEFT_OK;
-    for (int peer = 0; peer < ranks_of(meeting); peer++)
-        WEFT_RETURN_IF(pair_with(meeting, slice_of(meeting, to, count, rank, peer),
-                                 slice_of(meeting, to, count, peer, peer)));
-    return carry_out(meeting, false);
-}
-
 const weft_collectives weft_process_collectives = {
     .open = open_group,
     .close = close_group,
     .all_gather = all_gather,
-    .all_reduce = all_reduce,
+
     .exchange = exchange,
     .abort = abort_group,
 };

@@ -148,8 +148,9 @@ static void failing_nccl_calls_are_errors(void **state) {
     const gpusim_api *simulator = simulator_or_skip();
     for (size_t i = 0; i < WEFT_COUNT(calls); i++) {
         simulator->fail_call(calls[i], i > 0, ncclSystemError);
-        assert_error(job_attempt(&attention, (weft_context_options){.ranks = 2}), WEFT_E_DEVICE,
-                     "NCCL");
+        assert_error(
+            job_attempt(&attention, (weft_context_options){.ranks = 2, .cp_mode = "all-gather"}),
+            WEFT_E_DEVICE, "NCCL");
         simulator->recover();
     }
 }

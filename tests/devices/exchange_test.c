@@ -62,6 +62,8 @@ static const exchange_case cases[] = {
      SPLIT(WEFT_ZIGZAG)},
     {"maxima with gaps", 3, {2, 30, 1, 5}, WINDOW(WEFT_PARTIAL_MAX, 20, 6), SPLIT(WEFT_ZIGZAG)},
     {"a gather", 3, {2, 11, 2, 3}, SPLIT(WEFT_ZIGZAG), {0}, &weft_op_all_gather},
+    {"a short reduction", 5, {1, 3, 1, 1}, {WEFT_PARTIAL_SUM}, {0}, &weft_op_all_reduce},
+    {"a long maximum", 5, {1, 257, 1, 1}, {WEFT_PARTIAL_MAX}, {0}, &weft_op_all_reduce},
     {"a long reduction", 3, {1, 257, 5, 13}, {WEFT_PARTIAL_SUM}, {0}, &weft_op_all_reduce},
 };
 
@@ -82,8 +84,7 @@ static int64_t local_elements(const weft_type *type, int rank, int ranks) {
     return weft_elements(&local);
 }
 
-/* Writes each rank's input, and works out the whole result. An exchange must round its sums in
- * rank order; all_reduce may use any, so it gets integers. */
+/* Writes each rank's input, and works out the whole result. Sums are rounded in rank order. */
 static void fill_inputs(const exchange_case *row, const weft_plan *plan, weft_value x,
                         float *whole) {
     static float part[MOST_ELEMENTS];
@@ -96,7 +97,7 @@ static void fill_inputs(const exchange_case *row, const weft_plan *plan, weft_va
         for (int64_t i = 0; i < count; i++) {
             int64_t at = global_index(type, rank, row->ranks, i);
             float noise = 100 * sinf((float)(at * 8 + rank));
-            part[i] = !weft_is_partial(row->from) ? (float)at : row->op ? roundf(noise) : noise;
+            part[i] = !weft_is_partial(row->from) ? (float)at : noise;
             whole[at] = spread == WEFT_PARTIAL_SUM   ? whole[at] + part[i]
                         : spread == WEFT_PARTIAL_MAX ? fmaxf(whole[at], part[i])
                                                      : part[i];
@@ -157,7 +158,7 @@ static void every_element_arrives(void **state) {
     for (int rank = 0; rank < row->ranks; rank++) {
         check_output(plan, y, rank, whole);
         if (row->dims[0] == 1 && row->from.spread == WEFT_SPLIT)
-            assert_int_equal(plan->programs[rank].steps[0].transfer.scratch_bytes, 0);
+            assert_int_equal(plan->programs[rank].steps[0].rounds[0].scratch_bytes, 0);
     }
     weft_plan_destroy(plan);
     weft_context_destroy(context);

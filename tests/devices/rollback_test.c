@@ -28,6 +28,8 @@ static const fault_case cases[] = {
     {"kernel:fuse-elementwise", "fuse-elementwise", 3, "(fused_linear)"},
     {"values:fuse-elementwise", "fuse-elementwise", 3, "changed the values"},
     {"rewrite:simplify", "simplify", 1, "stopped"},
+    {"rewrite:schedule", "schedule", 3, "stopped halfway"},
+    {"values:schedule", "schedule", 2, "changed the values"},
     {"rewrite:plan-memory", "plan-memory", 2, "stopped halfway"},
     {"values:plan-memory", "plan-memory", 1, "changed the values"},
 };
@@ -117,7 +119,7 @@ static void sound_passes_survive_checking(void **state) {
     assert_string_equal(trace_list(p.context, "pass", 0, "status"),
                         "simplify:committed autodiff:unchanged simplify-backward:unchanged "
                         "context-parallel:committed fuse-elementwise:committed "
-                        "plan-memory:committed ");
+                        "schedule:committed plan-memory:committed ");
     assert_string_equal(trace_list(p.context, "kernel", 0, NULL), "");
     sketch_plan_release(&p);
     sketch_release(&s);

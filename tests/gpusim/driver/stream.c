@@ -47,6 +47,22 @@ SIM_EXPORT CUresult cuStreamCreate(CUstream *phStream, unsigned int Flags) {
     return CUDA_SUCCESS;
 }
 
+SIM_EXPORT CUresult cuCtxGetStreamPriorityRange(int *leastPriority, int *greatestPriority) {
+    SIM_ENTER(CONTEXT);
+    if (leastPriority)
+        *leastPriority = 0;
+    if (greatestPriority)
+        *greatestPriority = -5;
+    return CUDA_SUCCESS;
+}
+
+/* A priority promises no order, so it changes nothing here. */
+SIM_EXPORT CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned int flags,
+                                               int priority) {
+    (void)priority;
+    return cuStreamCreate(phStream, flags);
+}
+
 /* Work already queued still runs. */
 SIM_EXPORT CUresult cuStreamDestroy(CUstream hStream) {
     SIM_ENTER(INIT);

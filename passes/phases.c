@@ -1,0 +1,85 @@
+#include "passes/phases.h"
+
+#include "graph/gradient.h"
+
+#include <string.h>
+
+bool weft_has_phases(const weft_graph *graph) {
+    bool has_seeds = false;
+    for (size_t i = 0; i < graph->sources.count; i++)
+        has_seeds |= weft_info(graph, graph->sources.items[i])->seed_of != NULL;
+    for (size_t i = 0; i < graph->nodes.count && has_seeds; i++)
+        if (graph->nodes.items[i].op->updates_state)
+            return false;
+    return has_seeds;
+}
+
+bool weft_is_gradient_output(const weft_graph *graph, size_t index) {
+    const char *name = weft_gradient_subject(graph->outputs.items[index].name);
+    for (size_t i = 0; name && i < graph->sources.count; i++) {
+        const weft_value_info *source = weft_info(graph, graph->sources.items[i]);
+        if (source->wants_grad && strcmp(source->name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+weft_status weft_reorder_nodes(weft_graph *graph, const int32_t *order) {
+    weft_node *old = weft_zeroed(graph->nodes.count, sizeof *old);
+    if (!old)
+        return weft_out_of_memory();
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        old[i] = graph->nodes.items[i];
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        if ((size_t)order[i] != i)
+            weft_graph_edit(graph);
+        const weft_node *node = &old[order[i]];
+        graph->nodes.items[i] = *node;
+        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+            if (node->out[port])
+                weft_info(graph, node->out[port])->producer = (int32_t)i;
+    }
+    free(old);
+    return WEFT_OK;
+}
+
+static void mark_producer(const weft_graph *graph, weft_value value, bool *forward) {
+    int32_t producer = weft_info(graph, value)->producer;
+    if (producer >= 0)
+        forward[producer] = true;
+}
+
+weft_status weft_order_phases(weft_graph *graph, size_t *forward_count) {
+    weft_status status = WEFT_OK;
+    bool *forward = NULL;
+    int32_t *order = NULL;
+    size_t count = graph->nodes.count, placed = 0;
+    *forward_count = count;
+    if (!weft_has_phases(graph))
+        return WEFT_OK;
+    WEFT_ALLOC(forward, count);
+    WEFT_ALLOC(order, count);
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        if (!weft_is_gradient_output(graph, i))
+            mark_producer(graph, graph->outputs.items[i].value, forward);
+    for (size_t i = count; i-- > 0;)
+        for (int port = 0; port < WEFT_MAX_INPUTS && forward[i]; port++)
+            mark_producer(graph, graph->nodes.items[i].in[port], forward);
+    for (size_t i = 0; i < count; i++)
+        if (forward[i])
+            order[placed++] = (int32_t)i;
+    *forward_count = placed;
+    for (size_t i = 0; i < count; i++)
+        if (!forward[i])
+            order[placed++] = (int32_t)i;
+    if (*forward_count == 0 || (size_t)order[*forward_count - 1] == *forward_count - 1)
+        goto done;
+    for (size_t i = 0; i < count;
+         i++) /* A schedule holds only for the order that it was made for. */
+        graph->nodes.items[i].overlap = 0;
+    WEFT_TRY(weft_reorder_nodes(graph, order));
+done:
+    free(forward);
+    free(order);
+    return status;
+}

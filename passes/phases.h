@@ -1,0 +1,20 @@
+/* The two phases of a graph with gradients, which a caller may run apart. */
+#ifndef WEFT_PASSES_PHASES_H
+#define WEFT_PASSES_PHASES_H
+
+#include "graph/graph.h"
+
+/* Whether the graph has seeds, and no state whose updates would tie the phases together. */
+bool weft_has_phases(const weft_graph *graph);
+
+/* Whether output number `index` of a graph with phases is a gradient. */
+bool weft_is_gradient_output(const weft_graph *graph, size_t index);
+
+/* Moves the nodes that only gradients need behind all others, and counts those others. Without
+ * phases that is every node. A second call moves nothing. */
+weft_status weft_order_phases(weft_graph *graph, size_t *forward_count);
+
+/* Makes node `order[i]` the i-th. Each node that moves is an edit. */
+weft_status weft_reorder_nodes(weft_graph *graph, const int32_t *order);
+
+#endif

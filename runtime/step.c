@@ -1,0 +1,92 @@
+#include "runtime/step.h"
+
+#include "runtime/group.h"
+#include "runtime/host.h"
+#include "runtime/reference.h"
+
+weft_address weft_step_input(const weft_site *site, const weft_step *step, int port) {
+    const weft_address *addresses = site->plan->programs[site->rank].addresses;
+    return step->weights[port] ? step->weights[port]
+                               : addresses[site->plan->owners[step->node->in[port]]];
+}
+
+static void fill_slots(const weft_site *site, const weft_step *step, weft_address *slots) {
+    const weft_program *program = &site->plan->programs[site->rank];
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        slots[WEFT_SLOT_IN + port] = weft_step_input(site, step, port);
+    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+        slots[WEFT_SLOT_OUT + port] = program->addresses[site->plan->owners[step->node->out[port]]];
+    slots[WEFT_SLOT_SCRATCH] = program->scratch[weft_scratch_for(site->plan, step->node)];
+    slots[WEFT_SLOT_CONSTANT] = program->fixed + (weft_address)step->constant_offset;
+    slots[WEFT_SLOT_FAULT] = program->fixed + (weft_address)step->fault_offset;
+}
+
+static void move_on_host(const weft_moves *moves, const weft_address *slots) {
+    for (size_t i = 0; i < moves->count; i++) {
+        const weft_move *move = &moves->items[i];
+        weft_host_move(move, slots[move->to_slot], slots[move->from_slot]);
+    }
+}
+
+static weft_status exchange(const weft_context *context, const weft_meeting *meeting,
+                            const weft_transfer *transfer, const weft_address *slots) {
+    bool moves_here = weft_on_host(context) && !context->collectives->shares_memory;
+    if (moves_here)
+        move_on_host(&transfer->packs, slots);
+    WEFT_RETURN_IF(context->collectives->exchange(meeting, transfer, slots));
+    if (moves_here)
+        move_on_host(&transfer->unpacks, slots);
+    return WEFT_OK;
+}
+
+static weft_status communicate(const weft_site *site, const weft_step *step, int round,
+                               const weft_address *slots) {
+    const weft_context *context = site->plan->context;
+    weft_meeting meeting = weft_meeting_of(context, site->rank, step->node->op->name,
+                                           weft_node_label(site->plan->graph, step->node));
+    meeting.queue = site->queue;
+    meeting.background = site->background;
+    if (step->round_count)
+        return exchange(context, &meeting, &step->rounds[round], slots);
+    return context->collectives->all_gather(&meeting,
+                                            slots[step->staged ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT],
+                                            slots[WEFT_SLOT_IN], step->collective_bytes);
+}
+
+static weft_status launch(const weft_site *site, const weft_bound_launch *bound,
+                          const weft_address *slots) {
+    _Alignas(128) char args[WEFT_MAX_ARGS_BYTES];
+    memcpy(args, bound->launch.args, bound->launch.args_size);
+    for (size_t i = 0; i < bound->launch.pointer_count; i++) {
+        weft_pointer pointer = bound->launch.pointers[i];
+        weft_address address;
+        memcpy(&address, args + pointer.field, sizeof address);
+        address += slots[pointer.slot];
+        memcpy(args + pointer.field, &address, sizeof address);
+    }
+    return site->plan->context->backend->launch(site->queue, bound->kernel, &bound->launch, args);
+}
+
+static weft_status run(const weft_site *site, const weft_step *step) {
+    const weft_context *context = site->plan->context;
+    weft_address slots[WEFT_SLOT_COUNT];
+    fill_slots(site, step, slots);
+    for (size_t i = 0; i < step->early_launches; i++)
+        WEFT_RETURN_IF(launch(site, &step->launches[i], slots));
+    if (step->node->op->collective)
+        WEFT_RETURN_IF(communicate(site, step, 0, slots));
+    for (size_t i = step->early_launches; i < step->launch_count; i++)
+        WEFT_RETURN_IF(launch(site, &step->launches[i], slots));
+    for (int round = 1; round < step->round_count; round++)
+        WEFT_RETURN_IF(communicate(site, step, round, slots));
+    if (step->round_count || weft_compiler_for(context, step->node))
+        return WEFT_OK;
+    weft_call call;
+    weft_node_call(site->plan->graph, step->node, site->rank, context->ranks, &call);
+    return weft_reference_run(&call, slots);
+}
+
+weft_status weft_step_run(const weft_site *site, const weft_step *step) {
+    weft_status status = run(site, step);
+    return status ? weft_node_wrap(status, site->plan->graph, step->node) : WEFT_OK;
+}
