@@ -32,6 +32,7 @@ endif()
 
 # The same goes for MPI.
 if(WEFT_WITH_MPI)
+  set(MPI_DETERMINE_LIBRARY_VERSION ${WEFT_BUILD_TESTS})
   find_package(MPI 3 QUIET COMPONENTS C)
   if(NOT MPI_C_FOUND)
     message(STATUS "No MPI: building without processes as ranks")

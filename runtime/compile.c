@@ -12,7 +12,7 @@ typedef struct driver {
     weft_context *context;
     weft_pass_target target;
     weft_value_check *value_check;
-    bool *rolled_back; /* Per stage. */
+    bool *failed, *rolled_back; /* Per stage. One that has failed may have fallen back instead. */
 } driver;
 
 /* Two CPU sockets or two cards of one host, in round figures. They are the same in every process,
@@ -57,6 +57,7 @@ static weft_status roll_back(driver *d, size_t stage, weft_status reason, int64_
     const weft_context *context = d->context;
     const weft_pass *pass = &context->stages.items[stage].pass;
     record(context, pass, "rolled_back", weft_status_message(reason), begin_ns);
+    d->failed[stage] = true;
     if (is_context_parallel(pass) && context->ranks > 1 && d->target.cp_mode != WEFT_CP_ALL_GATHER)
         return fall_back(d, reason);
     d->rolled_back[stage] = true;
@@ -147,9 +148,9 @@ static weft_status follow_rollbacks(driver *d, weft_plan **plan, bool *agreed) {
     weft_status status = WEFT_OK;
     int *first_rank = NULL;
     WEFT_ALLOC(first_rank, d->context->stages.count);
-    WEFT_TRY(weft_agree_on_rollbacks(d->context, d->rolled_back, first_rank, agreed));
+    WEFT_TRY(weft_agree_on_rollbacks(d->context, d->failed, first_rank, agreed));
     for (size_t i = 0; i < d->context->stages.count; i++) {
-        if (first_rank[i] < 0 || d->rolled_back[i])
+        if (first_rank[i] < 0 || d->failed[i])
             continue;
         weft_plan_destroy(*plan);
         *plan = NULL;
@@ -177,6 +178,7 @@ static weft_status compile(weft_context *context, const weft_graph *graph,
                                   .cp_mode = context->cp_mode,
                                   .gradients = given.gradients,
                                   .rates = typical_rates(context)};
+    WEFT_ALLOC(d.failed, context->stages.count);
     WEFT_ALLOC(d.rolled_back, context->stages.count);
     WEFT_TRY(weft_bind_dims(graph, &given, &bound));
     WEFT_TRY(dump(context, bound, 0, "input"));
@@ -195,6 +197,7 @@ done:
     weft_value_check_destroy(d.value_check);
     weft_plan_destroy(plan);
     weft_graph_destroy(bound);
+    free(d.failed);
     free(d.rolled_back);
     return status;
 }

@@ -13,7 +13,7 @@ target_link_libraries(weft_testing PUBLIC weft_objects PkgConfig::CMOCKA)
 # Suites in cuda/ run on the simulator. Those in ops/ and devices/ run once for each device, and
 # those in compiled/ for each that has kernels.
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
-list(FILTER suites EXCLUDE REGEX "^gpusim/")
+list(FILTER suites EXCLUDE REGEX "^(gpusim|processes)/")
 
 function(weft_add_test name program device)
   if(device STREQUAL "cpu" AND NOT WEFT_WITH_LLVM OR device STREQUAL "cuda" AND NOT WEFT_WITH_CUDA)
@@ -25,12 +25,12 @@ function(weft_add_test name program device)
     WEFT_TEST_DEVICE=${device}
     WEFT_TEST_SOURCE_DIR=${PROJECT_SOURCE_DIR}
     WEFT_TEST_COMMAND=${PROJECT_BINARY_DIR}/weft
-    WEFT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache)
+    WEFT_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/kernel-cache)
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "${environment}" LABELS ${device} SKIP_RETURN_CODE 77 TIMEOUT 600)
   if(device STREQUAL "cuda")
     set_tests_properties(${name} PROPERTIES
-      ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/gpusim)
+      ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/tests/gpusim)
   endif()
 endfunction()
 
@@ -59,6 +59,8 @@ foreach(suite ${suites})
     weft_add_test(${name} ${name}_test reference)
   endif()
 endforeach()
+
+add_subdirectory(processes)
 
 add_executable(example_graph ${PROJECT_SOURCE_DIR}/examples/graph.c)
 target_link_libraries(example_graph PRIVATE weft weft_sanitize)

@@ -110,10 +110,10 @@ weft_status weft_world_end(weft_world *world, weft_status status) {
 
 static weft_status hear(weft_world *world, int peer, const char *topic, size_t size, char *out,
                         weft_patience *patience) {
-    const weft_letter *letter = weft_world_peek(world, peer);
+    const weft_letter *letter = NULL;
     for (int unsent = 1;;) {
         WEFT_RETURN_IF(world->calls->count_unsent(world->wire, peer, &unsent));
-        if (!letter)
+        if (!weft_world_peek(world, peer))
             WEFT_RETURN_IF(weft_world_poll(world));
         letter = weft_world_peek(world, peer);
         if (letter && !unsent)

@@ -34,7 +34,8 @@ void weft_world_drop(weft_world *world, int peer) {
 
 const weft_letter *weft_world_peek(const weft_world *world, int peer) {
     const weft_letter *letter = (const weft_letter *)world->peers[peer].next.data;
-    return letter && letter->call == world->call ? letter : NULL;
+    bool is_due = letter && letter->call == world->call && letter->kind != WEFT_LETTER_STOP;
+    return is_due ? letter : NULL;
 }
 
 static weft_cause cause_in(const weft_letter *letter, size_t size) {

@@ -75,7 +75,7 @@ weft_status weft_world_send(weft_world *world, int peer, weft_letter letter, con
 weft_status weft_world_announce(weft_world *world, weft_letter_kind kind, weft_cause cause);
 /* Takes in what has come, up to each peer's `next`. */
 weft_status weft_world_poll(weft_world *world);
-/* The peer's next letter of this call, or null. */
+/* The peer's next meeting or data letter of this call, or null. */
 const weft_letter *weft_world_peek(const weft_world *world, int peer);
 void weft_world_drop(weft_world *world, int peer);
 
