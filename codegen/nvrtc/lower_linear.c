@@ -163,5 +163,8 @@ weft_status weft_nvrtc_lower_linear(weft_lowering *lowering) {
     weft_instance_int(&instance, "w_transposed", product.w_transposed);
     add_epilogue(&instance, &args, &product);
     WEFT_RETURN_IF(weft_instance_launch(&instance, lowering, tiles, parts, 1));
-    return parts > 1 ? weft_nvrtc_add_parts(lowering, parts) : WEFT_OK;
+    if (parts == 1)
+        return WEFT_OK;
+    lowering->scratch_bytes = parts * weft_type_bytes(&lowering->call->out[0]);
+    return weft_nvrtc_add_parts(lowering, parts, 0, 0);
 }

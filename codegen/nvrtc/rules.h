@@ -22,8 +22,9 @@ weft_status weft_nvrtc_lower_cache_append(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_attention_merge(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_merge_parts(weft_lowering *lowering);
 
-/* Adds up `parts` versions of an f32 output, which lie in scratch memory that this reserves. */
-weft_status weft_nvrtc_add_parts(weft_lowering *lowering, int64_t parts);
+/* Makes output `port`, of any float dtype, the sum of `parts` f32 versions of it. They lie one
+ * after another in scratch memory, from a byte offset that is a multiple of 16. */
+weft_status weft_nvrtc_add_parts(weft_lowering *lowering, int64_t parts, int64_t offset, int port);
 
 /* Merges `parts` partial results in scratch memory into the outputs of attention. */
 weft_status weft_nvrtc_merge_splits(weft_lowering *lowering, int parts, int64_t outs_offset,

@@ -41,7 +41,7 @@ typedef struct weft_cuda_sum_walk {
 /* Each row of the grid adds `part_terms` of the reduced walk, and has its own row of y. */
 typedef struct weft_cuda_sum_args {
     const void *operands[WEFT_CUDA_MAX_SUMMANDS];
-    float *y;
+    void *y;
     weft_cuda_sum_walk kept, reduced;
     long long part_terms;
     int team; /* The threads that share a result: a power of two. */

@@ -49,20 +49,24 @@ template <int span, int threads> struct TransposedGemmFeed {
     DEVICE TransposedGemmFeed(const T *corner, i64 pitch, int columns, int depth) {
         from = global_address(corner + Walk::row(0) * pitch + Walk::column());
         pass_bytes = pitch * 2 * Walk::pass_rows;
-        depth_left = Walk::column() < columns ? depth : 0;
+        depth_left = Walk::column() < columns ? depth - Walk::row(0) : 0;
     }
 
+    // One address walks down all the tiles, which saves registers.
     DEVICE void copy(Tile tile, int part, int parts) {
-        tile.template fill<threads>(from, pass_bytes, depth_left, part, parts);
-        if (part == parts - 1) {
-            from += Walk::passes * pass_bytes;
-            depth_left -= gemm_tile_depth;
+        UNROLL for (int pass = 0; pass < Walk::passes; pass++) {
+            if (pass * parts / Walk::passes != part)
+                continue;
+            copy_async(tile.address + Walk::offset(pass), from,
+                       pass * Walk::pass_rows < depth_left);
+            from += pass_bytes;
         }
+        if (part == parts - 1)
+            depth_left -= gemm_tile_depth;
     }
 
     static DEVICE Fragment left(Tile tile, int row, int k) {
-        const Fragment piece = tile.right(k, row);
-        return {piece.at[0], piece.at[2], piece.at[1], piece.at[3]};
+        return tile.left_transposed(k, row);
     }
     static DEVICE Fragment right(Tile tile, int feature, int k) {
         return tile.right(k, feature);

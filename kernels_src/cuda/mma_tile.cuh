@@ -114,9 +114,14 @@ template <int row_count, int width> struct SharedTile {
         return address + (lane_offset ^ scrambled) + (along - scrambled) + row * pitch;
     }
 
-    // The next three read the 16x16 piece at (row, column), both multiples of 16.
+    // The next four read the 16x16 piece at (row, column), both multiples of 16.
     DEVICE Fragment left(int row, int column) const {
         return read<false>(locate(offset(lane_index() % 16, lane_index() / 16), row, column));
+    }
+
+    DEVICE Fragment left_transposed(int row, int column) const {
+        u32 lane = lane_index();
+        return read<true>(locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
     }
 
     // The right operand is the piece's transpose: its rows become the product's columns.

@@ -1,6 +1,6 @@
 // A formula, added up in an order that the shapes fix. Neighbouring threads read neighbouring runs:
 // of one result if memory runs `along_rows`, and else of different ones.
-// Config: along_rows, run, Operands and formula.
+// Config: Out, along_rows, run, Operands and formula.
 #pragma once
 #include "formula.cuh"
 
@@ -93,5 +93,7 @@ template <class C> DEVICE void sum(const weft_cuda_sum_args &args) {
         }
     }
     if (turn == 0 && item < args.kept.count)
-        store(args.y + (blockIdx.y * args.kept.count + item) * results, mine);
+        store(static_cast<typename C::Out *>(args.y) +
+                  (blockIdx.y * args.kept.count + item) * results,
+              mine);
 }

@@ -18,13 +18,13 @@ static void count_warnings(void *user, weft_log_level level, const char *message
     *(int *)user += level == WEFT_LOG_WARNING;
 }
 
-/* Runs a norm and checks it. Returns the trace's account of the cache. */
-static const char *run_with(const char *folder, int tokens, int expected_warnings) {
+/* Runs a sketch and checks it. Returns the trace's account of the cache. */
+static const char *run_sketch(const char *folder, const char *text, int expected_warnings) {
     sketch s;
     sketch_plan p;
     tensor_list expected, got;
     int warnings = 0;
-    sketch_parse(text_of("x: f32[S=%d,24]; w: f32[24]; y = rms_norm(x=x, weight=w)", tokens), &s);
+    sketch_parse(text, &s);
     assert_ok(sketch_run_plainly(&s, &expected));
     weft_context_options options = {.cache_dir = folder,
                                     .trace = true,
@@ -40,6 +40,11 @@ static const char *run_with(const char *folder, int tokens, int expected_warning
     sketch_plan_release(&p);
     sketch_release(&s);
     return outcome + 1;
+}
+
+static const char *run_with(const char *folder, int tokens, int expected_warnings) {
+    const char *text = text_of("x: f32[S=%d,24]; w: f32[24]; y = rms_norm(x=x, weight=w)", tokens);
+    return run_sketch(folder, text, expected_warnings);
 }
 
 static pid_t start_child(const char *role, const char *folder) {
@@ -65,6 +70,18 @@ static void eight_processes_fill_one_cache(void **state) {
         assert_int_equal(wait_for(children[i]), 0);
     assert_string_equal(run_with(folder, 5, 0), "hit ");
     assert_string_equal(run_with(folder, 77, 0), "hit "); /* A new length is no new kernel. */
+}
+
+static void sums_over_tokens_take_any_number(void **state) {
+    (void)state;
+    static const int lengths[] = {601, 2, 24, 700, 0};
+    const char *folder = scratch_path("gradients");
+    for (size_t i = 0; i < WEFT_COUNT(lengths); i++) {
+        const char *text = text_of("x: bf16[%d,24]; dw = linear_weight_gradient(dy=x, x=x);"
+                                   "db = sum(x0=x, reduced=1)",
+                                   lengths[i]);
+        assert_int_equal(strstr(run_sketch(folder, text, 0), "miss") != NULL, i == 0);
+    }
 }
 
 static void a_damaged_entry_is_rebuilt(void **state) {
@@ -119,6 +136,7 @@ int main(int argc, char **argv) {
         return be_child(argv[1], argv[2]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(eight_processes_fill_one_cache),
+        cmocka_unit_test(sums_over_tokens_take_any_number),
         cmocka_unit_test(a_damaged_entry_is_rebuilt),
         cmocka_unit_test(a_process_dies_while_writing),
         cmocka_unit_test(an_unusable_folder_is_one_warning),

@@ -22,6 +22,15 @@ static op_case cases[] = {
      .graph = "ids: i32[3] = 0,1,18; x: f16[3,19]; table: f16[19,19]; w: f16[19];"
               "e = embedding(ids=ids, table=table); n = layer_norm(x=x, weight=w, bias=w);"
               "loss = cross_entropy(logits=x, targets=ids, reduction=none)"},
+    {.name = "gradients of a product",
+     .graph = "x: f32[13,19]; dy: f32[13,43]; w: param f32[43,19] as bf16;"
+              "dx = linear(x=dy, w=w, transposed=true); dw = linear_weight_gradient(dy=dy, x=x)"},
+    {.name = "gradients of rows",
+     .graph = "ids: i32[3] = 0,1,18; x: f16[3,19]; w: f16[19]; g: f32[3];"
+              "e = embedding_backward(ids=ids, dy=x, rows=19);"
+              "dx,scale,mean = norm_backward(x=x, weight=w, dy=x, centred=true);"
+              "z = cross_entropy_backward(logits=x, targets=ids, seed=g, reduction=none);"
+              "down = sum(x0=x, x1=w, reduced=1); along = sum(x0=x, x1=w, reduced=2)"},
     {.name = "rope",
      .graph =
          "x: f32[3,2,6]; at: i32[3] in 0..99; f: f32[3];"
