@@ -28,16 +28,18 @@ typedef struct option {
 
 enum {
     PROMPTED = GENERATE | TOKENIZE,
-    EXECUTING = RUN | GENERATE | BENCH,
+    ON_GRAPHS = RUN | BENCH | COMPILE | CHECK,
+    SIZING = COMPILE | CHECK,
+    EXECUTING = RUN | GENERATE | BENCH | CHECK,
     PLANNING = EXECUTING | COMPILE,
     WITH_MODEL = PLANNING | TOKENIZE | DESCRIBE,
     ANY = WITH_MODEL | DOCTOR,
 };
 
 static const option options[] = {
-    {"--inputs", "FILE", TEXT, AT(inputs), RUN | BENCH | COMPILE, "input tensors, as safetensors"},
+    {"--inputs", "FILE", TEXT, AT(inputs), ON_GRAPHS, "input tensors, as safetensors"},
     {"--output", "FILE", TEXT, AT(output), RUN, "where to write the outputs, as safetensors"},
-    {"--grad", "", FLAG, AT(grad), RUN | BENCH | COMPILE, "also compute gradients"},
+    {"--grad", "", FLAG, AT(grad), ON_GRAPHS, "also compute gradients"},
     {"--prompt", "TEXT", LIST, AT(prompts), PROMPTED, "a prompt"},
     {"--prompt-file", "FILE", LIST, AT(prompts), PROMPTED,
      "a prompt in UTF-8; - is standard input"},
@@ -52,10 +54,10 @@ static const option options[] = {
     {"--repeats", "N", POSITIVE, AT(repeats), BENCH,
      "timed runs (default: a second's worth, 3 or more)"},
     {"--target", "NAME", TEXT, AT(target), COMPILE, "host (the default), or a card such as sm_90a"},
-    {"--tokens", "N", POSITIVE, AT(tokens), COMPILE, "the sequence's length (models: default 512)"},
-    {"--batch-size", "N", POSITIVE, AT(batch_size), COMPILE, "sequences, for a model (default 1)"},
-    {"--dim", "NAME=N", LIST, AT(dims), COMPILE, "the size of a graph's symbolic dim"},
-    {"--json", "", FLAG, AT(json), PROMPTED | BENCH | COMPILE, "print one JSON object"},
+    {"--tokens", "N", POSITIVE, AT(tokens), SIZING, "the sequence's length"},
+    {"--batch-size", "N", POSITIVE, AT(batch_size), SIZING, "sequences, for a model (default 1)"},
+    {"--dim", "NAME=N", LIST, AT(dims), SIZING, "the size of a graph's symbolic dim"},
+    {"--json", "", FLAG, AT(json), PROMPTED | BENCH | SIZING, "print one JSON object"},
 
     {"--dtype", "f32|bf16|f16", CHOICE, AT(dtype), PLANNING,
      "a model's activations (default f32; bf16 on CUDA)"},

@@ -13,6 +13,7 @@ enum {
     COMPILE = 16,
     DESCRIBE = 32,
     DOCTOR = 64,
+    CHECK = 128,
 };
 
 /* A value of an option that may be repeated. */

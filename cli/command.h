@@ -57,7 +57,7 @@ typedef struct subcommand {
 } subcommand;
 
 extern const subcommand run_command, generate_command, tokenize_command, bench_command,
-    compile_command, describe_command, doctor_command;
+    compile_command, check_command, describe_command, doctor_command;
 
 /* job.c */
 

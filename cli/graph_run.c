@@ -1,5 +1,7 @@
 #include "graph_run.h"
 
+#include <string.h>
+
 weft_status read_graph(const cli_job *job, graph_run *run) {
     weft_status status = WEFT_OK;
     TRY(weft_graph_read(job->path, &run->graph));
@@ -11,7 +13,21 @@ done:
     return status;
 }
 
-static weft_status add_parameters(const cli_job *job, graph_run *run) {
+weft_status name_both_files(const cli_job *job, weft_status status) {
+    if (!job->args.inputs)
+        return weft_status_wrap(status, "%s", job->args.source);
+    return weft_status_wrap(status, "%s with %s", job->args.source, job->args.inputs);
+}
+
+weft_compile_options graph_options(const cli_job *job, const graph_run *run) {
+    return (weft_compile_options){.size = sizeof(weft_compile_options),
+                                  .inputs = run->inputs,
+                                  .input_count = run->input_count,
+                                  .weights = run->weights,
+                                  .gradients = job->args.grad};
+}
+
+weft_status add_parameters(const cli_job *job, graph_run *run) {
     weft_status status = weft_weights_create(job->context, &run->weights);
     const char *name = NULL;
     for (size_t i = 0; !status && (name = weft_graph_parameter_name(run->graph, i)); i++) {
@@ -20,7 +36,7 @@ static weft_status add_parameters(const cli_job *job, graph_run *run) {
             found ? weft_weights_add(run->weights, name, &found->tensor, 1, WEFT_WEIGHT_MAPPED)
                   : weft_status_new(WEFT_E_NOT_FOUND, "no tensor for the parameter \"%s\"", name);
     }
-    return status;
+    return name_both_files(job, status);
 }
 
 static weft_status allocate_outputs(graph_run *run) {
@@ -44,23 +60,22 @@ done:
     return status;
 }
 
-/* The fault may lie in either file. */
-static weft_status name_both_files(const cli_job *job, weft_status status) {
-    return weft_status_wrap(status, "%s with %s", job->path, job->args.inputs);
+static void warn_if_seedless(const cli_job *job, const graph_run *run) {
+    bool seeded = false;
+    for (size_t i = 0; i < run->input_count; i++)
+        seeded |= strncmp(run->inputs[i].name, "grad.", strlen("grad.")) == 0;
+    if (job->args.grad && !seeded)
+        say("warning: %s has no seed named grad.OUTPUT, so all gradients are zero",
+            job->args.inputs);
 }
 
 weft_status prepare_graph(cli_job *job, graph_run *run) {
     weft_status status = WEFT_OK;
     TRY(read_graph(job, run));
     TRY(open_context(job));
-    TRY(name_both_files(job, add_parameters(job, run)));
-    weft_compile_options options = {
-        .size = sizeof options,
-        .inputs = run->inputs,
-        .input_count = run->input_count,
-        .weights = run->weights,
-        .gradients = job->args.grad,
-    };
+    TRY(add_parameters(job, run));
+    warn_if_seedless(job, run);
+    weft_compile_options options = graph_options(job, run);
     TRY(name_both_files(job, weft_compile(job->context, run->graph, &options, &run->plan)));
     TRY(allocate_outputs(run));
 done:

@@ -20,6 +20,14 @@ typedef struct graph_run {
 /* Reads the graph, and the inputs if any were given. Release `run` after a failure too. */
 weft_status read_graph(const cli_job *job, graph_run *run);
 
+/* Makes the weights from the inputs. */
+weft_status add_parameters(const cli_job *job, graph_run *run);
+
+weft_compile_options graph_options(const cli_job *job, const graph_run *run);
+
+/* For an error whose fault may lie in the graph or model, or in the inputs. */
+weft_status name_both_files(const cli_job *job, weft_status status);
+
 /* Reads, takes the parameters from the inputs, compiles, and makes room for the outputs. */
 weft_status prepare_graph(cli_job *job, graph_run *run);
 

@@ -4,6 +4,8 @@
 #include "graph/gradient.h"
 
 #include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 static weft_status check_name(const char *name) {
@@ -220,6 +222,21 @@ weft_value weft_graph_result(weft_graph *graph, weft_value sibling, const char *
     if (!weft_graph_note(graph, find_result(graph, sibling, port, &index)))
         return WEFT_NO_VALUE;
     return weft_graph_want(graph, (size_t)weft_info(graph, sibling)->producer, index);
+}
+
+const char *weft_graph_format(weft_graph *graph, const char *format, ...) {
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0) {
+        weft_graph_note(graph, weft_out_of_memory());
+        return NULL;
+    }
+    const char *kept = weft_graph_keep_text(graph, text);
+    free(text);
+    return kept;
 }
 
 void weft_graph_label(weft_graph *graph, const char *label) {

@@ -1,4 +1,4 @@
-/* Builder calls that the file reader needs beyond the public ones. */
+/* Builder calls that the file reader and passes need beyond the public ones. */
 #ifndef WEFT_GRAPH_BUILDER_H
 #define WEFT_GRAPH_BUILDER_H
 
@@ -6,6 +6,10 @@
 
 /* Declares an input, parameter or state. `info` has all but the dims. */
 weft_value weft_graph_add_source(weft_graph *graph, weft_value_info info, const int64_t *shape);
+
+/* Text that lives as long as the graph. Null, with an error noted, on failure. */
+__attribute__((format(printf, 2, 3))) const char *weft_graph_format(weft_graph *graph,
+                                                                    const char *format, ...);
 
 void weft_graph_name(weft_graph *graph, weft_value value, const char *name);
 

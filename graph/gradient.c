@@ -11,16 +11,6 @@ const char *weft_gradient_subject(const char *name) {
     return strncmp(name, WEFT_GRADIENT_PREFIX, length) == 0 ? name + length : NULL;
 }
 
-const char *weft_gradient_name(weft_graph *graph, const char *name) {
-    weft_text text = {0};
-    weft_text_printf(&text, WEFT_GRADIENT_PREFIX "%s", name);
-    if (text.failed)
-        weft_graph_note(graph, weft_out_of_memory());
-    const char *kept = weft_graph_keep_text(graph, text.items);
-    weft_text_release(&text);
-    return kept;
-}
-
 int weft_formula_read(weft_formula *formula, weft_value value) {
     int operand = 0;
     while (operand < WEFT_MAX_INPUTS - 1 && formula->operands[operand] &&

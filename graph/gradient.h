@@ -2,16 +2,13 @@
 #ifndef WEFT_GRAPH_GRADIENT_H
 #define WEFT_GRAPH_GRADIENT_H
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 
 /* Seeds and gradients are named after their values, behind this. */
 #define WEFT_GRADIENT_PREFIX "grad."
 
 /* The name behind the prefix, or null if there is no prefix. */
 const char *weft_gradient_subject(const char *name);
-
-/* "grad.NAME", kept in the graph. */
-const char *weft_gradient_name(weft_graph *graph, const char *name);
 
 /* A formula in the making, over values that broadcast. Start from `{.graph = graph}`. */
 typedef struct weft_formula {

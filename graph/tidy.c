@@ -78,10 +78,8 @@ static weft_status place(walk *w, int32_t root) {
 static void adopt_order(walk *w) {
     weft_graph *graph = w->graph;
     graph->edits += graph->nodes.count - w->placed;
-    for (size_t value = 0; value < graph->values.count; value++) {
+    for (size_t value = 0; value < graph->values.count; value++)
         graph->values.items[value].producer = -1;
-        graph->values.items[value].replacement = WEFT_NO_VALUE;
-    }
     for (size_t i = 0; i < w->placed; i++) {
         weft_node *node = &w->sorted[i];
         for (int port = 0; port < WEFT_MAX_OUTPUTS; port++) {
@@ -95,6 +93,12 @@ static void adopt_order(walk *w) {
         graph->nodes.items[i] = *node;
     }
     graph->nodes.count = w->placed;
+    /* A value that is gone goes on pointing at its replacement, which lets a check follow it. */
+    for (size_t value = 0; value < graph->values.count; value++) {
+        weft_value_info *info = &graph->values.items[value];
+        if (info->producer >= 0 || info->origin != WEFT_FROM_NODE)
+            info->replacement = WEFT_NO_VALUE;
+    }
 }
 
 weft_status weft_graph_tidy(weft_graph *graph) {

@@ -49,7 +49,10 @@ weft_value weft_build_stored(weft_model_builder *builder, const weft_stored_requ
     if (!named.names[0] || builder->status ||
         !note(builder, weft_catalog_stored(builder->catalog, &named, &entry)))
         return WEFT_NO_VALUE;
-    return declare(builder, entry, builder->form.dtype);
+    weft_value value = declare(builder, entry, builder->form.dtype);
+    if (builder->form.has_gradients)
+        weft_graph_want_gradient(builder->graph, value);
+    return value;
 }
 
 weft_value weft_build_computed(weft_model_builder *builder, const weft_computed_request *request) {

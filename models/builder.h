@@ -26,6 +26,7 @@ typedef struct weft_graph_form {
     weft_dtype dtype;
     int64_t batch;
     bool has_key_mask, has_loss;
+    bool has_gradients; /* Of the loss, for every stored parameter. */
     int64_t pages, page_size, table_width;
 } weft_graph_form;
 

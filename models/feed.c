@@ -9,6 +9,11 @@ static void *add_input(weft_feed *feed, const char *name, weft_dtype dtype) {
     return data;
 }
 
+weft_tensor weft_loss_seed(void) {
+    static const float one = 1;
+    return weft_host_tensor_of(WEFT_GRAD "loss", WEFT_F32, (void *)&one, NULL, 0);
+}
+
 weft_status weft_feed_create(const weft_graph_form *form, int64_t tokens, int32_t *page_table,
                              weft_feed *out) {
     *out = (weft_feed){.shape = {form->batch, tokens},
@@ -19,6 +24,8 @@ weft_status weft_feed_create(const weft_graph_form *form, int64_t tokens, int32_
         out->key_mask = add_input(out, WEFT_INPUT_KEY_MASK, WEFT_BOOL);
     if (form->has_loss)
         out->targets = add_input(out, WEFT_INPUT_TARGETS, WEFT_I32);
+    if (form->has_gradients)
+        out->tensors[out->count++] = weft_loss_seed();
     if (page_table) {
         out->cache_positions = add_input(out, WEFT_INPUT_CACHE_POSITIONS, WEFT_I32);
         out->tensors[out->count++] =

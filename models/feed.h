@@ -6,6 +6,12 @@
 
 enum { WEFT_IGNORED_LABEL = -100, WEFT_MAX_FEED_TENSORS = 6 };
 
+/* What the names of seeds and gradients start with. */
+#define WEFT_GRAD "grad."
+
+/* The loss's seed, which is 1. The logits get none. */
+weft_tensor weft_loss_seed(void);
+
 /* It points into itself, so it must stay where it is. A zeroed one can be released. */
 typedef struct weft_feed {
     int64_t shape[2], table_shape[2];

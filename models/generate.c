@@ -64,13 +64,15 @@ weft_status weft_model_compile(weft_model *model, weft_phase phase, int64_t batc
     WEFT_EXPECT(batch > 0 && tokens > 0, WEFT_E_RANGE,
                 "a model needs at least one row and one token");
     WEFT_RETURN_IF(weft_model_check_length(model, tokens));
+    weft_compile_options options = {
+        .size = sizeof options, .dims = &(weft_dim_size){WEFT_DIM_TOKENS, tokens}, .dim_count = 1};
+    if (phase == WEFT_GRADIENTS)
+        return weft_model_plan_gradients(model, batch, options, out);
     weft_graph_form form =
         form_of(model, phase == WEFT_PREFILL ? WEFT_FOR_PREFILL : WEFT_FOR_DECODE, batch);
     form.table_width = weft_ceil_div(tokens, form.page_size);
     WEFT_RETURN_IF(check_pages(&form));
     form.pages = batch * form.table_width;
-    weft_compile_options options = {
-        .size = sizeof options, .dims = &(weft_dim_size){WEFT_DIM_TOKENS, tokens}, .dim_count = 1};
     return weft_model_plan_with(model, &form, &options, out);
 }
 

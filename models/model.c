@@ -255,13 +255,22 @@ weft_status weft_model_plan_with(weft_model *model, const weft_graph_form *form,
     return status;
 }
 
-weft_status weft_model_plan(weft_model *model, const weft_graph_form *form,
-                            const weft_tensor *inputs, size_t input_count, weft_plan **out) {
+weft_status weft_model_options_for(weft_model *model, const weft_graph_form *form,
+                                   const weft_tensor *inputs, size_t input_count,
+                                   weft_compile_options *out) {
     if (!model->weights)
         WEFT_RETURN_IF(load_weights(model));
-    weft_compile_options options = {.size = sizeof options,
-                                    .inputs = inputs,
-                                    .input_count = input_count,
-                                    .weights = model->weights};
+    *out = (weft_compile_options){.size = sizeof *out,
+                                  .inputs = inputs,
+                                  .input_count = input_count,
+                                  .weights = model->weights,
+                                  .gradients = form->has_gradients};
+    return WEFT_OK;
+}
+
+weft_status weft_model_plan(weft_model *model, const weft_graph_form *form,
+                            const weft_tensor *inputs, size_t input_count, weft_plan **out) {
+    weft_compile_options options;
+    WEFT_RETURN_IF(weft_model_options_for(model, form, inputs, input_count, &options));
     return weft_model_plan_with(model, form, &options, out);
 }

@@ -1,20 +1,13 @@
-/* Logits and loss for a batch. */
+/* Logits, loss and gradients for a batch. */
 #include "models/model.h"
 
 #include "base/dtype.h"
 #include "models/feed.h"
+#include "models/gradients.h"
 #include "models/host_tensor.h"
 
 #include <inttypes.h>
-
-enum { LOGITS, LOSS, MOST_OUTPUTS };
-
-struct weft_outputs {
-    weft_tensor tensors[MOST_OUTPUTS];
-    size_t count;
-    int64_t logits_shape[3];
-    float *logits, loss;
-};
+#include <weft/check.h>
 
 /* The caller's tensors. The last two may be null. */
 typedef struct batch {
@@ -115,41 +108,46 @@ static weft_status feed_row(const weft_model *model, const batch *given, int64_t
                             row);
 }
 
-static weft_status make_outputs(const weft_model *model, const batch *given, weft_outputs *out) {
-    int64_t *shape = out->logits_shape;
-    shape[0] = given->ids->shape[0];
-    shape[1] = given->ids->shape[1];
-    shape[2] = model->description.vocabulary;
-    out->logits = weft_zeroed((size_t)(shape[0] * shape[1]), (size_t)shape[2] * sizeof(float));
-    WEFT_EXPECT(out->logits, WEFT_E_MEMORY, "out of memory for logits of shape %s",
-                weft_shape_in_words(shape, 3).text);
-    out->tensors[LOGITS] = weft_host_tensor_of("logits", WEFT_F32, out->logits, shape, 3);
-    out->tensors[LOSS] = weft_host_tensor_of("loss", WEFT_F32, &out->loss, shape, 0);
-    out->count = given->labels ? 2 : 1;
+static weft_graph_form scoring_form(const weft_model *model, int64_t rows, bool gradients) {
+    return (weft_graph_form){.purpose = WEFT_FOR_SCORING,
+                             .dtype = model->dtype,
+                             .batch = rows,
+                             .has_loss = gradients,
+                             .has_gradients = gradients};
+}
+
+/* Release the feed after a failure too. */
+static weft_status feed_batch(const weft_model *model, const weft_tensor *inputs, size_t count,
+                              bool gradients, weft_graph_form *form, weft_feed *feed) {
+    batch given = {0};
+    WEFT_RETURN_IF(weft_model_check_context(model));
+    WEFT_RETURN_IF(find_inputs(inputs, count, &given));
+    WEFT_EXPECT(given.labels || !gradients, WEFT_E_NOT_FOUND,
+                "tensor \"labels\" is missing, and gradients are those of the loss");
+    *form = scoring_form(model, given.ids->shape[0], gradients);
+    form->has_key_mask = has_padding(&given);
+    form->has_loss = given.labels != NULL;
+    WEFT_RETURN_IF(weft_feed_create(form, given.ids->shape[1], NULL, feed));
+    for (int64_t row = 0; row < form->batch; row++)
+        WEFT_RETURN_IF(feed_row(model, &given, row, feed));
     return WEFT_OK;
 }
 
-weft_status weft_model_run(weft_model *model, const weft_tensor *inputs, size_t input_count,
-                           weft_outputs **out) {
+static weft_status score(weft_model *model, const weft_tensor *inputs, size_t input_count,
+                         bool gradients, weft_outputs **out) {
     weft_status status = WEFT_OK;
-    batch given = {0};
-    WEFT_RETURN_IF(weft_model_check_context(model));
-    WEFT_RETURN_IF(find_inputs(inputs, input_count, &given));
-    weft_graph_form form = {.purpose = WEFT_FOR_SCORING,
-                            .dtype = model->dtype,
-                            .batch = given.ids->shape[0],
-                            .has_key_mask = has_padding(&given),
-                            .has_loss = given.labels != NULL};
+    weft_graph_form form;
     weft_feed feed = {0};
     weft_plan *plan = NULL;
     weft_outputs *outputs = NULL;
-    WEFT_TRY(weft_feed_create(&form, given.ids->shape[1], NULL, &feed));
-    for (int64_t row = 0; row < form.batch; row++)
-        WEFT_TRY(feed_row(model, &given, row, &feed));
-    WEFT_ALLOC(outputs, 1);
-    WEFT_TRY(make_outputs(model, &given, outputs));
+    WEFT_TRY(feed_batch(model, inputs, input_count, gradients, &form, &feed));
     WEFT_TRY(weft_model_plan(model, &form, feed.tensors, feed.count, &plan));
-    WEFT_TRY(weft_plan_run(plan, feed.tensors, feed.count, outputs->tensors, outputs->count));
+    WEFT_ALLOC(outputs, 1);
+    for (weft_tensor next; weft_plan_output(plan, outputs->tensors.count, &next);)
+        WEFT_TRY(weft_outputs_add(outputs, next));
+    WEFT_TRY(weft_plan_run(plan, feed.tensors, feed.count, outputs->tensors.items,
+                           outputs->tensors.count));
+    WEFT_TRY(weft_gradients_to_stored(&model->catalog, outputs));
     *out = outputs;
     outputs = NULL;
 done:
@@ -159,13 +157,39 @@ done:
     return status;
 }
 
-const weft_tensor *weft_outputs_tensors(const weft_outputs *outputs, size_t *count) {
-    *count = outputs->count;
-    return outputs->tensors;
+weft_status weft_model_run(weft_model *model, const weft_tensor *inputs, size_t input_count,
+                           weft_outputs **out) {
+    return score(model, inputs, input_count, false, out);
 }
 
-void weft_outputs_destroy(weft_outputs *outputs) {
-    if (outputs)
-        free(outputs->logits);
-    free(outputs);
+weft_status weft_model_differentiate(weft_model *model, const weft_tensor *inputs,
+                                     size_t input_count, weft_outputs **out) {
+    return score(model, inputs, input_count, true, out);
+}
+
+weft_status weft_model_plan_gradients(weft_model *model, int64_t rows, weft_compile_options options,
+                                      weft_plan **out) {
+    weft_graph_form form = scoring_form(model, rows, true);
+    weft_tensor seed = weft_loss_seed();
+    options.inputs = &seed;
+    options.input_count = 1;
+    options.gradients = true;
+    return weft_model_plan_with(model, &form, &options, out);
+}
+
+weft_status weft_model_check(weft_model *model, const weft_tensor *inputs, size_t input_count,
+                             bool gradients, weft_check_result *result) {
+    weft_status status = WEFT_OK;
+    weft_graph_form form;
+    weft_compile_options options;
+    weft_feed feed = {0};
+    weft_graph *graph = NULL;
+    WEFT_TRY(feed_batch(model, inputs, input_count, gradients, &form, &feed));
+    WEFT_TRY(weft_model_options_for(model, &form, feed.tensors, feed.count, &options));
+    WEFT_TRY(weft_build_model(&model->description, &model->catalog, &form, &graph));
+    WEFT_TRY(weft_check(model->context, graph, &options, result));
+done:
+    weft_graph_destroy(graph);
+    weft_feed_release(&feed);
+    return status;
 }

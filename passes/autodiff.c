@@ -34,10 +34,7 @@ static void mark_varying(differentiator *d) {
 }
 
 static void label_after(weft_graph *graph, const char *forward) {
-    weft_text label = {0};
-    weft_text_printf(&label, "%s.backward", forward);
-    weft_graph_label(graph, label.items);
-    weft_text_release(&label);
+    graph->label = weft_graph_format(graph, "%s.backward", forward);
 }
 
 /* A seed counts for nothing where its output is -inf. Attention's rules see to that themselves,
@@ -108,7 +105,7 @@ static void add_output(differentiator *d, weft_value source) {
     weft_dtype dtype = info.origin == WEFT_FROM_PARAMETER ? WEFT_F32 : info.type.dtype;
     label_after(graph, info.name);
     weft_value total = weft_gradient_sum_finish(graph, &d->sums[source], dtype);
-    weft_named_value output = {weft_gradient_name(graph, info.name),
+    weft_named_value output = {weft_graph_format(graph, WEFT_GRADIENT_PREFIX "%s", info.name),
                                total ? total : weft_graph_zeros(graph, source, dtype)};
     if (weft_graph_edit(graph))
         weft_graph_note(graph, WEFT_PUSH(&graph->outputs, output));

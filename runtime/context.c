@@ -222,10 +222,11 @@ weft_status weft_context_create(const weft_context_options *options, weft_contex
     return create(options, true, out);
 }
 
-weft_status weft_context_create_reference(const weft_context *original, weft_context **out) {
+weft_status weft_context_create_reference(const weft_context *original, int ranks,
+                                          weft_context **out) {
     weft_context_options options = {.size = sizeof options,
                                     .device = "reference",
-                                    .ranks = original->ranks,
+                                    .ranks = ranks,
                                     .timeout = original->options.timeout};
     WEFT_RETURN_IF(create(&options, false, out));
     (*out)->cancelled = original->cancelled;

@@ -60,7 +60,8 @@ weft_status weft_context_begin_call(const weft_context *context);
 weft_status weft_context_end_call(const weft_context *context, weft_status status);
 
 /* A twin on the reference device with no passes, for plans that are built directly. */
-weft_status weft_context_create_reference(const weft_context *original, weft_context **out);
+weft_status weft_context_create_reference(const weft_context *original, int ranks,
+                                          weft_context **out);
 
 /* Device memory that counts against a rank's limit. A zeroed one is empty. */
 typedef struct weft_memory {

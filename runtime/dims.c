@@ -80,10 +80,10 @@ static weft_status find_sizes(const weft_graph *graph, const weft_compile_option
     return WEFT_OK;
 }
 
-static weft_status add_seeds(weft_graph *graph, const weft_compile_options *options) {
+weft_status weft_add_seeds(weft_graph *graph, const weft_compile_options *options) {
     for (size_t i = 0; i < graph->outputs.count; i++) {
         weft_named_value y = graph->outputs.items[i];
-        weft_value_info seed = {.name = weft_gradient_name(graph, y.name),
+        weft_value_info seed = {.name = weft_graph_format(graph, WEFT_GRADIENT_PREFIX "%s", y.name),
                                 .origin = WEFT_FROM_INPUT,
                                 .type = *weft_type_of(graph, y.value),
                                 .split_axis = -1,
@@ -110,7 +110,7 @@ weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *
     WEFT_TRY(weft_graph_clone(graph, &bound));
     WEFT_TRY(weft_graph_bind(bound, sizes));
     if (options->gradients)
-        WEFT_TRY(add_seeds(bound, options));
+        WEFT_TRY(weft_add_seeds(bound, options));
     *out = bound;
     bound = NULL;
 done:

@@ -10,6 +10,10 @@
 weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *options,
                            weft_graph **out);
 
+/* Gives each float output of a bound graph its seed or, if `options` has inputs, those among them.
+ */
+weft_status weft_add_seeds(weft_graph *graph, const weft_compile_options *options);
+
 /* The tensor of that name, or null. */
 const DLTensor *weft_find_input(const weft_compile_options *options, const char *name);
 

@@ -1,4 +1,5 @@
 #include "graph_run.h"
+#include "model_batch.h"
 
 #include <time.h>
 
@@ -99,12 +100,43 @@ static weft_status fit_count(const char *option, int64_t asked, int64_t usual, i
                            option, (long long)most);
 }
 
+static weft_status time_gradients(cli_job *job, const void *setting, double *seconds) {
+    const model_batch *batch = setting;
+    weft_outputs *outputs = NULL;
+    double start = now();
+    weft_status status =
+        weft_model_differentiate(job->model, batch->tensors, COUNT(batch->tensors), &outputs);
+    *seconds = now() - start;
+    weft_outputs_destroy(outputs);
+    return status;
+}
+
+static weft_status bench_gradients(cli_job *job, const model_batch *batch) {
+    double seconds = 0;
+    weft_status status = median_seconds(job, time_gradients, batch, &seconds);
+    if (status)
+        return status;
+    const char *device = weft_context_device(job->context);
+    const char *dtype = weft_dtype_name(weft_model_dtype(job->model));
+    int64_t length = batch->shape[1];
+    if (job->args.json)
+        return print_json(json_pack("{sf sf sI ss ss}", "median_ms", 1e3 * seconds,
+                                    "gradient_tokens_per_s", (double)length / seconds,
+                                    "prompt_tokens", (json_int_t)length, "device", device, "dtype",
+                                    dtype));
+    printf("on %s in %s (median)\ngradients %6lld tokens: %9.1f tokens/s\n", device, dtype,
+           (long long)length, (double)length / seconds);
+    return WEFT_OK;
+}
+
 static weft_status bench_model(cli_job *job) {
     const arguments *args = &job->args;
     if (args->inputs)
         return MISUSE(job, "a model takes --prompt-tokens and --new-tokens, not --inputs");
+    if (args->grad && args->new_tokens)
+        return MISUSE(job, "--grad takes --prompt-tokens, not --new-tokens");
     weft_status status = WEFT_OK;
-    int32_t *ids = NULL;
+    model_batch batch = {0};
     int64_t length = 0;
     int64_t steps = 0;
     TRY(open_context(job));
@@ -112,15 +144,17 @@ static weft_status bench_model(cli_job *job) {
     /* Both phases need room for the token that they end with. */
     int64_t room = weft_model_context_length(job->model) - 1;
     TRY(fit_count("--prompt-tokens", args->prompt_tokens, 512, room, &length));
+    TRY(make_batch(job, 1, length, &batch));
+    if (args->grad) {
+        status = bench_gradients(job, &batch);
+        goto done;
+    }
     TRY(fit_count("--new-tokens", args->new_tokens, 64, room - 1, &steps));
-    ALLOCATE(ids, (size_t)length);
-    for (int64_t i = 0; i < length; i++)
-        ids[i] = (int32_t)((i * 7919 + 1) % weft_model_vocabulary_size(job->model));
 
     double prefill = 0;
     double step = 0;
-    TRY(median_seconds(job, time_phase, &(phase){{ids, (size_t)length}, 0}, &prefill));
-    TRY(median_seconds(job, time_phase, &(phase){{ids, 1}, steps}, &step));
+    TRY(median_seconds(job, time_phase, &(phase){{batch.ids, (size_t)length}, 0}, &prefill));
+    TRY(median_seconds(job, time_phase, &(phase){{batch.ids, 1}, steps}, &step));
     const char *device = weft_context_device(job->context);
     const char *dtype = weft_dtype_name(weft_model_dtype(job->model));
     if (args->json)
@@ -134,7 +168,7 @@ static weft_status bench_model(cli_job *job) {
                device, dtype, (long long)length, (double)length / prefill, (long long)steps,
                1 / step);
 done:
-    free(ids);
+    free(batch.ids);
     return status;
 }
 
@@ -155,6 +189,7 @@ const subcommand bench_command = {
     .usage = "weft bench GRAPH --inputs FILE\n"
              "       weft bench MODEL [--prompt-tokens N] [--new-tokens N]\n\n"
              "Prints medians, after one untimed run. Prefill computes only the last logits, and\n"
-             "decode starts from a prompt of one token.",
+             "decode starts from a prompt of one token. With --grad, a model's loss and\n"
+             "gradients are timed instead.",
     .run = bench,
 };

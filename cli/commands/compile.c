@@ -1,3 +1,4 @@
+#include "dim_sizes.h"
 #include "graph_run.h"
 
 #include <string.h>
@@ -41,77 +42,16 @@ done:
     return status;
 }
 
-/* The graph's own copy of the dim's name, or null. */
-static const char *find_dim(const weft_graph *graph, const char *name, size_t size) {
-    const char *known = NULL;
-    bool sequence = false;
-    for (size_t i = 0; (known = weft_graph_dim_name(graph, i, &sequence)); i++)
-        if (strlen(known) == size && strncmp(known, name, size) == 0)
-            break;
-    return known;
-}
-
-typedef struct dim_sizes {
-    weft_dim_size *items; /* With room for all of the graph's dims. */
-    size_t count;
-} dim_sizes;
-
-static void set_size(dim_sizes *sizes, const char *name, int64_t size) {
-    size_t i = 0;
-    while (i < sizes->count && strcmp(sizes->items[i].name, name) != 0)
-        i++;
-    sizes->items[i] = (weft_dim_size){name, size};
-    sizes->count += i == sizes->count;
-}
-
-/* --tokens sizes the sequence dims, and --dim has the last word. */
-static weft_status read_sizes(cli_job *job, const weft_graph *graph, dim_sizes *sizes) {
-    weft_status status = WEFT_OK;
-    const arguments *args = &job->args;
-    bool sequence = false;
-    size_t count = 0;
-    while (weft_graph_dim_name(graph, count, &sequence))
-        count++;
-    ALLOCATE(sizes->items, count);
-    for (size_t i = 0; i < count && args->tokens; i++) {
-        const char *name = weft_graph_dim_name(graph, i, &sequence);
-        if (sequence)
-            set_size(sizes, name, args->tokens);
-    }
-    if (args->tokens && sizes->count == 0)
-        return INVALID("%s: the graph has no sequence dim for --tokens to size", job->path);
-    for (size_t i = 0; i < args->dims.count; i++) {
-        const char *text = args->dims.items[i].text;
-        const char *equals = strrchr(text, '=');
-        int64_t size = 0;
-        if (!equals || !parse_integer(equals + 1, 0, INT64_MAX, &size))
-            return MISUSE(job, "--dim takes NAME=N, not \"%s\"", text);
-        const char *name = find_dim(graph, text, (size_t)(equals - text));
-        if (!name)
-            return INVALID("%s: the graph has no dim for --dim %s", job->path, text);
-        set_size(sizes, name, size);
-    }
-done:
-    return status;
-}
-
 static weft_status compile_graph(cli_job *job, json_t *report) {
-    if (job->args.batch_size)
-        return MISUSE(job, "a graph takes --dim NAME=N, not --batch-size");
     weft_status status = WEFT_OK;
     graph_run run = {0};
     dim_sizes sizes = {0};
     TRY(read_graph(job, &run));
     TRY(read_sizes(job, run.graph, &sizes));
     TRY(open_context(job));
-    weft_compile_options options = {
-        .size = sizeof options,
-        .dims = sizes.items,
-        .dim_count = sizes.count,
-        .inputs = run.inputs,
-        .input_count = run.input_count,
-        .gradients = job->args.grad,
-    };
+    weft_compile_options options = graph_options(job, &run);
+    options.dims = sizes.items;
+    options.dim_count = sizes.count;
     status = weft_compile(job->context, run.graph, &options, &run.plan);
     if (weft_status_code(status) == WEFT_E_NOT_FOUND)
         status = weft_status_wrap(status, "give the sizes with --dim NAME=N, --tokens or --inputs");
@@ -124,20 +64,22 @@ done:
 }
 
 static weft_status compile_model(cli_job *job, json_t *report) {
-    static const char *const names[] = {[WEFT_PREFILL] = "prefill", [WEFT_DECODE] = "decode"};
+    static const char *const names[] = {
+        [WEFT_PREFILL] = "prefill", [WEFT_DECODE] = "decode", [WEFT_GRADIENTS] = "gradients"};
     const arguments *args = &job->args;
     if (args->inputs || args->dims.count)
         return MISUSE(job, "a model takes --tokens and --batch-size, not --inputs or --dim");
     weft_status status = WEFT_OK;
     TRY(open_context(job));
     TRY(open_model(job));
-    int64_t longest = weft_model_context_length(job->model);
-    int64_t tokens = args->tokens ? args->tokens : (longest < 512 ? longest : 512);
+    int64_t tokens = model_tokens(job, 512);
     int64_t batch = args->batch_size ? args->batch_size : 1;
-    for (weft_phase phase = WEFT_PREFILL; phase <= WEFT_DECODE && !status; phase++) {
+    weft_phase first = args->grad ? WEFT_GRADIENTS : WEFT_PREFILL;
+    weft_phase last = args->grad ? WEFT_GRADIENTS : WEFT_DECODE;
+    for (weft_phase phase = first; phase <= last && !status; phase++) {
         weft_plan *plan = NULL;
         TRY(weft_model_compile(job->model, phase, batch, tokens, &plan));
-        if (phase == WEFT_PREFILL && !args->json)
+        if (phase == first && !args->json)
             printf("%lld x %lld tokens in %s, for %s\n", (long long)batch, (long long)tokens,
                    weft_dtype_name(weft_model_dtype(job->model)), args->target);
         status = show_plan(job, names[phase], plan, report);
@@ -172,8 +114,10 @@ const subcommand compile_command = {
     .bit = COMPILE,
     .operand = "a GRAPH or a MODEL",
     .summary = "plan and compile without a device; print memory and traffic",
-    .usage = "weft compile GRAPH [--inputs FILE] [--tokens N] [--dim NAME=N]...\n"
-             "       weft compile MODEL [--tokens N] [--batch-size N]\n\n"
-             "Needs neither a device nor weights. Prints what each rank holds, sends and computes.",
+    .usage =
+        "weft compile GRAPH [--inputs FILE] [--tokens N] [--dim NAME=N]...\n"
+        "       weft compile MODEL [--tokens N] [--batch-size N]\n\n"
+        "Needs neither a device nor weights. Prints what each rank holds, sends and computes.\n"
+        "A model has 512 tokens by default. With --grad, its plan is the loss and its gradients.",
     .run = compile,
 };

@@ -20,8 +20,8 @@ static weft_status run_model(cli_job *job) {
     TRY(open_context(job));
     TRY(open_model(job));
     const weft_tensor *tensors = weft_safetensors_tensors(file, &count);
-    TRY(weft_status_wrap(weft_model_run(job->model, tensors, count, &outputs), "%s with %s",
-                         job->args.source, job->args.inputs));
+    TRY(name_both_files(job, (job->args.grad ? weft_model_differentiate : weft_model_run)(
+                                 job->model, tensors, count, &outputs)));
     tensors = weft_outputs_tensors(outputs, &count);
     TRY(write_results(job, tensors, count));
 done:
@@ -48,6 +48,8 @@ const subcommand run_command = {
     .has_ranks = true,
     .usage = "weft run GRAPH|MODEL --inputs FILE --output FILE\n\n"
              "A graph takes its inputs and parameters from the file, by name. A model takes\n"
-             "input_ids, and optionally attention_mask and labels; it gives logits and loss.",
+             "input_ids, and optionally attention_mask and labels; it gives logits and loss.\n"
+             "With --grad, a graph takes seeds grad.OUTPUT from the file, and a model gives the\n"
+             "gradient of its loss as grad.TENSOR for each tensor of its checkpoint.",
     .run = run,
 };

@@ -1,7 +1,7 @@
 /* `fused_elementwise`: any chain of elementwise operators as one formula. */
 #include "graph/ops/elementwise.h"
 
-#include "graph/gradient.h"
+#include "graph/graph.h"
 #include "graph/map.h"
 
 bool weft_is_pointwise(const weft_graph *graph, const weft_node *node) {
@@ -46,7 +46,7 @@ const weft_op weft_op_fused_elementwise = {
               [WEFT_FUSED_DTYPE] = {.name = "dtype", .kind = WEFT_ATTR_DTYPE}},
     .internal = true,
     .infer = infer,
-    .gradient = weft_formula_gradient,
+
     .formula = formula,
     .reference = reference,
 };

@@ -48,15 +48,22 @@ typedef struct weft_outputs weft_outputs;
  * Others are ignored. The outputs are "logits", f32 [B,S,V], and with labels "loss", f32 []. */
 WEFT_API weft_status weft_model_run(weft_model *model, const weft_tensor *inputs,
                                     size_t input_count, weft_outputs **out);
+
+/* The same, and it needs labels. It also gives the loss's gradient for each stored tensor NAME that
+ * the model uses: "grad.NAME", in f32 and in the layout of the checkpoint. */
+WEFT_API weft_status weft_model_differentiate(weft_model *model, const weft_tensor *inputs,
+                                              size_t input_count, weft_outputs **out);
+
 WEFT_API const weft_tensor *weft_outputs_tensors(const weft_outputs *outputs, size_t *count);
 WEFT_API void weft_outputs_destroy(weft_outputs *outputs);
 
 typedef enum weft_phase {
-    WEFT_PREFILL, /* Reads `tokens` of each row into the cache, and gives the last logits. */
-    WEFT_DECODE,  /* One step, on a cache that has room for `tokens` of each row. */
+    WEFT_PREFILL,   /* Reads `tokens` of each row into the cache, and gives the last logits. */
+    WEFT_DECODE,    /* One step, on a cache that has room for `tokens` of each row. */
+    WEFT_GRADIENTS, /* What weft_model_differentiate runs on `tokens` of each row. */
 } weft_phase;
 
-/* Compiles one phase of generation for weft_plan_measure, without weights, on a context that has
+/* Compiles one phase for weft_plan_measure, without weights, on a context that has
  * only a target. */
 WEFT_API weft_status weft_model_compile(weft_model *model, weft_phase phase, int64_t batch,
                                         int64_t tokens, weft_plan **out);

@@ -28,7 +28,7 @@ static double number_at(const char *text, const char *path) {
 static void explains_itself(void **state) {
     (void)state;
     static const char *const names[] = {"run",     "generate", "tokenize", "bench",
-                                        "compile", "describe", "doctor"};
+                                        "compile", "check",    "describe", "doctor"};
     const char *overview = succeed("--help");
     for (size_t i = 0; i < WEFT_COUNT(names); i++) {
         assert_contains(overview, text_of("\n  %s ", names[i]));
@@ -44,7 +44,7 @@ static void explains_itself(void **state) {
 
 static void the_manual_lists_every_option(void **state) {
     (void)state;
-    static const char *const names[] = {"run", "generate", "bench", "compile"};
+    static const char *const names[] = {"run", "generate", "bench", "compile", "check"};
     const char *manual = read_whole(source_path("docs/command.md"));
     for (size_t i = 0; i < WEFT_COUNT(names); i++) {
         const char *help = succeed("%s --help", names[i]);
@@ -61,6 +61,33 @@ static void runs_a_graph_with_a_parameter(void **state) {
             ranks);
         assert_string_equal(values_in("y é", "y"), "10 200 30 400 50 600 ");
     }
+}
+
+static void differentiates_a_graph(void **state) {
+    (void)state;
+    succeed(
+        "run graph.json --grad --inputs tensors.safetensors --output dy --strict --cp 2" REFERENCE);
+    assert_string_equal(values_in("dy", "y"), "10 200 30 400 50 600 ");
+    assert_string_equal(values_in("dy", "grad.w"), "-4 14 ");
+    const char *out = succeed("bench bare --grad --repeats 1 --json" REFERENCE);
+    assert_true(number_at(out, "gradient_tokens_per_s") > 0);
+}
+
+static void checks_graphs_and_models(void **state) {
+    (void)state;
+    assert_contains(succeed("check graph.json --cp 3 --grad" REFERENCE), "tensors agree");
+    const char *out = succeed("check model --cp 2 --grad --tokens 5 --json" REFERENCE);
+    assert_string_equal(json_at(out, "differs"), "false");
+    assert_true(number_at(out, "compared") > 40);
+
+    setenv("WEFT_FAULT", "values:context-parallel", 1);
+    outcome faulty =
+        invoke("check graph.json --cp 2 --inputs tensors.safetensors --json" REFERENCE);
+    unsetenv("WEFT_FAULT");
+    assert_int_equal(faulty.status, 1);
+    assert_contains(faulty.err, "node \"y\" (mul) is the first that differs");
+    assert_contains(faulty.err, "element 5 is 1202 instead of 600");
+    assert_string_equal(json_at(faulty.out, "differs"), "true");
 }
 
 static void a_description_gives_the_same_logits(void **state) {
@@ -150,6 +177,9 @@ static void compiles_a_model_without_weights(void **state) {
     assert_true(number_at(out, "prefill/1/sent_bytes") > 0);
     assert_true(number_at(out, "decode/1/weight_bytes") > 0);
     assert_contains(succeed("compile shape --tokens 8"), "1 x 8 tokens in f32");
+    double forward = number_at(out, "prefill/0/flops");
+    assert_true(number_at(succeed("compile shape --cp 2 --grad --json"), "gradients/0/flops") >
+                2 * forward);
 }
 
 static void compiles_for_a_card_that_is_not_there(void **state) {
@@ -173,6 +203,8 @@ int main(void) {
         cmocka_unit_test(explains_itself),
         cmocka_unit_test(the_manual_lists_every_option),
         cmocka_unit_test(runs_a_graph_with_a_parameter),
+        cmocka_unit_test(differentiates_a_graph),
+        cmocka_unit_test(checks_graphs_and_models),
         cmocka_unit_test(a_description_gives_the_same_logits),
         cmocka_unit_test(a_failure_keeps_the_old_output_and_writes_the_trace),
         cmocka_unit_test(a_bad_trace_path_is_refused_before_the_work),

@@ -68,14 +68,16 @@ static void write_graph(void) {
     int64_t rows[] = {weft_graph_dim(graph, "S", true), 2};
     weft_value x = weft_graph_input(graph, "x", WEFT_F32, rows, 2);
     weft_value w = weft_graph_parameter(graph, "w", WEFT_F32, WEFT_F32, rows + 1, 1);
+    weft_graph_want_gradient(graph, w);
     weft_graph_output(graph, "y", WEFT_APPLY(graph, "mul", WEFT_IN("a", x), WEFT_IN("b", w)));
     assert_ok(weft_graph_write(graph, scratch_path("graph.json")));
     weft_graph_destroy(graph);
 
     int64_t shape[] = {3, 2};
     weft_tensor tensors[] = {tensor_of("x", WEFT_F32, (float[]){1, 2, 3, 4, 5, 6}, shape, 2),
-                             tensor_of("w", WEFT_F32, (float[]){10, 100}, shape + 1, 1)};
-    assert_ok(weft_safetensors_write(scratch_path("tensors.safetensors"), tensors, 2));
+                             tensor_of("w", WEFT_F32, (float[]){10, 100}, shape + 1, 1),
+                             tensor_of("grad.y", WEFT_F32, (float[]){1, 1, 0, 0, -1, 2}, shape, 2)};
+    assert_ok(weft_safetensors_write(scratch_path("tensors.safetensors"), tensors, 3));
 }
 
 void write_samples(void) {
@@ -86,5 +88,7 @@ void write_samples(void) {
     write_config("bare", "{}");
     write_weights("bare");
     write_tokens("tokens.safetensors", (int32_t[]){5, 6, 7, 8});
+    weft_tensor ids = tensor_of("input_ids", WEFT_I32, (int32_t[]){5}, (int64_t[]){1, 1}, 2);
+    assert_ok(weft_safetensors_write(scratch_path("unlabelled.safetensors"), &ids, 1));
     write_graph();
 }

@@ -8,8 +8,10 @@
  *   model/                a one-layer Llama with 400 tokens, a context of 32 and a tokenizer
  *   bare/                 the same without a tokenizer
  *   tokens.safetensors    input_ids and labels for it, [1,4]
- *   graph.json            y = x * w, with the input x ["S",2] and the parameter w [2]
- *   tensors.safetensors   x = 1 to 6, and w = 10, 100 */
+ *   unlabelled.safetensors  input_ids alone
+ *   graph.json            y = x * w, with the input x ["S",2] and the parameter w [2], which wants
+ *                         a gradient
+ *   tensors.safetensors   x = 1 to 6, w = 10, 100, and a seed for y */
 void write_samples(void);
 
 /* The sample's config.json with `changes`, a JSON object, applied. */

@@ -1,0 +1,113 @@
+#include "runtime/standard.h"
+
+#include <math.h>
+
+/* Passes and kernels move roundings, so the coarsest float in a graph sets how far results move. */
+typedef struct precision {
+    double limit;
+    double shake; /* A relative change that moves most numbers, by a rounding or a few. */
+} precision;
+
+static precision precision_of(const weft_graph *graph) {
+    precision coarsest = {1e-4, 0x1p-20};
+    for (size_t value = 0; value < graph->values.count; value++) {
+        if (graph->values.items[value].type.dtype == WEFT_BF16)
+            return (precision){5e-2, 0x3p-10};
+        if (graph->values.items[value].type.dtype == WEFT_F16)
+            coarsest = (precision){1e-2, 0x3p-13};
+    }
+    return coarsest;
+}
+
+weft_status weft_standard_create(const weft_trial *trial, const weft_graph *graph,
+                                 weft_standard *out) {
+    *out = (weft_standard){.trial = trial};
+    WEFT_RETURN_IF(weft_graph_clone(graph, &out->graph));
+    return weft_trial_run(trial, trial->reference, trial->weights, graph, &out->expected);
+}
+
+void weft_standard_release(weft_standard *standard) {
+    weft_graph_destroy(standard->graph);
+    weft_tensor_list_release(&standard->expected);
+    weft_tensor_list_release(&standard->shaken);
+    *standard = (weft_standard){0};
+}
+
+static bool is_shaken(const weft_graph *graph, const weft_node *node, int port) {
+    const weft_value_info *info = weft_info(graph, node->in[port]);
+    return weft_is_float(info->type.dtype) && !node->op->inputs[port].no_gradient &&
+           (info->origin == WEFT_FROM_INPUT || info->origin == WEFT_FROM_PARAMETER);
+}
+
+static weft_status run_shaken(weft_standard *standard) {
+    weft_status status = WEFT_OK;
+    const weft_trial *trial = standard->trial;
+    weft_graph *graph = NULL;
+    WEFT_TRY(weft_graph_clone(standard->graph, &graph));
+    double factor = 1 + precision_of(graph).shake;
+    for (size_t i = 0; i < standard->graph->nodes.count; i++)
+        for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
+            const weft_node *node = &standard->graph->nodes.items[i];
+            if (!is_shaken(graph, node, port))
+                continue;
+            weft_formula f = {.graph = graph};
+            int term = weft_expr_scale(&f.expr, weft_formula_read(&f, node->in[port]), factor);
+            weft_value moved =
+                weft_formula_map(&f, term, weft_type_of(graph, node->in[port])->dtype);
+            graph->nodes.items[i].in[port] = moved;
+        }
+    WEFT_TRY(weft_graph_tidy(graph));
+    WEFT_TRY(weft_trial_run(trial, trial->reference, trial->weights, graph, &standard->shaken));
+done:
+    weft_graph_destroy(graph);
+    return status;
+}
+
+static weft_verdict measure(const DLTensor *expected, const DLTensor *got) {
+    weft_dtype expected_dtype = weft_dtype_from_dlpack(expected->dtype);
+    weft_dtype got_dtype = weft_dtype_from_dlpack(got->dtype);
+    int64_t count = (int64_t)(weft_tensor_bytes(expected) / weft_dtype_size(expected_dtype));
+    double squares = 0, size = 0, worst = 0, peak = 0;
+    weft_verdict verdict = {0};
+    for (int64_t i = 0; i < count; i++) {
+        double was = weft_load(expected_dtype, expected->data, i);
+        double now = weft_load(got_dtype, got->data, i);
+        size += isfinite(was) ? was * was : 0;
+        peak = isfinite(was) ? fmax(peak, fabs(was)) : peak;
+        /* What was NaN was undefined, and a fusion that keeps more precision may define it. */
+        if (was == now || isnan(was))
+            continue;
+        double off = isnan(now) ? INFINITY : fabs(now - was);
+        squares += off * off;
+        if (off > worst)
+            verdict = (weft_verdict){.index = i, .got = now, .expected = was};
+        worst = fmax(worst, off);
+    }
+    /* Beside zeros, errors are absolute. */
+    if (worst > 0)
+        verdict.error =
+            fmax(sqrt(squares / (size ? size : (double)count)), worst / (peak ? peak : 1) / 2);
+    return verdict;
+}
+
+/* Some results are ill-conditioned: large logits, or a gradient whose terms cancel. What a rounding
+ * of the inputs does to a result shows how much. One that it upsets is itself only noise. */
+static double limit_for_sensitivity(double change) {
+    return isfinite(change) ? change * (change > 0.25 ? 64 : 4) : 0;
+}
+
+weft_status weft_standard_judge(weft_standard *standard, const weft_tensor *got,
+                                weft_verdict *out) {
+    const DLTensor *expected = &weft_tensor_list_find(&standard->expected, got->name)->tensor;
+    *out = measure(expected, &got->tensor);
+    if (!weft_is_float(weft_dtype_from_dlpack(expected->dtype)))
+        return WEFT_OK;
+    out->limit = precision_of(standard->graph).limit;
+    if (out->error <= out->limit || !isfinite(out->error))
+        return WEFT_OK;
+    if (standard->shaken.tensors.count == 0)
+        WEFT_RETURN_IF(run_shaken(standard));
+    const DLTensor *shaken = &weft_tensor_list_find(&standard->shaken, got->name)->tensor;
+    out->limit = fmax(out->limit, limit_for_sensitivity(measure(expected, shaken).error));
+    return WEFT_OK;
+}

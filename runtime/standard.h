@@ -1,0 +1,29 @@
+/* A graph's results on the reference device, and how far other results may lie from them. */
+#ifndef WEFT_RUNTIME_STANDARD_H
+#define WEFT_RUNTIME_STANDARD_H
+
+#include "runtime/trial.h"
+
+typedef struct weft_standard {
+    const weft_trial *trial;
+    weft_graph *graph;
+    weft_tensor_list expected;
+    weft_tensor_list shaken; /* With the inputs one rounding off. Empty until it is needed. */
+} weft_standard;
+
+/* Runs a copy of an unsharded graph. Release the standard after a failure too. */
+weft_status weft_standard_create(const weft_trial *trial, const weft_graph *graph,
+                                 weft_standard *out);
+void weft_standard_release(weft_standard *standard);
+
+/* As in weft_check_result. */
+typedef struct weft_verdict {
+    double error, limit;
+    int64_t index;
+    double got, expected;
+} weft_verdict;
+
+/* Compares a tensor with the expected one of its name, whose shape it has. */
+weft_status weft_standard_judge(weft_standard *standard, const weft_tensor *got, weft_verdict *out);
+
+#endif
