@@ -1,0 +1,163 @@
+#!/usr/bin/env python3
+"""Measure how causal attention scales over ranks on the CPU: time, balance and memory.
+
+Every ratio is to one rank in the same round. Needs numpy and GNU time.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+import struct
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MODES = ("all-gather", "head-tail", "ring", "a2a", "a2a+ring")
+HEADS, WIDTH = 8, 64
+PASSES = {"forward": (), "with backward": ("--grad",)}
+
+
+def write_graph(path: Path) -> None:
+    operand = {"dtype": "f32", "shape": [1, "S", HEADS, WIDTH], "grad": True}
+    node = {
+        "op": "attention",
+        "inputs": {name: name for name in "qkv"},
+        "attrs": {"causal": True},
+        "outputs": {"out": "o"},
+    }
+    graph = {
+        "format": "weft-graph/1",
+        "inputs": [{"name": name, **operand} for name in "qkv"],
+        "sequence_dims": ["S"],
+        "nodes": [node],
+        "outputs": ["o"],
+    }
+    path.write_text(json.dumps(graph))
+
+
+def write_inputs(path: Path, tokens: int) -> None:
+    names, shape = ("q", "k", "v", "grad.o"), [1, tokens, HEADS, WIDTH]
+    data = np.random.default_rng(0).standard_normal([len(names), *shape], dtype=np.float32)
+    size = data[0].nbytes
+    header = {
+        name: {"dtype": "F32", "shape": shape, "data_offsets": [i * size, (i + 1) * size]}
+        for i, name in enumerate(names)
+    }
+    text = json.dumps(header).encode()
+    text += b" " * (-(len(text) + 8) % 64)
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data.tobytes())
+
+
+@dataclass
+class Weft:
+    binary: str
+    folder: Path
+    processes: bool
+
+    def command(self, name: str, tokens: int, ranks: int, mode: str, *options: str) -> list[str]:
+        inputs = self.folder / f"{tokens}.safetensors"
+        if not inputs.exists():
+            write_inputs(inputs, tokens)
+        files = [str(self.folder / "graph.json"), "--inputs", str(inputs)]
+        sharing = ["--cp", str(ranks), "--cp-mode", mode, "--strict"]
+        return [self.binary, name, *files, "--device", "cpu", *sharing, *options]
+
+    def milliseconds(self, tokens: int, ranks: int, mode: str, *options: str) -> float:
+        timing = ("--threads", "1", "--repeats", "3", "--json", *options)
+        command = self.command("bench", tokens, ranks, mode, *timing)
+        if self.processes:
+            command = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(ranks), *command]
+        return float(json.loads(subprocess.check_output(command))["median_ms"])
+
+    def run(self, tokens: int, ranks: int, mode: str, *options: str) -> int:
+        """Returns the peak resident bytes."""
+        output = ("--output", str(self.folder / "out.safetensors"))
+        command = self.command("run", tokens, ranks, mode, *output, *options)
+        done = subprocess.run(["time", "-f", "%M", *command], capture_output=True, check=True)
+        return int(done.stderr.split()[-1]) * 1024
+
+    def planned_bytes(self, tokens: int, ranks: int, mode: str, *options: str) -> int:
+        command = self.command("compile", tokens, ranks, mode, "--json", *options)
+        plan: Any = json.loads(subprocess.check_output(command))
+        return max(int(rank["activation_bytes"]) for rank in plan["ranks"])
+
+
+def summary(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def report_speed(weft: Weft, tokens: int, rounds: int) -> None:
+    """The backward pass is a run with gradients less the forward run beside it."""
+
+    def halves(ranks: int, mode: str) -> tuple[float, float]:
+        forward = weft.milliseconds(tokens, ranks, mode)
+        return forward, weft.milliseconds(tokens, ranks, mode, "--grad") - forward
+
+    alone: list[tuple[float, float]] = []
+    ratios: dict[str, tuple[list[float], list[float]]] = {mode: ([], []) for mode in MODES}
+    for _ in range(rounds):
+        for mode in MODES:
+            alone.append(halves(1, mode))
+            for half, shared in enumerate(halves(2, mode)):
+                ratios[mode][half].append(alone[-1][half] / shared)
+    forward, backward = (statistics.median(times) for times in zip(*alone, strict=True))
+    print(f"One rank, {tokens} tokens: forward {forward:.0f} ms, backward {backward:.0f} ms")
+    print("Two ranks are this many times as fast (forward; backward):")
+    for mode, (first, second) in ratios.items():
+        print(f"  {mode:11} {summary(first)}; {summary(second)}")
+
+
+def report_balance(weft: Weft, tokens: int) -> None:
+    print("Eight ranks, the busiest one's flops over the mean (forward; with backward):")
+    trace = weft.folder / "trace.json"
+    for mode in MODES:
+        ratios = []
+        for options in PASSES.values():
+            weft.run(tokens, 8, mode, "--trace", str(trace), *options)
+            flops = [0] * 8
+            for event in json.loads(trace.read_text())["traceEvents"]:
+                if event.get("cat") == "kernel":
+                    flops[event["pid"]] += event["args"]["flops"]
+            ratios.append(f"{max(flops) / statistics.mean(flops):.4f}")
+        print(f"  {mode:11} {'; '.join(ratios)}")
+
+
+def report_memory(weft: Weft) -> None:
+    for name, options in PASSES.items():
+        print(f"Memory in MB, {name}:")
+        for tokens in (4096, 40960):
+            planned = weft.planned_bytes(tokens, 1, "ring", *options) / 1e6
+            peak = weft.run(tokens, 1, "ring", *options) / 1e6
+            print(f"  {tokens} tokens on one rank: {planned:.1f} planned, {peak:.0f} resident")
+        for ranks in (2, 4, 8, 16, 32):
+            planned = weft.planned_bytes(40960, ranks, "ring", *options) / 1e6
+            print(f"  40960 tokens in a ring of {ranks}: {planned:.1f} planned per rank")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--weft", default="build/weft")
+    parser.add_argument("--tokens", type=int, default=8192)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--mpirun", action="store_true", help="time processes, not threads")
+    parser.add_argument("--only", choices=("speed", "balance", "memory"))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        weft = Weft(args.weft, Path(folder), args.mpirun)
+        write_graph(weft.folder / "graph.json")
+        if args.only in (None, "speed"):
+            report_speed(weft, args.tokens, args.rounds)
+        if args.only in (None, "balance"):
+            report_balance(weft, args.tokens)
+        if args.only in (None, "memory"):
+            report_memory(weft)
+
+
+if __name__ == "__main__":
+    main()
