@@ -85,7 +85,7 @@ class Weft:
     def planned_bytes(self, tokens: int, ranks: int, mode: str, *options: str) -> int:
         command = self.command("compile", tokens, ranks, mode, "--json", *options)
         plan: Any = json.loads(subprocess.check_output(command))
-        return max(int(rank["activation_bytes"]) for rank in plan["ranks"])
+        return max(int(rank["activation_bytes"]) for rank in plan["graph"])
 
 
 def summary(ratios: list[float]) -> str:
