@@ -24,16 +24,16 @@ static void count_uses(weft_schedule *s) {
 static void describe_transfer(const weft_schedule *s, const weft_pass_target *target,
                               bool has_state, weft_task *task) {
     weft_value input = s->owners[task->node->in[0]];
-    double arriving =
+    task->result_bytes =
         (double)weft_capacity_bytes(weft_type_of(s->graph, task->node->out[0]), target->ranks);
     task->bytes = (double)weft_capacity_bytes(weft_type_of(s->graph, input), target->ranks);
-    double seconds = fmax(task->bytes, arriving) / target->rates.link_bytes_per_second;
+    double seconds = fmax(task->bytes, task->result_bytes) / target->rates.link_bytes_per_second;
     task->flops = SAFETY * seconds * target->rates.flops_per_second;
     /* Shares differ by a token or a head, which is not growth. */
-    task->prefetches = s->uses[input] > 1 || arriving >= 1.5 * task->bytes ||
+    task->prefetches = s->uses[input] > 1 || task->result_bytes >= 1.5 * task->bytes ||
                        weft_info(s->graph, input)->producer < s->begin;
     /* In a step of generation, changing queues would cost more than a short message does. */
-    task->may_hide = arriving > 0 && !task->touches_state &&
+    task->may_hide = task->result_bytes > 0 && !task->touches_state &&
                      (!has_state || seconds > SAFETY * target->rates.message_seconds);
 }
 

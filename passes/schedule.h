@@ -12,7 +12,8 @@ typedef struct weft_task {
     bool touches_state;
     /* Of a computation: its flops. Of a collective: the flops that would surely hide it. */
     double flops;
-    double bytes; /* That a computation moves, or that a collective reads. */
+    double bytes;        /* That a computation moves, or that a collective reads. */
+    double result_bytes; /* Of a collective. */
 } weft_task;
 
 /* One phase of a graph. Positions run from `begin` to `end`. */

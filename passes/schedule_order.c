@@ -3,7 +3,9 @@
 #include "passes/schedule.h"
 
 /* The most nodes that move together with a transfer, or with its first reader. */
-enum { MOST_COMPANIONS = 8 };
+enum { MOST_COMPANIONS = 16 };
+/* The most computations that hide it which a prefetch passes, however slow the link. */
+enum { MOST_PASSED = 4 };
 
 typedef struct convoy {
     int count;
@@ -53,10 +55,29 @@ static const weft_task *transfer_into(const weft_schedule *s, const weft_task *t
     return producer >= 0 && s->tasks[producer].node->op->collective ? &s->tasks[producer] : NULL;
 }
 
-static bool reads_transfer(const weft_schedule *s, const weft_task *task, bool prefetched) {
+static bool reads_transfer(const weft_schedule *s, const weft_task *task) {
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        if (transfer_into(s, task, port))
+            return true;
+    return false;
+}
+
+/* Whether a task reads a prefetch that takes about as much memory as `ours`, or more. */
+static bool reads_rival(const weft_schedule *s, const weft_task *task, const weft_task *ours) {
     for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
-        const weft_task *transfer = transfer_into(s, task, port);
-        if (transfer && (transfer->prefetches || !prefetched))
+        const weft_task *theirs = transfer_into(s, task, port);
+        if (theirs && theirs->prefetches && 2 * theirs->result_bytes >= ours->result_bytes)
+            return true;
+    }
+    return false;
+}
+
+/* Whether a task reads a transfer at one of the positions from `begin` to `end`. */
+static bool awaits_one_of(const weft_schedule *s, const weft_task *task, int32_t begin,
+                          int32_t end) {
+    for (int32_t at = begin; at < end; at++) {
+        const weft_node *node = weft_task_at(s, at)->node;
+        if (node->op->collective && weft_task_reads(s, task, node->out[0]))
             return true;
     }
     return false;
@@ -75,56 +96,56 @@ static int32_t find_reader(const weft_schedule *s, int32_t position, double *cov
     return at;
 }
 
-/* A transfer that frees as much as it fills goes right behind its producer. One that prefetches
- * stops as soon as it is hidden, or at a reader of another prefetch, which it passes only if
- * nothing else would hide it, or behind a reader of its own input. So a ring holds two shards, and
- * a second gather stays near its use. */
+/* A transfer that frees as much as it fills goes right behind its producer. A prefetch stops once
+ * it is hidden, behind a reader of its own input, or at the reader of a rival, which it passes only
+ * if nothing else hides it. So a ring holds two shards, and a second gather stays near its use. */
 static void raise_transfer(weft_schedule *s, int32_t position) {
     const weft_task *transfer = weft_task_at(s, position);
     convoy c = {1, {s->order[position]}};
     bool alone = true; /* Only views have come along. */
     double cover = 0;
+    int passed = 0;
     find_reader(s, position, &cover);
     int32_t goal = position;
     for (int32_t at = position - 1; at >= s->begin; at--) {
         const weft_task *task = weft_task_at(s, at);
-        bool hidden = cover >= transfer->flops;
+        bool hidden = cover >= transfer->flops || passed >= MOST_PASSED;
         if (task->touches_state || (task->node->op->collective && !alone) ||
             (hidden && (transfer->prefetches || !alone)))
             break;
         if (is_tied_to(s, &c, s->order[at])) {
             if (task->node->op->collective || c.count > MOST_COMPANIONS ||
-                (task->computes && (hidden || reads_transfer(s, task, false))))
+                (task->computes && (hidden || reads_transfer(s, task))))
                 break;
             alone &= !task->computes;
             c.nodes[c.count++] = s->order[at];
         } else if (task->computes) {
-            bool limits =
-                (transfer->prefetches || !alone) &&
-                (reads_transfer(s, task, true) || weft_task_reads(s, task, transfer->node->in[0]));
-            if (limits && cover > 0 && reads_transfer(s, task, true))
+            bool bounded = transfer->prefetches || !alone;
+            bool rival = bounded && reads_rival(s, task, transfer);
+            if (rival && cover > 0)
                 break;
             goal = alone || cover_of(task) > 0 ? at : goal;
             cover += cover_of(task);
-            if (limits)
+            passed += cover_of(task) > 0;
+            if (rival || (bounded && cover > 0 && weft_task_reads(s, task, transfer->node->in[0])))
                 break;
         }
     }
     shift(s, &c, position, goal);
 }
 
-/* Lets computations that wait for no transfer go ahead of a transfer's first reader. */
+/* Lets computations that need neither a transfer nor a later one go ahead of its first reader. */
 static void lower_reader(weft_schedule *s, int32_t position) {
     double cover = 0, due = weft_task_at(s, position)->flops;
     int32_t reader = find_reader(s, position, &cover), goal = reader;
     convoy c = {0};
     for (int32_t at = reader; at < s->end && cover < due; at++) {
         const weft_task *task = weft_task_at(s, at);
-        if (task->touches_state || task->node->op->collective)
+        bool waits = task->node->op->collective || awaits_one_of(s, task, position, reader) ||
+                     is_tied_to(s, &c, s->order[at]);
+        if (task->touches_state || (waits && c.count > MOST_COMPANIONS))
             break;
-        if (reads_transfer(s, task, false) || is_tied_to(s, &c, s->order[at])) {
-            if (c.count > MOST_COMPANIONS)
-                break;
+        if (waits) {
             c.nodes[c.count++] = s->order[at];
         } else if (cover_of(task) > 0) {
             cover += cover_of(task);

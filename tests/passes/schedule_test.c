@@ -157,6 +157,15 @@ static void a_second_gather_stays_near_its_use(void **state) {
     release(&c);
 }
 
+static void the_queries_gradient_hides_the_way_home_of_the_keys(void **state) {
+    (void)state;
+    compiled c;
+    compile(two_layers, "all-gather", 4, &c);
+
+    assert_int_equal(count_of(backward(&c), "reduce_scatter["), 4);
+    release(&c);
+}
+
 static void weight_gradients_are_summed_beside_later_layers(void **state) {
     (void)state;
     compiled c;
@@ -209,6 +218,7 @@ int main(void) {
         cmocka_unit_test(a_backward_ring_hides_all_but_the_way_home),
         cmocka_unit_test(projections_hide_gathers_and_all_to_alls),
         cmocka_unit_test(a_second_gather_stays_near_its_use),
+        cmocka_unit_test(the_queries_gradient_hides_the_way_home_of_the_keys),
         cmocka_unit_test(weight_gradients_are_summed_beside_later_layers),
         cmocka_unit_test(a_decode_step_keeps_one_queue),
         cmocka_unit_test(no_two_live_values_share_memory),
