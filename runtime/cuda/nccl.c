@@ -1,38 +1,19 @@
 /* Collectives over NCCL. The communicators never block, so every wait is a poll that notices an
  * abort, a failed peer or a deadline, and any thread can abort them between two calls. */
-
 #include "runtime/context.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/nccl_library.h"
+#include "runtime/cuda/pending.h"
 #include "runtime/world/trade.h"
 
-#include <nccl.h>
-
+#include <math.h>
 #include <stdatomic.h>
-
-#define NCCL_FUNCTIONS(X)     \
-    X(ncclGetVersion)         \
-    X(ncclGetErrorString)     \
-    X(ncclGetUniqueId)        \
-    X(ncclGroupStart)         \
-    X(ncclGroupEnd)           \
-    X(ncclCommInitRankConfig) \
-    X(ncclCommGetAsyncError)  \
-    X(ncclCommAbort)          \
-    X(ncclCommFinalize)       \
-    X(ncclCommDestroy)        \
-    X(ncclSend)               \
-    X(ncclRecv)               \
-    X(ncclAllGather)
-
-static struct {
-    NCCL_FUNCTIONS(WEFT_SYMBOL_MEMBER)
-} nccl;
-static weft_status load_failure;
 
 typedef struct member {
     weft_cuda_device *device;
     pthread_mutex_t lock; /* Held during each call on `comm`, which an abort frees. */
     ncclComm_t comm;
+    weft_pending pending;
+    atomic_llong calls;
 } member;
 
 typedef struct nccl_group {
@@ -43,32 +24,9 @@ typedef struct nccl_group {
     member *members; /* By rank. */
 } nccl_group;
 
-static void open_library(void) {
-    static const char *const names[] = {NCCL_FUNCTIONS(WEFT_SYMBOL_NAME) NULL};
-    load_failure = weft_status_wrap(weft_library_open("libnccl.so.2", true, names, &nccl),
-                                    "several CUDA ranks need NCCL");
-}
-
-static weft_status load_nccl(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, open_library);
-    return load_failure ? weft_status_copy(load_failure) : WEFT_OK;
-}
-
-void weft_nccl_describe(weft_text *out) {
-    weft_status status = load_nccl();
-    int version = 0;
-    if (status)
-        weft_text_printf(out, "%s\n", weft_status_message(status));
-    else if (nccl.ncclGetVersion(&version) == ncclSuccess)
-        weft_text_printf(out, "NCCL %d.%d.%d\n", version / 10000, version / 100 % 100,
-                         version % 100);
-    weft_status_free(status);
-}
-
 static weft_status check(ncclResult_t result, const char *activity) {
     WEFT_EXPECT(result == ncclSuccess || result == ncclInProgress, WEFT_E_DEVICE,
-                "NCCL failed during %s: %s", activity, nccl.ncclGetErrorString(result));
+                "NCCL failed during %s: %s", activity, weft_nccl.ncclGetErrorString(result));
     return WEFT_OK;
 }
 
@@ -84,7 +42,7 @@ static void abort_group(weft_group *opaque) {
         if (!comm)
             continue;
         weft_status status = weft_cuda_enter(self->device);
-        (void)nccl.ncclCommAbort(comm);
+        (void)weft_nccl.ncclCommAbort(comm);
         weft_status_free(status ? status : weft_cuda_leave(WEFT_OK));
     }
 }
@@ -106,48 +64,100 @@ static weft_status unlock(nccl_group *group, int rank, weft_status status) {
     return weft_cuda_leave(status);
 }
 
-/* Asks whether the rank's last call has been issued and, given a queue, whether that is idle. */
-static weft_status poll_once(nccl_group *group, int rank, const weft_cuda_queue *queue,
-                             const char *activity, bool *ready) {
+/* A wait until the rank's last call has been issued, at most so many collectives are pending and,
+ * if there is a queue, that is idle. */
+typedef struct vigil {
+    int rank;
+    const char *activity;
+    int most_pending;
+    const weft_cuda_queue *queue;
+    bool is_over, is_issuing;
+    const weft_pending_collective *stuck;
+} vigil;
+
+static weft_status poll_once(nccl_group *group, vigil *v) {
     weft_status status = WEFT_OK;
+    member *self = &group->members[v->rank];
     ncclResult_t state = ncclSuccess;
-    WEFT_RETURN_IF(lock(group, rank));
-    CUresult progress = queue ? weft_cu.cuStreamQuery(queue->stream) : CUDA_SUCCESS;
+    WEFT_RETURN_IF(lock(group, v->rank));
+    CUresult progress = v->queue ? weft_cu.cuStreamQuery(v->queue->stream) : CUDA_SUCCESS;
     if (progress != CUDA_ERROR_NOT_READY)
         WEFT_TRY(weft_cuda_check(progress, "cuStreamQuery"));
-    WEFT_TRY(check(nccl.ncclCommGetAsyncError(group->members[rank].comm, &state), activity));
-    WEFT_TRY(check(state, activity));
+    WEFT_TRY(weft_pending_update(&self->pending, &v->stuck));
+    WEFT_TRY(check(weft_nccl.ncclCommGetAsyncError(self->comm, &state), v->activity));
+    WEFT_TRY(check(state, v->activity));
+    v->is_issuing = state != ncclSuccess;
     /* An abort that began meanwhile may be what ended the work. */
-    *ready = state == ncclSuccess && progress == CUDA_SUCCESS && !atomic_load(&group->aborted);
+    v->is_over = !v->is_issuing && progress == CUDA_SUCCESS &&
+                 self->pending.count <= v->most_pending && !atomic_load(&group->aborted);
 done:
-    return unlock(group, rank, status);
+    return unlock(group, v->rank, status);
 }
 
-static weft_status await(nccl_group *group, int rank, const weft_cuda_queue *queue,
-                         const char *activity) {
+/* NCCL does not say whom it waits for, but among threads one can see who has not called. */
+static weft_status time_out(const nccl_group *group, const vigil *v, double seconds) {
+    int64_t number = v->stuck ? v->stuck->number : group->members[v->rank].calls;
+    for (int rank = group->first; rank < group->end; rank++)
+        WEFT_EXPECT(group->members[rank].calls >= number, WEFT_E_TIMEOUT,
+                    "timed out after %g s of waiting for rank %d", seconds, rank);
+    return WEFT_FAIL(WEFT_E_TIMEOUT, "timed out after %g s in NCCL, during %s", seconds,
+                     v->activity);
+}
+
+static weft_status keep_vigil(nccl_group *group, vigil *v) {
     enum { SPIN_NS = 20000000 };
     weft_patience patience = {group->context->options.timeout, SPIN_NS};
-    for (;;) {
-        bool ready = false;
-        WEFT_RETURN_IF(poll_once(group, rank, queue, activity, &ready));
-        if (ready)
+    for (int64_t timed = 0;;) {
+        WEFT_RETURN_IF(poll_once(group, v));
+        if (v->is_over)
             return WEFT_OK;
         if (group->world) {
             WEFT_RETURN_IF(weft_world_poll(group->world));
             WEFT_RETURN_IF(weft_world_check(group->world));
         }
-        WEFT_EXPECT(!*group->context->cancelled, WEFT_E_CANCELLED, "cancelled during %s", activity);
-        WEFT_EXPECT(weft_patience_pause(&patience), WEFT_E_TIMEOUT,
-                    "%s did not end within %g s: a rank is late or lost", activity,
-                    patience.seconds);
+        WEFT_EXPECT(!*group->context->cancelled, WEFT_E_CANCELLED, "cancelled");
+        /* The timeout is for each collective, and the device's own work has none. */
+        int64_t awaited = v->stuck ? v->stuck->number : v->is_issuing ? -1 : 0;
+        patience.since_ns = awaited == timed ? patience.since_ns : 0;
+        patience.seconds = awaited ? group->context->options.timeout : INFINITY;
+        timed = awaited;
+        if (!weft_patience_pause(&patience))
+            return time_out(group, v, patience.seconds);
     }
 }
 
-/* `issued` is what a collective returned, with the rank locked. */
-static weft_status enqueue(nccl_group *group, int rank, ncclResult_t issued, const char *activity) {
-    WEFT_RETURN_IF(unlock(group, rank, check(issued, activity)));
+static weft_status await(nccl_group *group, vigil v) {
+    weft_status status = keep_vigil(group, &v);
+    return v.stuck ? weft_status_wrap(status, "waiting in node \"%s\" (%s)", v.stuck->node,
+                                      v.stuck->collective)
+                   : status;
+}
+
+static weft_status await_issue(nccl_group *group, int rank, const char *activity) {
+    return await(group, (vigil){rank, activity, .most_pending = WEFT_MOST_PENDING});
+}
+
+/* On success the rank is locked, for the call that `end_collective` gets the result of. */
+static weft_status begin_collective(const weft_meeting *meeting) {
+    nccl_group *group = (nccl_group *)meeting->group;
+    member *self = &group->members[meeting->rank];
+    if (self->pending.count == WEFT_MOST_PENDING)
+        WEFT_RETURN_IF(
+            await(group, (vigil){meeting->rank, meeting->collective, WEFT_MOST_PENDING - 1}));
+    WEFT_RETURN_IF(lock(group, meeting->rank));
+    weft_status status = weft_pending_begin(&self->pending, meeting, ++self->calls);
+    return status ? unlock(group, meeting->rank, status) : WEFT_OK;
+}
+
+static weft_status end_collective(const weft_meeting *meeting, ncclResult_t issued) {
+    nccl_group *group = (nccl_group *)meeting->group;
+    int rank = meeting->rank;
+    WEFT_RETURN_IF(unlock(group, rank, check(issued, meeting->collective)));
     /* Until then the collective is not on the stream, and later kernels would overtake it. */
-    return issued == ncclInProgress ? await(group, rank, NULL, activity) : WEFT_OK;
+    if (issued == ncclInProgress)
+        WEFT_RETURN_IF(await_issue(group, rank, meeting->collective));
+    WEFT_RETURN_IF(lock(group, rank));
+    return unlock(group, rank, weft_pending_end(&group->members[rank].pending, meeting));
 }
 
 static CUstream stream_of(const weft_meeting *meeting) {
@@ -158,11 +168,11 @@ static weft_status all_gather(const weft_meeting *meeting, weft_address to, weft
                               int64_t bytes) {
     nccl_group *group = (nccl_group *)meeting->group;
     int rank = meeting->rank;
-    WEFT_RETURN_IF(lock(group, rank));
+    WEFT_RETURN_IF(begin_collective(meeting));
     ncclResult_t issued =
-        nccl.ncclAllGather((const void *)from, (void *)to, (size_t)bytes, ncclUint8,
-                           group->members[rank].comm, stream_of(meeting));
-    return enqueue(group, rank, issued, meeting->collective);
+        weft_nccl.ncclAllGather((const void *)from, (void *)to, (size_t)bytes, ncclUint8,
+                                group->members[rank].comm, stream_of(meeting));
+    return end_collective(meeting, issued);
 }
 
 static bool is_sound(ncclResult_t result) {
@@ -174,13 +184,13 @@ static ncclResult_t issue_messages(ncclComm_t comm, CUstream stream, const weft_
     ncclResult_t result = ncclSuccess;
     for (size_t i = 0; i < transfer->sends.count && is_sound(result); i++) {
         const weft_message *message = &transfer->sends.items[i];
-        result = nccl.ncclSend((const void *)(slots[message->slot] + message->offset),
-                               (size_t)message->bytes, ncclUint8, message->peer, comm, stream);
+        result = weft_nccl.ncclSend((const void *)(slots[message->slot] + message->offset),
+                                    (size_t)message->bytes, ncclUint8, message->peer, comm, stream);
     }
     for (size_t i = 0; i < transfer->receives.count && is_sound(result); i++) {
         const weft_message *message = &transfer->receives.items[i];
-        result = nccl.ncclRecv((void *)(slots[message->slot] + message->offset),
-                               (size_t)message->bytes, ncclUint8, message->peer, comm, stream);
+        result = weft_nccl.ncclRecv((void *)(slots[message->slot] + message->offset),
+                                    (size_t)message->bytes, ncclUint8, message->peer, comm, stream);
     }
     return result;
 }
@@ -189,21 +199,24 @@ static weft_status exchange(const weft_meeting *meeting, const weft_transfer *tr
                             const weft_address *slots) {
     nccl_group *group = (nccl_group *)meeting->group;
     int rank = meeting->rank;
-    if (!transfer->sends.count && !transfer->receives.count)
+    if (!transfer->sends.count && !transfer->receives.count) {
+        group->members[rank].calls++;
         return WEFT_OK;
-    WEFT_RETURN_IF(lock(group, rank));
-    ncclResult_t issued = nccl.ncclGroupStart();
+    }
+    WEFT_RETURN_IF(begin_collective(meeting));
+    ncclResult_t issued = weft_nccl.ncclGroupStart();
     if (is_sound(issued)) {
         issued = issue_messages(group->members[rank].comm, stream_of(meeting), transfer, slots);
-        ncclResult_t ended = nccl.ncclGroupEnd();
+        ncclResult_t ended = weft_nccl.ncclGroupEnd();
         issued = is_sound(issued) ? ended : issued;
     }
-    return enqueue(group, rank, issued, meeting->collective);
+    return end_collective(meeting, issued);
 }
 
 static weft_status finish(const weft_meeting *meeting) {
-    weft_status status = await((nccl_group *)meeting->group, meeting->rank,
-                               (weft_cuda_queue *)meeting->queue, meeting->collective);
+    weft_status status = await((nccl_group *)meeting->group,
+                               (vigil){meeting->rank, meeting->collective, WEFT_MOST_PENDING,
+                                       (weft_cuda_queue *)meeting->queue});
     if (status) {
         /* The abort ends the collectives, so that the queue drains before its memory is freed. */
         abort_group(meeting->group);
@@ -216,14 +229,14 @@ static weft_status shut_down(nccl_group *group) {
     const char *activity = "shutdown";
     for (int rank = group->first; rank < group->end; rank++) {
         WEFT_RETURN_IF(lock(group, rank));
-        ncclResult_t issued = nccl.ncclCommFinalize(group->members[rank].comm);
+        ncclResult_t issued = weft_nccl.ncclCommFinalize(group->members[rank].comm);
         WEFT_RETURN_IF(unlock(group, rank, check(issued, activity)));
     }
     for (int rank = group->first; rank < group->end; rank++)
-        WEFT_RETURN_IF(await(group, rank, NULL, activity));
+        WEFT_RETURN_IF(await_issue(group, rank, activity));
     for (int rank = group->first; rank < group->end; rank++) {
         WEFT_RETURN_IF(lock(group, rank));
-        ncclResult_t result = nccl.ncclCommDestroy(group->members[rank].comm);
+        ncclResult_t result = weft_nccl.ncclCommDestroy(group->members[rank].comm);
         group->members[rank].comm = NULL;
         WEFT_RETURN_IF(unlock(group, rank, check(result, activity)));
     }
@@ -237,8 +250,13 @@ static void close_group(weft_group *opaque) {
     group->world = NULL;
     weft_status_free(shut_down(group));
     abort_group(opaque); /* Whatever a failure has left. */
-    for (int rank = group->first; rank < group->end; rank++)
-        pthread_mutex_destroy(&group->members[rank].lock);
+    for (int rank = group->first; rank < group->end; rank++) {
+        member *self = &group->members[rank];
+        weft_status status = weft_cuda_enter(self->device);
+        weft_pending_release(&self->pending);
+        weft_status_free(status ? status : weft_cuda_leave(WEFT_OK));
+        pthread_mutex_destroy(&self->lock);
+    }
     free(group->members);
     free(group);
 }
@@ -247,8 +265,8 @@ static weft_status join(nccl_group *group, int rank, const ncclUniqueId *id) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     WEFT_RETURN_IF(lock(group, rank));
-    ncclResult_t issued = nccl.ncclCommInitRankConfig(&group->members[rank].comm,
-                                                      group->context->ranks, *id, rank, &config);
+    ncclResult_t issued = weft_nccl.ncclCommInitRankConfig(
+        &group->members[rank].comm, group->context->ranks, *id, rank, &config);
     return unlock(group, rank, check(issued, "set-up"));
 }
 
@@ -256,16 +274,16 @@ static weft_status connect_ranks(nccl_group *group) {
     weft_status status = WEFT_OK;
     ncclUniqueId id;
     if (group->first == 0)
-        WEFT_RETURN_IF(check(nccl.ncclGetUniqueId(&id), "set-up"));
+        WEFT_RETURN_IF(check(weft_nccl.ncclGetUniqueId(&id), "set-up"));
     if (group->world)
         WEFT_RETURN_IF(weft_status_wrap(weft_world_spread(group->world, 0, &id, sizeof id),
                                         "setting up NCCL"));
-    WEFT_RETURN_IF(check(nccl.ncclGroupStart(), "set-up"));
+    WEFT_RETURN_IF(check(weft_nccl.ncclGroupStart(), "set-up"));
     for (int rank = group->first; !status && rank < group->end; rank++)
         status = join(group, rank, &id);
-    status = weft_status_first(status, check(nccl.ncclGroupEnd(), "set-up"));
+    status = weft_status_first(status, check(weft_nccl.ncclGroupEnd(), "set-up"));
     for (int rank = group->first; !status && rank < group->end; rank++)
-        status = await(group, rank, NULL, "set-up");
+        status = await_issue(group, rank, "set-up");
     return status;
 }
 
@@ -273,7 +291,7 @@ static weft_status open_group(weft_context *context, weft_group **out) {
 
     weft_status status = WEFT_OK;
     nccl_group *group = NULL;
-    WEFT_TRY(load_nccl());
+    WEFT_TRY(weft_nccl_load());
     WEFT_ALLOC(group, 1);
     WEFT_ALLOC(group->members, (size_t)context->ranks);
     group->context = context;

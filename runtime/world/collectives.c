@@ -3,6 +3,8 @@
 #include "runtime/host.h"
 #include "runtime/world/trade.h"
 
+#include <string.h>
+
 typedef struct process_group {
     weft_world *world;
     weft_trade trade; /* Kept for its lists' memory. */
@@ -28,9 +30,8 @@ static void abort_group(weft_group *handle) {
     ((process_group *)handle)->aborted = true;
 }
 
-static weft_status carry_out(const weft_meeting *meeting, bool in_order) {
+static weft_status carry_out(const weft_meeting *meeting) {
     process_group *group = (process_group *)meeting->group;
-    group->trade.in_order = in_order;
     group->trade.in_background = meeting->background;
     return weft_world_trade(group->world, &group->trade);
 }
@@ -50,36 +51,29 @@ static weft_status exchange(const weft_meeting *meeting, const weft_transfer *tr
     weft_trade *trade = &((process_group *)meeting->group)->trade;
     WEFT_RETURN_IF(list_messages(&transfer->sends, slots, &trade->sends));
     WEFT_RETURN_IF(list_messages(&transfer->receives, slots, &trade->receives));
-    return carry_out(meeting, false);
-}
-
-/* Lists what goes to one rank and what comes from it. What a rank gives itself it takes in. */
-static weft_status pair_with(const weft_meeting *meeting, weft_parcel given, weft_parcel taken) {
-    weft_trade *trade = &((process_group *)meeting->group)->trade;
-    taken.own = given.data;
-    if (given.peer != meeting->rank)
-        WEFT_RETURN_IF(WEFT_PUSH(&trade->sends, given));
-    return taken.data == given.data ? WEFT_OK : WEFT_PUSH(&trade->receives, taken);
-}
-
-static int ranks_of(const weft_meeting *meeting) {
-    return ((const process_group *)meeting->group)->world->size;
+    return carry_out(meeting);
 }
 
 static weft_status all_gather(const weft_meeting *meeting, weft_address to, weft_address from,
                               int64_t bytes) {
+    process_group *group = (process_group *)meeting->group;
     char *whole = weft_host_pointer(to), *share = weft_host_pointer(from);
-    for (int peer = 0; peer < ranks_of(meeting); peer++)
-        WEFT_RETURN_IF(pair_with(meeting, (weft_parcel){peer, share, bytes},
-                                 (weft_parcel){peer, whole + peer * bytes, bytes}));
-    return carry_out(meeting, false);
+    for (int peer = 0; peer < group->world->size; peer++) {
+        if (peer == meeting->rank)
+            continue;
+        WEFT_RETURN_IF(WEFT_PUSH(&group->trade.sends, (weft_parcel){peer, share, bytes}));
+        WEFT_RETURN_IF(
+            WEFT_PUSH(&group->trade.receives, (weft_parcel){peer, whole + peer * bytes, bytes}));
+    }
+    WEFT_RETURN_IF(carry_out(meeting));
+    memmove(whole + meeting->rank * bytes, share, (size_t)bytes);
+    return WEFT_OK;
 }
 
 const weft_collectives weft_process_collectives = {
     .open = open_group,
     .close = close_group,
     .all_gather = all_gather,
-
     .exchange = exchange,
     .abort = abort_group,
 };

@@ -1,6 +1,6 @@
 #include "runtime/world/trade.h"
 
-#include "runtime/host.h"
+#include <string.h>
 
 /* One sweep over the parcels. */
 typedef struct sweep {
@@ -38,11 +38,6 @@ static weft_status send_some(weft_world *world, weft_parcel *parcel, sweep *s) {
 }
 
 static weft_status receive_some(weft_world *world, weft_parcel *parcel, sweep *s) {
-    if (parcel->peer == world->rank) {
-        weft_host_combine(parcel->combine, parcel->data, parcel->own, parcel->bytes);
-        advance(parcel, parcel->bytes, s);
-        return WEFT_OK;
-    }
     const weft_letter *letter = weft_world_peek(world, parcel->peer);
     int64_t bytes = weft_min(parcel->bytes, WEFT_CHUNK_BYTES);
     if (!letter)
@@ -50,7 +45,7 @@ static weft_status receive_some(weft_world *world, weft_parcel *parcel, sweep *s
     WEFT_EXPECT(
         letter->kind == WEFT_LETTER_DATA && weft_letter_size(world, parcel->peer) == (size_t)bytes,
         WEFT_E_INVALID, "the processes are out of step: rank %d sent something else", parcel->peer);
-    weft_host_combine(parcel->combine, parcel->data, weft_letter_body(letter), bytes);
+    memcpy(parcel->data, weft_letter_body(letter), (size_t)bytes);
     weft_world_drop(world, parcel->peer);
     advance(parcel, bytes, s);
     return WEFT_OK;
@@ -67,8 +62,6 @@ static weft_status sweep_once(weft_world *world, weft_trade *trade, sweep *s) {
             continue;
         WEFT_RETURN_IF(receive_some(world, parcel, s));
         s->awaited = parcel->bytes ? parcel->peer : s->awaited;
-        if (parcel->bytes && trade->in_order)
-            break;
     }
     return WEFT_OK;
 }
@@ -106,7 +99,7 @@ weft_status weft_world_spread(weft_world *world, int owner, void *data, int64_t 
         if (peer != owner)
             WEFT_TRY(WEFT_PUSH(&trade.sends, (weft_parcel){peer, data, bytes}));
     if (owner != world->rank)
-        WEFT_TRY(WEFT_PUSH(&trade.receives, (weft_parcel){owner, data, bytes, WEFT_COMBINE_COPY}));
+        WEFT_TRY(WEFT_PUSH(&trade.receives, (weft_parcel){owner, data, bytes}));
     WEFT_TRY(weft_world_trade(world, &trade));
 done:
     weft_trade_release(&trade);

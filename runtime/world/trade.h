@@ -2,22 +2,18 @@
 #ifndef WEFT_RUNTIME_WORLD_TRADE_H
 #define WEFT_RUNTIME_WORLD_TRADE_H
 
-#include "codegen/transfer.h"
 #include "runtime/world/world.h"
 
 typedef struct weft_parcel {
-    int peer;
+    int peer; /* Never this process. */
     char *data;
-    int64_t bytes;        /* What is left of it. May be 0. */
-    weft_combine combine; /* How a receive takes it in. */
-    const char *own;      /* For a receive from this process: where the data is. */
+    int64_t bytes; /* What is left of it. May be 0. */
 } weft_parcel;
 typedef WEFT_ARRAY(weft_parcel) weft_parcels;
 
 /* Parcels between two processes pair up in the order of their lists. */
 typedef struct weft_trade {
     weft_parcels sends, receives;
-    bool in_order;              /* No receive begins before the one ahead of it has ended. */
     bool in_background;         /* Waiting must not spin. */
     const atomic_bool *aborted; /* May be null. */
 } weft_trade;

@@ -134,7 +134,7 @@ static void an_absent_rank_runs_into_the_deadline(void **state) {
     if (status)
         nccl->abort(context->group);
     status = weft_status_first(status, nccl->finish(&meeting));
-    assert_error(status, WEFT_E_TIMEOUT, "did not end within 0.3 s");
+    assert_error(status, WEFT_E_TIMEOUT, "timed out after 0.3 s of waiting for rank 1");
     assert_error(nccl->all_gather(&meeting, memory.address, memory.address, 4), WEFT_E_CANCELLED,
                  "stopped");
     weft_memory_release(context, &memory);

@@ -16,13 +16,13 @@ function(weft_add_process_test name device)
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.txt:print_suppressions=0)
 endfunction()
 
-add_executable(processes_ranks_test ranks_test.c hitch.c)
+add_executable(processes_ranks_test ranks_test.c)
 target_link_libraries(processes_ranks_test PRIVATE weft_testing MPI::MPI_C)
 foreach(device reference cpu cuda)
   weft_add_process_test(processes_ranks_${device} ${device} ${MPIEXEC_EXECUTABLE}
     --oversubscribe --bind-to none -n 4 $<TARGET_FILE:processes_ranks_test>)
 endforeach()
 
-add_executable(processes_command_test command_test.c hitch.c ../cli/invoke.c ../cli/samples.c)
+add_executable(processes_command_test command_test.c ../cli/invoke.c ../cli/samples.c)
 target_link_libraries(processes_command_test PRIVATE weft_testing)
 weft_add_process_test(processes_command reference processes_command_test)

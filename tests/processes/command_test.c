@@ -1,7 +1,7 @@
 /* The command under mpirun, with processes that differ, die, stall or are interrupted. */
 #include "runtime/context.h"
 #include "tests/cli/samples.h"
-#include "tests/processes/hitch.h"
+#include "tests/support/hitch.h"
 
 #include <limits.h>
 #include <signal.h>

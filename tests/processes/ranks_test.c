@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "runtime/context.h"
 #include "runtime/world/world.h"
-#include "tests/processes/hitch.h"
+#include "tests/support/hitch.h"
 
 #include <mpi.h>
 #include <string.h>

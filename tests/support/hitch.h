@@ -1,6 +1,6 @@
 /* Making one rank misbehave in the middle of a run. */
-#ifndef WEFT_TESTS_PROCESSES_HITCH_H
-#define WEFT_TESTS_PROCESSES_HITCH_H
+#ifndef WEFT_TESTS_HITCH_H
+#define WEFT_TESTS_HITCH_H
 
 #include "tests/support/sketch.h"
 
@@ -10,7 +10,7 @@
             "o = attention(q=q, k=k, v=v, causal=true)",                      \
             tokens, tokens, tokens)
 
-/* In the context's next run, `rank` calls `hitch` between its first gather and its second. */
+/* In the context's next run, `rank` calls `hitch` between its first collective and its second. */
 void plant_hitch(weft_context *context, int rank, void (*hitch)(weft_context *context));
 
 #endif

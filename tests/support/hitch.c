@@ -1,4 +1,4 @@
-#include "tests/processes/hitch.h"
+#include "tests/support/hitch.h"
 
 #include "runtime/context.h"
 
@@ -7,13 +7,23 @@ static struct {
     const weft_collectives *real;
     weft_collectives hitched;
     void (*hitch)(weft_context *context);
-    int rank, gathers;
+    int rank, calls;
 } plant;
+
+static void count_call(const weft_meeting *meeting) {
+    if (meeting->rank == plant.rank && ++plant.calls == 2)
+        plant.hitch(plant.context);
+}
+
+static weft_status exchange(const weft_meeting *meeting, const weft_transfer *transfer,
+                            const weft_address *slots) {
+    count_call(meeting);
+    return plant.real->exchange(meeting, transfer, slots);
+}
 
 static weft_status all_gather(const weft_meeting *meeting, weft_address to, weft_address from,
                               int64_t bytes) {
-    if (meeting->rank == plant.rank && ++plant.gathers == 2)
-        plant.hitch(plant.context);
+    count_call(meeting);
     return plant.real->all_gather(meeting, to, from, bytes);
 }
 
@@ -22,9 +32,10 @@ void plant_hitch(weft_context *context, int rank, void (*hitch)(weft_context *co
         plant.real = context->collectives;
     plant.hitched = *plant.real;
     plant.hitched.all_gather = all_gather;
+    plant.hitched.exchange = exchange;
     plant.context = context;
     plant.hitch = hitch;
     plant.rank = rank;
-    plant.gathers = 0;
+    plant.calls = 0;
     context->collectives = &plant.hitched;
 }

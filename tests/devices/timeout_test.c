@@ -1,0 +1,45 @@
+/* A rank that is a thread, and late. */
+#include "base/clock.h"
+#include "runtime/context.h"
+#include "tests/support/hitch.h"
+
+static void dawdle(weft_context *context) {
+    (void)context;
+    nanosleep(&(struct timespec){.tv_sec = 1, .tv_nsec = 500000000}, NULL);
+}
+
+static void a_late_rank_is_named_and_the_plan_survives(void **state) {
+    (void)state;
+    if (!ranks_available(2))
+        skip();
+    sketch s;
+    sketch_plan p;
+    tensor_list first, again;
+    sketch_parse(ATTENTION_OF(16), &s);
+    assert_ok(sketch_compile(&s, (weft_context_options){.ranks = 2, .cp_mode = "all-gather"}, &p));
+    assert_ok(sketch_execute(&s, &p, &first));
+    plant_hitch(p.context, 1, dawdle);
+    p.context->options.timeout = 0.3;
+    assert_error(sketch_execute(&s, &p, &again), WEFT_E_TIMEOUT,
+                 "(all_gather): timed out after 0.3 s of waiting for rank 1");
+    p.context->options.timeout = 600;
+    assert_ok(sketch_execute(&s, &p, &again));
+    assert_outputs_match(&s, &again, &first, false);
+    sketch_plan_release(&p);
+    sketch_release(&s);
+}
+
+static void a_negative_timeout_is_refused(void **state) {
+    (void)state;
+    weft_context *context = NULL;
+    weft_context_options options = {.size = sizeof options, .timeout = -1};
+    assert_error(weft_context_create(&options, &context), WEFT_E_INVALID, "timeout");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_late_rank_is_named_and_the_plan_survives),
+        cmocka_unit_test(a_negative_timeout_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
