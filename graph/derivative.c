@@ -19,6 +19,14 @@ static int through_choice(weft_expr *expr, weft_term term, bool second, int seed
     return times(expr, seed, second ? takes_second : one_minus(expr, takes_second));
 }
 
+/* A scaled mask or lse holds -inf, whose seed is 0. That must not make the scale's gradient NaN. */
+static int through_product(weft_expr *expr, weft_term term, bool second, int seed) {
+    int other = second ? term.a : term.b, part = times(expr, seed, other);
+    bool of_operands = expr->terms[term.a].kind == WEFT_TERM_INPUT &&
+                       expr->terms[term.b].kind == WEFT_TERM_INPUT && term.a != term.b;
+    return of_operands ? weft_expr_binary(expr, WEFT_TERM_MASK, part, other) : part;
+}
+
 static int erf_slope(weft_expr *expr, int a) {
     int bell = weft_expr_unary(expr, WEFT_TERM_EXP, weft_expr_scale(expr, times(expr, a, a), -1));
     return weft_expr_scale(expr, bell, M_2_SQRTPI);
@@ -31,7 +39,7 @@ static int through(weft_expr *expr, int at, bool second, int seed) {
     case WEFT_TERM_SUB:
         return second ? weft_expr_scale(expr, seed, -1) : seed;
     case WEFT_TERM_MUL:
-        return times(expr, seed, second ? term.a : term.b);
+        return through_product(expr, term, second, seed);
     case WEFT_TERM_RATIO: {
         int quotient = weft_expr_binary(expr, WEFT_TERM_RATIO, seed, term.b);
         return second ? weft_expr_scale(expr, times(expr, quotient, at), -1) : quotient;

@@ -19,6 +19,7 @@ static const rule_case cases[] = {
     {"arithmetic", "a: f32[2,1,3] grad; b: f32[4,1] grad; s = add(a=a, b=b); d = sub(a=b, b=a);"
                    "m = mul(a=a, b=b); square = mul(a=a, b=a); nothing = sub(a=b, b=b)"},
     {"ratio", "a: f32[2,3] grad; b: f32[3] = 2,-1.5,3 grad; y = ratio(a=a, b=b)"},
+    {"a scaled mask", "m: f32[4] = 1,-inf,2 grad; s: f32[] = 0.5 grad; y = mul(a=m, b=s)"},
     {"constants", "x: f32[3] grad; c = constant(value=3); y = mul(a=c, b=x)"},
     {"activations", "x: f32[12] spread 2 grad; a = activation(x=x, function=silu); b = "
                     "activation(x=x, function=gelu);"
