@@ -24,6 +24,11 @@ typedef struct weft_device_options {
     bool oversubscribed; /* All ranks' threads outnumber the cores, so waiting must not spin. */
 } weft_device_options;
 
+/* Runs tasks of host code on a queue's threads, and waits. */
+typedef void weft_host_task(const void *args, int64_t task, int64_t tasks, void *workspace);
+typedef weft_status weft_share_out(weft_queue *queue, weft_host_task *task, const void *args,
+                                   int64_t tasks);
+
 /* One rank's call of a collective. */
 typedef struct weft_meeting {
     weft_group *group;
@@ -33,6 +38,7 @@ typedef struct weft_meeting {
     double timeout_seconds;        /* How long this call may wait for a peer. */
     bool
         background; /* The caller is a transfer thread, so waiting must not spin against compute. */
+    weft_share_out *share_out; /* Null unless the queue has threads that are free to help. */
 } weft_meeting;
 
 /* A transport. All ranks make the same calls in the same order, with the same sizes, which are
@@ -92,7 +98,8 @@ typedef struct weft_backend {
     /* `args` is launch->args with its pointers filled in, valid during the call. */
     weft_status (*launch)(weft_queue *queue, weft_kernel *kernel, const weft_launch *launch,
                           const void *args);
-    /* Blocks, and reports errors of queued work. */
+    weft_share_out *share_out; /* Optional. */
+                               /* Blocks, and reports errors of queued work. */
     weft_status (*finish)(weft_queue *queue);
 
     /* Where work is asynchronous; else null. `side_queue` gives a second queue for transfers, which

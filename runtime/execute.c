@@ -77,7 +77,7 @@ static weft_status open_transfer_queue(executor *e) {
 static weft_status run_transfer(void *user, size_t number, bool background) {
     executor *e = user;
     const weft_step *step = e->program->transfers[e->skipped + number];
-    weft_site site = e->side;
+    weft_site site = e->courier ? e->compute : e->side;
     site.background = background;
     WEFT_RETURN_IF(weft_timeline_mark(&e->timeline.transfers, &site, (weft_span){WEFT_SPAN_IDLE}));
     weft_status status = weft_step_run(&site, step);

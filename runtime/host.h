@@ -17,9 +17,9 @@ weft_status weft_host_copy(weft_queue *queue, weft_direction direction, weft_add
 weft_status weft_host_zero(weft_queue *queue, weft_address memory, int64_t bytes);
 weft_status weft_host_finish(weft_queue *queue);
 
-void weft_host_combine(weft_combine combine, void *to, const void *from, int64_t bytes);
 /* `to` and `from` are the addresses of the move's slots. */
-void weft_host_move(const weft_move *move, weft_address to, weft_address from);
+weft_status weft_host_move(const weft_meeting *meeting, const weft_move *move, weft_address to,
+                           weft_address from);
 
 extern const weft_collectives weft_thread_collectives, weft_process_collectives;
 

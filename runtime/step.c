@@ -21,22 +21,22 @@ static void fill_slots(const weft_site *site, const weft_step *step, weft_addres
     slots[WEFT_SLOT_FAULT] = program->fixed + (weft_address)step->fault_offset;
 }
 
-static void move_on_host(const weft_moves *moves, const weft_address *slots) {
+static weft_status move_on_host(const weft_meeting *meeting, const weft_moves *moves,
+                                const weft_address *slots) {
     for (size_t i = 0; i < moves->count; i++) {
         const weft_move *move = &moves->items[i];
-        weft_host_move(move, slots[move->to_slot], slots[move->from_slot]);
+        WEFT_RETURN_IF(weft_host_move(meeting, move, slots[move->to_slot], slots[move->from_slot]));
     }
+    return WEFT_OK;
 }
 
 static weft_status exchange(const weft_context *context, const weft_meeting *meeting,
                             const weft_transfer *transfer, const weft_address *slots) {
-    bool moves_here = weft_on_host(context) && !context->collectives->shares_memory;
-    if (moves_here)
-        move_on_host(&transfer->packs, slots);
+    if (!weft_on_host(context) || context->collectives->shares_memory)
+        return context->collectives->exchange(meeting, transfer, slots);
+    WEFT_RETURN_IF(move_on_host(meeting, &transfer->packs, slots));
     WEFT_RETURN_IF(context->collectives->exchange(meeting, transfer, slots));
-    if (moves_here)
-        move_on_host(&transfer->unpacks, slots);
-    return WEFT_OK;
+    return move_on_host(meeting, &transfer->unpacks, slots);
 }
 
 static weft_status communicate(const weft_site *site, const weft_step *step, int round,
@@ -46,6 +46,7 @@ static weft_status communicate(const weft_site *site, const weft_step *step, int
                                            weft_node_label(site->plan->graph, step->node));
     meeting.queue = site->queue;
     meeting.background = site->background;
+    meeting.share_out = site->background ? NULL : context->backend->share_out;
     if (step->round_count)
         return exchange(context, &meeting, &step->rounds[round], slots);
     return context->collectives->all_gather(&meeting,

@@ -121,7 +121,7 @@ static weft_status read_offer(const weft_meeting *meeting, const weft_move *move
     member *self = member_of(meeting, meeting->rank), *sender = member_of(meeting, moves->sender);
     WEFT_RETURN_IF(await(meeting, sender, &sender->offers, self->offers));
     for (size_t i = 0; i < count; i++)
-        weft_host_move(&moves[i], to, sender->offered);
+        WEFT_RETURN_IF(weft_host_move(meeting, &moves[i], to, sender->offered));
     if (sender != self) {
         sender->reads++;
         wake_sleepers(sender);

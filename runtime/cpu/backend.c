@@ -135,6 +135,11 @@ static weft_status launch_kernel(weft_queue *queue, weft_kernel *kernel, const w
     return weft_pool_run((weft_pool *)queue, &job);
 }
 
+static weft_status share_out(weft_queue *queue, weft_host_task *task, const void *args,
+                             int64_t tasks) {
+    return weft_pool_run((weft_pool *)queue, &(weft_pool_job){task, args, tasks});
+}
+
 const weft_backend weft_backend_cpu = {
     .name = "cpu",
     .compiler = &weft_compiler_llvm,
@@ -146,4 +151,5 @@ const weft_backend weft_backend_cpu = {
     .open_queue = open_queue,
     .close_queue = close_queue,
     .launch = launch_kernel,
+    .share_out = share_out,
 };

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { MOST_ELEMENTS = 1 << 15, TOKEN_AXIS = 1, HEAD_AXIS = 2 };
+enum { MOST_ELEMENTS = 1 << 19, TOKEN_AXIS = 1, HEAD_AXIS = 2 };
 
 typedef struct exchange_case {
     const char *name;
@@ -61,6 +61,11 @@ static const exchange_case cases[] = {
      HEADS(WEFT_PARTIAL_SUM, 4, 8, 2),
      SPLIT(WEFT_ZIGZAG)},
     {"maxima with gaps", 3, {2, 30, 1, 5}, WINDOW(WEFT_PARTIAL_MAX, 20, 6), SPLIT(WEFT_ZIGZAG)},
+    {"boxes that several threads share",
+     2,
+     {3, 1001, 6, 23},
+     {WEFT_PARTIAL_SUM},
+     HEADS(WEFT_REGIONAL, 2, 6, 6)},
     {"a gather", 3, {2, 11, 2, 3}, SPLIT(WEFT_ZIGZAG), {0}, &weft_op_all_gather},
     {"a short reduction", 5, {1, 3, 1, 1}, {WEFT_PARTIAL_SUM}, {0}, &weft_op_all_reduce},
     {"a long maximum", 5, {1, 257, 1, 1}, {WEFT_PARTIAL_MAX}, {0}, &weft_op_all_reduce},
@@ -146,7 +151,7 @@ static void every_element_arrives(void **state) {
     weft_plan *plan = NULL;
     const char *culprit = NULL;
     weft_context_options options = {
-        .size = sizeof options, .device = test_device(), .ranks = row->ranks};
+        .size = sizeof options, .device = test_device(), .ranks = row->ranks, .threads = 2};
     assert_ok(weft_context_create(&options, &context));
     assert_ok(weft_plan_build(context, s.graph, NULL, &plan, &culprit));
     fill_inputs(row, plan, x, whole);

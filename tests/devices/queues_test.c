@@ -18,6 +18,12 @@ static void order_streams(int seed) {
     simulator->set("SEED", text_of("%d", seed + 1));
 }
 
+static void assert_scratch_is_apart(const weft_program *program) {
+    for (size_t i = 0; i < program->transfer_count; i++)
+        if (program->transfers[i]->staged)
+            assert_true(program->scratch[1] && program->scratch[1] != program->scratch[0]);
+}
+
 static void every_mode_gives_the_bits_of_one_queue(void **state) {
     (void)state;
     if (!ranks_available(4))
@@ -34,6 +40,7 @@ static void every_mode_gives_the_bits_of_one_queue(void **state) {
         options.disabled_pass_count = 1;
         assert_ok(sketch_compile(&s, options, &one));
         assert_true(two.plan->overlaps && !one.plan->overlaps);
+        assert_scratch_is_apart(&two.plan->programs[0]);
         assert_ok(sketch_execute(&s, &one, &expected));
         for (int seed = 1; seed >= 0; seed--) {
             order_streams(seed * (int)mode);
