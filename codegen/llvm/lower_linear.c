@@ -3,6 +3,7 @@
 #include "graph/ops/linear.h"
 
 #include <assert.h>
+#include <math.h>
 
 static_assert((int)CPU_MAX_EXTRAS == (int)WEFT_MAX_EXTRAS &&
                   (int)CPU_EPILOGUE_EXTRA == (int)WEFT_EPILOGUE_EXTRA,
@@ -23,19 +24,33 @@ static void choose_gemv(const weft_lowering *lowering, const weft_matmul *matmul
                                    CPU_LANES * config->halves * (vectors + 1) * (4 + rows));
 }
 
+/* With a transposed x, a task packs its rows as well as its strips. So tasks are few, and blocks of
+ * rows are low enough for a task to cover several strips. A strip costs about four tiles of rows.
+ */
+static void share_panels(const weft_lowering *lowering, const cpu_machine *machine, int64_t tiles,
+                         cpu_linear_args *args, weft_cpu_launch *launch) {
+    launch->tasks = weft_min(launch->tasks, 2 * weft_max(lowering->target->processors, 1));
+    int64_t each = weft_ceil_div(tiles, launch->tasks);
+    int64_t height = weft_max((int64_t)(2 * sqrt((double)each)),
+                              weft_ceil_div(each, weft_ceil_div(args->columns, CPU_STRIP)));
+    height = weft_min(height, CPU_GEMM_ROWS / machine->tile_rows);
+    args->block_rows = height * machine->tile_rows;
+    launch->workspace_bytes +=
+        height * (machine->tile_rows * CPU_GEMM_TOKENS + CPU_PANEL_SLACK) * (int64_t)sizeof(float);
+}
+
 static void choose_gemm(const weft_lowering *lowering, const weft_matmul *matmul,
-                        weft_cpu_launch *launch) {
+                        cpu_linear_args *args, weft_cpu_launch *launch) {
     const cpu_machine *machine = &weft_find_machine(lowering->target->arch)->tuning;
     int64_t tiles = weft_ceil_div(matmul->rows, machine->tile_rows) *
                     weft_ceil_div(matmul->features, CPU_STRIP);
     launch->kernel = WEFT_CPU_gemm;
     launch->workspace_bytes = sizeof(cpu_gemm_workspace);
-    if (matmul->x_transposed)
-        launch->workspace_bytes += weft_ceil_div(CPU_GEMM_ROWS, machine->tile_rows) *
-                                   (machine->tile_rows * CPU_GEMM_TOKENS + CPU_PANEL_SLACK) *
-                                   (int64_t)sizeof(float);
     launch->tasks = weft_cpu_tasks(
         lowering, tiles, machine->tile_rows * cpu_vectors(CPU_STRIP) * (matmul->depth + 8));
+    args->block_rows = CPU_GEMM_ROWS;
+    if (matmul->x_transposed)
+        share_panels(lowering, machine, tiles, args, launch);
 }
 
 weft_status weft_cpu_lower_linear(weft_lowering *lowering) {
@@ -72,6 +87,6 @@ weft_status weft_cpu_lower_linear(weft_lowering *lowering) {
     if (matmul.rows <= MAX_GEMV_ROWS && !matmul.w_transposed)
         choose_gemv(lowering, &matmul, &config, &launch);
     else
-        choose_gemm(lowering, &matmul, &launch);
+        choose_gemm(lowering, &matmul, &args, &launch);
     return weft_cpu_emit(lowering, &launch);
 }

@@ -101,6 +101,7 @@ typedef struct cpu_linear_args {
     const void *x, *w, *bias;
     void *y;
     int64_t rows, columns, depth;
+    int64_t block_rows; /* For `gemm`: whole tiles, and at most CPU_GEMM_ROWS. */
     struct {
         const void *data;
         int64_t row_stride;

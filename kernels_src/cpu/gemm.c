@@ -183,7 +183,7 @@ static void run_tiles(const cpu_linear_args *args, int64_t task, int64_t tasks, 
     const int64_t tile_rows = MACHINE.tile_rows;
     int64_t strips = ceil_div(args->columns, strip_columns());
     int64_t row_tiles = ceil_div(args->rows, tile_rows);
-    int64_t block_tiles = ceil_div(row_tiles, ceil_div(args->rows, CPU_GEMM_ROWS));
+    int64_t block_tiles = ceil_div(row_tiles, ceil_div(args->rows, args->block_rows));
     span mine = share_of(row_tiles * strips, task, tasks), in_panels = {0, 0};
     for (int64_t at = mine.begin; at < mine.end;) {
         int64_t block_start = at / (block_tiles * strips) * block_tiles;
