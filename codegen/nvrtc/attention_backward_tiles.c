@@ -1,8 +1,7 @@
 #include "codegen/nvrtc/attention_backward_tiles.h"
 
 enum {
-    WIDEST = 576,        /* On the tensor cores. */
-    WARP_CHANNELS = 320, /* The most channels of 16 rows' gradients that a warp's registers hold. */
+    WARP_CHANNELS = 288, /* The most channels of 16 rows' gradients that a warp's registers hold. */
     ENOUGH_WARPS = 8, /* To a multiprocessor. At 255 registers each, they are also all that fit. */
 };
 
@@ -16,15 +15,6 @@ typedef struct flash_job {
     const weft_target *target;
     weft_nvrtc_goal goal;
 } flash_job;
-
-static bool suits_tensor_cores(int64_t width) {
-    return width >= 16 && width <= WIDEST && width % 16 == 0;
-}
-
-bool weft_nvrtc_backward_uses_tensor_cores(const weft_attention *attention) {
-    return attention->dtype != WEFT_F32 && suits_tensor_cores(attention->key_width) &&
-           suits_tensor_cores(attention->value_width);
-}
 
 static int warps_of(flash_shape shape) {
     return shape.rows / 16 / shape.down * shape.team;
@@ -45,7 +35,7 @@ static int dynamic_bytes(const flash_job *job, flash_shape shape) {
 static int table_bytes(const flash_job *job, flash_shape shape) {
     int query = 22 + weft_nvrtc_hook_row_bytes(job->attention), key = 4;
     int kept = job->attention->dropout > 0 ? shape.rows * shape.columns / 2 : 0;
-    return 1536 + kept +
+    return 1536 + kept + 4 * shape.rows +
            (job->goal == WEFT_NVRTC_DQ ? shape.rows * query + 3 * shape.columns * key
                                        : shape.rows * key + 3 * shape.columns * query);
 }
@@ -83,6 +73,10 @@ static flash_shape choose_shape(const flash_job *job) {
     shape.columns = team > 1 || (!hooked && channels <= 256) ? 64 : 32;
     if (!resident_blocks(job, shape))
         shape.columns = 32;
+    flash_shape narrow = shape;
+    narrow.columns = 16;
+    if (!resident_blocks(job, shape) && team == 1 && resident_blocks(job, narrow))
+        return narrow;
     if (!resident_blocks(job, shape) && shape.rows > 64)
         shape.rows = 64;
     if (!resident_blocks(job, shape))
@@ -127,7 +121,7 @@ weft_nvrtc_backward_tiles weft_nvrtc_choose_backward(weft_instance *instance,
                                                      const weft_target *target,
                                                      weft_nvrtc_goal goal) {
     static const char *const goals[] = {"QueryGoal", "KeyGoal", "BiasGoal"};
-    bool flash = weft_nvrtc_backward_uses_tensor_cores(attention);
+    bool flash = weft_nvrtc_suits_tensor_cores(attention);
     weft_nvrtc_backward_tiles tiles =
         flash ? choose_flash(instance, &(flash_job){attention, target, goal})
               : choose_plain(instance, attention, goal);

@@ -17,8 +17,6 @@ typedef struct weft_nvrtc_backward_tiles {
     int resident; /* Blocks that one multiprocessor runs at once. */
 } weft_nvrtc_backward_tiles;
 
-bool weft_nvrtc_backward_uses_tensor_cores(const weft_attention *attention);
-
 /* Names the instance's kernel, and adds all of its Config but `T`, `Scores` and `Dropout`. */
 weft_nvrtc_backward_tiles weft_nvrtc_choose_backward(weft_instance *instance,
                                                      const weft_attention *attention,

@@ -4,6 +4,12 @@ static void use_hook(weft_instance *instance, const char *hook, const char *vari
     weft_text_printf(&instance->config, "    using %s = %s;\n", hook, variant);
 }
 
+bool weft_nvrtc_suits_tensor_cores(const weft_attention *attention) {
+    int64_t keys = attention->key_width, values = attention->value_width;
+    return attention->dtype != WEFT_F32 && (keys | values) % 16 == 0 &&
+           weft_min(keys, values) >= 16 && weft_max(keys, values) <= 576;
+}
+
 static weft_cuda_share join_runs(const weft_share *share) {
     int first = (int)share->count[0], second = (int)share->count[1];
     int start = (int)share->start[first ? 0 : 1];
@@ -131,18 +137,6 @@ void weft_nvrtc_hook_weights(weft_instance *instance, weft_cuda_attention_args *
         args->dropout.all_heads = (unsigned)attention->all_heads;
         weft_instance_input(instance, &args->dropout.rng, WEFT_ATTENTION_RNG);
     }
-}
-
-void weft_nvrtc_hook_sink(weft_instance *instance, weft_cuda_attention_args *args,
-                          const weft_attention *attention) {
-    static const char *const sinks[] = {
-        [WEFT_VANILLA] = "NoSink",
-        [WEFT_OFF_BY_ONE] = "ZeroSink",
-        [WEFT_LEARNABLE] = "LearnedSink",
-    };
-    use_hook(instance, "Sink", sinks[attention->softmax]);
-    if (attention->softmax == WEFT_LEARNABLE)
-        weft_instance_input(instance, &args->sinks, WEFT_ATTENTION_SINK);
 }
 
 int weft_nvrtc_hook_row_bytes(const weft_attention *attention) {

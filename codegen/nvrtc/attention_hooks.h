@@ -26,6 +26,9 @@ static inline int64_t weft_nvrtc_take_floats(weft_lowering *lowering, int64_t fl
     return offset;
 }
 
+/* 16-bit types, and widths from 16 to 576 in steps of 16. */
+bool weft_nvrtc_suits_tensor_cores(const weft_attention *attention);
+
 /* Starts the arguments, with q, k, v, the key mask and where their tokens lie, and adds `T`. */
 void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args,
                                    const weft_attention *attention);
@@ -41,10 +44,6 @@ int weft_nvrtc_plain_attention(weft_instance *instance, const weft_attention *at
 /* Adds `Scores` and `Dropout`. `may_scale_late` allows LateScaledScores. */
 void weft_nvrtc_hook_weights(weft_instance *instance, weft_cuda_attention_args *args,
                              const weft_attention *attention, bool may_scale_late);
-
-/* Adds `Sink`. */
-void weft_nvrtc_hook_sink(weft_instance *instance, weft_cuda_attention_args *args,
-                          const weft_attention *attention);
 
 /* The shared memory that the hooks take for each row of a tile. */
 int weft_nvrtc_hook_row_bytes(const weft_attention *attention);

@@ -4,6 +4,8 @@
 #include "codegen/nvrtc/rules.h"
 #include "graph/ops/attention.h"
 
+#include <math.h>
+
 enum {
     FEW_ROWS = 16,      /* Up to this many queries times heads per KV head make a decode step. */
     TABLE_BYTES = 5120, /* A block's static shared memory, with the driver's 1 KiB, before hooks. */
@@ -16,22 +18,15 @@ typedef struct tiling {
     int resident;     /* Blocks that one multiprocessor runs at once. */
 } tiling;
 
-static bool suits_tensor_cores(int64_t width) {
-    return width >= 16 && width <= 256 && width % 16 == 0;
-}
-
-static bool uses_tensor_cores(const weft_attention *attention) {
-    return attention->dtype != WEFT_F32 && suits_tensor_cores(attention->key_width) &&
-           suits_tensor_cores(attention->value_width);
-}
-
-static int64_t value_pitch(const weft_attention *attention) {
-    return attention->latent ? attention->key_width : attention->value_width;
+/* A warp's registers hold 256 channels of the results, so wider values are cut into even slices. */
+static int slice_width(const weft_attention *attention) {
+    int64_t slices = weft_ceil_div(attention->value_width, 256);
+    return (int)weft_round_up(weft_ceil_div(attention->value_width, slices), 16);
 }
 
 static int flash_bytes(const weft_attention *attention, tiling shape) {
     int key_pitch = weft_nvrtc_tile_pitch(attention->key_width);
-    int value_pitch = weft_nvrtc_tile_pitch(attention->value_width);
+    int value_pitch = weft_nvrtc_tile_pitch(slice_width(attention));
     int inputs = shape.rows * key_pitch + shape.stages * shape.keys * (key_pitch + value_pitch);
     int results = shape.rows * value_pitch;
     return inputs > results ? inputs : results;
@@ -48,23 +43,27 @@ static int flash_resident(const weft_attention *attention, const weft_target *ta
 
 static tiling choose_flash(weft_instance *instance, const weft_attention *attention,
                            const weft_target *target, bool decode) {
-    tiling shape = {.rows = FEW_ROWS, .keys = 32, .stages = 2, .value_slices = 1};
+    tiling shape = {.rows = FEW_ROWS, .keys = 32, .stages = 2};
+    int width = slice_width(attention);
+    shape.value_slices = (int)weft_ceil_div(attention->value_width, width);
     if (decode) {
         /* Single warps: several to a multiprocessor keep enough loads in flight. */
         instance->threads = 32;
+        if (!flash_resident(attention, target, shape))
+            shape.stages = 1;
         shape.resident = (int)weft_min(flash_resident(attention, target, shape), 8);
     } else {
         /* A warp with 32 rows uses each fragment of K and V twice, if its sums fit the registers.
          * Two blocks to a multiprocessor let one's softmax overlap the other's products. */
         instance->threads = 128;
-        shape.rows = attention->value_width <= 128 ? 128 : 64;
+        shape.rows = width <= 128 ? 128 : 64;
         /* At this width the registers are full, and a mask or padded keys need a few more. */
         bool crowded = attention->has_key_mask || attention->key_width % 64 != 0;
-        shape.keys = crowded && attention->value_width == 128 ? 32 : 64;
+        shape.keys = crowded && width == 128 ? 32 : 64;
         /* Hooks that work on every score need many more. */
         if (weft_nvrtc_hook_row_bytes(attention) > 0) {
-            shape.rows = attention->value_width <= 64 ? 128 : 64;
-            shape.keys = attention->value_width <= 64 || attention->value_width > 192 ? 32 : 64;
+            shape.rows = width <= 64 ? 128 : 64;
+            shape.keys = width <= 64 || width > 192 ? 32 : 64;
         }
         if (flash_resident(attention, target, shape) < 2)
             shape.stages = 1;
@@ -72,6 +71,13 @@ static tiling choose_flash(weft_instance *instance, const weft_attention *attent
             shape.keys = 32;
         if (flash_resident(attention, target, shape) < 2)
             shape.rows = 64;
+        if (attention->key_width > 256 && flash_resident(attention, target, shape) < 2) {
+            /* One block has the multiprocessor to itself, with as many warps as fit. */
+            shape.rows = 128;
+            while (!flash_resident(attention, target, shape))
+                shape.rows /= 2;
+            instance->threads = 2 * shape.rows;
+        }
         shape.resident = (int)weft_min(flash_resident(attention, target, shape), 2);
     }
     instance->kernel = "flash_attention";
@@ -80,7 +86,9 @@ static tiling choose_flash(weft_instance *instance, const weft_attention *attent
     instance->shared_bytes = flash_bytes(attention, shape);
     weft_instance_int(instance, "key_width", attention->key_width);
     weft_instance_int(instance, "value_width", attention->value_width);
-    weft_instance_int(instance, "value_pitch", value_pitch(attention));
+    weft_instance_int(instance, "value_pitch",
+                      attention->latent ? attention->key_width : attention->value_width);
+    weft_instance_int(instance, "tile_width", width);
     weft_instance_int(instance, "stages", shape.stages);
     return shape;
 }
@@ -147,8 +155,9 @@ static weft_status add_max_logit(weft_lowering *lowering, int64_t offset, int64_
 
 static tiling choose_kernel(weft_instance *instance, const weft_attention *attention,
                             const weft_target *target, bool decode) {
-    tiling shape = uses_tensor_cores(attention) ? choose_flash(instance, attention, target, decode)
-                                                : choose_plain(instance, attention, decode);
+    tiling shape = weft_nvrtc_suits_tensor_cores(attention)
+                       ? choose_flash(instance, attention, target, decode)
+                       : choose_plain(instance, attention, decode);
     weft_instance_int(instance, "tile_rows", shape.rows);
     weft_instance_int(instance, "tile_keys", shape.keys);
     return shape;
@@ -167,8 +176,11 @@ weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
         weft_instance_size(&instance, weft_nvrtc_count_tiles(&attention, false, shape.rows),
                            "the number of query tiles");
     add_keys(&instance, &args, &attention);
-    weft_nvrtc_hook_weights(&instance, &args, &attention, uses_tensor_cores(&attention));
-    weft_nvrtc_hook_sink(&instance, &args, &attention);
+    weft_nvrtc_hook_weights(&instance, &args, &attention,
+                            weft_nvrtc_suits_tensor_cores(&attention));
+    args.fixed_sink = attention.softmax == WEFT_OFF_BY_ONE ? 0 : -INFINITY;
+    if (attention.softmax == WEFT_LEARNABLE)
+        weft_instance_input(&instance, &args.sinks, WEFT_ATTENTION_SINK);
 
     /* A decode step is merged even from one split, so that a longer context needs no new kernel. */
     int splits = count_splits(&args, &attention, lowering->target, shape, decode);

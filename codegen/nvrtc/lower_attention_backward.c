@@ -97,7 +97,7 @@ static void add_inputs(weft_instance *instance, weft_cuda_backward_args *args,
     int64_t key_batch = attention->shared_kv ? 1 : attention->batch;
     weft_nvrtc_attention_operands(instance, &args->attention, attention);
     weft_nvrtc_hook_weights(instance, &args->attention, attention,
-                            weft_nvrtc_backward_uses_tensor_cores(attention));
+                            weft_nvrtc_suits_tensor_cores(attention));
     (void)weft_instance_size(instance, attention->batch * attention->queries * attention->heads,
                              "the number of queries times heads");
     (void)weft_instance_size(instance, key_batch * attention->keys * attention->kv_heads,

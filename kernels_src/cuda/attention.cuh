@@ -3,7 +3,7 @@
 // A block's rows are the query heads of one KV head, for consecutive queries, so each key is read
 // once for the whole group. blockIdx.y picks one of several splits of the keys.
 //
-// Config: T, tile_rows, tile_keys, and the hooks Keys, Scores, Sink and Dropout.
+// Config: T, tile_rows, tile_keys, and the hooks Keys, Scores and Dropout.
 #pragma once
 #include "attention_keys.cuh"
 #include "attention_weights.cuh"
@@ -108,7 +108,7 @@ template <class C, int ring> struct AttentionBlock {
             return {{index, 0, 0, minus_infinity()}};
         const Positions visible = Scores::visible(args, place.diagonal);
         return {{index, Keys::keys_before(args, sequence, visible.begin),
-                 Keys::keys_before(args, sequence, visible.end), C::Sink::logit(args, place)},
+                 Keys::keys_before(args, sequence, visible.end), sink_logit(args, place)},
                 Scores::describe(args, place),
                 Dropout::describe(args, place)};
     }
@@ -240,12 +240,12 @@ template <class C, int ring> struct AttentionBlock {
         return Scores::factor(args) * Softmax::per_logit;
     }
 
-    // One bit for each of the Dropout::run columns from `column`, which may span both runs of keys.
-    DEVICE u32 kept(int row, int tile, int column) const {
+    // One bit for each of `count` columns from `column`, which may span both runs of keys.
+    DEVICE u32 kept(int row, int tile, int column, int count) const {
         const int first = key(tile, column), seam = shared.sequence.keys.real.count[0] - first;
         u32 bits = 0;
-        NO_UNROLL for (int n = 0, end; n < Dropout::run; n = end) {
-            end = n < seam ? lesser(seam, Dropout::run) : Dropout::run;
+        NO_UNROLL for (int n = 0, end; n < count; n = end) {
+            end = n < seam ? lesser(seam, count) : count;
             bits |= Dropout::kept(args, shared.rows[row], position(first + n), end - n) << n;
         }
         return bits;
@@ -266,7 +266,7 @@ template <class C, int ring> struct AttentionBlock {
         softmax.total = reduce<team>(softmax.total, Sum());
         float gain = Dropout::gain(args);
         // The sink counts once, so only the first split has it.
-        if (C::Sink::present && blockIdx.y == 0) {
+        if (blockIdx.y == 0 && shared.rows[row].sink != minus_infinity()) {
             const float sink = __fmul_rn(shared.rows[row].sink, Softmax::per_logit);
             gain *= softmax.raise_top(sink);
             softmax.add(sink, 1.0f);

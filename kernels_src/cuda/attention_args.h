@@ -59,6 +59,7 @@ typedef struct weft_cuda_attention_args {
     int row_tiles, kv_streams; /* The latter is batch times kv_heads. */
     int out_is_f32;
     float scale, softcap, scale_over_softcap;
+    float fixed_sink; /* If `sinks` is null: 0, or -inf for none. */
 } weft_cuda_attention_args;
 
 /* With several splits, each has a part of `size` f32 elements. */

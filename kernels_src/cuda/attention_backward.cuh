@@ -12,7 +12,7 @@ template <class C, int count> struct QueryTable {
     struct alignas(8) Statistics {
         float lse, delta;
     };
-    typename C::Scores::Row scores[count];
+    alignas(16) typename C::Scores::Row scores[count];
     alignas(16) Statistics statistics[count];
     alignas(16) Positions visible[count];
     alignas(16) typename C::Dropout::Row dropout[count];
@@ -57,6 +57,7 @@ template <class C> struct BackwardBlock {
         Queries queries[keeps_keys ? ring : 1];
         Keys keys[keeps_keys ? 1 : ring];
         Kept kept[2];
+        int result_rows[C::tile_rows];
         Goal goal;
         Round round;
         int first_tile, tiles; // This split's.
@@ -67,8 +68,13 @@ template <class C> struct BackwardBlock {
 
     // The whole block constructs it together.
     DEVICE BackwardBlock(const BackwardArgs &all, Shared &tables) : args(all), shared(tables) {
+        const Goal goal = Goal::find(args);
         if (threadIdx.x == 0)
-            shared.goal = Goal::find(args);
+            shared.goal = goal;
+        if constexpr (!Goal::sums_logits) {
+            if (threadIdx.x < C::tile_rows)
+                shared.result_rows[threadIdx.x] = int(goal.result_row(args, threadIdx.x));
+        }
         __syncthreads();
     }
 
@@ -188,20 +194,20 @@ template <class C> struct BackwardBlock {
                 keeps_keys ? row : column};
     }
 
-    // Writes to this split's part of a result.
-    template <int count>
-    DEVICE void write(const weft_cuda_gradient &result, i64 index,
-                      const float (&values)[count]) const {
-        if (is_same<typename C::T, f32> || Goal::sums_logits || result.is_f32)
-            store(static_cast<float *>(result.data) + blockIdx.y * result.size + index, values);
-        else
-            store(static_cast<typename C::T *>(result.data) + index, values);
+    // Where a row's gradients go, or -1.
+    DEVICE int result_row(int row) const {
+        return shared.result_rows[row];
+    }
+
+    // This split's part of an f32 result.
+    static DEVICE float *part_of(const weft_cuda_gradient &result) {
+        return static_cast<float *>(result.data) + blockIdx.y * result.size;
     }
 
     DEVICE void write_bias(int row, int column, float sum) const {
         const i64 index = shared.goal.result_index(args, row, column);
         if (index >= 0)
-            write(args.results[0], index, {sum});
+            part_of(args.results[0])[index] = sum;
     }
 
   private:

@@ -1,4 +1,4 @@
-// The hooks that turn products into weights: `Scores`, `Sink` and `Dropout`.
+// The hooks that turn products into weights: `Scores` and `Dropout`.
 //
 // Each is a function of global coordinates alone, so it gives the same for any tiling, sharding or
 // order of the keys. What a hook needs of one query is its `Row`, made once by `describe`.
@@ -87,18 +87,26 @@ template <bool capped, bool sloped, class Bias> struct AdjustedScores : ScaledSc
     // A bias often hides keys with the most negative finite number.
     static constexpr bool biased = !is_same<Bias, void>, unbounded = biased;
 
-    struct alignas(16) Row {
-        const Bias *bias;
+    // Four words, since a pointer among them would be stored apart, with bank conflicts.
+    struct alignas(8) Row {
+        u32 bias_low, bias_high;
         float slope;
         int diagonal;
+
+        DEVICE const Bias *bias() const {
+            return reinterpret_cast<const Bias *>(i64(bias_high) << 32 | bias_low);
+        }
     };
 
     static DEVICE Row describe(const AttentionArgs &args, const QueryPlace &query) {
-        Row row = {nullptr, 0.0f, query.diagonal};
+        Row row = {0, 0, 0.0f, query.diagonal};
         if constexpr (biased) {
             const weft_cuda_bias &bias = args.bias;
-            row.bias = static_cast<const Bias *>(bias.data) + query.sequence * bias.batch_stride +
-                       query.head * bias.head_stride + query.bias_row * bias.query_stride;
+            const i64 address = reinterpret_cast<i64>(
+                static_cast<const Bias *>(bias.data) + query.sequence * bias.batch_stride +
+                query.head * bias.head_stride + query.bias_row * bias.query_stride);
+            row.bias_low = u32(address);
+            row.bias_high = u32(address >> 32);
         }
         if constexpr (sloped)
             row.slope = __ldg(args.slopes + query.sequence * args.slope_stride + query.head);
@@ -114,37 +122,18 @@ template <bool capped, bool sloped, class Bias> struct AdjustedScores : ScaledSc
             gradient *= fmaf(-squashed, squashed, 1.0f);
         }
         if constexpr (biased)
-            logit += visible ? Pack<Bias, 1>::load(row.bias + position)[0] : 0.0f;
+            logit += visible ? Pack<Bias, 1>::load(row.bias() + position)[0] : 0.0f;
         if constexpr (sloped)
             logit -= row.slope * fabsf(float(row.diagonal - position));
         return logit;
     }
 };
 
-// `Sink` is one more logit in each real row's softmax, without a value.
-struct NoSink {
-    static constexpr bool present = false;
-
-    static DEVICE float logit(const AttentionArgs &, const QueryPlace &) {
-        return minus_infinity();
-    }
-};
-
-struct ZeroSink {
-    static constexpr bool present = true;
-
-    static DEVICE float logit(const AttentionArgs &, const QueryPlace &) {
-        return 0.0f;
-    }
-};
-
-struct LearnedSink {
-    static constexpr bool present = true;
-
-    static DEVICE float logit(const AttentionArgs &args, const QueryPlace &query) {
-        return __ldg(args.sinks + query.head);
-    }
-};
+// One more logit in each real row's softmax, without a value. It enters after the last tile, so
+// kernels need not be specialised on it.
+DEVICE float sink_logit(const AttentionArgs &args, const QueryPlace &query) {
+    return args.sinks ? __ldg(args.sinks + query.head) : args.fixed_sink;
+}
 
 // `Dropout` keeps some weights, after they have been summed, and multiplies those by gain().
 struct NoDropout {

@@ -1,15 +1,23 @@
 // Attention on the tensor cores, for 16-bit types and widths that are multiples of 16.
 // Prefill runs it with several warps of 32 rows; decode with one warp and many splits of the keys.
-// Config: that of attention.cuh, key_width, value_width, value_pitch and stages.
+// blockIdx.z picks tile_width columns of the values.
+// Config: that of attention.cuh, key_width, value_width, value_pitch, tile_width and stages.
 #pragma once
 #include "attention.cuh"
 #include "mma_tile.cuh"
+
+// The last slice ends with the values. Where it overlaps the one before, both write the same bits.
+template <class C> DEVICE int first_channel() {
+    return C::tile_width == C::value_width
+               ? 0
+               : lesser<int>(blockIdx.z * C::tile_width, C::value_width - C::tile_width);
+}
 
 // The rows of one warp.
 template <class C, class Block> struct FlashWarp {
     using T = typename C::T;
     static constexpr int down = C::tile_rows / (C::threads / 32) / 16;
-    static constexpr int across = C::tile_keys / 16, out_across = C::value_width / 16;
+    static constexpr int across = C::tile_keys / 16, out_across = C::tile_width / 16;
 
     const Block &block;
     Sums scores[down][across];
@@ -64,20 +72,21 @@ template <class C, class Block> struct FlashWarp {
         }
     }
 
-    // Two neighbouring lanes hold the same runs of four columns, in the same two rows. Each draws
-    // for one of the rows, and they swap.
+    // Four neighbouring lanes hold the same two rows. They take turns to draw for 16 columns of
+    // one.
     DEVICE void drop_weights(int i, int tile) {
-        static_assert(C::Dropout::run == 4 && 8 * across <= 32);
-        const int odd = lane_index() % 2, row = first_row(i) + Sums::row_of_half(odd);
+        static_assert(across == 2 || across == 4);
+        const int member = lane_index() % 4, row = first_row(i) + Sums::row_of_half(member % 2);
         u32 drawn = 0;
-        NO_UNROLL for (int run = 0; run < 2 * across; run++) {
-            drawn |= block.kept(row, tile, 8 * run + Sums::column(0) / 4 * 4) << 4 * run;
+        NO_UNROLL for (int j = 0; j < across; j += 2) {
+            drawn |= block.kept(row, tile, 16 * (j + member / 2), 16) << 8 * j;
         }
-        const u32 other = __shfl_xor_sync(all_lanes, drawn, 1);
-        const u32 kept[2] = {odd ? other >> 2 : drawn, odd ? drawn >> 2 : other};
-        UNROLL for (int e = 0; e < 8 * across; e++) {
-            if (!(kept[Sums::half(e)] & 1u << (e / 4 * 4 + e % 2)))
-                scores[i][e / 8].at[e % 8] = 0.0f;
+        UNROLL for (int turn = 0; turn < 4; turn++) {
+            const u32 kept = __shfl_sync(all_lanes, drawn, turn, 4) >> Sums::column(0);
+            UNROLL for (int e = 0; e < 4 * across; e++) {
+                if (Sums::half(e) == turn % 2 && !(kept & 1u << Sums::columns_on(e)))
+                    scores[i][e / 8 * 2 + turn / 2].at[e % 8] = 0.0f;
+            }
         }
     }
 
@@ -134,8 +143,9 @@ template <class C, class Block> struct FlashWarp {
         UNROLL for (int i = 0; i < down; i++) {
             float factors[2];
             UNROLL for (int half = 0; half < 2; half++) {
-                factors[half] = block.template finish<4>(first_row(i) + Sums::row_of_half(half),
-                                                         softmax[i][half], lane_index() % 4 == 0);
+                factors[half] = block.template finish<4>(
+                    first_row(i) + Sums::row_of_half(half), softmax[i][half],
+                    lane_index() % 4 == 0 && first_channel<C>() == 0);
             }
             scale_rows(i, factors);
         }
@@ -163,7 +173,7 @@ template <class C, class Block> struct FlashWarp {
             }
         }
         __syncthreads();
-        staging.template scatter<C::threads>(result,
+        staging.template scatter<C::threads>(result, C::value_width,
                                              [&](int row) { return block.result_index(row); });
     }
 };
@@ -190,8 +200,8 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
     using Block = AttentionBlock<C, C::stages + 1>;
     using QTile = SharedTile<C::tile_rows, C::key_width>;
     using KTile = SharedTile<C::tile_keys, C::key_width>;
-    using VTile = SharedTile<C::tile_keys, C::value_width>;
-    using OutTile = SharedTile<C::tile_rows, C::value_width>;
+    using VTile = SharedTile<C::tile_keys, C::tile_width>;
+    using OutTile = SharedTile<C::tile_rows, C::tile_width>;
     static_assert(QTile::bytes + C::stages * (KTile::bytes + VTile::bytes) <= C::shared_bytes);
     static_assert(OutTile::bytes <= C::shared_bytes);
 
@@ -207,7 +217,8 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
         request_tile<C>(block, keys.stage(u32(tile) % C::stages), tables.k, C::key_width, tile);
     };
     auto request_values = [&](int tile) {
-        request_tile<C>(block, values.stage(u32(tile) % C::stages), tables.v, C::value_pitch, tile);
+        request_tile<C>(block, values.stage(u32(tile) % C::stages), tables.v + first_channel<C>(),
+                        C::value_pitch, tile);
     };
 
     // The copies go out in the order K0, V0, K1, V1..., each as soon as its buffer is free.
@@ -252,7 +263,8 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
     block.report_missing_keys();
     warp.normalise();
     if (args.out_is_f32)
-        warp.store_wide(static_cast<float *>(args.out));
+        warp.store_wide(static_cast<float *>(args.out) + first_channel<C>());
     else
-        warp.store_narrow(static_cast<T *>(args.out), OutTile{queries.address});
+        warp.store_narrow(static_cast<T *>(args.out) + first_channel<C>(),
+                          OutTile{queries.address});
 }

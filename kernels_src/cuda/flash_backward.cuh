@@ -213,31 +213,48 @@ template <class C> struct FlashBackward {
         }
     }
 
-    // Neighbouring lanes swap pairs, so that each has four channels in a row, and four lanes fill
-    // a sector even with 16-bit results.
     template <int width, int count>
-    DEVICE void store(const weft_cuda_gradient &result, const Sums (&totals)[down][count],
+    DEVICE void store(const weft_cuda_gradient &result, Sums (&totals)[down][count],
                       float factor) const {
-        if (!result.data)
-            return;
-        const bool odd = lane_index() % 2;
+        UNROLL for (int n = 0; n < down * count * 8; n++) {
+            totals[n / 8 / count][n / 8 % count].at[n % 8] *= factor;
+        }
         UNROLL for (int part = 0; part < 2 * down; part++) {
             const int i = part / 2, half = part % 2;
-            const i64 row = block.shared.goal.result_row(block.args, 16 * row_piece(i) +
-                                                                         Sums::row_of_half(half));
-            const i64 first = row * width + 16 * member() + Sums::column(0) + (odd ? 6 : 0);
-            UNROLL for (int j = 0; j < count; j++) {
-                float run[4];
-                UNROLL for (int e = 0; e < 2; e++) {
-                    const float left = totals[i][j].at[2 * half + e] * factor;
-                    const float right = totals[i][j].at[4 + 2 * half + e] * factor;
-                    const float other = __shfl_xor_sync(all_lanes, odd ? left : right, 1);
-                    run[e] = odd ? other : left;
-                    run[2 + e] = odd ? right : other;
-                }
-                if (row >= 0 && has_piece(j, width))
-                    block.write(result, first + 16 * team * j, run);
-            }
+            const i64 row = block.result_row(16 * row_piece(i) + Sums::row_of_half(half));
+            const i64 first = row * width + 16 * member() + Sums::column(0);
+            const bool wanted = result.data && row >= 0;
+            if (!result.is_f32)
+                store_narrow<width>(static_cast<T *>(result.data) + first, totals[i], half, wanted);
+            else if (wanted)
+                store_wide<width>(Block::part_of(result) + first, totals[i], half);
+        }
+    }
+
+    // Four lanes' pairs of floats fill a sector.
+    template <int width, int count>
+    static DEVICE void store_wide(float *first, const Sums (&totals)[count], int half) {
+        UNROLL for (int n = 0; n < 2 * count; n++) {
+            const float *pair = &totals[n / 2].at[n % 2 * 4 + 2 * half];
+            if (has_piece(n / 2, width))
+                ::store(first + n / 2 * 16 * team + n % 2 * 8, {pair[0], pair[1]});
+        }
+    }
+
+    // So do these, once neighbouring lanes have swapped pairs to have four channels in a row.
+    template <int width, int count>
+    static DEVICE void store_narrow(T *first, const Sums (&totals)[count], int half, bool wanted) {
+        const bool odd = lane_index() % 2;
+        Pack<T, 4> runs[count];
+        UNROLL for (int j = 0; j < count; j++) {
+            const float *at = totals[j].at + 2 * half;
+            const u32 left = narrow_pair<T>(at[0], at[1]), right = narrow_pair<T>(at[4], at[5]);
+            const u32 other = __shfl_xor_sync(all_lanes, odd ? left : right, 1);
+            runs[j] = {odd ? other : left, odd ? right : other};
+        }
+        UNROLL for (int j = 0; j < count; j++) {
+            if (wanted && has_piece(j, width))
+                runs[j].store(first + (odd ? 6 : 0) + 16 * team * j);
         }
     }
 
@@ -259,7 +276,7 @@ template <class C> struct FlashBackward {
         }
     }
 
-    DEVICE void finish() const {
+    DEVICE void finish() {
         const AttentionArgs &a = block.args.attention;
         if constexpr (Goal::sums_logits)
             store_bias();

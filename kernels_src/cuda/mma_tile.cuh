@@ -180,6 +180,14 @@ template <int row_count, int width> struct SharedTile {
         }
     };
 
+    // Starts copying this thread's chunk of a row, or its several, if that is wider than 256.
+    template <class W> DEVICE void copy_row(int pass, i64 from, bool wanted) const {
+        UNROLL for (int on = 0; on < width; on += 8 * W::lanes) {
+            if (on == 0 || on + W::column() < width)
+                copy_async(address + W::offset(pass) + 2 * on, from + 2 * on, wanted);
+        }
+    }
+
     // Starts one of `parts` shares of the copies from evenly spaced rows of a global matrix. `from`
     // is this thread's first chunk. Rows from `valid_rows` on become zeros.
     template <int threads>
@@ -188,8 +196,7 @@ template <int row_count, int width> struct SharedTile {
         const int rows_left = valid_rows - W::row(0);
         UNROLL for (int pass = 0; pass < W::passes; pass++) {
             if (pass * parts / W::passes == part && W::takes_part(pass))
-                copy_async(address + W::offset(pass), from + pass * pass_bytes,
-                           pass * W::pass_rows < rows_left);
+                copy_row<W>(pass, from + pass * pass_bytes, pass * W::pass_rows < rows_left);
         }
     }
 
@@ -204,24 +211,19 @@ template <int row_count, int width> struct SharedTile {
             indices[pass] = W::takes_part(pass) ? index_of(W::row(pass)) : -1;
         }
         UNROLL for (int pass = 0; pass < W::passes; pass++) {
-            const i64 from = first + i64(indices[pass]) * row_bytes;
-            // Rows of more than 256 elements take several copies by each thread.
-            UNROLL for (int on = 0; on < width; on += 8 * W::lanes) {
-                if (W::takes_part(pass) && (on == 0 || on + W::column() < width))
-                    copy_async(address + W::offset(pass) + 2 * on, from + 2 * on,
-                               indices[pass] != -1);
-            }
+            if (W::takes_part(pass))
+                copy_row<W>(pass, first + i64(indices[pass]) * row_bytes, indices[pass] != -1);
         }
     }
 
     // Copies each row out to row `index_of(row)` of a global matrix, unless that is negative.
     template <int threads, class T, class IndexOf>
-    DEVICE void scatter(T *matrix, IndexOf index_of) const {
+    DEVICE void scatter(T *matrix, int row_elements, IndexOf index_of) const {
         using W = Walk<threads>;
         UNROLL for (int pass = 0; pass < W::passes; pass++) {
             i64 index = W::takes_part(pass) ? index_of(W::row(pass)) : -1;
             if (index >= 0)
-                *reinterpret_cast<uint4 *>(matrix + index * width + W::column()) =
+                *reinterpret_cast<uint4 *>(matrix + index * row_elements + W::column()) =
                     read_chunk(address + W::offset(pass));
         }
     }

@@ -70,9 +70,9 @@ template <class C, class Block> struct PlainAttention {
 
     // Four neighbouring lanes share four runs of columns, and each draws for one of them.
     DEVICE void drop_weights(float (&weights)[across], int row, int tile) const {
-        static_assert(C::Dropout::run == 4 && across == 4);
+        static_assert(across == 4);
         const int member = lane_index() % 4;
-        const u32 drawn = block.kept(row, tile, plain_column(member) - member);
+        const u32 drawn = block.kept(row, tile, plain_column(member) - member, 4);
         UNROLL for (int j = 0; j < across; j++) {
             if (!(__shfl_sync(all_lanes, drawn, j, 4) >> member & 1))
                 weights[j] = 0.0f;
@@ -90,9 +90,7 @@ template <class C, class Block> struct PlainAttention {
     }
 
     template <class Out> DEVICE void store_row(int i, Out *row) const {
-        Mix::template each_run<C::aligned>(
-            out[i], args.value_width,
-            [&](int channel, const auto &run) { store(row + channel, run); });
+        Mix::template store_row<C::aligned>(row, out[i], args.value_width);
     }
 
     DEVICE void finish() {

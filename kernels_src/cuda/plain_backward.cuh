@@ -103,12 +103,15 @@ template <class C> struct PlainBackward {
     DEVICE void store(const weft_cuda_gradient &result, const typename Mix::Totals &totals,
                       int channels) const {
         UNROLL for (int i = 0; i < down; i++) {
-            const i64 row = block.shared.goal.result_row(block.args, plain_row(i));
-            if (result.data && row >= 0)
-                Mix::template each_run<C::aligned>(
-                    totals[i], channels, [&](int channel, const auto &run) {
-                        block.write(result, row * channels + channel, run);
-                    });
+            const i64 row = block.result_row(plain_row(i));
+            if (!result.data || row < 0)
+                continue;
+            if (is_same<T, f32> || result.is_f32)
+                Mix::template store_row<C::aligned>(Block::part_of(result) + row * channels,
+                                                    totals[i], channels);
+            else
+                Mix::template store_row<C::aligned>(static_cast<T *>(result.data) + row * channels,
+                                                    totals[i], channels);
         }
     }
 

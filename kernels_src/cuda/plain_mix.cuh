@@ -52,17 +52,14 @@ template <int rows, int depth, int width> struct PlainMix {
         }
     }
 
-    // Calls write(channel, run) for this thread's part of one row of the totals.
-    template <bool aligned, class Write>
-    static DEVICE void each_run(const float (&row)[quads][4], int channels, Write write) {
-        constexpr int count = aligned ? 4 : 1;
-        UNROLL for (int e = 0; e < 4 * quads; e += count) {
-            float run[count];
-            UNROLL for (int n = 0; n < count; n++) {
-                run[n] = row[e / 4][e % 4 + n];
-            }
-            if (channel(e / 4) + e % 4 < channels)
-                write(channel(e / 4) + e % 4, run);
+    // Writes this thread's part of one row of the totals.
+    template <bool aligned, class Out>
+    static DEVICE void store_row(Out *to, const float (&row)[quads][4], int channels) {
+        constexpr int run = aligned ? 4 : 1;
+        UNROLL for (int e = 0; e < 4 * quads; e += run) {
+            const int at = channel(e / 4) + e % 4;
+            if (at < channels)
+                Pack<Out, run>::of(&row[e / 4][e % 4]).store(to + at);
         }
     }
 };

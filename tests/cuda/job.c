@@ -40,18 +40,28 @@ static const char *attention_text(const job_shape *shape) {
     const char *tensors = text_of("q: %s[%s%s%d,%d,%d]; k: %s[%s,%d]; v: %s[%s,%d];", type, batch,
                                   sequence, shape->queries, shape->heads, shape->key_width, type,
                                   keys, shape->key_width, type, keys, shape->value_width);
-    const char *common =
-        text_of("q=q, k=k, v=v, window=[%d,-1]", shape->window ? shape->window : -1);
+    const char *common = text_of("q=q, k=k, %s, window=[%d,-1]",
+                                 shape->latent ? text_of("v_dim=%d", shape->value_width) : "v=v",
+                                 shape->window ? shape->window : -1);
     add_features(shape, &tensors, &common);
     if (shape->paged)
         return text_of("%s table: i32[1,%d] = %s; at: i32[1,%d] = %s;"
                        "o = paged_attention(%s, page_table=table, positions=at)",
                        tensors, pages, series(pages - 1, -1, pages), shape->queries,
                        series(shape->keys - shape->queries, 1, shape->queries), common);
-    const char *mask =
-        shape->masked ? text_of("m: bool[%s%s%d];", batch, sequence, shape->keys) : "";
-    return text_of("%s %s o = attention(%s, causal=%s%s)", tensors, mask, common,
-                   shape->causal ? "true" : "false", shape->masked ? ", key_mask=m" : "");
+    if (shape->masked) {
+        tensors = text_of("%s m: bool[%s%s%d]%s;", tensors, batch, sequence, shape->keys,
+                          shape->mask ? text_of(" = %s", shape->mask) : "");
+        common = text_of("%s, key_mask=m", common);
+    }
+    common = text_of("%s, causal=%s", common, shape->causal ? "true" : "false");
+    if (!shape->backward)
+        return text_of("%s o = attention(%s)", tensors, common);
+    const char *rows = text_of("%s%s%d,%d", batch, sequence, shape->queries, shape->heads);
+    return text_of("%s g: %s[%s,%d]; l: f32[%s] = 5,6,7; d: f32[%s];"
+                   "dq,dk,%s%s = attention_backward(%s, dout=g, lse=l, delta=d)",
+                   tensors, type, rows, shape->value_width, rows, rows, shape->latent ? "_" : "dv",
+                   shape->biased ? ",db" : "", common);
 }
 
 void job_sketch(const job_shape *shape, sketch *out) {

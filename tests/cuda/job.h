@@ -12,9 +12,12 @@ typedef struct job_shape {
     int queries, keys, heads, kv_heads, key_width, value_width;
     int window; /* Keys to the left, or 0 for all. */
     bool causal, masked;
-    bool paged;    /* In pages of 16, with the queries at the end. */
-    int sequences; /* If not 0, the tokens are packed as this many of equal length. */
+    const char *mask; /* Its values, repeated as needed, or null for random ones. */
+    bool paged;       /* In pages of 16, with the queries at the end. */
+    int sequences;    /* If not 0, the tokens are packed as this many of equal length. */
     bool biased, dropout;
+    bool latent;         /* The values are the first channels of the keys. */
+    bool backward;       /* Only the backward pass, with every gradient, from a made-up lse. */
     const char *options; /* More attributes, each after a comma. */
 } job_shape;
 
