@@ -80,18 +80,6 @@ static int split(weft_cuda_backward_args *args, workload work, weft_nvrtc_backwa
     return args->round_splits * args->tile_splits;
 }
 
-static weft_status add_splits(weft_lowering *lowering, int parts, int64_t offset, int port) {
-    const weft_type *total = &lowering->call->out[port];
-    weft_cuda_splits_args args = {.size = weft_elements(total), .count = parts};
-    weft_instance instance = WEFT_INSTANCE("attention_splits", args);
-    int run = args.size % 4 == 0 ? 4 : 1;
-    weft_instance_point(&instance, &args.parts, WEFT_SLOT_SCRATCH, offset);
-    weft_instance_output(&instance, &args.total, port);
-    weft_instance_type(&instance, "Out", total->dtype);
-    weft_instance_int(&instance, "run", run);
-    return weft_instance_launch_threads(&instance, lowering, args.size / run);
-}
-
 static void add_inputs(weft_instance *instance, weft_cuda_backward_args *args,
                        const weft_attention *attention) {
     int64_t key_batch = attention->shared_kv ? 1 : attention->batch;
@@ -145,7 +133,8 @@ static weft_status add_goal(weft_lowering *lowering, const weft_attention *atten
     WEFT_RETURN_IF(weft_instance_launch(&instance, lowering, work.blocks, splits, tiles.slices));
     for (int port = first_port; port <= last_port && splits > 1; port++) {
         if (wanted_elements(call, port))
-            WEFT_RETURN_IF(add_splits(lowering, splits, offsets[port - first_port], port));
+            WEFT_RETURN_IF(
+                weft_nvrtc_add_parts(lowering, splits, offsets[port - first_port], port));
     }
     return WEFT_OK;
 }

@@ -84,13 +84,6 @@ typedef struct weft_cuda_backward_args {
     int shares_keys;
 } weft_cuda_backward_args;
 
-typedef struct weft_cuda_splits_args {
-    const float *parts;
-    void *total;
-    long long size;
-    int count;
-} weft_cuda_splits_args;
-
 typedef struct weft_cuda_append_args {
     void *cache;
     const void *x;

@@ -14,6 +14,9 @@ static const card_case cases[] = {
     {"attention",
      {WEFT_BF16, .queries = 70, .keys = 200, .heads = 2, .kv_heads = 1, .key_width = 128,
       .value_width = 128, .causal = true}},
+    {"attention's backward pass",
+     {WEFT_BF16, .queries = 70, .keys = 200, .heads = 2, .kv_heads = 1, .key_width = 128,
+      .value_width = 128, .causal = true, .backward = true}},
 };
 
 /* Large tiles are chosen only if they fill the card: so the simulated cards get few

@@ -18,8 +18,8 @@ static void add_features(const job_shape *shape, const char **tensors, const cha
         *ports = text_of("%s, layout=thd, cu_seqlens_q=cu", *ports);
     }
     if (shape->biased) {
-        *tensors = text_of("%s b: f32[1,1,%d,%d]; s: f32[%d];", *tensors, shape->queries,
-                           shape->keys, shape->heads);
+        *tensors = text_of("%s b: f32[1,1,%d,%d]; s: f32[%d] spread 0.01;", *tensors,
+                           shape->queries, shape->keys, shape->heads);
         *ports = text_of("%s, bias=b, alibi_slopes=s", *ports);
     }
     if (shape->dropout) {
@@ -66,7 +66,8 @@ static const char *attention_text(const job_shape *shape) {
 
 void job_sketch(const job_shape *shape, sketch *out) {
     const char *type = weft_dtype_name(shape->dtype);
-    const char *text = shape->rows
+    const char *text = shape->text ? shape->text
+                       : shape->rows
                            ? text_of("x: %s[%d,%d]; w: %s[%d,%d]; y = linear(x=x, w=w)", type,
                                      shape->rows, shape->depth, type, shape->features, shape->depth)
                            : attention_text(shape);

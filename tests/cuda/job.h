@@ -5,7 +5,8 @@
 #include "tests/gpusim/gpusim.h"
 #include "tests/support/sketch.h"
 
-/* A `linear` if it has rows, and else attention with a batch of 1. */
+/* The sketch `text` if there is one, else a `linear` if it has rows, and else attention with a
+ * batch of 1. */
 typedef struct job_shape {
     weft_dtype dtype;
     int rows, depth, features;
@@ -19,9 +20,18 @@ typedef struct job_shape {
     bool latent;         /* The values are the first channels of the keys. */
     bool backward;       /* Only the backward pass, with every gradient, from a made-up lse. */
     const char *options; /* More attributes, each after a comma. */
+    const char *text;
 } job_shape;
 
 #define PRODUCT(type, m, k, n) {.dtype = (type), .rows = (m), .depth = (k), .features = (n)}
+
+/* The gradients of that product. */
+#define INPUT_GRADIENT(type, m, k, n)                                     \
+    {.text = "dy: " #type "[" #m "," #n "]; w: " #type "[" #n "," #k "];" \
+             "dx = linear(x=dy, w=w, transposed=true)"}
+#define WEIGHT_GRADIENT(type, m, k, n)                                    \
+    {.text = "dy: " #type "[" #m "," #n "]; x: " #type "[" #m "," #k "];" \
+             "dw = linear_weight_gradient(dy=dy, x=x)"}
 
 void job_sketch(const job_shape *shape, sketch *out);
 

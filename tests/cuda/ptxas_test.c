@@ -19,6 +19,8 @@ typedef struct ptxas_case {
 #define DECODE .queries = 1, .keys = 64, .heads = 4, .kv_heads = 1, .paged = true
 #define WIDTHS(key, value) .key_width = (key), .value_width = (value)
 #define PACKED PREFILL, .sequences = 2
+#define BACKWARD PREFILL, .backward = true
+#define LATENT WIDTHS(576, 512), .latent = true
 #define EVERY_HOOK \
     .masked = true, .biased = true, .dropout = true, .options = ", softcap=30, softmax=off_by_one"
 
@@ -27,6 +29,15 @@ static const ptxas_case cases[] = {
     {"large gated GEMM", "gemm", PRODUCT(WEFT_F16, 4096, 8, 4096), .gated = true},
     {"square GEMM", "gemm", PRODUCT(WEFT_BF16, 512, 8, 4096), .only_target = "sm_90a"},
     {"small GEMM", "gemm", PRODUCT(WEFT_BF16, 100, 8, 211), .only_target = "sm_80"},
+    {"large input gradient", "gemm", INPUT_GRADIENT(bf16, 4096, 4096, 8), .only_target = "sm_90a"},
+    {"large weight gradient", "gemm", WEIGHT_GRADIENT(bf16, 8, 4096, 4096),
+     .only_target = "sm_90a"},
+    {"plain weight gradient", "plain_gemm", WEIGHT_GRADIENT(f32, 8, 4096, 4096),
+     .only_target = "sm_80"},
+    {"sum",
+     "sum",
+     {.text = "x: bf16[8,4096]; s: f32[8,1]; y = sum(x0=x, x1=x, x2=s, x3=s, reduced=1)"},
+     .only_target = "sm_90a"},
     {"GEMV", "gemv", PRODUCT(WEFT_BF16, 1, 8, 4096), .gated = true},
     {"causal", "flash_attention", {WEFT_BF16, PREFILL, WIDTHS(128, 128), .causal = true}},
     {"paged prefill",
@@ -67,6 +78,28 @@ static const ptxas_case cases[] = {
      "flash_attention",
      {WEFT_BF16, DECODE, WIDTHS(256, 256)},
      .only_target = "sm_89"},
+    {"latent", "flash_attention", {WEFT_BF16, PREFILL, LATENT}, .only_target = "sm_89"},
+    {"backward, narrow",
+     "flash_backward",
+     {WEFT_BF16, BACKWARD, WIDTHS(64, 64)},
+     .only_target = "sm_90a"},
+    {"backward, narrow, in f16",
+     "flash_backward",
+     {WEFT_F16, BACKWARD, WIDTHS(64, 64)},
+     .only_target = "sm_80"},
+    {"backward",
+     "flash_backward",
+     {WEFT_BF16, BACKWARD, WIDTHS(128, 128)},
+     .only_target = "sm_90a"},
+    {"backward, in f16",
+     "flash_backward",
+     {WEFT_F16, BACKWARD, WIDTHS(128, 128)},
+     .only_target = "sm_80"},
+    {"backward, every hook",
+     "flash_backward",
+     {WEFT_BF16, BACKWARD, WIDTHS(128, 128), EVERY_HOOK},
+     .only_target = "sm_90a"},
+    {"backward, latent", "flash_backward", {WEFT_BF16, BACKWARD, LATENT}, .only_target = "sm_89"},
 };
 
 static void add_gate(weft_node *node, weft_call *call, weft_expr *formula) {
@@ -104,38 +137,76 @@ static void check_launch(const weft_launch *launch, const weft_target *target) {
     free(log);
 }
 
-static void check_target(const ptxas_case *row, const weft_call *call, const char *name) {
+/* The first node of a sketch, lowered for a card. */
+typedef struct lowered {
+    sketch job;
+    weft_node node;
+    weft_call call;
+    weft_expr formula;
     weft_target target;
-    weft_arena arena = {0};
-    assert_ok(weft_compiler_nvrtc.name_target(name, &target));
-    weft_lowering lowering = {.call = call, .target = &target, .arena = &arena};
-    assert_ok(weft_lower(&weft_compiler_nvrtc, &lowering));
-    require(lowering.launches.count > 0);
-    assert_string_equal(lowering.launches.items[0].recipe.name, row->kernel);
-    check_launch(&lowering.launches.items[0], &target);
-    free(lowering.launches.items);
-    weft_arena_release(&arena);
+    weft_arena arena;
+    weft_lowering lowering;
+} lowered;
+
+static void lower(const job_shape *shape, bool gated, const char *target, lowered *out) {
+    *out =
+        (lowered){.lowering = {.call = &out->call, .target = &out->target, .arena = &out->arena}};
+    job_sketch(shape, &out->job);
+    assert_ok(weft_graph_bind(out->job.graph, NULL));
+    out->node = out->job.graph->nodes.items[0];
+    weft_node_call(out->job.graph, &out->node, 0, 1, &out->call);
+    if (gated)
+        add_gate(&out->node, &out->call, &out->formula);
+    assert_ok(weft_compiler_nvrtc.name_target(target, &out->target));
+    assert_ok(weft_lower(&weft_compiler_nvrtc, &out->lowering));
+    require(out->lowering.launches.count > 0);
+}
+
+static void release(lowered *node) {
+    free(node->lowering.launches.items);
+    weft_arena_release(&node->arena);
+    sketch_release(&node->job);
 }
 
 static void fits_without_spills(void **state) {
     static const char *const targets[] = {"sm_80", "sm_89", "sm_90a"};
     const ptxas_case *row = *state;
-    sketch job;
-    job_sketch(&row->shape, &job);
-    assert_ok(weft_graph_bind(job.graph, NULL));
-    weft_node node = job.graph->nodes.items[0];
-    weft_call call;
-    weft_expr formula = {0};
-    weft_node_call(job.graph, &node, 0, 1, &call);
-    if (row->gated)
-        add_gate(&node, &call, &formula);
     for (size_t i = 0; i < WEFT_COUNT(targets); i++) {
-        if (!row->only_target || strcmp(row->only_target, targets[i]) == 0)
-            check_target(row, &call, targets[i]);
+        if (row->only_target && strcmp(row->only_target, targets[i]) != 0)
+            continue;
+        lowered node;
+        lower(&row->shape, row->gated, targets[i], &node);
+        const weft_launch *launches = node.lowering.launches.items;
+        assert_string_equal(launches[0].recipe.name, row->kernel);
+        for (size_t n = 0; n < node.lowering.launches.count; n++) {
+            if (n == 0 || strcmp(launches[n].recipe.name, "flash_backward") == 0)
+                check_launch(&launches[n], &node.target);
+        }
+        release(&node);
     }
-    sketch_release(&job);
+}
+
+/* One KV head has only 64 tiles of keys at the shorter length. */
+static void backward_fills_the_card_in_bounded_memory(void **state) {
+    (void)state;
+    enum { WIDTH = 16, TILE_BYTES = 128 * 3 * WIDTH * 4 };
+    for (int tokens = 8192; tokens <= 65536; tokens *= 8) {
+        lowered node;
+        lower(&(job_shape){WEFT_BF16, .queries = tokens, .keys = tokens, .heads = 2, .kv_heads = 1,
+                           WIDTHS(WIDTH, WIDTH), .causal = true, .backward = true},
+              false, "sm_90a", &node);
+        for (size_t n = 0; n < node.lowering.launches.count; n++) {
+            const weft_launch *launch = &node.lowering.launches.items[n];
+            if (strcmp(launch->recipe.name, "flash_backward") == 0)
+                assert_true(launch->grid[0] * launch->grid[1] >=
+                            2 * (int64_t)node.target.processors);
+        }
+        assert_in_range(node.lowering.scratch_bytes, 0, 4 * node.target.processors * TILE_BYTES);
+        release(&node);
+    }
 }
 
 int main(void) {
-    return RUN_TABLE(cases, fits_without_spills);
+    const struct CMUnitTest grids[] = {cmocka_unit_test(backward_fills_the_card_in_bounded_memory)};
+    return RUN_TABLE(cases, fits_without_spills) + cmocka_run_group_tests(grids, NULL, NULL);
 }

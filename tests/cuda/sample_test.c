@@ -14,10 +14,26 @@ static const sample samples[] = {
     {"GEMV", PRODUCT(WEFT_BF16, 9, 1096, 37)},
     {"plain GEMM", PRODUCT(WEFT_F32, 70, 100, 75)},
     {"plain GEMV", PRODUCT(WEFT_F32, 5, 600, 37)},
+    {"input gradient", INPUT_GRADIENT(bf16, 70, 72, 392)},
+    {"weight gradient, in parts", WEIGHT_GRADIENT(bf16, 601, 72, 24)},
+    {"plain weight gradient", WEIGHT_GRADIENT(f32, 70, 67, 75)},
+    {"table gradient",
+     {.text = "ids: i32[150] in 0..3; dy: f32[150,132]; t = embedding_backward(ids=ids, dy=dy, "
+              "rows=3)"}},
     {"flash attention", {WEFT_BF16, .queries = 150, .keys = 150, HEADS(64), .causal = true}},
     {"paged prefill", {WEFT_BF16, .queries = 70, .keys = 208, HEADS(64), .paged = true}},
     {"paged decode", {WEFT_BF16, .queries = 1, .keys = 336, HEADS(64), .paged = true}},
     {"plain attention", {WEFT_F32, .queries = 40, .keys = 140, HEADS(16), .masked = true}},
+    {"flash backward",
+     {WEFT_BF16, .queries = 150, .keys = 150, HEADS(64), .causal = true, .backward = true}},
+    {"flash backward, split, with every hook",
+     {WEFT_BF16, .queries = 530, .keys = 40, HEADS(32), .masked = true, .biased = true,
+      .dropout = true, .options = ", softcap=2", .backward = true}},
+    {"flash backward in teams",
+     {WEFT_BF16, .queries = 20, .keys = 70, .heads = 2, .kv_heads = 1, .key_width = 576,
+      .value_width = 512, .latent = true, .backward = true}},
+    {"plain backward",
+     {WEFT_F32, .queries = 40, .keys = 140, HEADS(16), .masked = true, .backward = true}},
 };
 
 static void is_right_and_repeats_exactly(void **state) {
@@ -37,8 +53,9 @@ static void is_right_and_repeats_exactly(void **state) {
     assert_ok(sketch_run(&job, strict, &second));
     if (simulator)
         assert_true(simulator->set("SEED", NULL));
-    assert_memory_equal(first.items[0].tensor.data, second.items[0].tensor.data,
-                        weft_tensor_bytes(&first.items[0].tensor));
+    for (size_t i = 0; i < first.count; i++)
+        assert_memory_equal(first.items[i].tensor.data, second.items[i].tensor.data,
+                            weft_tensor_bytes(&first.items[i].tensor));
     sketch_release(&job);
 }
 

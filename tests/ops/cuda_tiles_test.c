@@ -40,6 +40,18 @@
     "hidden: f32[1,1,1,66] = " number "; open: f32[1,1,1,4];" \
     "b = concat(a=hidden, b=open);" ATTEND(", bias=b")
 
+/* q, k and v that want gradients, with these leading axes. */
+#define LEARNED(type, queries, keys, heads, key_width, value_width)                       \
+    "q: " #type "[" queries "," #heads "," #key_width "] grad;"                           \
+    "k: " #type "[" keys ",1," #key_width "] grad; v: " #type "[" keys ",1," #value_width \
+    "] grad;"
+
+/* The rows that use this share their kernels. */
+#define EVERY_HOOK(type, queries, keys, heads, bias, mask, options)                         \
+    LEARNED(type, queries, keys, heads, 32, 32)                                             \
+    RNG "b: f32[" bias "] grad; s: f32[" #heads "] spread 0.01; m: bool[" mask "];" ATTEND( \
+        ", softcap=2, bias=b, alibi_slopes=s, key_mask=m, dropout=0.25, rng=rng" options)
+
 static const op_case products[] = {
     {"GEMV with all its rows", LINEAR(bf16, 16, 1032, 17)},
     {"GEMV of the least depth", LINEAR(bf16, 1, 8, 1)},
@@ -82,7 +94,7 @@ static const op_case attention[] = {
     {"padded widths", QKV(f16, 20, 130, 2, 1, 80, 48) ATTEND(", causal=true")},
     {"values wider than keys",
      QKV(bf16, 70, 70, 1, 1, 32, 144) "m: bool[2,70];" ATTEND(", key_mask=m")},
-    {"widest heads", QKV(bf16, 20, 70, 1, 1, 256, 256) ATTEND(", causal=true")},
+    {"widest heads in one slice", QKV(bf16, 20, 70, 1, 1, 256, 256) ATTEND(", causal=true")},
     {"decode with all its rows", QKV(bf16, 4, 333, 4, 1, 32, 32) ATTEND(", causal=true")},
     {"decode within a window", QKV(bf16, 1, 333, 4, 2, 32, 32) ATTEND(", window=[150,0]")},
     {"decode with a key mask",
@@ -114,6 +126,41 @@ static const op_case attention[] = {
      .ranks = 2},
 };
 
+static const op_case attention_gradients[] = {
+    {"one past a tile of keys, in groups that straddle tiles",
+     LEARNED(bf16, "1,S=129", "1,S=129", 3, 64, 64) ATTEND(", causal=true")},
+    {"two runs of keys under a window",
+     LEARNED(bf16, "1,S=301", "1,S=301", 1, 64, 64) ATTEND(", window=[70,3]"), .ranks = 2,
+     .cp_mode = "ring"},
+    {"split queries", LEARNED(bf16, "1,350", "1,20", 3, 64, 64) ATTEND("")},
+    {"split keys", LEARNED(bf16, "1,17", "1,1100", 1, 64, 64) ATTEND(", causal=true")},
+    {"shared keys, split by sequence",
+     LEARNED(bf16, "5,70", "9", 3, 64, 64) ATTEND(", shared_kv=true")},
+    {"runs of keys that start inside a Philox block",
+     EVERY_HOOK(bf16, "1,S=141", "1,S=141", 2, "1,1,S=141,S=141", "1,S=141", ""), .ranks = 3,
+     .cp_mode = "ring"},
+    {"a share of the heads, or none",
+     EVERY_HOOK(bf16, "2,S=37", "2,S=37", 2, "1,2,S=37,S=37", "2,S=37", ", causal=true"),
+     .ranks = 3, .cp_mode = "a2a"},
+    {"a bias for each key, in splits", EVERY_HOOK(bf16, "2,270", "2,9", 2, "1,1,1,9", "2,9", "")},
+    {"a packed bias in a ring",
+     "cu: i32[4] = 0,1,134,170; at: i32[4] = 0,3,140,176;" EVERY_HOOK(
+         bf16, "S=181", "S=181", 2, "1,2,133,135", "S=181",
+         ", layout=thd, cu_seqlens_q=cu, cu_seqlens_q_padded=at"),
+     .ranks = 2, .cp_mode = "ring"},
+    {"plain, packed, in a ring",
+     "cu: i32[3] = 0,70,135; at: i32[3] = 0,75,140;" EVERY_HOOK(
+         f32, "S=143", "S=143", 1, "2,1,1,70", "S=143",
+         ", layout=thd, cu_seqlens_q=cu, cu_seqlens_q_padded=at"),
+     .ranks = 2, .cp_mode = "ring"},
+    {"the latent form at its usual widths", "q: bf16[1,17,2,576] grad; k: bf16[1,65,1,576] grad;"
+                                            "o = attention(q=q, k=k, v_dim=512, causal=true)"},
+    {"widths that teams and slices do not divide",
+     LEARNED(f16, "1,33", "1,70", 1, 48, 304) ATTEND("")},
+    {"plain, in slices of odd width",
+     LEARNED(bf16, "1,65", "1,65", 1, 7, 131) ATTEND(", causal=true")},
+};
+
 static const op_case rows[] = {
     {"map that ends in a short run", "a: bf16[3,683]; b: bf16[3,683]; y = add(a=a, b=b)"},
     {"map with runs of two", "a: bf16[3,5,6]; b: bf16[3,1,6]; y = mul(a=a, b=b)"},
@@ -136,5 +183,6 @@ static const op_case rows[] = {
 
 int main(void) {
     return RUN_TABLE(products, behaves_as_specified) + RUN_TABLE(attention, behaves_as_specified) +
+           RUN_TABLE(attention_gradients, behaves_as_specified) +
            RUN_TABLE(rows, behaves_as_specified);
 }
