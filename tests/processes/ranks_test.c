@@ -9,6 +9,7 @@
 #include <mpi.h>
 #include <string.h>
 #include <unistd.h>
+#include <weft/autograd.h>
 
 enum { PROCESSES = 4, TIMEOUT = 200 };
 
@@ -84,6 +85,33 @@ static void long_transfers_equal_threads(void **state) {
 
 static weft_context_options shared_options(void) {
     return (weft_context_options){.world = everyone, .threads = 1, .cp_mode = "all-gather"};
+}
+
+static void forward_and_backward_calls_equal_a_whole_run(void **state) {
+    (void)state;
+    sketch s;
+    sketch_plan p;
+    tensor_list whole, parts;
+    weft_saved *saved[2];
+    sketch_parse(trained_attention(19, ""), &s);
+    assert_ok(sketch_compile(&s, shared_options(), &p));
+    assert_ok(sketch_execute(&s, &p, &whole));
+    assert_ok(sketch_execute(&s, &p, &parts));
+    for (size_t i = 0; i < parts.count; i++)
+        memset(parts.items[i].tensor.data, 0xFF, weft_tensor_bytes(&parts.items[i].tensor));
+    for (int call = 0; call < 2; call++)
+        assert_ok(weft_plan_forward(p.plan, s.inputs.items, s.inputs.count, parts.items, 1,
+                                    &saved[call]));
+    for (int call = 0; call < 2; call++) {
+        assert_ok(weft_plan_backward(p.plan, saved[call], s.inputs.items, s.inputs.count,
+                                     parts.items + 1, 3, 0));
+        weft_saved_destroy(saved[call]);
+        for (size_t i = 0; i < parts.count; i++)
+            assert_memory_equal(parts.items[i].tensor.data, whole.items[i].tensor.data,
+                                weft_tensor_bytes(&whole.items[i].tensor));
+    }
+    sketch_plan_release(&p);
+    sketch_release(&s);
 }
 
 static void expect_from_all(const char *text, weft_context_options options, weft_code code,
@@ -293,6 +321,7 @@ int main(void) {
         cmocka_unit_test(every_mode_equals_threads),
         cmocka_unit_test(split_communicators_and_empty_ranks_work),
         cmocka_unit_test(long_transfers_equal_threads),
+        cmocka_unit_test(forward_and_backward_calls_equal_a_whole_run),
         cmocka_unit_test(differences_are_quoted_on_every_rank),
         cmocka_unit_test(an_error_on_one_rank_ends_all),
         cmocka_unit_test(a_plan_runs_again_after_failures),
