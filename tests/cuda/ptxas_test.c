@@ -152,7 +152,7 @@ static void lower(const job_shape *shape, bool gated, const char *target, lowere
     *out =
         (lowered){.lowering = {.call = &out->call, .target = &out->target, .arena = &out->arena}};
     job_sketch(shape, &out->job);
-    assert_ok(weft_graph_bind(out->job.graph, NULL));
+    assert_ok(weft_graph_bind(out->job.graph, &(int64_t){shape->queries}));
     out->node = out->job.graph->nodes.items[0];
     weft_node_call(out->job.graph, &out->node, 0, 1, &out->call);
     if (gated)
