@@ -4,6 +4,9 @@
 #include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 /* After a timeout this is never freed, as the thread may yet come back to it. */
 struct weft_mpi_session {
@@ -14,12 +17,18 @@ struct weft_mpi_session {
 
 static void *keep(void *argument) {
     weft_mpi_session *session = argument;
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_disable(); /* MPI never frees much of what it allocates on this thread. */
+#endif
     session->result = weft_mpi.MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &session->level);
     bool started = session->result == MPI_SUCCESS;
     sem_post(&session->returned);
     while (sem_wait(&session->ending) != 0)
         continue;
     session->result = started ? weft_mpi.MPI_Finalize() : MPI_SUCCESS;
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_enable();
+#endif
     sem_post(&session->returned);
     return NULL;
 }

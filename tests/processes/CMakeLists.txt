@@ -5,6 +5,8 @@ if(NOT WEFT_WITH_MPI OR NOT MPIEXEC_EXECUTABLE OR NOT MPI_C_LIBRARY_VERSION_STRI
   return()
 endif()
 
+add_library(weft_keep_libraries MODULE keep_libraries.c)
+
 function(weft_add_process_test name device)
   weft_add_test(${name} "${ARGN}" ${device})
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT
@@ -13,7 +15,12 @@ function(weft_add_process_test name device)
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
     OMPI_MCA_btl_vader_single_copy_mechanism=none # Containers may forbid it.
     OMPI_MCA_plm_rsh_agent= # There may be no ssh.
-    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.txt:print_suppressions=0)
+  )
+  if(WEFT_SANITIZE)
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT
+      LD_PRELOAD=$<TARGET_FILE:weft_keep_libraries> ASAN_OPTIONS=verify_asan_link_order=0
+      LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.txt:print_suppressions=0)
+  endif()
 endfunction()
 
 add_executable(processes_ranks_test ranks_test.c)

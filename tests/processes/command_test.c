@@ -94,6 +94,12 @@ static void a_benchmark_ends_on_all_ranks_at_once(void **state) {
     assert_string_equal(json_at(check_success(result, __FILE__, __LINE__), "device"), "reference");
 }
 
+static void check_compares_the_processes_with_the_reference(void **state) {
+    (void)state;
+    outcome result = on(3, "check ../model --tokens 11 --grad --cp-mode ring --device reference");
+    assert_contains(check_success(result, __FILE__, __LINE__), "agree on reference with --cp 3");
+}
+
 static void cp_must_be_the_number_of_processes(void **state) {
     (void)state;
     outcome result = on(2, "generate ../model --ids 1 --cp 3");
@@ -210,6 +216,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(only_the_first_rank_writes),
         cmocka_unit_test(generation_equals_that_of_threads),
         cmocka_unit_test(a_benchmark_ends_on_all_ranks_at_once),
+        cmocka_unit_test(check_compares_the_processes_with_the_reference),
         cmocka_unit_test(cp_must_be_the_number_of_processes),
         cmocka_unit_test(a_missing_file_on_one_rank_ends_all),
         cmocka_unit_test(an_output_that_cannot_be_written_fails_all),

@@ -11,6 +11,14 @@
 #include <unistd.h>
 #include <weft/autograd.h>
 
+/* For calls in which MPI allocates what it never frees. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#define LEAKY(call) (__lsan_disable(), (call), __lsan_enable())
+#else
+#define LEAKY(call) (call)
+#endif
+
 enum { PROCESSES = 4, TIMEOUT = 200 };
 
 /* All; the first three, beside the last alone; and two pairs, numbered backwards. */
@@ -310,7 +318,7 @@ int main(void) {
                  : strcmp(test_device(), "cpu") == 0     ? MPI_THREAD_MULTIPLE
                                                          : MPI_THREAD_SERIALIZED;
     int granted = 0, size = 0;
-    MPI_Init_thread(NULL, NULL, wanted, &granted);
+    LEAKY(MPI_Init_thread(NULL, NULL, wanted, &granted));
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     require(size == PROCESSES);
@@ -336,6 +344,6 @@ int main(void) {
     assert_ok(weft_world_leave(pair, WEFT_OK));
     assert_ok(weft_world_leave(three, WEFT_OK));
     assert_ok(weft_world_leave(everyone, WEFT_OK));
-    MPI_Finalize();
+    LEAKY(MPI_Finalize());
     return failures;
 }
