@@ -6,6 +6,7 @@
 #include "passes/phases.h"
 #include "runtime/kernels.h"
 #include "runtime/saved.h"
+#include "runtime/step.h"
 #include "runtime/weights.h"
 
 /* What building one rank's program gathers on the way. */
@@ -84,31 +85,6 @@ static weft_status adopt_lowering(builder *b, draft *d, const weft_lowering *low
     return place_constant(d, lowering->constant, &step->constant_offset);
 }
 
-/* Ranks that share memory gather by reading each share straight into its place. */
-static bool is_exchange(const weft_context *context, const weft_call *call) {
-    weft_collective kind = call->node->op->collective;
-    if (kind == WEFT_ALL_GATHER)
-        return context->collectives->shares_memory && weft_exchange_spread(call) == WEFT_SPLIT;
-    return kind != WEFT_LOCAL;
-}
-
-static weft_status lower_step(const weft_context *context, weft_lowering *lowering,
-                              weft_step *step) {
-    const weft_call *call = lowering->call;
-    if (!is_exchange(context, call))
-        return weft_lower(weft_compiler_for(context, call->node), lowering);
-    lowering->forms[0].dtype = call->in[0].dtype;
-    step->round_count = weft_transfer_rounds(call);
-    for (int round = 0; round < step->round_count; round++)
-        WEFT_RETURN_IF(weft_transfer_plan(call, round, context->collectives->shares_memory,
-                                          &step->rounds[round]));
-    lowering->scratch_bytes = step->rounds[0].scratch_bytes;
-    if (!weft_on_host(context))
-        return weft_lower_transfer(context->backend->compiler, lowering, &step->rounds[0]);
-    WEFT_EXPECT(!call->node->broken, WEFT_E_COMPILE, "no kernel, as WEFT_FAULT asks");
-    return WEFT_OK;
-}
-
 static weft_status add_step(builder *b, draft *d, const weft_node *node) {
     weft_plan *plan = b->plan;
     weft_call call;
@@ -122,7 +98,7 @@ static weft_status add_step(builder *b, draft *d, const weft_node *node) {
         .call = &call, .target = &plan->context->target, .arena = &plan->arena};
     weft_step *step = &d->program->steps[d->program->step_count++];
     step->node = node;
-    weft_status status = lower_step(plan->context, &lowering, step);
+    weft_status status = weft_step_lower(plan->context, &lowering, step);
     if (status)
         b->culprit = node->made_by;
     else

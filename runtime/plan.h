@@ -63,13 +63,6 @@ static inline int weft_scratch_for(const weft_plan *plan, const weft_node *node)
     return plan->overlaps && node->op->collective;
 }
 
-/* Null if the node runs its operator's own code. So do collectives on the host, since the threads
- * that run kernels serve the compute queue. */
-static inline const weft_compiler *weft_compiler_for(const weft_context *context,
-                                                     const weft_node *node) {
-    return node->op->collective && weft_on_host(context) ? NULL : context->backend->compiler;
-}
-
 /* Makes a plan from a copy of a graph that needs no more passes. If a node's kernel is why it
  * fails, `*culprit` is that node's `made_by`. The caller holds the context's turn. */
 weft_status weft_plan_build(weft_context *context, const weft_graph *graph, weft_weights *weights,

@@ -4,6 +4,36 @@
 #include "runtime/host.h"
 #include "runtime/reference.h"
 
+/* Null if the node runs its operator's own code. So do collectives on the host, since the threads
+ * that run kernels serve the compute queue. */
+static const weft_compiler *compiler_for(const weft_context *context, const weft_node *node) {
+    return node->op->collective && weft_on_host(context) ? NULL : context->backend->compiler;
+}
+
+/* Ranks that share memory gather by reading each share straight into its place. */
+static bool is_exchange(const weft_context *context, const weft_call *call) {
+    weft_collective kind = call->node->op->collective;
+    if (kind == WEFT_ALL_GATHER)
+        return context->collectives->shares_memory && weft_exchange_spread(call) == WEFT_SPLIT;
+    return kind != WEFT_LOCAL;
+}
+
+weft_status weft_step_lower(const weft_context *context, weft_lowering *lowering, weft_step *step) {
+    const weft_call *call = lowering->call;
+    if (!is_exchange(context, call))
+        return weft_lower(compiler_for(context, call->node), lowering);
+    lowering->forms[0].dtype = call->in[0].dtype;
+    step->round_count = weft_transfer_rounds(call);
+    for (int round = 0; round < step->round_count; round++)
+        WEFT_RETURN_IF(weft_transfer_plan(call, round, context->collectives->shares_memory,
+                                          &step->rounds[round]));
+    lowering->scratch_bytes = step->rounds[0].scratch_bytes;
+    if (!weft_on_host(context))
+        return weft_lower_transfer(context->backend->compiler, lowering, &step->rounds[0]);
+    WEFT_EXPECT(!call->node->broken, WEFT_E_COMPILE, "no kernel, as WEFT_FAULT asks");
+    return WEFT_OK;
+}
+
 weft_address weft_step_input(const weft_site *site, const weft_step *step, int port) {
     const weft_address *addresses = site->plan->programs[site->rank].addresses;
     return step->weights[port] ? step->weights[port]
@@ -80,7 +110,7 @@ static weft_status run(const weft_site *site, const weft_step *step) {
         WEFT_RETURN_IF(launch(site, &step->launches[i], slots));
     for (int round = 1; round < step->round_count; round++)
         WEFT_RETURN_IF(communicate(site, step, round, slots));
-    if (step->round_count || weft_compiler_for(context, step->node))
+    if (step->round_count || compiler_for(context, step->node))
         return WEFT_OK;
     weft_call call;
     weft_node_call(site->plan->graph, step->node, site->rank, context->ranks, &call);

@@ -1,8 +1,11 @@
-/* Carries out one step of a rank's program. */
+/* Lowers and carries out one step of a rank's program. */
 #ifndef WEFT_RUNTIME_STEP_H
 #define WEFT_RUNTIME_STEP_H
 
 #include "runtime/plan.h"
+
+/* As weft_lower, and plans the step's rounds if it is an exchange. */
+weft_status weft_step_lower(const weft_context *context, weft_lowering *lowering, weft_step *step);
 
 /* Where a step runs. */
 typedef struct weft_site {
