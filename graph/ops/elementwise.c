@@ -3,6 +3,7 @@
 
 #include "graph/graph.h"
 #include "graph/map.h"
+#include "graph/sharding.h"
 
 bool weft_is_pointwise(const weft_graph *graph, const weft_node *node) {
     if (!node->op->formula || node->op->pairing)
@@ -21,6 +22,31 @@ static weft_status infer(const weft_node *node, const weft_type *in, weft_type *
     for (int port = 0; port < WEFT_MAX_FUSED_INPUTS; port++)
         WEFT_RETURN_IF(weft_broadcast(&out[0], &in[port]));
     return WEFT_OK;
+}
+
+static bool adds_partial_sums(const weft_sharding *sharding) {
+    const weft_expr *expr = sharding->node->attrs[WEFT_FUSED_FORMULA].expr;
+    const weft_placement partial = {.spread = WEFT_PARTIAL_SUM};
+    for (int i = 0; i < expr->count; i++) {
+        const weft_term *term = &expr->terms[i];
+        if (term->kind != WEFT_TERM_ADD &&
+            (term->kind != WEFT_TERM_INPUT ||
+             !weft_same_placement(sharding->in[term->a].placement, partial)))
+            return false;
+    }
+    return sharding->out[0].dtype == WEFT_F32;
+}
+
+/* Each rank adds its own parts first, so a weight with several uses has its gradient reduced once.
+ */
+static void shard(weft_sharding *sharding) {
+    if (!adds_partial_sums(sharding)) {
+        weft_shard_tokens(sharding);
+        return;
+    }
+    for (int port = 0; port < WEFT_MAX_FUSED_INPUTS; port++)
+        sharding->want[port] = sharding->in[port].placement;
+    sharding->result[0].spread = WEFT_PARTIAL_SUM;
 }
 
 static int formula(const weft_node *node, weft_expr *expr, const int *operands) {
@@ -46,6 +72,7 @@ const weft_op weft_op_fused_elementwise = {
               [WEFT_FUSED_DTYPE] = {.name = "dtype", .kind = WEFT_ATTR_DTYPE}},
     .internal = true,
     .infer = infer,
+    .shard = shard,
 
     .formula = formula,
     .reference = reference,

@@ -34,6 +34,14 @@ static void token_wise_gradients_stay_sharded(void **state) {
     assert_string_equal(events_of(graph, 3, "comm", NULL), "all_reduce ");
 }
 
+static void a_shared_weight_is_reduced_once(void **state) {
+    (void)state;
+    const char *graph =
+        "ids: i32[S=9] in 0..8; w: param bf16[8,8] grad; e = embedding(ids=ids, table=w);"
+        "h = linear(x=e, w=w); y = linear(x=h, w=w)";
+    assert_string_equal(events_of(graph, 3, "comm", NULL), "all_reduce ");
+}
+
 static void slices_that_tile_are_only_joined(void **state) {
     (void)state;
     const char *graph = "x: f32[1,5,1,12] grad; q = slice(x=x, end=4); v = slice(x=x, start=8);"
@@ -104,6 +112,7 @@ static void the_pass_is_never_skipped(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(token_wise_gradients_stay_sharded),
+        cmocka_unit_test(a_shared_weight_is_reduced_once),
         cmocka_unit_test(slices_that_tile_are_only_joined),
         cmocka_unit_test(an_output_without_a_seed_costs_nothing),
         cmocka_unit_test(without_inputs_every_float_output_has_a_seed),
