@@ -1,10 +1,10 @@
 /* Processes as ranks. Join a world, and name it in weft_context_options.
  *
  * Every process then makes the same calls in the same order: weft_context_create, weft_compile,
- * weft_plan_run, weft_context_write_trace, the model calls that use these, and the calls below.
+ * the runs of plans, weft_context_write_trace, all calls that use these, and the calls below.
  * Each passes the same graph, options, weights and whole inputs, and gets whole outputs, so all see
- * the same logits and generate the same tokens. A process may leave out outputs that others ask
- * for.
+ * the same logits and generate the same tokens. A process may leave out outputs that
+ * others ask for. A callback that stops generation must do so at the same token everywhere.
  *
  * A call that fails in one process fails in all, with the cause in its message, and none waits for
  * another for longer than the timeout. Later calls work if all processes are still there. */

@@ -2,7 +2,6 @@
 #include "codegen/cache.h"
 #include "runtime/world/trade.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -31,15 +30,17 @@ weft_patience weft_world_patience(const weft_world *world) {
     return (weft_patience){world->call_timeout, world->cores ? SPIN_NS : CROWDED_SPIN_NS};
 }
 
-double weft_world_grace(const weft_world *world) {
-    /* mpirun kills a process one second after it has asked it to end, and this is waited twice
-     * before the trace is written. */
-    return fmin(world->timeout, 0.25);
-}
-
-bool weft_world_is_troubled(const weft_world *world) {
+static bool is_troubled(const weft_world *world) {
     weft_code code = weft_status_code(world->cause.error);
     return code == WEFT_E_TIMEOUT || code == WEFT_E_CANCELLED;
+}
+
+double weft_world_allowance(const weft_world *world, int peer, double timeout) {
+    /* mpirun kills all once one has ended with an error, so a live one gets the time to say why. */
+    enum { LIVE_SECONDS = 5 };
+    if (!is_troubled(world))
+        return world->peers[peer].missed_call == world->call ? WEFT_GRACE_SECONDS : timeout;
+    return world->peers[peer].stopped_call == world->call ? LIVE_SECONDS : WEFT_GRACE_SECONDS;
 }
 
 weft_status weft_world_check(weft_world *world) {
@@ -72,7 +73,7 @@ static bool has_answered(weft_world *world, int rank) {
  * where the wait was for another, or for no one in particular. */
 static weft_status name_the_silent(weft_world *world, weft_status status) {
     enum { MOST_NAMED = 8 };
-    weft_patience patience = {.seconds = weft_world_grace(world)};
+    weft_patience patience = {.seconds = WEFT_GRACE_SECONDS};
     for (int rank = 0; rank < world->size;) {
         weft_status_free(weft_world_poll(world));
         if (has_answered(world, rank))
@@ -84,7 +85,7 @@ static weft_status name_the_silent(weft_world *world, weft_status status) {
     for (int rank = 0, count = 0; rank < world->size; rank++)
         if (!has_answered(world, rank) && count++ <= MOST_NAMED)
             weft_text_printf(&silent, count > MOST_NAMED ? ", ..." : ", %d", rank);
-    if (silent.count && !silent.failed && weft_world_is_troubled(world)) {
+    if (silent.count && !silent.failed && is_troubled(world)) {
         weft_status longer = WEFT_FAIL(weft_status_code(status), "%s (no answer from rank %s)",
                                        weft_status_message(status), silent.items + strlen(", "));
         status = weft_status_first(longer, status);

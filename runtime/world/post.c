@@ -63,8 +63,8 @@ static bool take_note(weft_world *world, int rank) {
         peer->has_reported = size == 0;
         return true;
     }
-    if (letter->call != world->call)
-        return letter->call < world->call;
+    if (letter->call != world->call || world->is_leaving)
+        return letter->call < world->call || world->is_leaving;
     if (letter->kind != WEFT_LETTER_STOP)
         return world->has_stopped;
     peer->stopped_call = letter->call;

@@ -2,7 +2,6 @@
 #include "runtime/world/trade.h"
 
 #include <limits.h>
-#include <math.h>
 
 static bool read_number(const char *variable, int *out) {
     const char *text = getenv(variable);
@@ -113,22 +112,18 @@ static weft_status await_goodbye(weft_world *world, int rank, weft_patience *pat
 }
 
 static weft_status part(weft_world *world, weft_status outcome) {
-    /* mpirun kills all processes once one has failed, so even in trouble rank 0 gets the time to
-     * write the trace, unless it is the one that does not answer. */
-    enum { TRACE_SECONDS = 5 };
-    bool troubled = weft_world_is_troubled(world);
-    bool first_is_alive = world->peers[0].stopped_call == world->call;
-    weft_patience patience = {.seconds = troubled ? weft_world_grace(world) : world->timeout};
-    weft_patience for_first = {.seconds = fmin(world->timeout, TRACE_SECONDS)};
     weft_cause own = {outcome, world->rank};
-    world->call = UINT64_MAX; /* Whatever else comes is of an earlier call. */
+    weft_patience patience = {0};
+    world->is_leaving = true;
     WEFT_RETURN_IF(weft_world_announce(world, WEFT_LETTER_GOODBYE,
                                        outcome && world->has_stopped ? world->cause : own));
-    for (int rank = 0; rank < world->size; rank++)
+    weft_status status = WEFT_OK;
+    for (int rank = 0; rank < world->size; rank++) {
+        patience.seconds = weft_world_allowance(world, rank, world->timeout);
         if (rank != world->rank)
-            WEFT_RETURN_IF(await_goodbye(
-                world, rank, rank == 0 && troubled && first_is_alive ? &for_first : &patience));
-    return WEFT_OK;
+            status = weft_status_first(status, await_goodbye(world, rank, &patience));
+    }
+    return status;
 }
 
 weft_status weft_world_leave(weft_world *world, weft_status outcome) {

@@ -16,6 +16,10 @@
 /* Longer data goes in several messages, which bounds the memory under way. */
 enum { WEFT_CHUNK_BYTES = 1 << 18 };
 
+/* What a process that is waiting takes to answer, at most. mpirun kills a process one second after
+ * asking it to end, and rank 0 may wait this long three times before it writes the trace. */
+#define WEFT_GRACE_SECONDS 0.25
+
 typedef enum weft_letter_kind {
     WEFT_LETTER_MEETING,
     WEFT_LETTER_DATA,
@@ -41,6 +45,7 @@ typedef struct weft_cause {
 typedef struct weft_peer {
     weft_bytes next;       /* Its oldest meeting or data letter, or one of a later call. */
     uint64_t stopped_call; /* The last that it has stopped. */
+    uint64_t missed_call;  /* The last after which its report was waited for in vain. */
     bool has_left, has_reported;
     weft_cause farewell;
     weft_text report;
@@ -57,6 +62,7 @@ struct weft_world {
     int cores;    /* A fair share of the cores that it may run on. It can be 0. */
     int crowding; /* The processes that may run on any of those cores, this one included. */
     weft_peer *peers;
+    bool is_leaving; /* Letters of all calls are then dropped. */
 
     pthread_mutex_t turn; /* Held from the beginning of a call to its end. */
     uint64_t call;
@@ -97,13 +103,13 @@ weft_status weft_world_end(weft_world *world, weft_status status);
 weft_status weft_world_enter(weft_world *world);
 
 weft_patience weft_world_patience(const weft_world *world);
-/* For use after a failure that may mean a lost process: as long as a live one takes to answer. */
-double weft_world_grace(const weft_world *world);
-bool weft_world_is_troubled(const weft_world *world);
+/* How long to wait for a peer outside a call: not long, if the last call suggests that it is lost.
+ */
+double weft_world_allowance(const weft_world *world, int peer, double timeout);
 /* Fails if another process has stopped the call. */
 weft_status weft_world_check(weft_world *world);
-/* Pauses in a wait for `peer`, or fails if that wait is in vain. */
-weft_status weft_world_pause(weft_world *world, int peer, weft_patience *patience);
+/* Pauses in a wait for `rank`, or fails if that wait is in vain. */
+weft_status weft_world_pause(weft_world *world, int rank, weft_patience *patience);
 
 /* Waits until all processes have come to the same topic, such as "comparing plans". Each gives
  * `size` bytes. Unless it is null, `all` gets them by rank. */

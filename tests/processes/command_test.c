@@ -14,14 +14,14 @@ static const char *processes(int count, const char *program, const char *argumen
                    count, program, arguments);
 }
 
-static const char *weft;
+static const char *weft, *launcher;
 
 static child launch(const char *groups) {
     for (int rank = 0; rank < 3; rank++) {
         write_scratch(text_of("%d/id", rank), "");
         unlink(scratch_path(text_of("%d/trace.json", rank)));
     }
-    setenv("WEFT_TEST_COMMAND", getenv("WEFT_TEST_LAUNCHER"), 1);
+    setenv("WEFT_TEST_COMMAND", launcher, 1);
     child running = start(text_of("--oversubscribe --bind-to none %s", groups));
     setenv("WEFT_TEST_COMMAND", weft, 1);
     return running;
@@ -210,6 +210,7 @@ int main(int argc, char **argv) {
         return lose_a_rank();
     require(getenv("WEFT_TEST_COMMAND") && getenv("WEFT_TEST_LAUNCHER"));
     weft = text_of("%s", getenv("WEFT_TEST_COMMAND"));
+    launcher = text_of("%s", getenv("WEFT_TEST_LAUNCHER"));
     write_samples();
     write_config("long", "{\"max_position_embeddings\": 200000}");
     const struct CMUnitTest tests[] = {

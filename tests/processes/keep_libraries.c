@@ -1,5 +1,5 @@
-/* Preloaded under LeakSanitizer, which can tell whose a leak is only while that library is loaded. */
-#include <dlfcn.h>
+/* Preloaded under LeakSanitizer, which can tell whose a leak is only while that library is loaded.
+ */
 
 __attribute__((visibility("default"))) int dlclose(void *library) {
     (void)library;
