@@ -12,12 +12,12 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import torch
-from gpu_weft import Plan, Tensors, Weft
+from gpu_weft import GRADIENT, Plan, Tensors, Weft
 from torch.nn import functional
 
 PAGE_SIZE = 16
@@ -32,6 +32,15 @@ class Workload:
     work: float
     unit: str  # Of work / 1e12 per second.
     attrs: dict[str, object] = field(default_factory=dict)
+    seed: torch.Tensor | None = None  # With one, the gradients of all inputs are results too.
+
+    def run_peer(self) -> Tensors:
+        result = self.peer()
+        if self.seed is None:
+            return {"result": result}
+        gradients = torch.autograd.grad(result, list(self.inputs.values()), self.seed)
+        names = [GRADIENT + port for port in self.inputs]
+        return {"result": result.detach()} | dict(zip(names, gradients, strict=True))
 
 
 @dataclass
@@ -70,6 +79,14 @@ def prefill(tokens: int, heads: int, kv_heads: int, width: int) -> Workload:
     return Workload("attention", inputs, peer, flops, "TFLOP/s", {"causal": True})
 
 
+def training(tokens: int, heads: int, kv_heads: int, width: int) -> Workload:
+    """Forward and backward. The work counts five backward products, of weft's seven."""
+    forward = prefill(tokens, heads, kv_heads, width)
+    for tensor in forward.inputs.values():
+        tensor.requires_grad_()
+    return replace(forward, work=3.5 * forward.work, seed=random(1, tokens, heads, width))
+
+
 def decode(batch: int, keys: int, heads: int, kv_heads: int, width: int) -> Workload:
     """weft reads a paged cache, and PyTorch the same keys without pages."""
     q = random(batch, 1, heads, width)
@@ -102,6 +119,9 @@ FULL_SIZE: list[Entry] = [
     ("GEMV 16x14336x4096", 32, partial(product, 16, 14336, 4096)),
     ("causal 16384, 32/8 heads of 128", 2, partial(prefill, 16384, 32, 8, 128)),
     ("causal 4096, 32/32 heads of 64", 8, partial(prefill, 4096, 32, 32, 64)),
+    ("fwd+bwd 16384, 32/8 heads of 128", 1, partial(training, 16384, 32, 8, 128)),
+    ("fwd+bwd 4096, 32/32 heads of 64", 4, partial(training, 4096, 32, 32, 64)),
+    ("fwd+bwd 8192, 8/1 heads of 128", 4, partial(training, 8192, 8, 1, 128)),
     ("decode 1x32768, 32/8 heads of 128", 16, partial(decode, 1, 32768, 32, 8, 128)),
     ("decode 32x4096, 32/8 heads of 128", 4, partial(decode, 32, 4096, 32, 8, 128)),
 ]
@@ -111,15 +131,20 @@ TINY: list[Entry] = [
     ("GEMM f32 40x32x24", 2, partial(product, 40, 32, 24, torch.float32)),
     ("GEMV 1x64x48", 2, partial(product, 1, 64, 48)),
     ("causal 48, 4/2 heads of 32", 2, partial(prefill, 48, 4, 2, 32)),
+    ("fwd+bwd 48, 4/2 heads of 32", 2, partial(training, 48, 4, 2, 32)),
     ("decode 2x160, 4/2 heads of 32", 2, partial(decode, 2, 160, 4, 2, 32)),
 ]
 
 
-def compile_copies(weft: Weft, copies: list[Workload], outputs: list[torch.Tensor]) -> Plan:
+def compile_copies(weft: Weft, copies: list[Workload], outputs: list[Tensors]) -> Plan:
     nodes: list[object] = []
     inputs: dict[str, torch.Tensor] = {}
+    results: dict[str, torch.Tensor] = {}
     for index, copy in enumerate(copies):
         inputs |= {f"{port}{index}": tensor for port, tensor in copy.inputs.items()}
+        if copy.seed is not None:
+            inputs[f"{GRADIENT}result{index}"] = copy.seed
+        results |= {f"{name}{index}": tensor for name, tensor in outputs[index].items()}
         nodes.append(
             {
                 "op": copy.op,
@@ -128,7 +153,7 @@ def compile_copies(weft: Weft, copies: list[Workload], outputs: list[torch.Tenso
                 "outputs": {"y" if copy.op == "linear" else "out": f"result{index}"},
             }
         )
-    return Plan(weft, nodes, inputs, {f"result{index}": out for index, out in enumerate(outputs)})
+    return Plan(weft, nodes, inputs, results)
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -137,16 +162,24 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def relative_error(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
+    return (ours.float() - theirs.float()).norm() / theirs.float().norm()
+
+
 def measure(weft: Weft, entry: Entry, rounds: int) -> Result:
     name, count, make = entry
     copies = [make() for _ in range(count)]
-    expected = copies[-1].peer()
-    outputs = [torch.full(expected.shape, torch.nan, dtype=expected.dtype) for _ in copies]
+    expected = copies[-1].run_peer()
+    result = expected["result"]
+    outputs: list[Tensors] = [
+        {key: torch.full(like.shape, torch.nan, dtype=like.dtype) for key, like in expected.items()}
+        for _ in copies
+    ]
 
     def run_peer() -> None:
         for copy in copies:
-            copy.peer()
-        if expected.is_cuda:
+            copy.run_peer()
+        if result.is_cuda:
             torch.cuda.synchronize()
 
     run_peer()  # Also waits for the inputs, since weft has a stream of its own.
@@ -154,8 +187,9 @@ def measure(weft: Weft, entry: Entry, rounds: int) -> Result:
         plan.run()
         times = [(seconds(plan.run), seconds(run_peer)) for _ in range(rounds)]
     ours, theirs = (statistics.median(side) / count * 1e6 for side in zip(*times, strict=True))
-    error = float((outputs[-1].float() - expected.float()).norm() / expected.float().norm())
-    agrees = error <= TOLERANCE[expected.dtype]
+    errors = [relative_error(outputs[-1][key], tensor) for key, tensor in expected.items()]
+    error = float(torch.stack(errors).max())  # Unlike Python's max, this keeps a NaN.
+    agrees = error <= TOLERANCE[result.dtype]
     return Result(name, ours, theirs, copies[0].work, copies[0].unit, error, agrees)
 
 

@@ -17,6 +17,7 @@ DTYPES = {
     torch.int32: ("i32", 0, 32),
 }
 DL_CPU, DL_CUDA = 1, 2
+GRADIENT = "grad."
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -43,6 +44,20 @@ class ContextOptions(ctypes.Structure):
     """The start of weft_context_options; the rest takes its defaults."""
 
     _fields_ = (("size", c_size_t), ("device", c_char_p))
+
+
+class CompileOptions(ctypes.Structure):
+    """The start of weft_compile_options."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("dims", c_void_p),
+        ("dim_count", c_size_t),
+        ("inputs", POINTER(NamedTensor)),
+        ("input_count", c_size_t),
+        ("weights", c_void_p),
+        ("gradients", ctypes.c_bool),
+    )
 
 
 def describe(tensors: Tensors) -> "ctypes.Array[NamedTensor]":
@@ -85,7 +100,10 @@ class Weft:
 
 
 class Plan:
-    """Nodes in the form of a graph file, compiled for these tensors."""
+    """Nodes in the form of a graph file, compiled for these tensors.
+
+    An input "grad.Y" is the seed of output Y, and an output "grad.X" the gradient of input X.
+    """
 
     def __init__(self, weft: Weft, nodes: list[object], inputs: Tensors, outputs: Tensors) -> None:
         self.weft = weft
@@ -94,19 +112,29 @@ class Plan:
         document = {
             "format": "weft-graph/1",
             "inputs": [
-                {"name": name, "dtype": DTYPES[tensor.dtype][0], "shape": list(tensor.shape)}
+                {
+                    "name": name,
+                    "dtype": DTYPES[tensor.dtype][0],
+                    "shape": list(tensor.shape),
+                    "grad": GRADIENT + name in outputs,
+                }
                 for name, tensor in inputs.items()
+                if not name.startswith(GRADIENT)
             ],
             "nodes": nodes,
-            "outputs": list(outputs),
+            "outputs": [name for name in outputs if not name.startswith(GRADIENT)],
         }
+        options = CompileOptions(
+            size=ctypes.sizeof(CompileOptions),
+            gradients=any(name.startswith(GRADIENT) for name in outputs),
+        )
         graph = c_void_p()
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "graph.json")
             path.write_text(json.dumps(document))
             weft.call("weft_graph_read", bytes(path), byref(graph))
         try:
-            weft.call("weft_compile", weft.context, graph, None, byref(self.plan))
+            weft.call("weft_compile", weft.context, graph, byref(options), byref(self.plan))
         finally:
             weft.library.weft_graph_destroy(graph)
 
