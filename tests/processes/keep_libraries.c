@@ -1,5 +1,4 @@
-/* Preloaded under LeakSanitizer, which can tell whose a leak is only while that library is loaded.
- */
+/* Preloaded under LeakSanitizer, which can name only libraries that are still loaded. */
 
 __attribute__((visibility("default"))) int dlclose(void *library) {
     (void)library;

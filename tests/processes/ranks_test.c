@@ -2,6 +2,7 @@
  * test.
  */
 #include "base/json.h"
+#include "base/parallel.h"
 #include "runtime/context.h"
 #include "runtime/world/world.h"
 #include "tests/support/hitch.h"
@@ -287,6 +288,17 @@ static void a_stalled_rank_is_named(void **state) {
     assert_ok(weft_world_leave(own, WEFT_OK));
 }
 
+static void processes_share_the_cores_and_the_cards(void **state) {
+    (void)state;
+    weft_context *context = NULL;
+    weft_context_options options = {
+        .size = sizeof options, .device = test_device(), .world = everyone};
+    assert_ok(weft_context_create(&options, &context));
+    assert_int_equal(context->options.threads, weft_max(weft_core_count() / PROCESSES, 1));
+    assert_int_equal(context->options.first_ordinal, rank);
+    weft_context_destroy(context);
+}
+
 static void *join_on_this_thread(void *options) {
     weft_world *world = NULL;
     return weft_world_join(options, &world);
@@ -336,6 +348,7 @@ int main(void) {
         cmocka_unit_test(a_rank_may_ask_for_no_outputs),
         cmocka_unit_test(a_rollback_on_one_rank_is_followed_by_all),
         cmocka_unit_test(a_stalled_rank_is_named),
+        cmocka_unit_test(processes_share_the_cores_and_the_cards),
         cmocka_unit_test(misuse_of_mpi_is_refused),
     };
     /* The first failure ends this process, and mpirun then ends the others. */
