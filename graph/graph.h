@@ -24,7 +24,7 @@ typedef struct weft_value_info {
     bool wants_grad;
     const char *seed_of;    /* The output whose gradient this input is. It is placed as that is. */
     int32_t producer;       /* A node, or -1. */
-    weft_value replacement; /* Pending until the graph is tidied. */
+    weft_value replacement; /* Readers follow it when the graph is tidied. A dead value keeps it. */
     int64_t offset;         /* In the arena, once memory is planned; else -1. */
 } weft_value_info;
 
