@@ -71,6 +71,8 @@ static flash_shape choose_shape(const flash_job *job) {
     shape.down = 1;
     shape.rows = 16 * ENOUGH_WARPS / team;
     shape.columns = team > 1 || (!hooked && channels <= 256) ? 64 : 32;
+
+    /* Until the tiles fit, give up columns, then warps, and then the second stage. */
     if (!resident_blocks(job, shape))
         shape.columns = 32;
     flash_shape narrow = shape;

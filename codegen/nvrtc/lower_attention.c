@@ -18,7 +18,8 @@ typedef struct tiling {
     int resident;     /* Blocks that one multiprocessor runs at once. */
 } tiling;
 
-/* A warp's registers hold 256 channels of the results, so wider values are cut into even slices. */
+/* A warp's registers hold 256 channels of the results, so wider values are cut into equal slices.
+ */
 static int slice_width(const weft_attention *attention) {
     int64_t slices = weft_ceil_div(attention->value_width, 256);
     return (int)weft_round_up(weft_ceil_div(attention->value_width, slices), 16);
