@@ -17,6 +17,9 @@ static const struct {
     [WEFT_F16] = {"f16", {kDLFloat, 16, 1}},     [WEFT_BF16] = {"bf16", {kDLBfloat, 16, 1}},
     [WEFT_I32] = {"i32", {kDLInt, 32, 1}},       [WEFT_I64] = {"i64", {kDLInt, 64, 1}},
     [WEFT_BOOL] = {"bool", {DLPACK_BOOL, 8, 1}}, [WEFT_F8E4M3] = {"f8e4m3", {DLPACK_E4M3, 8, 1}},
+    [WEFT_MXFP4] = {"mxfp4", {0, 0, 0}},         [WEFT_FP8_B16] = {"fp8b16", {0, 0, 0}},
+    [WEFT_FP8_B32] = {"fp8b32", {0, 0, 0}},      [WEFT_FP8_B64] = {"fp8b64", {0, 0, 0}},
+    [WEFT_FP8_B128] = {"fp8b128", {0, 0, 0}},
 };
 
 static size_t entry_of(weft_dtype dtype) {
@@ -43,7 +46,7 @@ DLDataType weft_dtype_to_dlpack(weft_dtype dtype) {
 }
 
 weft_dtype weft_dtype_from_dlpack(DLDataType type) {
-    for (size_t i = 1; type.lanes == 1 && i < WEFT_COUNT(dtypes); i++)
+    for (size_t i = 1; type.lanes == 1 && type.bits && i < WEFT_COUNT(dtypes); i++)
         if (dtypes[i].dlpack.code == type.code && dtypes[i].dlpack.bits == type.bits)
             return (weft_dtype)i;
     return WEFT_DTYPE_NONE;

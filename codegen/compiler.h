@@ -3,6 +3,7 @@
 #define WEFT_CODEGEN_COMPILER_H
 
 #include "base/arena.h"
+#include "base/quantised.h"
 #include "codegen/transfer.h"
 
 typedef struct weft_target {
@@ -55,8 +56,8 @@ typedef struct weft_launch {
 
 /* How a kernel wants a parameter to lie in memory. */
 typedef struct weft_form {
-    weft_dtype dtype;
-    int packing; /* 0 for row-major; other values are the compiler's own. */
+    weft_dtype dtype; /* Or the parameter's quantised storage, with no packing. */
+    int packing;      /* 0 for row-major; other values are the compiler's own. */
 } weft_form;
 
 typedef struct weft_lowering {
@@ -78,6 +79,10 @@ weft_status weft_lowering_launch(weft_lowering *lowering, const weft_launch *lau
 
 /* Copies read-only data for WEFT_SLOT_CONSTANT, once per node. */
 weft_status weft_lowering_constant(weft_lowering *lowering, const void *data, size_t size);
+
+/* If input `port` is a quantised parameter, asks for it as it is stored and gives its layout; else
+ * the layout is all zero. A quantised parameter that no rule asks for in this way is widened. */
+weft_quantised_layout weft_lowering_keep_quantised(weft_lowering *lowering, int port);
 
 /* Rules never see a node whose outputs are all empty, but inputs can be: a rank without tokens
  * still owes its partial loss or maximum. Rules are cheap, since every plan runs them. */

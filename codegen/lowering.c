@@ -25,6 +25,15 @@ weft_status weft_lowering_constant(weft_lowering *lowering, const void *data, si
     return lowering->constant.data ? WEFT_OK : weft_out_of_memory();
 }
 
+weft_quantised_layout weft_lowering_keep_quantised(weft_lowering *lowering, int port) {
+    weft_dtype storage = lowering->call->storage[port];
+    const weft_type *type = &lowering->call->in[port];
+    if (!weft_is_quantised(storage))
+        return (weft_quantised_layout){0};
+    lowering->forms[port] = (weft_form){.dtype = storage};
+    return weft_quantised_layout_of(storage, weft_rows(type), weft_width(type));
+}
+
 static weft_status lower_pieces(const weft_compiler *compiler, weft_lowering *lowering) {
     weft_status status = WEFT_OK;
     const weft_call *call = lowering->call;

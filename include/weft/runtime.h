@@ -80,10 +80,26 @@ WEFT_API void weft_weights_destroy(weft_weights *weights);
 #define WEFT_WEIGHT_MAPPED 1U
 
 /* Defines a parameter as host tensors joined along axis 0, of any float dtypes. A matrix may have
- * strides, which is how a transposed one is given. The data must outlive `weights`: it is read
+ * strides, which is how a transposed one is given. Matrices may also be the rows of a parameter
+ * with more axes, which is how experts are stacked. The data must outlive `weights`: it is read
  * when a plan first needs it, and used in place where a kernel can. */
 WEFT_API weft_status weft_weights_add(weft_weights *weights, const char *name,
                                       const DLTensor *parts, size_t count, unsigned flags);
+
+/* A matrix [R, C] as checkpoints quantise it, in contiguous host tensors.
+ *   MXFP4:     u8 codes [R, C / 2], low nibble first, and u8 exponents [R, C / 32].
+ *   Block FP8: f8e4m3 codes [R, C], and a float factor for each block; the last may be short.
+ * With float `codes`, the matrix is just those, as weft_weights_add takes it. */
+typedef struct weft_scaled_matrix {
+    DLTensor codes, scales;
+    int64_t block_rows, block_columns; /* Of block FP8. */
+} weft_scaled_matrix;
+
+/* The same for quantised parts. They stay packed if the parameter's storage is their encoding; an
+ * FP8 storage's block must divide theirs. With f32 storage they are widened. */
+WEFT_API weft_status weft_weights_add_scaled(weft_weights *weights, const char *name,
+                                             const weft_scaled_matrix *parts, size_t count,
+                                             unsigned flags);
 
 typedef struct weft_dim_size {
     const char *name;

@@ -16,9 +16,17 @@ typedef enum weft_dtype {
     WEFT_I64,
     WEFT_BOOL,
     WEFT_F8E4M3,
+    /* Quantised encodings, which only a parameter's storage can have. Along the last axis, a block
+     * of codes shares a scale: 32 codes of 4 bits, or so many f8e4m3 codes. */
+    WEFT_MXFP4,
+    WEFT_FP8_B16,
+    WEFT_FP8_B32,
+    WEFT_FP8_B64,
+    WEFT_FP8_B128,
 } weft_dtype;
 
-/* "f32", "f16", "bf16", "i32", "i64", "bool" or "f8e4m3". */
+/* "f32", "f16", "bf16", "i32", "i64", "bool", "f8e4m3", "mxfp4" or "fp8b16" to "fp8b128". The size
+ * of a quantised encoding is 0. */
 WEFT_API const char *weft_dtype_name(weft_dtype dtype);
 WEFT_API weft_dtype weft_dtype_from_name(const char *name);
 WEFT_API size_t weft_dtype_size(weft_dtype dtype);
