@@ -41,7 +41,9 @@ static void label_after(weft_graph *graph, const char *forward) {
  * which saves a copy of the largest seeds. */
 static weft_value masked_seed(weft_graph *graph, weft_value seed, weft_value y) {
     const weft_node *maker = weft_producer(graph, y);
-    if (maker && (maker->op == &weft_op_attention || maker->op == &weft_op_attention_merge))
+    if (maker &&
+        (maker->op == &weft_op_attention || maker->op == &weft_op_attention_merge ||
+         maker->op == &weft_op_sparse_attention || maker->op == &weft_op_sink_sparse_attention))
         return seed;
     weft_formula f = {.graph = graph};
     int term = weft_formula_read(&f, seed);

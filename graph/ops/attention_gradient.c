@@ -27,8 +27,7 @@ static weft_value sum_rows(weft_graph *graph, weft_summand summand) {
     return weft_graph_sum(graph, summand, 1U << (rank - 1));
 }
 
-/* dout . out - dlse. */
-static weft_value delta_of(const weft_gradient *gradient, weft_value lse) {
+weft_value weft_attention_delta(const weft_gradient *gradient, weft_value lse) {
     weft_value dout = gradient->dy[WEFT_ATTENTION_OUT], dlse = gradient->dy[WEFT_ATTENTION_LSE];
     weft_summand product = {{dout, gradient->node.out[WEFT_ATTENTION_OUT]}};
     weft_formula f = {.graph = gradient->graph};
@@ -68,7 +67,7 @@ void weft_attention_gradient(weft_gradient *gradient) {
     weft_graph *graph = gradient->graph;
     const weft_node *forward = &gradient->node;
     weft_value lse = weft_graph_want(graph, gradient->index, WEFT_ATTENTION_LSE);
-    weft_value delta = delta_of(gradient, lse), dout = gradient->dy[WEFT_ATTENTION_OUT];
+    weft_value delta = weft_attention_delta(gradient, lse), dout = gradient->dy[WEFT_ATTENTION_OUT];
     if (gradient->wanted[WEFT_ATTENTION_SINK])
         gradient->dx[WEFT_ATTENTION_SINK] =
             sink_gradient(graph, forward->in[WEFT_ATTENTION_SINK], lse, delta);

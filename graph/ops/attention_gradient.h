@@ -7,4 +7,7 @@
 void weft_attention_gradient(weft_gradient *gradient);
 void weft_merge_gradient(weft_gradient *gradient);
 
+/* dout . out - dlse in f32, for any node whose first outputs are out and lse. */
+weft_value weft_attention_delta(const weft_gradient *gradient, weft_value lse);
+
 #endif

@@ -117,7 +117,8 @@ static void sound_passes_survive_checking(void **state) {
         .device = "reference", .ranks = 2, .trace = true, .strict = true, .verify_passes = true};
     assert_ok(sketch_compile(&s, options, &p));
     assert_string_equal(trace_list(p.context, "pass", 0, "status"),
-                        "simplify:committed autodiff:unchanged simplify-backward:unchanged "
+                        "simplify:committed fuse-sink-sparse:unchanged "
+                        "autodiff:unchanged simplify-backward:unchanged "
                         "context-parallel:committed fuse-elementwise:committed "
                         "schedule:committed plan-memory:committed ");
     assert_string_equal(trace_list(p.context, "kernel", 0, NULL), "");

@@ -68,6 +68,22 @@ static const rule_case cases[] = {
                                       "cu: i32[4] = 0,3,3,5; at: i32[4] = 0,4,5,7;" ATTEND(
                                           "layout=thd, cu_seqlens_q=cu, cu_seqlens_q_padded=at, "
                                           "bias=b, softmax=learnable, sink=s, causal=true")},
+    {"sparse attention with repeated and unused slots",
+     QKV "i: i32[2,4,3] in -1..5;"
+         "o,l = sparse_attention(q=q, k=k, v=v, indices=i, causal=true)"},
+    {"sparse attention over packed latent keys",
+     "q: f32[7,2,4] grad; k: f32[7,1,4] grad; i: i32[7,3] in -1..2; cu: i32[3] = 0,3,5; at: i32[3] "
+     "= 0,4,7;"
+     "o,l = sparse_attention(q=q, k=k, indices=i, v_dim=3, layout=thd, cu_seqlens_q=cu, "
+     "cu_seqlens_q_padded=at)"},
+    {"sparse attention with sinks, and both its lses",
+     QKV "i: i32[2,4,2] in -1..5; a: f32[2,2,3] grad; b: f32[2,2,2] grad;"
+         "o,l,own = sink_sparse_attention(q=q, k=k, v=v, indices=i, sink_k=a, sink_v=b, "
+         "sink_scale=0.4, causal=true)"},
+    {"the indexer's loss",
+     "q: f32[2,4,4,3]; k: f32[2,5,2,3]; i: i32[2,4,3] in -1..5; s: f32[2,4,3] grad;"
+     "a = indexer_kl_loss(q=q, k=k, indices=i, scores=s, coeff=3);"
+     "b = indexer_kl_loss(q=q, k=k, indices=i, scores=s, reduction=sum, scale=2)"},
     {"merges", "a: f32[5,3] grad; la: f32[5] = 0.5,-inf,1,-inf,-1 grad; b: f32[5,3] grad;"
                "lb: f32[5] = 1,2,-inf,-inf,0.2 grad; o,l = attention_merge(out_a=a, lse_a=la, "
                "out_b=b, lse_b=lb)"},
