@@ -23,6 +23,11 @@ weft_quantised_layout weft_quantised_layout_of(weft_dtype encoding, int64_t rows
     return layout;
 }
 
+int64_t weft_stored_bytes(weft_dtype storage, int64_t rows, int64_t columns) {
+    return weft_is_quantised(storage) ? weft_quantised_layout_of(storage, rows, columns).bytes
+                                      : rows * columns * (int64_t)weft_dtype_size(storage);
+}
+
 weft_dtype weft_fp8_encoding(int64_t block) {
     for (int encoding = WEFT_FP8_B128; encoding >= WEFT_FP8_B16; encoding--)
         if (block % block_of((weft_dtype)encoding) == 0)

@@ -36,6 +36,9 @@ typedef struct weft_quantised_layout {
 
 weft_quantised_layout weft_quantised_layout_of(weft_dtype encoding, int64_t rows, int64_t columns);
 
+/* What a weight takes in any storage, quantised or not. */
+int64_t weft_stored_bytes(weft_dtype storage, int64_t rows, int64_t columns);
+
 /* The FP8 encoding with the longest block that divides `block`, or WEFT_DTYPE_NONE. */
 weft_dtype weft_fp8_encoding(int64_t block);
 

@@ -1,6 +1,7 @@
 /* The public calls that add to a graph. They check all that needs no shapes. */
 #include "graph/builder.h"
 
+#include "base/quantised.h"
 #include "graph/gradient.h"
 
 #include <math.h>
@@ -55,6 +56,22 @@ static weft_status check_gradient(const weft_value_info *info) {
     WEFT_EXPECT(weft_is_float(info->type.dtype), WEFT_E_INVALID,
                 "it is %s, but only a float can have a gradient",
                 weft_dtype_name(info->type.dtype));
+    WEFT_EXPECT(!weft_is_quantised(info->storage), WEFT_E_INVALID,
+                "it is stored as %s, and a quantised parameter has no gradient",
+                weft_dtype_name(info->storage));
+    return WEFT_OK;
+}
+
+static weft_status check_storage(const weft_value_info *info, const int64_t *shape) {
+    const char *name = weft_dtype_name(info->storage);
+    bool quantised = weft_is_quantised(info->storage);
+    WEFT_EXPECT(weft_can_convert(info->type.dtype, quantised ? WEFT_F32 : info->storage),
+                WEFT_E_INVALID, "%s cannot be stored as %s", weft_dtype_name(info->type.dtype),
+                name);
+    WEFT_EXPECT(!quantised || info->type.rank >= 2, WEFT_E_SHAPE, "%s needs at least two axes",
+                name);
+    WEFT_EXPECT(info->storage != WEFT_MXFP4 || shape[info->type.rank - 1] % WEFT_MXFP4_BLOCK == 0,
+                WEFT_E_SHAPE, "mxfp4 needs a last dim that is a multiple of 32");
     return WEFT_OK;
 }
 
@@ -62,11 +79,9 @@ static weft_status check_source(const weft_graph *graph, const weft_value_info *
                                 const int64_t *shape) {
     WEFT_EXPECT(!graph->bound, WEFT_E_INVALID, "a pass cannot add inputs");
     WEFT_EXPECT(weft_dtype_size(info->type.dtype), WEFT_E_INVALID, "unknown dtype");
-    WEFT_EXPECT(info->origin != WEFT_FROM_PARAMETER ||
-                    weft_can_convert(info->type.dtype, info->storage),
-                WEFT_E_INVALID, "%s cannot be stored as %s", weft_dtype_name(info->type.dtype),
-                weft_dtype_name(info->storage));
     WEFT_RETURN_IF(check_shape(graph, shape, info->type.rank, false));
+    if (info->origin == WEFT_FROM_PARAMETER)
+        WEFT_RETURN_IF(check_storage(info, shape));
     WEFT_EXPECT(info->split_axis >= -1 && info->split_axis < info->type.rank, WEFT_E_INVALID,
                 "there is no axis %d to split", info->split_axis);
     return info->wants_grad ? check_gradient(info) : WEFT_OK;

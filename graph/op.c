@@ -1,6 +1,8 @@
 /* Looking things up in the operator table, and the rules that entries may leave out. */
 #include "graph/op.h"
 
+#include "base/quantised.h"
+
 #include <string.h>
 
 static const weft_op *const table[] = {
@@ -59,7 +61,7 @@ int64_t weft_call_bytes(const weft_call *call) {
     int64_t bytes = 0;
     for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
         weft_dtype stored = call->storage[port] ? call->storage[port] : call->in[port].dtype;
-        bytes += weft_elements(&call->in[port]) * (int64_t)weft_dtype_size(stored);
+        bytes += weft_stored_bytes(stored, weft_rows(&call->in[port]), weft_width(&call->in[port]));
     }
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
         bytes += weft_type_bytes(&call->out[port]);

@@ -1,5 +1,6 @@
 #include "runtime/trial.h"
 
+#include "base/random.h"
 #include "runtime/dims.h"
 #include "runtime/made_up.h"
 #include "runtime/weights.h"
@@ -38,6 +39,19 @@ void weft_tensor_list_release(weft_tensor_list *list) {
     *list = (weft_tensor_list){0};
 }
 
+static weft_status make_up_quantised(weft_trial *trial, const weft_value_info *info,
+                                     uint64_t seed) {
+    weft_quantised_layout layout =
+        weft_quantised_layout_of(info->storage, weft_rows(&info->type), weft_width(&info->type));
+    void *memory = weft_arena_alloc(&trial->inputs.arena, (size_t)layout.bytes);
+    if (!memory)
+        return weft_out_of_memory();
+    weft_random_matrix random;
+    weft_random_matrix_place(&random, layout, memory);
+    weft_random_matrix_draw(&random, 0, layout.rows, 0.5, seed);
+    return weft_weights_add_scaled(trial->weights, info->name, &random.matrix, 1, 0);
+}
+
 static weft_status supply(weft_trial *trial, const weft_graph *graph, weft_value source,
                           const weft_compile_options *options) {
     const weft_value_info *info = weft_info(graph, source);
@@ -45,6 +59,8 @@ static weft_status supply(weft_trial *trial, const weft_graph *graph, weft_value
     const DLTensor *given = weft_find_input(options, info->name);
     if (parameter && options->weights)
         return WEFT_OK;
+    if (weft_is_quantised(info->storage))
+        return make_up_quantised(trial, info, (uint64_t)source);
     if (!parameter && given && given->data && weft_tensor_on_host(given))
         return add_tensor(&trial->inputs, info->name, *given);
     WEFT_RETURN_IF(add_zeros(&trial->inputs, info->name, &info->type));

@@ -1,10 +1,11 @@
 #include "runtime/weights.h"
 
 #include "base/clock.h"
-#include "base/parallel.h"
 #include "base/table.h"
-#include "runtime/host.h"
-#include "runtime/weight_source.h"
+#include "runtime/weight_copy.h"
+
+/* Widening a quantised parameter with more elements than this is a fallback. */
+enum { SMALL_MATRIX = 1 << 20 };
 
 struct weft_weights {
     weft_context *context;
@@ -22,16 +23,10 @@ typedef struct copy_key {
     weft_form form;
 } copy_key;
 
-typedef struct copy {
-    copy_key key;
-    int64_t bytes;
-    weft_address address; /* At first, an offset in the rank's slab. */
-} copy;
-
 /* The copies that one call has to make. Each rank's lie in one allocation. */
 typedef struct batch {
     weft_weights *weights;
-    WEFT_ARRAY(copy) copies;
+    WEFT_ARRAY(weft_weight_copy) copies; /* At first, their addresses are offsets in a slab. */
     weft_table planned;
     int64_t *slab_bytes; /* Per rank. */
 } batch;
@@ -74,8 +69,9 @@ static weft_status add_source(weft_weights *weights, weft_weight_source source) 
                                (int64_t)weights->sources.count - 1);
 }
 
-weft_status weft_weights_add(weft_weights *weights, const char *name, const DLTensor *parts,
-                             size_t count, unsigned flags) {
+/* One of `plain` and `scaled` has the parts. */
+static weft_status add_parts(weft_weights *weights, const char *name, const DLTensor *plain,
+                             const weft_scaled_matrix *scaled, size_t count, unsigned flags) {
     weft_status status = WEFT_OK;
     WEFT_EXPECT(name, WEFT_E_INVALID, "a parameter has no name");
     pthread_mutex_lock(&weights->context->turn);
@@ -83,11 +79,27 @@ weft_status weft_weights_add(weft_weights *weights, const char *name, const DLTe
                                  .mapped = flags & WEFT_WEIGHT_MAPPED};
     WEFT_REQUIRE(source.name, WEFT_E_MEMORY, "out of memory");
     WEFT_REQUIRE(!(flags & ~WEFT_WEIGHT_MAPPED), WEFT_E_INVALID, "unknown flags");
-    WEFT_TRY(weft_source_describe(parts, count, &weights->arena, &source));
+    WEFT_REQUIRE(plain || scaled, WEFT_E_INVALID, "it has no parts");
+    WEFT_TRY(weft_source_reserve(&source, count, &weights->arena));
+    for (size_t i = 0; i < count; i++) {
+        weft_scaled_matrix part = scaled ? scaled[i] : (weft_scaled_matrix){.codes = plain[i]};
+        status = weft_source_append(&source, &part);
+        WEFT_TRY(count > 1 ? weft_status_wrap(status, "part %zu", i) : status);
+    }
     WEFT_TRY(add_source(weights, source));
 done:
     pthread_mutex_unlock(&weights->context->turn);
     return weft_status_wrap(status, "parameter \"%s\"", name);
+}
+
+weft_status weft_weights_add(weft_weights *weights, const char *name, const DLTensor *parts,
+                             size_t count, unsigned flags) {
+    return add_parts(weights, name, parts, NULL, count, flags);
+}
+
+weft_status weft_weights_add_scaled(weft_weights *weights, const char *name,
+                                    const weft_scaled_matrix *parts, size_t count, unsigned flags) {
+    return add_parts(weights, name, NULL, parts, count, flags);
 }
 
 weft_status weft_weights_copy_sources(weft_weights *to, const weft_weights *from) {
@@ -99,7 +111,7 @@ weft_status weft_weights_copy_sources(weft_weights *to, const weft_weights *from
 int64_t weft_form_bytes(const weft_context *context, weft_form form, const weft_type *type) {
     if (form.packing)
         return context->backend->compiler->packed_bytes(form, type);
-    return weft_elements(type) * (int64_t)weft_dtype_size(form.dtype);
+    return weft_stored_bytes(form.dtype, weft_rows(type), weft_width(type));
 }
 
 static copy_key key_of(const weft_weights *weights, const weft_weight_request *request) {
@@ -109,75 +121,55 @@ static copy_key key_of(const weft_weights *weights, const weft_weight_request *r
         request->form};
 }
 
+/* The reference device has no kernels, so there widening is the rule. */
+static weft_status note_widening(const weft_context *context, const weft_weight_source *source,
+                                 weft_form form) {
+    bool quantised = false;
+    for (size_t i = 0; i < source->parts.count; i++)
+        quantised |= weft_part_is_quantised(&source->parts.items[i]);
+    if (!quantised || weft_is_quantised(form.dtype) || !context->backend->compiler ||
+        weft_elements(&source->type) <= SMALL_MATRIX)
+        return WEFT_OK;
+    weft_status reason = weft_status_new(
+        WEFT_E_UNSUPPORTED, "one of its readers cannot take it quantised, and needs %.1f MB of %s",
+        (double)weft_form_bytes(context, form, &source->type) / 1e6, weft_dtype_name(form.dtype));
+    if (context->options.strict)
+        return weft_status_wrap(reason, "strict mode allows no widening");
+    weft_context_warn(context,
+                      weft_status_wrap(reason, "parameter \"%s\" was widened", source->name));
+    return WEFT_OK;
+}
+
+static weft_address address_in_place(const weft_context *context, const weft_weight_copy *copy) {
+    if (!weft_on_host(context) || copy->form.packing)
+        return 0;
+    uintptr_t own = (uintptr_t)weft_source_in_place(copy->source, copy->form.dtype);
+    size_t size = weft_dtype_size(copy->form.dtype);
+    return size && own % size ? 0 : (weft_address)own;
+}
+
 static weft_status plan_copy(batch *b, const weft_weight_request *request) {
     weft_weights *weights = b->weights;
     const weft_type *type = &request->parameter->type;
     copy_key key = key_of(weights, request);
     WEFT_EXPECT(key.source >= 0, WEFT_E_NOT_FOUND, "it is not among the weights");
-    const weft_weight_source *source = &weights->sources.items[key.source];
-    WEFT_EXPECT(weft_same_shape(&source->type, type) &&
-                    weft_can_convert(type->dtype, source->type.dtype),
-                WEFT_E_SHAPE, "it is %s, but the graph needs %s",
-                weft_name_type(&source->type).text, weft_name_type(type).text);
-    /* Else a kernel that asks for the stored dtype would see other values than one that does not.
-     */
-    weft_dtype storage = request->parameter->storage;
-    for (size_t i = 0; i < source->part_count && storage != type->dtype && storage != WEFT_F32; i++)
-        WEFT_EXPECT(source->parts[i].dtype == storage, WEFT_E_SHAPE,
-                    "it is given in %s, but its storage is %s",
-                    weft_dtype_name(source->parts[i].dtype), weft_dtype_name(storage));
+    weft_weight_copy copy = {&weights->sources.items[key.source], type, key.form, .rank = key.rank};
+    WEFT_RETURN_IF(weft_source_check(copy.source, type, request->parameter->storage));
     if (weft_table_get(&weights->residents, &key, sizeof key) >= 0 ||
         weft_table_get(&b->planned, &key, sizeof key) >= 0)
         return WEFT_OK;
     int64_t bytes = weft_form_bytes(weights->context, key.form, type);
-    uintptr_t plain = (uintptr_t)weft_source_plain(source, key.form.dtype);
-    if (bytes == 0 || (weft_on_host(weights->context) && !key.form.packing && plain &&
-                       plain % weft_dtype_size(key.form.dtype) == 0))
-        return weft_table_put(&weights->residents, &key, sizeof key, bytes ? (int64_t)plain : 0);
-    WEFT_RETURN_IF(
-        WEFT_PUSH(&b->copies, (copy){key, bytes, (weft_address)b->slab_bytes[key.rank]}));
-    b->slab_bytes[key.rank] += weft_round_up(bytes, WEFT_TENSOR_ALIGNMENT);
+    copy.address = bytes ? address_in_place(weights->context, &copy) : 0;
+    copy.in_place = copy.address != 0;
+    if (bytes == 0 || (copy.in_place && !weft_is_quantised(key.form.dtype)))
+        return weft_table_put(&weights->residents, &key, sizeof key, (int64_t)copy.address);
+    WEFT_RETURN_IF(note_widening(weights->context, copy.source, key.form));
+    if (!copy.in_place) {
+        copy.address = (weft_address)b->slab_bytes[key.rank];
+        b->slab_bytes[key.rank] += weft_round_up(bytes, WEFT_TENSOR_ALIGNMENT);
+    }
+    WEFT_RETURN_IF(WEFT_PUSH(&b->copies, copy));
     return weft_table_put(&b->planned, &key, sizeof key, 0);
-}
-
-static weft_status make_copy(void *user, size_t index) {
-    weft_status status = WEFT_OK;
-    const batch *b = user;
-    const copy *job = &b->copies.items[index];
-    const weft_context *context = b->weights->context;
-    const weft_weight_source *source = &b->weights->sources.items[job->key.source];
-    weft_form form = job->key.form;
-    weft_type type = source->type;
-    type.dtype = form.dtype;
-    char *assembled = NULL, *packed = NULL;
-    void *home = weft_on_host(context) ? weft_host_pointer(job->address) : NULL;
-
-    const void *data = weft_source_plain(source, form.dtype);
-    if (!data) {
-        if (!home || form.packing)
-            WEFT_ALLOC(assembled, (size_t)weft_type_bytes(&type));
-        weft_source_assemble(source, form.dtype, assembled ? assembled : home);
-        data = assembled ? assembled : home;
-    }
-    if (form.packing) {
-        if (!home)
-            WEFT_ALLOC(packed, (size_t)job->bytes);
-        context->backend->compiler->pack(form, &type, data, packed ? packed : home);
-        data = packed ? packed : home;
-    }
-    if (data != home)
-        WEFT_TRY(context->backend->write(context->rank[job->key.rank].device, job->address, data,
-                                         job->bytes));
-    weft_source_drop_pages(source);
-done:
-    free(assembled);
-    free(packed);
-    return status;
-}
-
-static int larger_first(const void *a, const void *b) {
-    int64_t first = ((const copy *)a)->bytes, second = ((const copy *)b)->bytes;
-    return (first < second) - (first > second);
 }
 
 static weft_status make_copies(batch *b) {
@@ -191,12 +183,12 @@ static weft_status make_copies(batch *b) {
                                          &weights->slabs.items[weights->slabs.count++]));
         total += b->slab_bytes[rank];
     }
-    for (size_t i = 0; i < b->copies.count; i++)
-        b->copies.items[i].address +=
-            weights->slabs.items[first + (size_t)b->copies.items[i].key.rank].address;
-    /* The largest go first: the threads then end together, and peak memory is lowest. */
-    qsort(b->copies.items, b->copies.count, sizeof(copy), larger_first);
-    WEFT_RETURN_IF(weft_parallel_for(b->copies.count, context->cores, make_copy, b));
+    for (size_t i = 0; i < b->copies.count; i++) {
+        weft_weight_copy *copy = &b->copies.items[i];
+        if (!copy->in_place)
+            copy->address += weights->slabs.items[first + (size_t)copy->rank].address;
+    }
+    WEFT_RETURN_IF(weft_weight_copies_make(context, b->copies.items, b->copies.count));
     weft_trace_record(context->trace, (weft_event){.category = "io",
                                                    .name = "weights",
                                                    .lane = WEFT_LANE_PASSES,
@@ -217,9 +209,11 @@ weft_status weft_weights_load(weft_weights *weights, const weft_weight_request *
     if (b.copies.count)
         WEFT_TRY_IN(make_copies(&b), "loading the weights");
     slabs_in_use = weights->slabs.count;
-    for (size_t i = 0; i < b.copies.count; i++)
-        WEFT_TRY(weft_table_put(&weights->residents, &b.copies.items[i].key, sizeof(copy_key),
-                                (int64_t)b.copies.items[i].address));
+    for (size_t i = 0; i < b.copies.count; i++) {
+        const weft_weight_copy *copy = &b.copies.items[i];
+        copy_key key = {(int32_t)(copy->source - weights->sources.items), copy->rank, copy->form};
+        WEFT_TRY(weft_table_put(&weights->residents, &key, sizeof key, (int64_t)copy->address));
+    }
     for (size_t i = 0; i < count; i++) {
         copy_key key = key_of(weights, &requests[i]);
         *requests[i].address = (weft_address)weft_table_get(&weights->residents, &key, sizeof key);

@@ -6,7 +6,8 @@
  *     ids: i32[2,S=37] in 0..50    integers in [0, 50); a bool is true three times in four
  *     at: i32[2,3] = -1,0,1,5,6,7  these values, repeated as needed; floats may be nan or -inf
  *     w: param f32[96,64] as bf16  a parameter; `as` gives its storage
- * x: f32[4,8] grad             wants a gradient, which is the output "grad.x"
+ *     w: param f32[96,64] as mxfp4 or fp8b16 to fp8b128: any codes, and scales that give `spread`
+ *     x: f32[4,8] grad             wants a gradient, which is the output "grad.x"
  *     c: state f32[4,2,16,8] split 2
  *     o,lse = attention(q=x, k=x, v=x, causal=true, window=[4,0], scale=0.5, layout=bshd)
  * The left side names the operator's outputs in order; `_` skips one. Every result that no node
@@ -33,8 +34,9 @@ typedef struct tensor_list {
 typedef struct sketch {
     weft_graph *graph;
     tensor_list inputs, parameters;
-    weft_dtype coarsest; /* Of the floats in the graph. */
-    bool gradients;      /* The seeds are then among the inputs. */
+    weft_scaled_matrix scaled[SKETCH_TENSORS]; /* All but the codes of quantised parameters. */
+    weft_dtype coarsest;                       /* Of the floats in the graph. */
+    bool gradients;                            /* The seeds are then among the inputs. */
     weft_arena arena;
 } sketch;
 

@@ -1,3 +1,4 @@
+#include "base/random.h"
 #include "graph/gradient.h"
 #include "runtime/dims.h"
 #include "runtime/state.h"
@@ -169,6 +170,19 @@ static void add_tensor(parser *p, tensor_list *list, const char *name, const wef
         (weft_tensor){name, weft_host_tensor(kept, make_data(p, kept, how))};
 }
 
+static void add_quantised(parser *p, const char *name, const weft_type *type, double spread) {
+    weft_quantised_layout layout =
+        weft_quantised_layout_of(type->dtype, weft_rows(type), weft_width(type));
+    weft_random_matrix *random = allocate(p, sizeof *random);
+    /* The odd address makes the loader copy it, as it would from a file. */
+    weft_random_matrix_place(random, layout, (char *)allocate(p, (size_t)layout.bytes + 1) + 1);
+    weft_random_matrix_draw(random, 0, layout.rows, spread, (uint64_t)nrand48(p->random));
+    tensor_list *list = &p->sketch->parameters;
+    require(list->count < SKETCH_TENSORS);
+    p->sketch->scaled[list->count] = random->matrix;
+    list->items[list->count++] = (weft_tensor){name, random->matrix.codes};
+}
+
 static void parse_source(parser *p, const char *name, bool forced) {
     weft_graph *graph = p->sketch->graph;
     bool parameter = accept(p, "param "), state = accept(p, "state ");
@@ -181,7 +195,11 @@ static void parse_source(parser *p, const char *name, bool forced) {
     if (d.wants_gradient)
         weft_graph_want_gradient(graph, value);
     p->sketch->gradients |= d.wants_gradient;
-    add_tensor(p, parameter ? &p->sketch->parameters : &p->sketch->inputs, name, &d.stored, &d.how);
+    if (weft_is_quantised(d.stored.dtype))
+        add_quantised(p, name, &d.stored, d.how.spread);
+    else
+        add_tensor(p, parameter ? &p->sketch->parameters : &p->sketch->inputs, name, &d.stored,
+                   &d.how);
     define(p, name, value, forced, true);
 }
 

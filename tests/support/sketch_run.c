@@ -20,9 +20,12 @@ weft_status sketch_compile(const sketch *s, weft_context_options options, sketch
     keep_card_awake(options.device);
     WEFT_RETURN_IF(weft_context_create(&options, &out->context));
     WEFT_RETURN_IF(weft_weights_create(out->context, &out->weights));
-    for (size_t i = 0; i < s->parameters.count; i++)
-        WEFT_RETURN_IF(weft_weights_add(out->weights, s->parameters.items[i].name,
-                                        &s->parameters.items[i].tensor, 1, 0));
+    for (size_t i = 0; i < s->parameters.count; i++) {
+        weft_scaled_matrix part = s->scaled[i];
+        part.codes = s->parameters.items[i].tensor;
+        WEFT_RETURN_IF(
+            weft_weights_add_scaled(out->weights, s->parameters.items[i].name, &part, 1, 0));
+    }
     weft_compile_options compile = {.size = sizeof compile,
                                     .inputs = s->inputs.items,
                                     .input_count = s->inputs.count,

@@ -1,0 +1,160 @@
+#include "runtime/weight_copy.h"
+
+#include "base/parallel.h"
+#include "runtime/host.h"
+#include "runtime/weight_rows.h"
+#include "runtime/weights.h"
+
+enum { PIECE_ELEMENTS = 2 << 20 };
+
+/* One thread's job. A compiler's own packing is made whole, as one piece with no rows. */
+typedef struct piece {
+    const weft_weight_copy *copy;
+    weft_weight_rows rows;
+    int64_t to_row;
+} piece;
+
+typedef struct loading {
+    const weft_context *context;
+    WEFT_ARRAY(piece) pieces;
+} loading;
+
+/* Host memory that stands for a range of a copy: the range itself if the device is the host. */
+typedef struct window {
+    weft_address address;
+    int64_t bytes;
+    void *memory;
+} window;
+
+static weft_status open_window(const weft_context *context, const weft_weight_copy *copy,
+                               int64_t offset, int64_t bytes, window *out) {
+    *out = (window){.address = copy->address + (weft_address)offset, .bytes = bytes};
+    out->memory = weft_on_host(context) ? weft_host_pointer(out->address) : malloc((size_t)bytes);
+    return out->memory ? WEFT_OK : weft_out_of_memory();
+}
+
+/* Takes and returns the outcome of filling the window. */
+static weft_status close_window(const weft_context *context, const weft_weight_copy *copy,
+                                window *w, weft_status status) {
+    if (weft_on_host(context) || !w->memory)
+        return status;
+    if (!status)
+        status = context->backend->write(context->rank[copy->rank].device, w->address, w->memory,
+                                         w->bytes);
+    free(w->memory);
+    return status;
+}
+
+static weft_status write_plain(const weft_context *context, const piece *p) {
+    int64_t row_bytes = p->rows.part->columns * (int64_t)weft_dtype_size(p->copy->form.dtype);
+    window to;
+    WEFT_RETURN_IF(
+        open_window(context, p->copy, p->to_row * row_bytes, p->rows.count * row_bytes, &to));
+    weft_rows_convert(p->rows, p->copy->form.dtype, to.memory);
+    return close_window(context, p->copy, &to, WEFT_OK);
+}
+
+static weft_status write_quantised(const weft_context *context, const piece *p) {
+    weft_status status = WEFT_OK;
+    const weft_weight_copy *copy = p->copy;
+    weft_quantised_layout layout =
+        weft_quantised_layout_of(copy->form.dtype, weft_rows(copy->type), weft_width(copy->type));
+    int64_t scale_pitch = layout.row_scales * layout.scale_bytes;
+    window codes = {0}, scales = {0};
+    WEFT_TRY(open_window(context, copy, p->to_row * layout.row_bytes,
+                         p->rows.count * layout.row_bytes, &codes));
+    WEFT_TRY(open_window(context, copy, layout.scales_offset + p->to_row * scale_pitch,
+                         p->rows.count * scale_pitch, &scales));
+    weft_rows_pack(p->rows, &layout, codes.memory, scales.memory);
+done:
+    return close_window(context, copy, &scales, close_window(context, copy, &codes, status));
+}
+
+static weft_status write_packing(const weft_context *context, const weft_weight_copy *copy) {
+    weft_status status = WEFT_OK;
+    const weft_weight_source *source = copy->source;
+    weft_type type = *copy->type;
+    type.dtype = copy->form.dtype;
+    char *plain = NULL;
+    window to = {0};
+    WEFT_ALLOC(plain, (size_t)weft_type_bytes(&type));
+    for (size_t i = 0, offset = 0; i < source->parts.count; i++) {
+        weft_weight_rows rows = {&source->parts.items[i], 0, source->parts.items[i].rows};
+        if (!rows.count)
+            continue;
+        WEFT_TRY(weft_rows_check(rows));
+        weft_rows_convert(rows, type.dtype, plain + offset);
+        offset += (size_t)(rows.count * rows.part->columns) * weft_dtype_size(type.dtype);
+        if (source->mapped)
+            weft_rows_drop_pages(rows);
+    }
+    WEFT_TRY(open_window(context, copy, 0, weft_form_bytes(context, copy->form, &type), &to));
+    context->backend->compiler->pack(copy->form, &type, plain, to.memory);
+done:
+    free(plain);
+    return close_window(context, copy, &to, status);
+}
+
+static weft_status write_piece(const weft_context *context, const piece *p) {
+    if (!p->rows.part)
+        return write_packing(context, p->copy);
+    WEFT_RETURN_IF(weft_rows_check(p->rows));
+    if (p->copy->in_place)
+        return WEFT_OK;
+    return weft_is_quantised(p->copy->form.dtype) ? write_quantised(context, p)
+                                                  : write_plain(context, p);
+}
+
+static void drop_pages(const piece *p) {
+    if (p->rows.part && p->copy->source->mapped && !p->copy->in_place)
+        weft_rows_drop_pages(p->rows);
+}
+
+static weft_status run_piece(void *user, size_t index) {
+    const loading *job = user;
+    const piece *p = &job->pieces.items[index];
+    weft_status status = write_piece(job->context, p);
+    drop_pages(p);
+    return weft_status_wrap(status, "parameter \"%s\"", p->copy->source->name);
+}
+
+static weft_status cut_into_pieces(loading *job, const weft_weight_copy *copy) {
+    if (copy->form.packing)
+        return WEFT_PUSH(&job->pieces, (piece){.copy = copy});
+    int64_t to_row = 0;
+    for (size_t i = 0; i < copy->source->parts.count; i++) {
+        const weft_weight_part *part = &copy->source->parts.items[i];
+        /* Any rows of a transposed matrix touch all its pages. */
+        int64_t step =
+            part->column_stride == 1 ? weft_max(PIECE_ELEMENTS / part->columns, 1) : part->rows;
+        for (int64_t first = 0; first < part->rows; first += step) {
+            weft_weight_rows rows = {part, first, weft_min(step, part->rows - first)};
+            WEFT_RETURN_IF(WEFT_PUSH(&job->pieces, (piece){copy, rows, to_row + first}));
+        }
+        to_row += part->rows;
+    }
+    return WEFT_OK;
+}
+
+static uintptr_t source_address(const piece *p) {
+    return p->rows.part ? (uintptr_t)weft_rows_data(p->rows) : 0;
+}
+
+static int in_file_order(const void *a, const void *b) {
+    uintptr_t first = source_address(a), second = source_address(b);
+    return (first > second) - (first < second);
+}
+
+weft_status weft_weight_copies_make(const weft_context *context, const weft_weight_copy *copies,
+                                    size_t count) {
+    weft_status status = WEFT_OK;
+    loading job = {.context = context};
+    for (size_t i = 0; i < count; i++)
+        WEFT_TRY(cut_into_pieces(&job, &copies[i]));
+    if (job.pieces.count)
+        qsort(job.pieces.items, job.pieces.count, sizeof(piece), in_file_order);
+    WEFT_TRY(weft_parallel_for(job.pieces.count, context->cores, run_piece, &job));
+done:
+    free(job.pieces.items);
+    return status;
+}
