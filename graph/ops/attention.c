@@ -10,7 +10,15 @@
 /* Checks k and v against q, given their ranks. `head_axis` is where they have their heads. */
 static weft_status infer_common(const weft_node *node, const weft_type *in, weft_type *out,
                                 int head_axis) {
+    const weft_attr *attrs = node->attrs;
     const weft_type *q = &in[Q];
+    WEFT_EXPECT(attrs[V_DIM].given != (node->in[V] != WEFT_NO_VALUE), WEFT_E_INVALID,
+                "give either input \"v\" or attribute \"v_dim\"");
+    WEFT_EXPECT(attrs[V_DIM].integer >= 0 && attrs[V_DIM].integer <= weft_width(&in[Q]),
+                WEFT_E_SHAPE, "attribute \"v_dim\" must be from 0 to the keys' %lld channels",
+                (long long)weft_width(&in[Q]));
+    WEFT_RETURN_IF(
+        weft_check_type(node, in, WEFT_ATTENTION_SINK, weft_vector(WEFT_F32, heads_of(q))));
     weft_type due = weft_leading(&in[K], in[K].rank, q->dtype);
     due.dims[due.rank - 1] = weft_width(q);
     WEFT_RETURN_IF(weft_check_type(node, in, K, due));
@@ -39,11 +47,6 @@ static weft_status check_length(int64_t tokens) {
 
 static weft_status check_options(const weft_node *node, const weft_type *in) {
     const weft_attr *attrs = node->attrs;
-    WEFT_EXPECT(attrs[V_DIM].given != (node->in[V] != WEFT_NO_VALUE), WEFT_E_INVALID,
-                "give either input \"v\" or attribute \"v_dim\"");
-    WEFT_EXPECT(attrs[V_DIM].integer >= 0 && attrs[V_DIM].integer <= weft_width(&in[Q]),
-                WEFT_E_SHAPE, "attribute \"v_dim\" must be from 0 to the keys' %lld channels",
-                (long long)weft_width(&in[Q]));
     WEFT_EXPECT(attrs[SOFTCAP].real >= 0, WEFT_E_INVALID, "attribute \"softcap\" is negative");
     WEFT_EXPECT(attrs[DROPOUT].real >= 0 && attrs[DROPOUT].real < 1, WEFT_E_INVALID,
                 "attribute \"dropout\" must be at least 0 and below 1");
@@ -56,8 +59,7 @@ static weft_status check_options(const weft_node *node, const weft_type *in) {
     WEFT_EXPECT(!is_shared(node) ||
                     !(node->in[WEFT_ATTENTION_KEY_MASK] || node->in[WEFT_ATTENTION_CU_KV]),
                 WEFT_E_INVALID, "shared keys take neither \"key_mask\" nor \"cu_seqlens_kv\"");
-    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_ATTENTION_RNG, weft_vector(WEFT_I64, 2)));
-    return weft_check_type(node, in, WEFT_ATTENTION_SINK, weft_vector(WEFT_F32, heads_of(&in[Q])));
+    return weft_check_type(node, in, WEFT_ATTENTION_RNG, weft_vector(WEFT_I64, 2));
 }
 
 static weft_status check_packing(const weft_node *node, const weft_type *in) {
@@ -133,7 +135,7 @@ static weft_status infer_backward(const weft_node *node, const weft_type *in, we
 }
 
 static weft_status infer_paged(const weft_node *node, const weft_type *in, weft_type *out) {
-    for (int port = Q; port <= V; port++)
+    for (int port = Q; port <= K; port++)
         WEFT_RETURN_IF(weft_check_float(node, in, port, 4, 4));
     WEFT_RETURN_IF(check_length(in[Q].dims[1]));
     WEFT_RETURN_IF(infer_common(node, in, out, 1));
@@ -156,7 +158,8 @@ static const char *const recipes[] = {"none", NULL};
 // clang-format off
 #define SHARED_ATTRS                                                                          \
     [SCALE] = {.name = "scale", .kind = WEFT_ATTR_FLOAT, .derived = true},                    \
-    [WINDOW] = {.name = "window", .kind = WEFT_ATTR_INTS, .derived = true}
+    [WINDOW] = {.name = "window", .kind = WEFT_ATTR_INTS, .derived = true},                   \
+    [V_DIM] = {.name = "v_dim", .kind = WEFT_ATTR_INT, .derived = true}
 
 #define PLAIN_ATTRS                                                                           \
     SHARED_ATTRS,                                                                             \
@@ -167,7 +170,6 @@ static const char *const recipes[] = {"none", NULL};
     [SOFTCAP] = {.name = "softcap", .kind = WEFT_ATTR_FLOAT},                                 \
     [DROPOUT] = {.name = "dropout", .kind = WEFT_ATTR_FLOAT},                                 \
     [SHARED_KV] = {.name = "shared_kv", .kind = WEFT_ATTR_FLAG},                              \
-    [V_DIM] = {.name = "v_dim", .kind = WEFT_ATTR_INT, .derived = true},                      \
     [PLACED] = {.name = "placed", .kind = WEFT_ATTR_FLAG, .internal = true},                  \
     [F32_OUT] = {.name = "f32_out", .kind = WEFT_ATTR_FLAG, .internal = true}
 
@@ -177,8 +179,8 @@ static const char *const recipes[] = {"none", NULL};
     {.name = "v", .optional = true},                                                          \
     {.name = "key_mask", .optional = true, .steers_cost = true},                              \
     {.name = "bias", .optional = true},                                                       \
-    {.name = "alibi_slopes", .optional = true, .no_gradient = true},                          \
     {.name = "sink", .optional = true},                                                       \
+    {.name = "alibi_slopes", .optional = true, .no_gradient = true},                          \
     {.name = "rng", .optional = true},                                                        \
     {.name = "cu_seqlens_q", .optional = true, .steers_cost = true},                          \
     {.name = "cu_seqlens_q_padded", .optional = true, .steers_cost = true},                   \
@@ -216,9 +218,10 @@ const weft_op weft_op_paged_attention = {
     .name = "paged_attention",
     .inputs = {{.name = "q"},
                {.name = "k"},
-               {.name = "v"},
+               {.name = "v", .optional = true},
                {.name = "page_table"},
-               {.name = "positions", .steers_cost = true}},
+               {.name = "positions", .steers_cost = true},
+               {.name = "sink", .optional = true}},
     .outputs = {{.name = "out"}, {.name = "lse"}},
     .attrs = {SHARED_ATTRS, [PARTIAL] = {.name = "f32_out", .kind = WEFT_ATTR_FLAG}},
     .infer = infer_paged,

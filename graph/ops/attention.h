@@ -12,8 +12,8 @@ enum {
     WEFT_ATTENTION_V,
     WEFT_ATTENTION_KEY_MASK,
     WEFT_ATTENTION_BIAS,
-    WEFT_ATTENTION_SLOPES,
     WEFT_ATTENTION_SINK,
+    WEFT_ATTENTION_SLOPES,
     WEFT_ATTENTION_RNG,
     WEFT_ATTENTION_CU_Q,
     WEFT_ATTENTION_CU_Q_PADDED,
@@ -38,8 +38,9 @@ enum { WEFT_BACKWARD_DQ, WEFT_BACKWARD_DK, WEFT_BACKWARD_DV, WEFT_BACKWARD_DBIAS
 /* `paged_attention`: q, then caches [pages,Hkv,page_size,D or Dv] as k and v, then these, both i32:
  * page_table [B,P] and positions [B,Sq]. Key j of sequence b is in page page_table[b][j/page_size],
  * slot j%page_size. A query sees the keys up to its own position; one at a negative position is
- * padding and sees none. */
+ * padding and sees none. The optional sink has the same port as in `attention`. */
 enum { WEFT_PAGED_TABLE = WEFT_ATTENTION_V + 1, WEFT_PAGED_POSITIONS };
+_Static_assert(WEFT_PAGED_POSITIONS + 1 == WEFT_ATTENTION_SINK, "the sink follows the positions");
 
 /* out [B,Sq,H,Dv]; lse? f32 [B,Sq,H]; `attention` only: max_logit? f32 [H]. A row that sees no key
  * has out 0 and lse -inf. A sink changes that lse to its logit. What the key mask hides, even NaN,
@@ -110,7 +111,8 @@ typedef struct weft_attention {
     int64_t keys, diagonal;
     weft_share share, key_share;
 
-    /* The rest is zero in a paged call, but for `query_strides`. */
+    /* The rest is zero in a paged call, but for `query_strides`, `latent` and `softmax`. A sink
+     * counts only on the rank that holds each page's first slot. */
     weft_token_strides query_strides; /* Of q, out and lse. */
     weft_token_strides key_strides;   /* Of k and v. The key mask is always [batch,keys]. */
     bool shared_kv; /* Every sequence sees the same keys: their batch stride is 0. */
@@ -137,6 +139,7 @@ weft_attention weft_call_attention(const weft_call *call);
 enum {
     WEFT_ATTENTION_SCALE,
     WEFT_ATTENTION_WINDOW,
+    WEFT_ATTENTION_V_DIM,
     WEFT_ATTENTION_CAUSAL,
     WEFT_ATTENTION_LAYOUT,
     WEFT_ATTENTION_SOFTMAX,
@@ -144,7 +147,6 @@ enum {
     WEFT_ATTENTION_SOFTCAP,
     WEFT_ATTENTION_DROPOUT,
     WEFT_ATTENTION_SHARED_KV,
-    WEFT_ATTENTION_V_DIM,
     WEFT_ATTENTION_PLACED,   /* The inputs are where a mode wants them. */
     WEFT_ATTENTION_F32_OUT,  /* For out, or dq. */
     WEFT_ATTENTION_F32_KEYS, /* For dk and dv. */

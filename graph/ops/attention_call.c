@@ -43,7 +43,7 @@ static void describe_plain(const weft_call *call, weft_attention *a) {
     a->shared_kv = is_shared(node);
     a->key_strides =
         a->shared_kv ? (weft_token_strides){0, 1} : strides_of(node, a->batch, a->keys);
-    a->latent = !node->in[V];
+
     a->packed = is_packed(node);
     if (a->packed)
         a->packing = packing_of(call);
@@ -79,11 +79,14 @@ weft_attention weft_call_attention(const weft_call *call) {
         .wants_max_logit = !backward && node->out[WEFT_ATTENTION_MAX_LOGIT] != WEFT_NO_VALUE,
         .paged = node->op == &weft_op_paged_attention,
         .share = weft_call_share(call, Q, token_axis(node)),
+        .latent = !node->in[V],
     };
     a.query_strides = strides_of(node, a.batch, a.queries);
     if (a.paged) {
         a.kv_heads = call->in[K].dims[1];
         a.paging = weft_call_paging(call, K, WEFT_PAGED_TABLE);
+        if (node->in[WEFT_ATTENTION_SINK] && a.paging.first_slot == 0 && a.paging.slot_count > 0)
+            a.softmax = WEFT_LEARNABLE;
     } else {
         describe_plain(call, &a);
     }

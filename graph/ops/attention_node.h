@@ -8,6 +8,7 @@ enum { Q = WEFT_ATTENTION_Q, K = WEFT_ATTENTION_K, V = WEFT_ATTENTION_V };
 enum {
     SCALE,
     WINDOW,
+    V_DIM,
     CAUSAL,
     LAYOUT,
     SOFTMAX,
@@ -15,13 +16,12 @@ enum {
     SOFTCAP,
     DROPOUT,
     SHARED_KV,
-    V_DIM,
     PLACED,
     F32_OUT,
     F32_KEYS
 };
 enum { BSHD, SBHD, THD };
-enum { PARTIAL = WINDOW + 1 };
+enum { PARTIAL = V_DIM + 1 };
 
 /* Keeps positions, and sums of two, within the 32 bits that kernels use for them. */
 static const int64_t longest = ((int64_t)1 << 30) - 1;

@@ -139,7 +139,8 @@ weft_cost weft_attention_cost(const weft_call *call, const void *const *in) {
     free(usable_before);
     int64_t widths = a->key_width + a->value_width, bytes = weft_call_bytes(call);
     if (a->paged)
-        bytes += cached_keys * a->kv_heads * widths * (int64_t)weft_dtype_size(a->dtype) -
+        bytes += cached_keys * a->kv_heads * (a->latent ? a->key_width : widths) *
+                     (int64_t)weft_dtype_size(a->dtype) -
                  weft_type_bytes(&call->in[WEFT_ATTENTION_K]) -
                  weft_type_bytes(&call->in[WEFT_ATTENTION_V]);
     /* The backward pass needs five products: the scores again, dP, dv, dk and dq. */

@@ -135,7 +135,8 @@ void weft_shard_attention(weft_sharding *sharding) {
 
 /* The cache never moves: every rank attends with all queries to the keys that it holds. */
 void weft_shard_paged_attention(weft_sharding *sharding) {
-    if (!weft_is_dealt_out(&sharding->in[K]) || !weft_is_dealt_out(&sharding->in[V]))
+    if (!weft_is_dealt_out(&sharding->in[K]) ||
+        (sharding->node->in[V] && !weft_is_dealt_out(&sharding->in[V])))
         return;
     sharding->want[K] = sharding->in[K].placement;
     sharding->want[V] = sharding->in[V].placement;

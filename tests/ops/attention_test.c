@@ -66,6 +66,17 @@ static const op_case cases[] = {
          16) "at: i32[2,S=4] = 22,23,24,25,-1,-1,0,1;" APPEND
              "o = paged_attention(q=q, k=k2, v=v2, page_table=table, positions=at, window=[13,-1])",
      .ranks = 2},
+    {"a sink counts once in a dealt-out cache",
+     CACHES("f32") SELF(
+         "f32", 1, 4, 2,
+         16) "at: i32[2,1] = 30,1; s: f32[4];" APPEND
+             "o,lse = paged_attention(q=q, k=k2, v=v2, page_table=table, positions=at, sink=s)",
+     .ranks = 3},
+    {"a latent cache",
+     "c: state bf16[6,1,12,48] split 2; table: i32[2,3] = 4,0,2,1,5,3; at: i32[2,1] = 30,1;"
+     "q: bf16[2,1,4,48]; o,lse = paged_attention(q=q, k=c, page_table=table, positions=at, "
+     "v_dim=32)",
+     .ranks = 2},
     {"ranks without slots",
      "c: state f32[4,1,2,16] split 2; table: i32[1,4] = 3,2,1,0; q: f32[1,1,2,16]; at: i32[1,1] = "
      "6;"
