@@ -2,74 +2,118 @@
 
 #include "base/dtype.h"
 #include "base/text.h"
+#include "models/catalog_part.h"
 #include "models/host_tensor.h"
+
+#include <inttypes.h>
 
 static weft_status add_entry(weft_catalog *catalog, weft_catalog_entry *entry) {
     WEFT_RETURN_IF(WEFT_PUSH(&catalog->entries, entry));
     return weft_table_put_name(&catalog->by_name, entry->name, (int64_t)catalog->entries.count - 1);
 }
 
-/* Points `part` at a stored tensor, once that has the shape that the request implies. */
-static weft_status map_part(const weft_checkpoint *checkpoint, const char *name, bool transposed,
-                            DLTensor *part) {
-    const char *file = NULL;
-    const DLTensor *stored = weft_checkpoint_find(checkpoint, name, &file);
-    WEFT_EXPECT(stored, WEFT_E_NOT_FOUND, "%s: tensor \"%s\" is missing", file, name);
-    WEFT_EXPECT(weft_is_float(weft_dtype_from_dlpack(stored->dtype)), WEFT_E_UNSUPPORTED,
-                "%s: tensor \"%s\" is %s, but a weight must be F32, F16 or BF16", file, name,
-                weft_stored_type_name(stored->dtype));
-    int64_t expected[2] = {part->shape[transposed], part->shape[!transposed]};
-    WEFT_EXPECT(stored->ndim == part->ndim &&
-                    memcmp(stored->shape, expected, (size_t)part->ndim * sizeof *expected) == 0,
-                WEFT_E_SHAPE, "%s: tensor \"%s\" has shape %s instead of %s", file, name,
-                weft_shape_in_words(stored->shape, stored->ndim).text,
-                weft_shape_in_words(expected, part->ndim).text);
-    part->data = stored->data;
-    part->dtype = stored->dtype;
+weft_dtype weft_quantisation_encoding(const weft_quantisation *quantisation) {
+    if (quantisation->kind == WEFT_QUANTISED_FP8)
+        return weft_fp8_encoding(quantisation->block[1]);
+    return quantisation->kind == WEFT_QUANTISED_MXFP4 ? WEFT_MXFP4 : WEFT_DTYPE_NONE;
+}
+
+static size_t joined_count(const weft_stored_request *request) {
+    size_t count = 0;
+    while (count < WEFT_MAX_JOINED && request->names[count])
+        count++;
+    return count;
+}
+
+static bool is_transposed(const weft_stored_request *request) {
+    return request->transposed && request->role == WEFT_ROLE_MATRIX;
+}
+
+/* Its name is null when memory runs out. */
+static weft_part_origin origin_of(weft_arena *arena, const char *pattern, int64_t expert,
+                                  int64_t experts) {
+    if (!experts || !strstr(pattern, WEFT_EXPERT_MARK))
+        return (weft_part_origin){weft_arena_format(arena, "%s", pattern), experts, expert};
+    for (const char *at; pattern && (at = strstr(pattern, WEFT_EXPERT_MARK));)
+        pattern = weft_arena_format(arena, "%.*s%" PRId64 "%s", (int)(at - pattern), pattern,
+                                    expert, at + strlen(WEFT_EXPERT_MARK));
+    return (weft_part_origin){.name = pattern};
+}
+
+static weft_status add_parts(weft_catalog *catalog, const weft_stored_request *request,
+                             weft_catalog_entry *entry) {
+    size_t joined = joined_count(request);
+    for (size_t i = 0; i < entry->part_count; i++) {
+        weft_dtype storage = catalog->storage;
+        entry->origins[i] = origin_of(&catalog->arena, request->names[i % joined],
+                                      (int64_t)(i / joined), request->experts);
+        if (!entry->origins[i].name)
+            return weft_out_of_memory();
+        DLTensor *part = &entry->parts[i].codes;
+        *part = weft_host_tensor_of(NULL, storage, NULL, entry->part_shape,
+                                    entry->role == WEFT_ROLE_MATRIX ? 2 : 1)
+                    .tensor;
+        /* Random experts are drawn as kernels want them, which saves a copy. */
+        if (entry->transposed && (catalog->checkpoint || !entry->experts))
+            part->strides = entry->strides;
+        if (catalog->checkpoint)
+            WEFT_RETURN_IF(weft_catalog_map_part(catalog, entry, i, &storage));
+        /* Only f32 holds parts of different dtypes exactly. */
+        entry->storage = i == 0 || storage == entry->storage ? storage : WEFT_F32;
+        entry->has_gradient |= !request->frozen && !weft_has_scales(&entry->parts[i]);
+    }
     return WEFT_OK;
 }
 
-static weft_status add_part(weft_catalog *catalog, const char *name, bool transposed,
-                            weft_catalog_entry *entry) {
-    size_t index = entry->part_count++;
-    DLTensor *part = &entry->parts[index];
-    *part =
-        weft_host_tensor_of(name, catalog->storage, NULL, entry->part_shape, entry->rank).tensor;
-    part->strides = transposed ? entry->strides : NULL;
-    if (catalog->checkpoint)
-        WEFT_RETURN_IF(map_part(catalog->checkpoint, name, transposed, part));
-    /* Only f32 holds parts of different dtypes exactly. */
-    weft_dtype dtype = weft_dtype_from_dlpack(part->dtype);
-    entry->storage = index == 0 || dtype == entry->storage ? dtype : WEFT_F32;
-    entry->shape[0] += entry->part_shape[0];
-    entry->part_names[index] = weft_arena_copy(&catalog->arena, name, strlen(name) + 1);
-    if (!entry->part_names[index])
-        return weft_out_of_memory();
-    return weft_table_put_name(&catalog->used_tensors, name, 1);
+/* With no checkpoint to say, what published ones would quantise. */
+static void presume_quantised(const weft_catalog *catalog, const weft_stored_request *request,
+                              weft_catalog_entry *entry) {
+    weft_dtype encoding = weft_quantisation_encoding(&catalog->quantisation);
+    bool applies = encoding == WEFT_MXFP4
+                       ? request->experts && request->shape[1] % WEFT_MXFP4_BLOCK == 0
+                       : request->experts || request->quantisable;
+    if (!encoding || !applies || request->role != WEFT_ROLE_MATRIX)
+        return;
+    entry->storage = encoding;
+    entry->has_gradient = false;
 }
 
 static weft_status add_stored(weft_catalog *catalog, const char *name,
                               const weft_stored_request *request, const weft_catalog_entry **out) {
-    weft_catalog_entry *entry = weft_arena_alloc(&catalog->arena, sizeof *entry);
-    const char *kept_name = weft_arena_copy(&catalog->arena, name, strlen(name) + 1);
-    if (!entry || !kept_name)
+    weft_arena *arena = &catalog->arena;
+    size_t joined = joined_count(request), count = joined * (size_t)weft_max(request->experts, 1);
+    weft_catalog_entry *entry = weft_arena_alloc(arena, sizeof *entry);
+    if (!entry)
         return weft_out_of_memory();
-    *entry = (weft_catalog_entry){.name = kept_name,
-                                  .role = request->role,
-                                  .rank = request->role == WEFT_ROLE_MATRIX ? 2 : 1,
-                                  .shape = {0, request->shape[1]},
-                                  .part_shape = {request->shape[0], request->shape[1]},
-                                  .strides = {1, request->shape[0]}};
-    for (size_t i = 0; i < WEFT_MAX_JOINED && request->names[i]; i++)
-        WEFT_RETURN_IF(add_part(catalog, request->names[i], request->transposed, entry));
+    *entry =
+        (weft_catalog_entry){.name = weft_arena_format(arena, "%s", name),
+                             .role = request->role,
+                             .transposed = is_transposed(request),
+                             .experts = request->experts,
+                             .part_count = count,
+                             .origins = weft_arena_alloc(arena, count * sizeof *entry->origins),
+                             .parts = weft_arena_alloc(arena, count * sizeof *entry->parts),
+                             .part_shape = {request->shape[0], request->shape[1]},
+                             .strides = {1, request->shape[0]}};
+    if (!entry->name || !entry->origins || !entry->parts)
+        return weft_out_of_memory();
+    if (request->experts)
+        entry->shape[entry->rank++] = request->experts;
+    entry->shape[entry->rank++] = (int64_t)joined * request->shape[0];
+    if (request->role == WEFT_ROLE_MATRIX)
+        entry->shape[entry->rank++] = request->shape[1];
+    WEFT_RETURN_IF(add_parts(catalog, request, entry));
+    if (!catalog->checkpoint)
+        presume_quantised(catalog, request, entry);
     *out = entry;
     return add_entry(catalog, entry);
 }
 
 static bool serves(const weft_catalog_entry *entry, const weft_stored_request *request) {
-    return entry->role == request->role && (entry->part_count > 1) == (request->names[1] != NULL) &&
+    return entry->role == request->role && entry->experts == request->experts &&
+           entry->part_count == joined_count(request) * (size_t)weft_max(request->experts, 1) &&
            memcmp(entry->part_shape, request->shape, sizeof request->shape) == 0 &&
-           (entry->parts[0].strides != NULL) == request->transposed;
+           entry->transposed == is_transposed(request);
 }
 
 weft_status weft_catalog_stored(weft_catalog *catalog, const weft_stored_request *request,
@@ -77,7 +121,7 @@ weft_status weft_catalog_stored(weft_catalog *catalog, const weft_stored_request
     weft_status status = WEFT_OK;
     weft_text joined = {0};
     char *name = NULL;
-    for (size_t i = 0; i < WEFT_MAX_JOINED && request->names[i]; i++)
+    for (size_t i = 0; i < joined_count(request); i++)
         weft_text_printf(&joined, "%s%s", i ? "+" : "", request->names[i]);
     WEFT_TRY(weft_text_take(&joined, &name));
     int64_t known = weft_table_get_name(&catalog->by_name, name);
@@ -105,7 +149,8 @@ weft_status weft_catalog_computed(weft_catalog *catalog, const weft_computed_req
     float *values = weft_arena_alloc(&catalog->arena, (size_t)request->count * sizeof *values);
     const char *name = weft_arena_format(&catalog->arena, "computed.%zu.%s",
                                          catalog->by_settings.count, request->name);
-    if (!entry || !values || !name)
+    weft_scaled_matrix *part = weft_arena_alloc(&catalog->arena, sizeof *part);
+    if (!entry || !values || !name || !part)
         return weft_out_of_memory();
     for (int64_t i = 0; i < request->count; i++)
         values[i] = (float)request->element(request->settings, i);
@@ -114,8 +159,9 @@ weft_status weft_catalog_computed(weft_catalog *catalog, const weft_computed_req
                                   .storage = WEFT_F32,
                                   .rank = 1,
                                   .shape = {request->count},
-                                  .part_count = 1};
-    entry->parts[0] = weft_host_tensor_of(name, WEFT_F32, values, entry->shape, 1).tensor;
+                                  .part_count = 1,
+                                  .parts = part};
+    part->codes = weft_host_tensor_of(name, WEFT_F32, values, entry->shape, 1).tensor;
     *out = entry;
     WEFT_RETURN_IF(add_entry(catalog, entry));
     return weft_table_put(&catalog->by_settings, key, sizeof request->settings,
@@ -160,7 +206,7 @@ weft_status weft_catalog_refuse_unused_biases(weft_catalog *catalog) {
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const weft_catalog_entry *entry = catalog->entries.items[i];
         for (size_t part = 0; entry->role != WEFT_ROLE_COMPUTED && part < entry->part_count; part++)
-            WEFT_RETURN_IF(refuse_bias_beside(catalog, entry->part_names[part]));
+            WEFT_RETURN_IF(refuse_bias_beside(catalog, entry->origins[part].name));
     }
     return WEFT_OK;
 }
@@ -169,8 +215,9 @@ weft_status weft_catalog_bind(const weft_catalog *catalog, weft_weights *weights
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const weft_catalog_entry *entry = catalog->entries.items[i];
         bool mapped = catalog->checkpoint && entry->role != WEFT_ROLE_COMPUTED;
-        WEFT_RETURN_IF(weft_weights_add(weights, entry->name, entry->parts, entry->part_count,
-                                        mapped ? WEFT_WEIGHT_MAPPED : 0));
+        WEFT_RETURN_IF(weft_weights_add_scaled(
+            weights, entry->name, entry->random ? &entry->random->matrix : entry->parts,
+            entry->random ? 1 : entry->part_count, mapped ? WEFT_WEIGHT_MAPPED : 0));
     }
     return WEFT_OK;
 }

@@ -4,6 +4,7 @@
 #define WEFT_MODELS_CATALOG_H
 
 #include "base/array.h"
+#include "base/random.h"
 #include "base/table.h"
 #include "models/checkpoint.h"
 
@@ -19,13 +20,35 @@ typedef enum weft_role {
     WEFT_ROLE_COMPUTED,
 } weft_role;
 
-/* Stored tensors of one shape, joined along axis 0. */
+#define WEFT_EXPERT_MARK "{expert}"
+
+/* Stored tensors of one shape, joined along axis 0. With `experts`, the parameter has a first axis
+ * of so many, and the joining is within each. A name with WEFT_EXPERT_MARK then stands for a tensor
+ * per expert, and any other name for one tensor that has that axis too. */
 typedef struct weft_stored_request {
     weft_role role;
     const char *names[WEFT_MAX_JOINED]; /* Null after the last. */
-    int64_t shape[2];                   /* Of each, as the graph sees it. */
+    int64_t shape[2];                   /* Of each, for one expert, as the graph sees it. */
     bool transposed;
+    int64_t experts;
+    bool frozen;      /* It has no gradient. */
+    bool quantisable; /* Without a checkpoint, an FP8 model quantises it, as it does experts. */
 } weft_stored_request;
+
+typedef enum weft_quantisation_kind {
+    WEFT_UNQUANTISED,
+    WEFT_QUANTISED_MXFP4, /* T is stored as T_blocks and T_scales. */
+    WEFT_QUANTISED_FP8,   /* T has T_scale_inv beside it. */
+} weft_quantisation_kind;
+
+/* How a model's matrices may be stored. Those without scales are plain. */
+typedef struct weft_quantisation {
+    weft_quantisation_kind kind;
+    int64_t block[2]; /* The rows and columns of an FP8 block. */
+} weft_quantisation;
+
+/* WEFT_DTYPE_NONE if kernels have no encoding for it. */
+weft_dtype weft_quantisation_encoding(const weft_quantisation *quantisation);
 
 /* An f32 vector that follows from the description. Its `settings` identify it. */
 typedef struct weft_computed_request {
@@ -35,20 +58,39 @@ typedef struct weft_computed_request {
     const void *settings;
 } weft_computed_request;
 
+/* The stored tensor that a part is, or is one expert of. */
+typedef struct weft_part_origin {
+    const char *name;
+    int64_t stack,
+        place; /* The tensor's experts, or 0 if it has no such axis, and which this is. */
+} weft_part_origin;
+
 typedef struct weft_catalog_entry {
     const char *name;
     weft_role role;
     weft_dtype storage;
+    bool has_gradient;
     int rank;
-    int64_t shape[2], part_shape[2], strides[2];
+    int64_t shape[3];
+
+    bool transposed;
+    int64_t experts;
     size_t part_count;
-    const char *part_names[WEFT_MAX_JOINED];
-    DLTensor parts[WEFT_MAX_JOINED]; /* Their data is null until there are weights. */
+    weft_part_origin *origins;
+    weft_scaled_matrix *parts; /* Their data is null until there are weights. */
+    int64_t part_shape[2], strides[2], code_shape[2], scale_shape[2]; /* What the parts point at. */
+    weft_random_matrix *random; /* Stands for the parts of a quantised entry that was drawn. */
 } weft_catalog_entry;
 
+static inline bool weft_has_scales(const weft_scaled_matrix *part) {
+    return part->scales.ndim > 0;
+}
+
 typedef struct weft_catalog {
-    const weft_checkpoint *checkpoint; /* Or null; then every tensor has the dtype `storage`. */
+    const weft_checkpoint
+        *checkpoint; /* Or null; then every plain tensor has the dtype `storage`. */
     weft_dtype storage;
+    weft_quantisation quantisation;
     WEFT_ARRAY(weft_catalog_entry *) entries;
     weft_table by_name, by_settings, used_tensors;
     void *drawn; /* The data of random weights. */

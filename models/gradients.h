@@ -6,7 +6,7 @@
 #include "models/outputs.h"
 
 /* Replaces each "grad.PARAMETER" by a "grad.TENSOR" for each of its parts, in the stored layout.
- * A tensor that is part of several parameters gets their sum. */
+ * A tensor that is part of several parameters gets their sum, and a quantised one nothing. */
 weft_status weft_gradients_to_stored(const weft_catalog *catalog, weft_outputs *outputs);
 
 #endif

@@ -124,9 +124,15 @@ weft_status weft_source_append(weft_weight_source *source, const weft_scaled_mat
     return weft_type_check_size(&source->type);
 }
 
-static bool stacks_into(const weft_type *matrix, const weft_type *type) {
-    return matrix->rank == 2 && type->rank > 2 && matrix->dims[0] == weft_rows(type) &&
-           matrix->dims[1] == weft_width(type);
+/* Whether `joined` is `type` with some of its first axes merged. */
+static bool stacks_into(const weft_type *joined, const weft_type *type) {
+    if (joined->rank == 0 || joined->rank >= type->rank)
+        return false;
+    int merged = type->rank - joined->rank + 1;
+    weft_type flat = {.rank = joined->rank, .dims = {weft_dims_product(type, 0, merged)}};
+    for (int axis = 1; axis < flat.rank; axis++)
+        flat.dims[axis] = type->dims[merged - 1 + axis];
+    return weft_same_shape(joined, &flat);
 }
 
 static weft_status check_storage(const weft_weight_part *part, weft_dtype storage) {
