@@ -47,16 +47,41 @@ typedef struct weft_cuda_sum_args {
     int team; /* The threads that share a result: a power of two. */
 } weft_cuda_sum_args;
 
+/* The groups of a product, as graph/ops/grouped.h describes them. */
+typedef struct weft_cuda_groups {
+    const int *counts, *slots;
+    const float *weights;
+    weft_cuda_fault *fault;
+    long long w_rows, w_first_row; /* Each group has that many rows of w, and skips the first. */
+    int count, rows, top_k;
+} weft_cuda_groups;
+
 typedef struct weft_cuda_linear_args {
     const void *x, *w, *bias; /* The bias may be null. */
+    const void *scales;       /* Of a quantised w. */
     void *y;
+    void *products; /* Unless null, a grouped product with a pairing also stores these. */
     const void *extras[WEFT_CUDA_MAX_EXTRAS];
     long long extra_row_strides[WEFT_CUDA_MAX_EXTRAS];
     long long rows;
     int depth, features, columns;
     int row_tiles, feature_tiles;
     int part_depth; /* With a transposed x, each row of the grid takes this much, into its own y. */
+    int first_feature, y_pitch;  /* y may be a panel of the columns. */
+    int code_pitch, scale_pitch; /* Of a quantised w: the first in bytes. */
+    weft_cuda_groups groups;
 } weft_cuda_linear_args;
+
+/* A thread adds one run of each of a token's rows. */
+typedef struct weft_cuda_combine_args {
+    const void *x;
+    const int *rows;
+    const float *weights;   /* May be null, */
+    weft_cuda_fault *fault; /* as may this. */
+    void *y;
+    long long tokens, x_rows;
+    int top_k, row_runs, x_pitch, y_pitch;
+} weft_cuda_combine_args;
 
 typedef struct weft_cuda_embedding_args {
     weft_cuda_indices ids;

@@ -3,28 +3,72 @@
 //
 // Config: T, W and Out; tile_rows and tile_features; pairing; run, the results that a thread
 // stores at once; the epilogue's Operands and formula; and x_transposed and w_transposed, which say
-// that the depth is that operand's outer axis, and which only the GEMMs take.
+// that the depth is that operand's outer axis, and which only the GEMMs take. For grouped products:
+// grouping; x_gathered and w_gathered, which say that the operand has a row for each token; and
+// weighted, with which the rows of a transposed x are scaled by their routing weights.
 #pragma once
 #include "formula.cuh"
+#include "groups.cuh"
+#include "quantised.cuh"
 
 enum Pairing { unpaired, halves, interleaved };
 
 template <class C> struct LinearBlock {
+    using T = typename C::T;
+    using W = typename C::W;
     const weft_cuda_linear_args &args;
     i64 first_row;
     int first_feature;
     int rows, features;       // How much of the tile lies inside the matrix.
     int part, first_k, depth; // This block's share of the depth.
+    int group;
 
     DEVICE explicit LinearBlock(const weft_cuda_linear_args &all) : args(all) {
         BandOrder tile(blockIdx.x, args.row_tiles, args.feature_tiles);
         first_row = i64(tile.inner) * C::tile_rows;
-        first_feature = tile.outer * C::tile_features;
+        first_feature = skipped_features() + tile.outer * C::tile_features;
         rows = int(lesser<i64>(C::tile_rows, args.rows - first_row));
         features = lesser<int>(C::tile_features, args.features - first_feature);
         part = C::x_transposed ? blockIdx.y : 0;
-        first_k = part * args.part_depth;
-        depth = C::x_transposed ? lesser(args.part_depth, args.depth - first_k) : args.depth;
+        group = C::grouping == ungrouped ? 0 : blockIdx.y;
+        first_k = 0;
+        depth = args.depth;
+        if constexpr (C::grouping == ungrouped && C::x_transposed) {
+            first_k = part * args.part_depth;
+            depth = lesser(args.part_depth, args.depth - first_k);
+        } else if constexpr (C::grouping == by_counts && C::x_transposed) {
+            const GroupRows found = GroupScan(args.groups).rows_of(group);
+            first_k = found.first;
+            depth = found.count;
+        } else if constexpr (C::grouping == by_counts) {
+            const GroupRows found = GroupScan(args.groups).tile<C::tile_rows>(tile.inner);
+            group = found.group;
+            first_row = found.first;
+            rows = found.count;
+            depth = past_counts() ? 0 : args.depth;
+        }
+    }
+
+    // The grid has as many tiles as any counts could need.
+    DEVICE bool idle() const {
+        return C::grouping == by_counts && rows == 0;
+    }
+
+    // Such rows get no product and no bias, and every GLU makes 0 of that.
+    DEVICE bool past_counts() const {
+        return C::grouping == by_counts && group == args.groups.count;
+    }
+
+    DEVICE int skipped_features() const {
+        return C::grouping == by_counts ? args.first_feature : 0;
+    }
+
+    // In memory, the rows of all heads alternate.
+    DEVICE i64 row_step() const {
+        return C::grouping == by_head ? args.groups.count : 1;
+    }
+    DEVICE i64 stored_row(i64 row) const {
+        return C::grouping == by_head ? row * row_step() + group : row;
     }
 
     // A tile holds each gate beside its up channel, wherever the weights keep them.
@@ -33,23 +77,63 @@ template <class C> struct LinearBlock {
         return C::pairing == halves ? index / 2 + index % 2 * args.columns : index;
     }
 
-    DEVICE const typename C::T *x_row(int row) const {
-        return static_cast<const typename C::T *>(args.x) + (first_row + row) * args.depth;
+    // With x_gathered, the row must be one of the tile's.
+    DEVICE i64 x_index(int row) const {
+        if constexpr (C::x_gathered)
+            return token_of(args.groups, slot_of(args.groups, int(first_row) + row));
+        else
+            return stored_row(first_row + row);
     }
 
-    DEVICE const typename C::W *w_row(int feature) const {
-        return static_cast<const typename C::W *>(args.w) +
-               i64(stored_feature(feature)) * args.depth;
+    DEVICE const T *x_row(int row) const {
+        return static_cast<const T *>(args.x) + x_index(row) * args.depth;
     }
 
-    // Where the tile's columns of a transposed operand start.
-    DEVICE const typename C::T *x_corner() const {
-        return static_cast<const typename C::T *>(args.x) + first_k * args.rows + first_row;
+    // Where the tile's columns of a transposed x start.
+    DEVICE const T *x_corner() const {
+        return static_cast<const T *>(args.x) + stored_row(first_k) * args.rows + first_row;
     }
 
-    DEVICE const typename C::W *w_corner() const {
-        return static_cast<const typename C::W *>(args.w) + i64(first_k) * args.features +
-               first_feature;
+    DEVICE i64 x_pitch() const {
+        return row_step() * (C::x_transposed ? args.rows : args.depth);
+    }
+
+    DEVICE PitchOf<W> w_pitch() const {
+        if constexpr (is_quantised<W>)
+            return {args.code_pitch, args.scale_pitch};
+        else if constexpr (C::x_transposed)
+            return row_step() * args.features;
+        else
+            return C::w_transposed ? args.features : args.depth;
+    }
+
+    // The first row in memory of this block's part of w.
+    DEVICE PointerTo<W> w_start() const {
+        const i64 row =
+            C::grouping == ungrouped ? 0 : group * args.groups.w_rows + args.groups.w_first_row;
+        if constexpr (is_quantised<W>)
+            return PointerTo<W>(args.w, args.scales) + row * w_pitch();
+        else if constexpr (C::x_transposed)
+            return static_cast<const W *>(args.w) + stored_row(first_k) * args.features;
+        else
+            return static_cast<const W *>(args.w) + row * w_pitch();
+    }
+
+    DEVICE PointerTo<W> w_row(int feature) const {
+        return w_start() + stored_feature(feature) * w_pitch();
+    }
+
+    // Stores a run of pairs as they were before the epilogue.
+    DEVICE void keep(i64 row, int feature, const float *pairs) const {
+        T *to = static_cast<T *>(args.products) + row * args.features;
+        if constexpr (C::pairing == interleaved) {
+            Pack<T, 2 * C::run>::of(pairs).store(to + stored_feature(feature));
+        } else {
+            UNROLL for (int side = 0; side < 2; side++) {
+                const float run[] = {pairs[side], pairs[2 * C::run - 2 + side]};
+                Pack<T, C::run>::of(run).store(to + stored_feature(feature + side));
+            }
+        }
     }
 
     // Applies the bias and the epilogue to the finished tile, and stores the results.
@@ -67,7 +151,8 @@ template <class C> struct LinearBlock {
             return;
         const int column = (first_feature + feature) / per_result;
         float bias[span] = {};
-        if (auto *biases = static_cast<const typename C::T *>(args.bias)) {
+        if (args.bias && !past_counts()) {
+            const T *biases = static_cast<const T *>(args.bias) + i64(group) * args.features;
             UNROLL for (int i = 0; i < span; i++) {
                 bias[i] = load_one(biases + stored_feature(feature + i));
             }
@@ -87,18 +172,27 @@ template <class C> struct LinearBlock {
                 const int row = first + b * pass_rows;
                 if (row >= rows)
                     break;
-                const Floats<span> products = floats_at<span>(tile + row * pitch + feature);
+                Floats<span> products = floats_at<span>(tile + row * pitch + feature);
+                UNROLL for (int i = 0; i < span; i++) {
+                    products.at[i] += bias[i];
+                }
+                if constexpr (C::grouping == by_counts && C::pairing != unpaired) {
+                    if (args.products)
+                        keep(first_row + row, feature, products.at);
+                }
                 float results[C::run];
                 UNROLL for (int i = 0; i < C::run; i++) {
                     float values[2 + Extras::size] = {};
                     UNROLL for (int k = 0; k < per_result; k++) {
-                        values[k] = products.at[i * per_result + k] + bias[i * per_result + k];
+                        values[k] = products.at[i * per_result + k];
                     }
                     extras[b].get(values + 2, i);
                     results[i] = C::formula(values);
                 }
-                auto *y = static_cast<typename C::Out *>(args.y);
-                store(y + (part * args.rows + first_row + row) * args.columns + column, results);
+                const i64 y_row = C::x_transposed ? part * args.rows + first_row + row
+                                                  : stored_row(first_row + row);
+                auto *y = static_cast<typename C::Out *>(args.y) + y_row * args.y_pitch;
+                store(y + (column - skipped_features()), results);
             }
         }
     }

@@ -85,6 +85,14 @@ struct Sums {
             asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(at[i]), "f"(at[i + 1]));
         }
     }
+
+    // The same, but each of the first eight columns is followed by its match among the last eight.
+    DEVICE void spill_interleaved(float *corner, int pitch) const {
+        UNROLL for (int i = 0; i < 4; i += 2) {
+            floats_at<4>(corner + row(i) * pitch + 2 * column(i)) = {at[i], at[i + 4], at[i + 1],
+                                                                     at[i + 5]};
+        }
+    }
 };
 
 // A matrix of 16-bit elements in shared memory. Its rows are cut into chunks of 16 bytes, placed

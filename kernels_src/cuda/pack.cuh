@@ -89,6 +89,12 @@ template <class T, int count> struct Pack {
         return widen<T>(words[i / per_word] >> (i % per_word * 8 * sizeof(T)));
     }
 
+    // Eight elements as the tensor cores take them.
+    template <class As> DEVICE Pack<As, 8> chunk(int index) const {
+        const u32 *four = words + 4 * index;
+        return {four[0], four[1], four[2], four[3]};
+    }
+
     DEVICE void store(T *to) const {
         if constexpr (bytes == 2) {
             *reinterpret_cast<u16 *>(to) = u16(words[0]);
@@ -104,6 +110,15 @@ template <class T, int count> struct Pack {
         }
     }
 };
+
+// What locates an element of a matrix, and what leads from a row to the next. Quantised weights
+// need more than an address.
+template <class T> struct Addressing {
+    using Pointer = const T *;
+    using Pitch = i64;
+};
+template <class T> using PointerTo = typename Addressing<T>::Pointer;
+template <class T> using PitchOf = typename Addressing<T>::Pitch;
 
 template <class T> DEVICE float load_one(const T *from) {
     return Pack<T, 1>::load(from)[0];

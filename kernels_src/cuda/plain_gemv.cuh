@@ -11,14 +11,20 @@ template <class C> DEVICE void plain_gemv(const weft_cuda_linear_args &args) {
     __shared__ __align__(16) float result[C::tile_rows][C::tile_features];
 
     const LinearBlock<C> block(args);
+    if (block.idle())
+        return;
+    const typename C::T *x_rows[C::tile_rows];
+    UNROLL for (int row = 0; row < C::tile_rows; row++) {
+        x_rows[row] = block.x_row(lesser(row, block.rows - 1));
+    }
     const int feature = 2 * warp_index();
     float sums[C::tile_rows][2] = {};
-    NO_UNROLL for (int first = lane_index() * C::depth_run; first < args.depth;
+    NO_UNROLL for (int first = lane_index() * C::depth_run; first < block.depth;
                    first += in_flight * warp_run) {
         WRun w[in_flight][2] = {};
         UNROLL for (int i = 0; i < in_flight; i++) {
             UNROLL for (int j = 0; j < 2; j++) {
-                if (first + i * warp_run < args.depth && feature + j < block.features)
+                if (first + i * warp_run < block.depth && feature + j < block.features)
                     w[i][j] = WRun::stream(block.w_row(feature + j) + first + i * warp_run);
             }
         }
@@ -27,8 +33,8 @@ template <class C> DEVICE void plain_gemv(const weft_cuda_linear_args &args) {
                 break;
             UNROLL for (int i = 0; i < in_flight; i++) {
                 XRun x = {};
-                if (first + i * warp_run < args.depth)
-                    x = XRun::load(block.x_row(row) + first + i * warp_run);
+                if (first + i * warp_run < block.depth)
+                    x = XRun::load(x_rows[row] + first + i * warp_run);
                 UNROLL for (int k = 0; k < C::depth_run; k++) {
                     sums[row][0] = fmaf(x[k], w[i][0][k], sums[row][0]);
                     sums[row][1] = fmaf(x[k], w[i][1][k], sums[row][1]);

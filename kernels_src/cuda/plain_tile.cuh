@@ -19,7 +19,8 @@ template <class T, bool aligned> struct Quad {
     Pack<T, run> packs[4 / run];
 
     // Zeros stand in for a null row, and for what lies past its width.
-    DEVICE void load(const T *row, int column, int width, i64 step = 1) {
+    template <class Step = i64>
+    DEVICE void load(PointerTo<T> row, int column, int width, Step step = 1) {
         UNROLL for (int i = 0; i < 4 / run; i++) {
             packs[i] = {};
             if (row && column + i < width)
@@ -45,7 +46,7 @@ template <int rows> struct alignas(16) Panel {
 // works on the previous ones.
 template <class T, int rows, bool aligned> struct PanelLoader {
     static constexpr int passes = ceil_div(rows, 32);
-    const T *sources[passes];
+    PointerTo<T> sources[passes];
     Quad<T, aligned> held[passes];
 
     static DEVICE int row(int pass) {
@@ -81,8 +82,8 @@ template <class T, int rows, bool aligned> struct PanelLoader {
 template <class T, int rows> struct TransposedPanelLoader {
     static constexpr int pass_columns = 4 * plain_threads / rows,
                          passes = panel_depth / pass_columns;
-    const T *source; // This thread's row, or null for zeros.
-    i64 pitch;
+    PointerTo<T> source; // This thread's row, or null for zeros.
+    PitchOf<T> pitch;
     Quad<T, false> held[passes];
 
     static DEVICE int row() {
@@ -92,7 +93,7 @@ template <class T, int rows> struct TransposedPanelLoader {
         return threadIdx.x / rows * 4 + pass * pass_columns;
     }
 
-    DEVICE TransposedPanelLoader(const T *corner, i64 stored_width, int valid_rows)
+    DEVICE TransposedPanelLoader(PointerTo<T> corner, PitchOf<T> stored_width, int valid_rows)
         : source(row() < valid_rows ? corner + row() : nullptr), pitch(stored_width) {}
 
     DEVICE void fetch(int first, int depth) {
