@@ -167,11 +167,11 @@ weft_sparse weft_call_sparse(const weft_call *call) {
 
 static weft_status explain_fault(const weft_call *call, int64_t index) {
     weft_tokens tokens = weft_call_tokens(call, ports_of(call->node));
-    if (index < WEFT_SLOT_FAULT / 2)
+    if (index < WEFT_INDEX_FAULT / 2)
         return weft_explain_token_fault(&tokens, index);
     return WEFT_FAIL(WEFT_E_RANGE,
                      "input \"indices\" holds %lld, which is neither -1 nor a key of its sequence",
-                     (long long)(index - WEFT_SLOT_FAULT));
+                     (long long)(index - WEFT_INDEX_FAULT));
 }
 
 static const char *const reductions[] = {[MEAN] = "mean", [SUM] = "sum", NULL};

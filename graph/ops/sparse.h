@@ -51,10 +51,10 @@ enum { WEFT_SPARSE_DQ, WEFT_SPARSE_DK, WEFT_SPARSE_DV, WEFT_SPARSE_DSINKS };
 enum { WEFT_KL_SCORES = WEFT_SPARSE_V };
 enum { WEFT_KL_LOSS, WEFT_KL_DSCORES };
 
-/* A slot that holds j outside [-1, Lk) is not used, and raises the fault WEFT_SLOT_FAULT + j, with
+/* A slot that holds j outside [-1, Lk) is not used, and raises the fault WEFT_INDEX_FAULT + j, with
  * or without `causal`. In a paged call Lk is what the table covers. The faults of weft_packing and
  * weft_paging keep their plain indices. */
-#define WEFT_SLOT_FAULT ((int64_t)1 << 40)
+#define WEFT_INDEX_FAULT ((int64_t)1 << 40)
 
 typedef struct weft_sparse {
     weft_tokens tokens; /* Every rank holds all keys. */

@@ -32,7 +32,7 @@ static int64_t selected(const job *work, const weft_query *query, int64_t slot) 
     int64_t j =
         weft_load_int(WEFT_I32, work->in[WEFT_SPARSE_INDICES], query->row * work->s.slots + slot);
     if (j < -1 || j >= query->key_count) {
-        *work->fault = (weft_fault){1, WEFT_SLOT_FAULT + j};
+        *work->fault = (weft_fault){1, WEFT_INDEX_FAULT + j};
         return -1;
     }
     return work->s.causal && j > query->diagonal ? -1 : j;
