@@ -1,5 +1,4 @@
 /* `activation`, and `glu`, which gates half of its channels by an activation of the others. */
-#include "graph/derivative.h"
 #include "graph/gradient.h"
 #include "graph/map.h"
 #include "graph/ops/checks.h"
@@ -137,19 +136,12 @@ static double glu_value(const weft_node *node, const double *operands) {
 }
 
 static void glu_gradient(weft_gradient *gradient) {
-    weft_expr expr = {0};
-    int terms[WEFT_GLU_OPERANDS];
-    for (int operand = 0; operand < WEFT_GLU_OPERANDS; operand++)
-        terms[operand] = weft_expr_input(&expr, operand);
-    int y = glu_formula(&gradient->node, &expr, terms), parts[2];
-    for (int side = 0; side < 2; side++) {
-        int slope = weft_expr_derive(&expr, y, terms[WEFT_GLU_GATE + side], terms[WEFT_GLU_DY]);
-        parts[side] =
-            weft_expr_binary(&expr, WEFT_TERM_MASK, slope, terms[WEFT_GLU_GATE_MASK + side]);
-    }
-    weft_expr_binary(&expr, WEFT_TERM_ADD, parts[0], parts[1]);
+    weft_expr gate = {0};
+    int pair[2] = {weft_expr_input(&gate, WEFT_GLU_GATE)};
+    pair[1] = weft_expr_input(&gate, WEFT_GLU_UP);
+    weft_expr_finish(&gate, glu_formula(&gradient->node, &gate, pair));
     gradient->dx[0] = weft_graph_glu_backward(gradient->graph, gradient->node.in[0],
-                                              gradient->dy[0], &expr, glu_pairing(&gradient->node));
+                                              gradient->dy[0], &gate, glu_pairing(&gradient->node));
 }
 
 static weft_status glu_reference(const weft_call *call, const weft_buffers *buffers) {

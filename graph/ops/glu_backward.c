@@ -1,5 +1,6 @@
 #include "graph/ops/glu_backward.h"
 
+#include "graph/derivative.h"
 #include "graph/graph.h"
 #include "graph/ops/checks.h"
 
@@ -16,10 +17,21 @@ static weft_status infer(const weft_node *node, const weft_type *in, weft_type *
 }
 
 weft_value weft_graph_glu_backward(weft_graph *graph, weft_value x, weft_value dy,
-                                   const weft_expr *formula, weft_pairing pairing) {
+                                   const weft_expr *gate, weft_pairing pairing) {
+    weft_expr formula = {0};
+    int terms[WEFT_GLU_OPERANDS];
+    for (int operand = 0; operand < WEFT_GLU_OPERANDS; operand++)
+        terms[operand] = weft_expr_input(&formula, operand);
+    int y = weft_expr_inline(&formula, gate, terms), parts[2];
+    for (int side = 0; side < 2; side++) {
+        int slope = weft_expr_derive(&formula, y, terms[WEFT_GLU_GATE + side], terms[WEFT_GLU_DY]);
+        parts[side] =
+            weft_expr_binary(&formula, WEFT_TERM_MASK, slope, terms[WEFT_GLU_GATE_MASK + side]);
+    }
+    weft_expr_binary(&formula, WEFT_TERM_ADD, parts[0], parts[1]);
     weft_node node = {.op = &weft_op_glu_backward, .in = {[X] = x, [DY] = dy}};
     node.attrs[FORMULA] =
-        (weft_attr){.given = true, .expr = weft_graph_keep(graph, formula, sizeof *formula)};
+        (weft_attr){.given = true, .expr = weft_graph_keep(graph, &formula, sizeof formula)};
     node.attrs[INTERLEAVED] = (weft_attr){.given = true, .integer = pairing == WEFT_INTERLEAVED};
     return weft_graph_add_node(graph, node);
 }

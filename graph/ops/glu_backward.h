@@ -18,8 +18,9 @@ enum {
     WEFT_GLU_OPERANDS,
 };
 
+/* `gate` is the forward formula, over the first two operands. */
 weft_value weft_graph_glu_backward(weft_graph *graph, weft_value x, weft_value dy,
-                                   const weft_expr *formula, weft_pairing pairing);
+                                   const weft_expr *gate, weft_pairing pairing);
 
 typedef struct weft_glu_backward {
     int64_t rows, width; /* Of dy. */

@@ -43,10 +43,11 @@ enum { WEFT_GROUPED_Y, WEFT_GROUPED_PRODUCTS };
  *
  * A weight gradient (`sums_rows`) has no w, bias or epilogue. Its output is dense, in f32:
  *
- *   y[g] = sum over g's rows of weights[slots[r]] * left[r]^T right[r]       [features, depth]
+ *   y[g] = sum over g's rows of left[r]^T right[r]                           [features, depth]
  *
  * where left [.., features] is port X, and right [.., depth] is port W. One of them may be read by
- * token. A group without rows gets exact zeros, also if `rows` is 0.
+ * token. A group without rows gets exact zeros, also if `rows` is 0. `grouped_bias_gradient`
+ * is the same with a right operand of one column: weights[slots[r]], or 1.
  *
  * Counts may come from the user. Kernels clamp each to [0, the rows that are left]. If that changes
  * one, they raise a fault whose index is the group. All but `head_linear` have the fault slot. */
@@ -66,7 +67,7 @@ typedef struct weft_grouped {
     bool has_bias;
     bool gathers;  /* Port X has a row for each token. */
     bool combines; /* So has y. Never with `gathers` or a pairing. */
-    bool weighted; /* Otherwise the weights are 1. Only if it combines or sums rows. */
+    bool weighted; /* Otherwise the weights are 1. Only if it combines, or for a bias. */
     bool sums_rows;
     bool gathers_right; /* Of a weight gradient: port W has a row for each token. */
 

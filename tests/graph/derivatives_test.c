@@ -84,6 +84,30 @@ static const rule_case cases[] = {
      "q: f32[2,4,4,3]; k: f32[2,5,2,3]; i: i32[2,4,3] in -1..5; s: f32[2,4,3] grad;"
      "a = indexer_kl_loss(q=q, k=k, indices=i, scores=s, coeff=3);"
      "b = indexer_kl_loss(q=q, k=k, indices=i, scores=s, reduction=sum, scale=2)"},
+    {"routing", "x: f32[2,6] = 0.5,-1,2,1.25,0,-0.5,1 grad; b: f32[6] = 0,0.3,-0.2; i,a = "
+                "moe_route(logits=x, top_k=3, scale=2);"
+                "j,c = moe_route(logits=x, top_k=3, score=topk_softmax); l,e = moe_route(logits=x, "
+                "top_k=2, normalize=true);"
+                "k,d = moe_route(logits=x, correction_bias=b, top_k=2, score=sigmoid, groups=3, "
+                "top_groups=2, normalize=true)"},
+    {"permuted rows",
+     "x: f32[3,2] grad; i: i32[3,2] = 1,1,-1,0,2,0; p = moe_permute(x=x, indices=i, experts=3);"
+     "z: f32[4,2] grad; r: i32[3,2] = 3,3,-1,0,1,0; g: f32[3,2] grad; y = moe_unpermute(x=z, "
+     "rows=r, weights=g)"},
+    {"grouped products",
+     "x: f32[5,2] grad; w: f32[3,2,2] grad; b: f32[3,2] grad; c: i32[3] = 3,0,1;"
+     "y = grouped_matmul(x=x, w=w, counts=c, bias=b); z = grouped_matmul(x=x, w=w, counts=c, "
+     "w_layout=io)"},
+    {"sorted rows",
+     "x: f32[3,2] grad; i: i32[3,2] = 1,1,-1,0,2,0; w: f32[3,2,2] grad; b: f32[3,2] grad; g: "
+     "f32[3,2] grad;"
+     "s,c,r = moe_sort(indices=i, experts=3); p = moe_spread(x=x, rows=r, slots=s); y = "
+     "moe_combine(x=p, rows=r, weights=g);"
+     "h = expert_matmul(x=x, w=w, bias=b, counts=c, slots=s, rows=r, gathers=true, w_layout=io);"
+     "z = expert_matmul(x=h, w=w, bias=b, counts=c, slots=s, rows=r, weights=g, combines=true)"},
+    {"heads", "x: f32[3,2,2] grad; w: f32[10,3] grad; a = head_linear(x=x, w=w, first_row=1, "
+              "rows=2, transposed=true);"
+              "y = head_linear(x=a, w=w, first_row=2)"},
     {"merges", "a: f32[5,3] grad; la: f32[5] = 0.5,-inf,1,-inf,-1 grad; b: f32[5,3] grad;"
                "lb: f32[5] = 1,2,-inf,-inf,0.2 grad; o,l = attention_merge(out_a=a, lse_a=la, "
                "out_b=b, lse_b=lb)"},

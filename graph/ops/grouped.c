@@ -1,0 +1,210 @@
+/* `grouped_matmul`; `expert_matmul`, its form for rows that `moe_sort` has ordered; and the sums
+ * that give their parameters' gradients. */
+#include "graph/ops/checks.h"
+#include "graph/ops/moe_node.h"
+
+enum { X = WEFT_GROUPED_X, W = WEFT_GROUPED_W, COUNTS = WEFT_GROUPED_COUNTS };
+enum { SLOTS = WEFT_GROUPED_SLOTS };
+
+static weft_status check_tables(const weft_node *node, const weft_type *in) {
+    if (!in[SLOTS].dtype)
+        return WEFT_OK;
+    WEFT_RETURN_IF(weft_check_slots(node, in, SLOTS));
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_GROUPED_SLOT_ROWS, in[SLOTS]));
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_GROUPED_WEIGHTS,
+                                   weft_leading(&in[SLOTS], in[SLOTS].rank, WEFT_F32)));
+    return weft_check_by_table(node, in, X, &in[SLOTS], node->attrs[WEFT_GROUPED_GATHERS].integer,
+                               in[X].dtype);
+}
+
+static weft_status infer_product(const weft_node *node, const weft_type *in, weft_type *out) {
+    bool sorted = in[SLOTS].dtype, transposed = node->attrs[WEFT_GROUPED_LAYOUT].integer;
+    WEFT_RETURN_IF(weft_check_float(node, in, X, sorted ? 1 : 2, sorted ? WEFT_MAX_RANK : 2));
+    WEFT_RETURN_IF(weft_check_float(node, in, W, 3, 3));
+    int64_t groups = in[W].dims[0], features = in[W].dims[1 + transposed];
+    weft_type w = weft_leading(&in[W], 3, in[X].dtype);
+    w.dims[2 - transposed] = weft_width(&in[X]);
+    weft_type bias = {.dtype = w.dtype, .rank = 2, .dims = {groups, features}};
+    WEFT_RETURN_IF(weft_check_type(node, in, W, w));
+    WEFT_RETURN_IF(weft_check_type(node, in, COUNTS, weft_vector(WEFT_I32, groups)));
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_GROUPED_BIAS, bias));
+    WEFT_RETURN_IF(check_tables(node, in));
+    if (!sorted) {
+        out[0] = (weft_type){.dtype = w.dtype, .rank = 2, .dims = {in[X].dims[0], features}};
+        return WEFT_OK;
+    }
+    int64_t columns = node->attrs[WEFT_GROUPED_PAIRING].integer ? features / 2 : features;
+    WEFT_RETURN_IF(weft_type_by_table(&in[SLOTS], node->attrs[WEFT_GROUPED_COMBINES].integer,
+                                      w.dtype, columns, &out[WEFT_GROUPED_Y]));
+    return weft_type_by_table(&in[SLOTS], false, w.dtype, features, &out[WEFT_GROUPED_PRODUCTS]);
+}
+
+/* Without counts, the groups are heads. */
+static weft_status infer_sums(const weft_node *node, const weft_type *in, weft_type *out) {
+    WEFT_RETURN_IF(weft_check_float(node, in, X, in[COUNTS].dtype ? 1 : 2, WEFT_MAX_RANK));
+    WEFT_RETURN_IF(check_tables(node, in));
+    int64_t groups = in[COUNTS].dtype ? weft_width(&in[COUNTS]) : in[X].dims[in[X].rank - 2];
+    out[0] = (weft_type){.dtype = WEFT_F32, .rank = 2, .dims = {groups, weft_width(&in[X])}};
+    if (in[W].dtype)
+        out[0].dims[out[0].rank++] = weft_width(&in[W]);
+    return in[SLOTS].dtype
+               ? weft_check_by_table(node, in, W, &in[SLOTS],
+                                     node->attrs[WEFT_GROUPED_GATHERS_RIGHT].integer, in[X].dtype)
+               : weft_check_by_table(node, in, W, &in[X], true, in[X].dtype);
+}
+
+static void shard(weft_sharding *sharding) {
+    const weft_type *x = &sharding->in[X];
+    if (weft_shard_by_table(sharding, SLOTS))
+        sharding->want[COUNTS] = (weft_placement){.spread = WEFT_PARTIAL_SUM};
+    for (int port = X; port <= W && !sharding->in[COUNTS].dtype; port++)
+        if (sharding->in[port].placement.axis < x->rank - 2)
+            weft_shard_by_table(sharding, port);
+}
+
+static void describe_heads(const weft_call *call, weft_grouped *job) {
+    const weft_type *x = &call->in[X], *w = &call->in[W];
+    job->by_head = true;
+    job->groups = x->dims[x->rank - 2];
+    if (job->sums_rows)
+        return;
+    job->features = weft_width(&call->out[0]);
+    job->w_group_rows = w->dims[0] / weft_max(job->groups, 1);
+    job->w_first_row = call->node->attrs[WEFT_HEAD_FIRST_ROW].integer;
+}
+
+static void describe_experts(const weft_call *call, weft_grouped *job) {
+    const weft_attr *attrs = call->node->attrs;
+    const weft_type *slots = &call->in[SLOTS];
+    job->groups = weft_width(&call->in[COUNTS]);
+    job->gathers = attrs[WEFT_GROUPED_GATHERS].integer;
+    job->weighted = call->in[WEFT_GROUPED_WEIGHTS].dtype;
+    if (slots->dtype) {
+        job->rows = weft_elements(slots);
+        job->tokens = weft_rows(slots);
+        job->top_k = weft_width(slots);
+    }
+    if (job->sums_rows) {
+        job->gathers_right = attrs[WEFT_GROUPED_GATHERS_RIGHT].integer;
+        return;
+    }
+    job->features = call->in[W].dims[1 + job->w_transposed];
+    job->w_group_rows = call->in[W].dims[1];
+    job->has_bias = call->in[WEFT_GROUPED_BIAS].dtype;
+    job->combines = attrs[WEFT_GROUPED_COMBINES].integer;
+    job->pairing = (weft_pairing)attrs[WEFT_GROUPED_PAIRING].integer;
+    job->keeps_products = call->out[WEFT_GROUPED_PRODUCTS].dtype;
+}
+
+weft_grouped weft_call_grouped(const weft_call *call) {
+    const weft_node *node = call->node;
+    const weft_type *x = &call->in[X];
+    weft_grouped job = {.rows = weft_rows(x), .dtype = x->dtype};
+    job.sums_rows =
+        node->op == &weft_op_grouped_weight_gradient || node->op == &weft_op_grouped_bias_gradient;
+    if (job.sums_rows) {
+        job.features = weft_width(x);
+        job.depth = weft_width(&call->in[W]);
+    } else {
+        job.depth = weft_width(x);
+        job.w_columns = weft_width(&call->in[W]);
+        job.w_transposed = node->attrs[WEFT_GROUPED_LAYOUT].integer;
+    }
+    (call->in[COUNTS].dtype ? describe_experts : describe_heads)(call, &job);
+    job.columns = job.pairing ? job.features / 2 : job.features;
+    if (job.pairing)
+        job.epilogue = *node->attrs[WEFT_GROUPED_EPILOGUE].expr;
+    else
+        weft_expr_input(&job.epilogue, WEFT_EPILOGUE_PRODUCT);
+    return job;
+}
+
+/* Only the matrices of groups that have rows are read. */
+weft_cost weft_grouped_cost(const weft_call *call, const void *const *in) {
+    weft_grouped job = weft_call_grouped(call);
+    int64_t rows = job.rows, busy = weft_min(job.groups, job.rows);
+    if (in[COUNTS]) {
+        rows = busy = 0;
+        for (int64_t group = 0; group < job.groups; group++) {
+            int64_t count = weft_max(weft_load_int(WEFT_I32, in[COUNTS], group), 0);
+            rows = weft_min(rows + count, job.rows);
+            busy += count > 0;
+        }
+    }
+    weft_cost cost = {2 * rows * job.depth * job.features, weft_call_bytes(call)};
+    if (job.sums_rows || job.groups == 0 || job.w_group_rows == 0)
+        return cost;
+    weft_call without = *call;
+    without.in[W].dims[0] = 0;
+    int64_t rest = weft_call_bytes(&without);
+    int64_t used_rows = job.w_transposed ? job.depth : job.features;
+    cost.bytes = rest + (cost.bytes - rest) / job.groups / job.w_group_rows * used_rows * busy;
+    return cost;
+}
+
+weft_status weft_grouped_explain_fault(const weft_call *call, int64_t index) {
+    return WEFT_FAIL(WEFT_E_RANGE,
+                     "input \"counts\" is negative at expert %lld, or there passes the %lld rows",
+                     (long long)index, (long long)weft_call_grouped(call).rows);
+}
+
+static const char *const layouts[] = {"oi", "io", NULL};
+static const char *const pairings[] = {"none", "halves", "interleaved", NULL};
+
+#define WHOLE(label, ...) {.name = (label), .feature_axes = WEFT_WHOLE, __VA_ARGS__}
+#define PARAMETERS                                                       \
+    WHOLE("w", .optional = false), WHOLE("counts", .steers_cost = true), \
+        WHOLE("bias", .optional = true)
+#define LAYOUT {.name = "w_layout", .kind = WEFT_ATTR_CHOICE, .choices = layouts}
+#define GATHERS [WEFT_GROUPED_GATHERS] = {.name = "gathers", .kind = WEFT_ATTR_FLAG}
+
+const weft_op weft_op_grouped_matmul = {
+    .name = "grouped_matmul",
+    .inputs = {WHOLE("x", .optional = false), PARAMETERS},
+    .outputs = {{.name = "y"}},
+    .attrs = {LAYOUT},
+    .infer = infer_product,
+    .gradient = weft_grouped_gradient,
+    .cost = weft_grouped_cost,
+    .reference = weft_grouped_reference,
+    .explain_fault = weft_grouped_explain_fault,
+};
+
+const weft_op weft_op_expert_matmul = {
+    .name = "expert_matmul",
+    .inputs = {{.name = "x"},
+               PARAMETERS,
+               {.name = "slots"},
+               {.name = "rows"},
+               {.name = "weights", .optional = true}},
+    .outputs = {{.name = "y"}, {.name = "products", .no_gradient = true}},
+    .attrs = {LAYOUT,
+              GATHERS, [WEFT_GROUPED_COMBINES] = {.name = "combines", .kind = WEFT_ATTR_FLAG},
+              [WEFT_GROUPED_PAIRING] = {.name = "pairing",
+                                        .kind = WEFT_ATTR_CHOICE,
+                                        .choices = pairings},
+              [WEFT_GROUPED_EPILOGUE] = {.name = "epilogue", .kind = WEFT_ATTR_EXPR}},
+    .internal = true,
+    .infer = infer_product,
+    .shard = shard,
+    .gradient = weft_grouped_gradient,
+    .cost = weft_grouped_cost,
+    .reference = weft_grouped_reference,
+    .explain_fault = weft_grouped_explain_fault,
+};
+
+/* The sums have the products' ports, so that kernels and rules find them in the same places. */
+#define SUM_INPUTS                                                                               \
+    {.name = "left"}, {.name = "right", .optional = true},                                       \
+        WHOLE("counts", .optional = true, .steers_cost = true), WHOLE("bias", .optional = true), \
+        {.name = "slots", .optional = true}, {.name = "rows", .optional = true}, {               \
+        .name = "weights", .optional = true                                                      \
+    }
+#define SUM_RULES                                                                            \
+    .inputs = {SUM_INPUTS}, .outputs = {WHOLE("y", .optional = false)},                      \
+    .attrs = {{.name = "gathers_right", .kind = WEFT_ATTR_FLAG}, GATHERS}, .internal = true, \
+    .infer = infer_sums, .shard = shard, .cost = weft_grouped_cost,                          \
+    .reference = weft_grouped_sums_reference, .explain_fault = weft_grouped_explain_fault
+
+const weft_op weft_op_grouped_weight_gradient = {.name = "grouped_weight_gradient", SUM_RULES};
+const weft_op weft_op_grouped_bias_gradient = {.name = "grouped_bias_gradient", SUM_RULES};
