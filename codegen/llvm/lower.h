@@ -50,6 +50,8 @@ weft_status weft_cpu_lower_embedding(weft_lowering *lowering);
 weft_status weft_cpu_lower_embedding_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_norm(weft_lowering *lowering);
 weft_status weft_cpu_lower_norm_backward(weft_lowering *lowering);
+weft_status weft_cpu_lower_indexer(weft_lowering *lowering);
+weft_status weft_cpu_lower_indexer_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_rope(weft_lowering *lowering);
 weft_status weft_cpu_lower_glu_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_loss(weft_lowering *lowering);

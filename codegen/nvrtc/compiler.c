@@ -176,6 +176,8 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_attention, weft_nvrtc_lower_attention},
     {&weft_op_attention_backward, weft_nvrtc_lower_attention_backward},
     {&weft_op_paged_attention, weft_nvrtc_lower_attention},
+    {&weft_op_indexer, weft_nvrtc_lower_indexer},
+    {&weft_op_indexer_backward, weft_nvrtc_lower_indexer_backward},
     {&weft_op_cache_append, weft_nvrtc_lower_cache_append},
     {&weft_op_attention_merge, weft_nvrtc_lower_attention_merge},
     {&weft_op_merge_parts, weft_nvrtc_lower_merge_parts},

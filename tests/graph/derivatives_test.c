@@ -48,6 +48,10 @@ static const rule_case cases[] = {
                            "y,w = cross_entropy(logits=x, targets=t, mask=m, class_weights=c)"},
     {"other losses", LOGITS "s = cross_entropy(logits=x, targets=t, reduction=sum);"
                             "n = cross_entropy(logits=x, targets=t, reduction=none)"},
+    {"the indexer's scores",
+     "q: f32[2,3,2,2] = 1,-2,0.5,1.5,-1,3,2 grad; k: f32[2,4,1,2] = 2,0.7,-1,1.6,0.3 grad;"
+     "w: f32[2,3,2] = 1,-0.6,0.8,1.3,0.5 grad;"
+     "i,s = indexer(q=q, k=k, weights=w, top_k=3, scale=0.7)"},
     {"causal attention", QKV ATTEND("causal=true")},
     {"attention's lse alone", QKV ATTEND("scale=0.9") "; seed o: none"},
     {"a window, a key mask and rows that see nothing",

@@ -1,0 +1,25 @@
+#include "codegen/llvm/lower_tokens.h"
+
+cpu_tokens weft_cpu_tokens(const weft_tokens *tokens) {
+    const weft_share *share = &tokens->share;
+    const weft_paging *paging = &tokens->paging;
+    return (cpu_tokens){
+        .batch = tokens->batch,
+        .queries = tokens->queries,
+        .keys = tokens->keys,
+        .packed = tokens->packed,
+        .paged = tokens->paged,
+        .share = {share->total,
+                  {share->start[0], share->start[1]},
+                  {share->count[0], share->count[1]}},
+        .query_strides = {tokens->query_strides.batch, tokens->query_strides.token},
+        .key_strides = {tokens->key_strides.batch, tokens->key_strides.token},
+        .packing = {.queries = {.rows = share->total, .longest = INT64_MAX},
+                    .keys = {.rows = tokens->keys, .longest = INT64_MAX},
+                    .sequences = tokens->packing.sequences},
+        .paging = {.pages = paging->pages,
+                   .table_width = paging->table_width,
+                   .page_size = paging->page_size,
+                   .slot_count = paging->page_size},
+    };
+}

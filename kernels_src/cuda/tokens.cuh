@@ -1,0 +1,79 @@
+// Finding a query, and the keys that it sees, in any layout.
+#pragma once
+#include "attention_sequences.cuh"
+#include "token_args.h"
+
+// Among the keys of one entry of the batch.
+struct KeyRange {
+    int begin, end;
+
+    DEVICE bool overlaps(int first, int count) const {
+        return greater(begin, first) < lesser(end, first + count);
+    }
+};
+
+DEVICE i64 query_row(const weft_cuda_tokens &tokens, int entry, int query) {
+    return entry * tokens.queries.batch_stride + query * tokens.queries.stride;
+}
+
+// A packed sequence's rows on one side. False if they do not fit.
+DEVICE bool find_rows(const Side &side, int b, KeyRange &rows) {
+    const i64 length = i64(__ldg(side.lengths + b + 1)) - __ldg(side.lengths + b);
+    const int start = __ldg(side.starts + b), limit = __ldg(side.starts + b + 1);
+    rows = {start, int(start + length)};
+    return start >= 0 && length >= 0 && start + length <= limit && limit <= side.tokens;
+}
+
+// They begin with key 0 of the query's own sequence.
+DEVICE KeyRange keys_of_query(const weft_cuda_tokens &tokens, int entry, int query, bool causal) {
+    const weft_cuda_pages &pages = tokens.pages;
+    if (pages.page_size) {
+        const int position = __ldg(pages.positions + query_row(tokens, entry, query));
+        if (position < pages.table_width * pages.page_size)
+            return {0, greater(position + 1, 0)};
+        raise_fault(pages.fault, position);
+        return {};
+    }
+    const int row = position_of(tokens.queries.held, query);
+    KeyRange queries = {0, tokens.queries.tokens}, keys = {0, tokens.keys.tokens};
+    if (tokens.queries.lengths) {
+        int b = -1;
+        NO_UNROLL for (int past = tokens.sequences; past - b > 1;) {
+            const int middle = (b + past) / 2;
+            (__ldg(tokens.queries.starts + middle) <= row ? b : past) = middle;
+        }
+        if (b < 0 || !find_rows(tokens.queries, b, queries) || !find_rows(tokens.keys, b, keys) ||
+            row >= queries.end)
+            return {};
+    }
+    return {keys.begin,
+            causal ? greater(keys.end - (queries.end - 1 - row), keys.begin) : keys.end};
+}
+
+// The row of a key that has one head; or -1, after a fault, if it has no page.
+DEVICE i64 key_row(const weft_cuda_tokens &tokens, int entry, u32 key) {
+    const weft_cuda_pages &pages = tokens.pages;
+    if (!pages.page_size)
+        return entry * tokens.keys.batch_stride + key * tokens.keys.stride;
+    const int page = __ldg(pages.table + i64(entry) * pages.table_width + key / pages.page_size);
+    if (page >= 0 && page < pages.count)
+        return i64(page) * pages.page_size + key % pages.page_size;
+    raise_fault(pages.fault, key);
+    return -1;
+}
+
+// The first block raises the fault of a sequence that is packed wrongly.
+DEVICE void check_tokens(const weft_cuda_tokens &tokens) {
+    const Side &queries = tokens.queries, &keys = tokens.keys;
+    if (blockIdx.x > 0 || !queries.lengths)
+        return;
+    if (queries.lengths[0] | queries.starts[0] | keys.lengths[0] | keys.starts[0]) {
+        raise_fault(tokens.pages.fault, 0);
+        return;
+    }
+    NO_UNROLL for (int b = threadIdx.x; b < tokens.sequences; b += blockDim.x) {
+        KeyRange rows;
+        if (!find_rows(queries, b, rows) || !find_rows(keys, b, rows))
+            raise_fault(tokens.pages.fault, b);
+    }
+}
