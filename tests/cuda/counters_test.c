@@ -3,24 +3,8 @@
 
 enum { MMA_PRODUCTS = 16 * 8 * 16, SECTOR_BYTES = 32 };
 
-static gpusim_counters count_on(job_shape shape, weft_context_options options) {
-    options.strict = true;
-    const gpusim_api *simulator = simulator_or_skip();
-    sketch job;
-    sketch_plan plan;
-    tensor_list outputs;
-    job_sketch(&shape, &job);
-    assert_ok(sketch_compile(&job, options, &plan));
-    simulator->reset_counters();
-    assert_ok(sketch_execute(&job, &plan, &outputs));
-    gpusim_counters counted = simulator->counters(GPUSIM_ALL_DEVICES);
-    sketch_plan_release(&plan);
-    sketch_release(&job);
-    return counted;
-}
-
 static gpusim_counters count(job_shape shape) {
-    return count_on(shape, (weft_context_options){0});
+    return job_count(shape, (weft_context_options){0});
 }
 
 /* Every sector that a warp touches, it uses in full. */
@@ -158,7 +142,7 @@ static void a_window_skips_the_keys_between_two_runs(void **state) {
     shape.window = 64;
     uint64_t whole = count(shape).tensor_instructions;
     weft_context_options sharded = {.ranks = 2, .cp_mode = "all-gather"};
-    assert_in_range(count_on(shape, sharded).tensor_instructions, whole, whole * 110 / 100);
+    assert_in_range(job_count(shape, sharded).tensor_instructions, whole, whole * 110 / 100);
 }
 
 static void attention_has_no_conflicts_in_its_loop(void **state) {

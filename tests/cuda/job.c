@@ -100,3 +100,19 @@ const gpusim_api *simulator_or_skip(void) {
     simulator->recover();
     return simulator;
 }
+
+gpusim_counters job_count(job_shape shape, weft_context_options options) {
+    options.strict = true;
+    const gpusim_api *simulator = simulator_or_skip();
+    sketch job;
+    sketch_plan plan;
+    tensor_list outputs;
+    job_sketch(&shape, &job);
+    assert_ok(sketch_compile(&job, options, &plan));
+    simulator->reset_counters();
+    assert_ok(sketch_execute(&job, &plan, &outputs));
+    gpusim_counters counted = simulator->counters(GPUSIM_ALL_DEVICES);
+    sketch_plan_release(&plan);
+    sketch_release(&job);
+    return counted;
+}

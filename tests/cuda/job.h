@@ -41,6 +41,9 @@ void job_check(sketch *job, const tensor_list *outputs);
 /* Runs on CUDA, strictly, and checks the results unless there is an error to return. */
 weft_status job_attempt(const job_shape *shape, weft_context_options options);
 
+/* What the simulator counts in one strict run, after the weights are loaded. */
+gpusim_counters job_count(job_shape shape, weft_context_options options);
+
 /* Skips the test on a real driver. */
 const gpusim_api *simulator_or_skip(void);
 

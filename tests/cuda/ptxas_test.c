@@ -1,9 +1,8 @@
 /* What ptxas makes of the tensor-core kernels at production widths. It needs no driver.
  * Depths and token counts are run-time values, so small ones give the same kernels. */
-#include "codegen/nvrtc/image.h"
 #include "graph/graph.h"
 #include "graph/ops/linear.h"
-#include "tests/cuda/job.h"
+#include "tests/cuda/lowered.h"
 
 #include <string.h>
 
@@ -103,11 +102,7 @@ static const ptxas_case cases[] = {
 };
 
 static void add_gate(weft_node *node, weft_call *call, weft_expr *formula) {
-    int gate = weft_expr_input(formula, WEFT_EPILOGUE_PRODUCT);
-    int silu = weft_expr_binary(formula, WEFT_TERM_MUL, gate,
-                                weft_expr_unary(formula, WEFT_TERM_SIGMOID, gate));
-    int gated =
-        weft_expr_binary(formula, WEFT_TERM_MUL, silu, weft_expr_input(formula, WEFT_EPILOGUE_UP));
+    int gated = add_silu_gate(formula);
     weft_expr_binary(formula, WEFT_TERM_ADD, gated, weft_expr_input(formula, WEFT_EPILOGUE_EXTRA));
     node->op = &weft_op_fused_linear;
     node->attrs[WEFT_LINEAR_EPILOGUE].expr = formula;
@@ -116,56 +111,11 @@ static void add_gate(weft_node *node, weft_call *call, weft_expr *formula) {
     call->in[WEFT_LINEAR_EXTRA] = call->out[0];
 }
 
-/* The number before `unit` in the log, or 0. */
-static long reported(const char *log, const char *unit) {
-    const char *digits = strstr(log, unit);
-    while (digits && digits > log && digits[-1] != ' ')
-        digits--;
-    return digits ? strtol(digits, NULL, 10) : 0;
-}
-
-static void check_launch(const weft_launch *launch, const weft_target *target) {
-    weft_bytes image = {0};
-    char *log = NULL;
-    assert_ok(weft_nvrtc_compile(target, &launch->recipe, &image, &log));
-    assert_contains(log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
-    assert_null(strstr(log, "Performance Loss"));
-    assert_null(strstr(log, "warning"));
-    assert_in_range(reported(log, " registers") * launch->block, 1, 65536);
-    assert_in_range(reported(log, " bytes smem") + launch->shared_bytes, 1, target->shared_bytes);
-    free(image.data);
-    free(log);
-}
-
-/* The first node of a sketch, lowered for a card. */
-typedef struct lowered {
-    sketch job;
-    weft_node node;
-    weft_call call;
-    weft_expr formula;
-    weft_target target;
-    weft_arena arena;
-    weft_lowering lowering;
-} lowered;
-
 static void lower(const job_shape *shape, bool gated, const char *target, lowered *out) {
-    *out =
-        (lowered){.lowering = {.call = &out->call, .target = &out->target, .arena = &out->arena}};
-    job_sketch(shape, &out->job);
-    assert_ok(weft_graph_bind(out->job.graph, &(int64_t){shape->queries}));
-    out->node = out->job.graph->nodes.items[0];
-    weft_node_call(out->job.graph, &out->node, 0, 1, &out->call);
+    lowered_open(shape, out);
     if (gated)
         add_gate(&out->node, &out->call, &out->formula);
-    assert_ok(weft_compiler_nvrtc.name_target(target, &out->target));
-    assert_ok(weft_lower(&weft_compiler_nvrtc, &out->lowering));
-    require(out->lowering.launches.count > 0);
-}
-
-static void release(lowered *node) {
-    free(node->lowering.launches.items);
-    weft_arena_release(&node->arena);
-    sketch_release(&node->job);
+    lowered_lower(out, target);
 }
 
 static void fits_without_spills(void **state) {
@@ -180,9 +130,9 @@ static void fits_without_spills(void **state) {
         assert_string_equal(launches[0].recipe.name, row->kernel);
         for (size_t n = 0; n < node.lowering.launches.count; n++) {
             if (n == 0 || strcmp(launches[n].recipe.name, "flash_backward") == 0)
-                check_launch(&launches[n], &node.target);
+                assert_fits_without_spills(&launches[n], &node.target);
         }
-        release(&node);
+        lowered_release(&node);
     }
 }
 
@@ -202,7 +152,7 @@ static void backward_fills_the_card_in_bounded_memory(void **state) {
                             2 * (int64_t)node.target.processors);
         }
         assert_in_range(node.lowering.scratch_bytes, 0, 4 * node.target.processors * TILE_BYTES);
-        release(&node);
+        lowered_release(&node);
     }
 }
 
