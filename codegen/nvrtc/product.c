@@ -75,13 +75,13 @@ static tile choose_gemm(weft_instance *instance, const weft_nvrtc_product *produ
     };
     /* An operand that waits in registers gains nothing from more stages. Neither it nor a tile's
      * slots would fit beside the sums of the largest tile. */
-    bool converts = weft_is_quantised(weights) || product->weighted;
+    bool widens = weft_is_quantised(weights);
     bool reads_slots = product->matmul.x_transposed && (product->x_gathered || product->w_gathered);
-    size_t usable = WEFT_COUNT(shapes) - (converts || reads_slots);
+    size_t usable = WEFT_COUNT(shapes) - (widens || reads_slots);
     while (usable > 1 && FEWEST_STAGES * stage_bytes(shapes[usable - 1]) > target->shared_bytes)
         usable--;
     tile shape = has_few_rows(product) ? thin : quickest(shapes, usable, product, target);
-    int stages = (int)weft_min(converts ? FEWEST_STAGES : shape.most_stages,
+    int stages = (int)weft_min(widens ? FEWEST_STAGES : shape.most_stages,
                                target->shared_bytes / stage_bytes(shape));
 
     instance->kernel = "gemm";
@@ -197,7 +197,6 @@ int weft_nvrtc_begin_product(weft_instance *instance, weft_cuda_linear_args *arg
     weft_instance_int(instance, "grouping", product->grouping);
     weft_instance_int(instance, "x_gathered", product->x_gathered);
     weft_instance_int(instance, "w_gathered", product->w_gathered);
-    weft_instance_int(instance, "weighted", product->weighted);
     add_epilogue(instance, args, matmul);
     return shape.features;
 }

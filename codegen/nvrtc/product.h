@@ -14,8 +14,8 @@ typedef struct weft_nvrtc_product {
     /* Of one head, or of all experts together. A weight gradient has one group's rows. */
     weft_matmul matmul;
     weft_grouping grouping;
-    int64_t groups;                        /* 1 if ungrouped. */
-    bool x_gathered, w_gathered, weighted; /* See linear.cuh. */
+    int64_t groups;              /* 1 if ungrouped. */
+    bool x_gathered, w_gathered; /* See linear.cuh. */
 } weft_nvrtc_product;
 
 /* Chooses the kernel, and fills in its Config and all arguments but y, the bias, the groups and

@@ -50,7 +50,6 @@ typedef struct weft_cuda_sum_args {
 /* The groups of a product, as graph/ops/grouped.h describes them. */
 typedef struct weft_cuda_groups {
     const int *counts, *slots;
-    const float *weights;
     weft_cuda_fault *fault;
     long long w_rows, w_first_row; /* Each group has that many rows of w, and skips the first. */
     int count, rows, top_k;

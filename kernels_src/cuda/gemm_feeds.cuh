@@ -23,7 +23,7 @@ template <int span, int block_threads, bool is_transposed> struct GemmLayout {
     }
 };
 
-// A source gives a thread's chunks in turn: `next(pass)` is one of these, or a Pack.
+// A source gives a thread's chunks in turn, as `next(pass)`.
 template <class T> struct Located {
     PointerTo<T> at;
     bool wanted;
@@ -85,8 +85,9 @@ template <class Layout, class T> struct TokenSource {
     }
 };
 
-// An expert's rows as the depth of its weight gradient. Their slots are read a tile ahead.
-template <class Layout, class T, bool gathered> struct SlotSource {
+// The tokens of an expert's rows, as the depth of its weight gradient. Their slots are read a tile
+// ahead.
+template <class Layout, class T> struct SlotSource {
     using Walk = typename Layout::Walk;
     const weft_cuda_groups &groups;
     const T *at;
@@ -109,47 +110,10 @@ template <class Layout, class T, bool gathered> struct SlotSource {
 
     DEVICE Located<T> next(int pass) {
         const int slot = slots[pass];
-        const i64 index = gathered ? token_of(groups, slot) : row;
+
         look_up(pass, row + gemm_tile_depth);
         row += Walk::pass_rows;
-        return {at + index * pitch, u32(slot) < u32(groups.rows)};
-    }
-};
-
-template <class T> DEVICE Pack<T, 8> load_chunk(Located<T> chunk) {
-    return chunk.wanted ? Pack<T, 8>::load(chunk.at) : Pack<T, 8>{};
-}
-
-// Loads the chunks that another source locates.
-template <class Source> struct LoadedSource {
-    Source source;
-
-    DEVICE auto next(int pass) {
-        return load_chunk(source.next(pass));
-    }
-};
-
-template <class T> struct WeightedChunk {
-    Pack<T, 8> pack;
-    float weight;
-
-    template <class As> DEVICE Pack<As, 8> chunk(int) const {
-        float values[8];
-        UNROLL for (int i = 0; i < 8; i++) {
-            values[i] = pack[i] * weight;
-        }
-        return Pack<As, 8>::of(values);
-    }
-};
-
-// The same for a SlotSource, with each row's routing weight.
-template <class Source, class T> struct WeightedSource {
-    Source source;
-
-    DEVICE WeightedChunk<T> next(int pass) {
-        const float *weight = source.groups.weights + source.slots[pass];
-        const Located<T> chunk = source.next(pass);
-        return {load_chunk(chunk), chunk.wanted ? __ldg(weight) : 0.0f};
+        return {at + i64(token_of(groups, slot)) * pitch, u32(slot) < u32(groups.rows)};
     }
 };
 
@@ -175,23 +139,28 @@ template <class Layout, class Source> struct CopyingFeed : Layout {
     }
 };
 
-// Others wait in registers for one tile's time, and are converted once for the whole block.
-template <class Layout, class T, class Source> struct ConvertingFeed : Layout {
+// Quantised ones wait in registers for one tile's time, and are widened once for the whole block.
+template <class Layout, class T, class W> struct WideningFeed : Layout {
     using Walk = typename Layout::Walk;
-    Source source;
-    decltype(source.next(0)) held[Walk::passes];
+    EvenSource<Layout, W> source;
+    Pack<W, 8> held[Walk::passes];
 
-    DEVICE explicit ConvertingFeed(Source from) : source(from) {
-        for_passes_of<Walk>(0, 1, [&](int pass) { held[pass] = source.next(pass); });
+    DEVICE explicit WideningFeed(EvenSource<Layout, W> from) : source(from) {
+        for_passes_of<Walk>(0, 1, [&](int pass) { fetch(pass); });
+    }
+
+    DEVICE void fetch(int pass) {
+        const Located<W> chunk = source.next(pass);
+        held[pass] = chunk.wanted ? Pack<W, 8>::load(chunk.at) : Pack<W, 8>{};
     }
 
     DEVICE void copy(typename Layout::Tile tile, int part, int parts) {
         for_passes_of<Walk>(part, parts, [&](int pass) {
+            const u32 to = tile.address + Walk::offset(pass);
             const Pack<T, 8> chunk = held[pass].template chunk<T>(0);
-            asm volatile(
-                "st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(tile.address + Walk::offset(pass)),
-                "r"(chunk.words[0]), "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3]));
-            held[pass] = source.next(pass);
+            asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(chunk.words[0]),
+                         "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3]));
+            fetch(pass);
         });
     }
 };
@@ -200,9 +169,9 @@ template <class Layout, class C> DEVICE auto source_of_x(const LinearBlock<C> &b
     using T = typename C::T;
     using Walk = typename Layout::Walk;
     const i64 pass_pitch = Walk::pass_rows * block.x_pitch();
-    if constexpr (C::x_transposed && (C::x_gathered || C::weighted))
-        return SlotSource<Layout, T, C::x_gathered>(block, block.args.x, int(block.args.rows),
-                                                    int(block.first_row));
+    if constexpr (C::x_transposed && C::x_gathered)
+        return SlotSource<Layout, T>(block, block.args.x, int(block.args.rows),
+                                     int(block.first_row));
     else if constexpr (C::x_transposed)
         return EvenSource<Layout, T>(block.x_corner() + Walk::row(0) * block.x_pitch() +
                                          Walk::column(),
@@ -218,8 +187,7 @@ template <class Layout, class C> DEVICE auto source_of_w(const LinearBlock<C> &b
     using W = typename C::W;
     using Walk = typename Layout::Walk;
     if constexpr (C::w_gathered) {
-        return SlotSource<Layout, W, true>(block, block.args.w, block.args.features,
-                                           block.first_feature);
+        return SlotSource<Layout, W>(block, block.args.w, block.args.features, block.first_feature);
     } else if constexpr (C::w_transposed) {
         // Chunks of gates and of up channels alternate, until the sums are spilled.
         const int column = Walk::column();
@@ -235,20 +203,16 @@ template <class Layout, class C> DEVICE auto source_of_w(const LinearBlock<C> &b
 }
 
 template <class C> DEVICE auto feed_of_x(const LinearBlock<C> &block) {
-    using T = typename C::T;
     using Layout = GemmLayout<C::tile_rows, C::threads, C::x_transposed>;
     auto source = source_of_x<Layout>(block);
-    if constexpr (C::weighted)
-        return ConvertingFeed<Layout, T, WeightedSource<decltype(source), T>>({source});
-    else
-        return CopyingFeed<Layout, decltype(source)>(source);
+    return CopyingFeed<Layout, decltype(source)>(source);
 }
 
 template <class C> DEVICE auto feed_of_w(const LinearBlock<C> &block) {
     using Layout = GemmLayout<C::tile_features, C::threads, C::w_transposed>;
     auto source = source_of_w<Layout>(block);
     if constexpr (is_quantised<typename C::W>)
-        return ConvertingFeed<Layout, typename C::T, LoadedSource<decltype(source)>>({source});
+        return WideningFeed<Layout, typename C::T, typename C::W>(source);
     else
         return CopyingFeed<Layout, decltype(source)>(source);
 }

@@ -4,8 +4,7 @@
 // Config: T, W and Out; tile_rows and tile_features; pairing; run, the results that a thread
 // stores at once; the epilogue's Operands and formula; and x_transposed and w_transposed, which say
 // that the depth is that operand's outer axis, and which only the GEMMs take. For grouped products:
-// grouping; x_gathered and w_gathered, which say that the operand has a row for each token; and
-// weighted, with which the rows of a transposed x are scaled by their routing weights.
+// grouping, and x_gathered and w_gathered, which say that the operand has a row for each token.
 #pragma once
 #include "formula.cuh"
 #include "groups.cuh"

@@ -4,8 +4,8 @@
 #include "linear.cuh"
 #include "plain_tile.cuh"
 
-// Loads an operand of an expert's weight gradient whose rows are gathered, or weighted.
-template <class C, int rows, bool gathered, bool weighted> struct SlotPanelLoader {
+// Loads an operand of an expert's weight gradient that has a row for each token.
+template <class C, int rows> struct SlotPanelLoader {
     using Layout = TransposedPanelLoader<f32, rows>;
     const LinearBlock<C> &block;
     const typename C::T *source; // This thread's element of the first row, or null for zeros.
@@ -20,9 +20,7 @@ template <class C, int rows, bool gathered, bool weighted> struct SlotPanelLoade
 
     DEVICE float element(int row) const {
         const weft_cuda_groups &groups = block.args.groups;
-        const int slot = slot_of(groups, row);
-        const float value = load_one(source + (gathered ? token_of(groups, slot) : row) * pitch);
-        return weighted ? value * __ldg(groups.weights + slot) : value;
+        return load_one(source + token_of(groups, slot_of(groups, row)) * pitch);
     }
 
     DEVICE void fetch(int first, int depth) {
@@ -40,9 +38,9 @@ template <class C, int rows, bool gathered, bool weighted> struct SlotPanelLoade
 };
 
 template <class C> DEVICE auto loader_of_x(const LinearBlock<C> &block) {
-    if constexpr (C::x_transposed && (C::x_gathered || C::weighted))
-        return SlotPanelLoader<C, C::tile_rows, C::x_gathered, C::weighted>(
-            block, block.args.x, block.args.rows, block.first_row);
+    if constexpr (C::x_transposed && C::x_gathered)
+        return SlotPanelLoader<C, C::tile_rows>(block, block.args.x, block.args.rows,
+                                                block.first_row);
     else if constexpr (C::x_transposed)
         return TransposedPanelLoader<typename C::T, C::tile_rows>(block.x_corner(), block.x_pitch(),
                                                                   block.rows);
@@ -53,8 +51,8 @@ template <class C> DEVICE auto loader_of_x(const LinearBlock<C> &block) {
 
 template <class C> DEVICE auto loader_of_w(const LinearBlock<C> &block) {
     if constexpr (C::w_gathered) {
-        return SlotPanelLoader<C, C::tile_features, true, false>(
-            block, block.args.w, block.args.features, block.first_feature);
+        return SlotPanelLoader<C, C::tile_features>(block, block.args.w, block.args.features,
+                                                    block.first_feature);
     } else if constexpr (C::w_transposed) {
         using Loader = TransposedPanelLoader<typename C::W, C::tile_features>;
         // Each thread has a corner of its own, since a pairing can scatter the features.
