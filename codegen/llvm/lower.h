@@ -59,6 +59,9 @@ weft_status weft_cpu_lower_loss_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_attention(weft_lowering *lowering);
 weft_status weft_cpu_lower_attention_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_append(weft_lowering *lowering);
+weft_status weft_cpu_lower_sparse(weft_lowering *lowering);
+weft_status weft_cpu_lower_sparse_backward(weft_lowering *lowering);
+weft_status weft_cpu_lower_sparse_loss(weft_lowering *lowering);
 weft_status weft_cpu_lower_merge(weft_lowering *lowering);
 weft_status weft_cpu_lower_parts(weft_lowering *lowering);
 

@@ -35,6 +35,8 @@ cpu_attention_args weft_cpu_attention_args(const weft_attention *attention);
 /* Reserves scratch, and returns its offset in bytes. */
 int64_t weft_cpu_take_floats(weft_lowering *lowering, int64_t floats);
 
+weft_status weft_cpu_clear_floats(weft_lowering *lowering, weft_cpu_source place, int64_t floats);
+
 /* Into how many parts to cut each of these equal pieces, so that every thread has the same work. */
 int64_t weft_cpu_even_parts(const weft_lowering *lowering, int64_t pieces);
 

@@ -39,9 +39,9 @@ static weft_status emit_sum(weft_lowering *lowering, const gradient_sums *from, 
     return weft_cpu_emit(lowering, &launch);
 }
 
-static weft_status clear_sums(weft_lowering *lowering, const gradient_sums *sums) {
-    gradient_sums nothing = {.elements = sums->copies * sums->elements, .place = sums->place};
-    return emit_sum(lowering, &nothing, sums->place, WEFT_F32);
+weft_status weft_cpu_clear_floats(weft_lowering *lowering, weft_cpu_source place, int64_t floats) {
+    gradient_sums nothing = {.elements = floats, .place = place};
+    return emit_sum(lowering, &nothing, place, WEFT_F32);
 }
 
 static weft_status finish_sums(weft_lowering *lowering, const gradient_sums *sums) {
@@ -146,7 +146,8 @@ weft_status weft_cpu_lower_attention_backward(weft_lowering *lowering) {
         place_sums(lowering, WEFT_BACKWARD_DBIAS, 1, true),
     };
     for (int port = WEFT_BACKWARD_DK; port <= WEFT_BACKWARD_DBIAS; port++)
-        WEFT_RETURN_IF(clear_sums(lowering, &sums[port]));
+        WEFT_RETURN_IF(weft_cpu_clear_floats(lowering, sums[port].place,
+                                             sums[port].copies * sums[port].elements));
     WEFT_RETURN_IF(emit_rounds(lowering, &attention, args, sums));
     for (size_t port = 0; port < WEFT_COUNT(sums); port++)
         WEFT_RETURN_IF(finish_sums(lowering, &sums[port]));

@@ -10,11 +10,21 @@ static inline int64_t query_row(const cpu_tokens *tokens, int64_t entry, int64_t
     return entry * tokens->query_strides.batch + query * tokens->query_strides.token;
 }
 
-/* Among the keys of its entry of the batch. They begin with key 0 of its own sequence. */
-static inline span keys_of_query(const cpu_tokens *tokens, int64_t entry, int64_t query,
-                                 bool causal) {
-    if (tokens->paged)
-        return (span){0, paged_position(&tokens->paging, query_row(tokens, entry, query)) + 1};
+/* A query's sequence, among the keys of its entry of the batch. Padding has none. */
+typedef struct query_keys {
+    bool is_padding;
+    int64_t first, count, diagonal; /* If paged: all that the table covers, and its position. */
+} query_keys;
+
+static inline query_keys locate_keys(const cpu_tokens *tokens, int64_t entry, int64_t query) {
+    const query_keys none = {.is_padding = true, .diagonal = -1};
+    if (tokens->paged) {
+        const cpu_paging *paging = &tokens->paging;
+        int64_t position = paged_position(paging, query_row(tokens, entry, query));
+        return position < 0 ? none
+                            : (query_keys){.count = paging->table_width * paging->page_size,
+                                           .diagonal = position};
+    }
     const cpu_share *share = &tokens->share;
     int64_t position =
         query + (query < share->count[0] ? share->start[0] : share->start[1] - share->count[0]);
@@ -23,13 +33,21 @@ static inline span keys_of_query(const cpu_tokens *tokens, int64_t entry, int64_
         const cpu_packing *packing = &tokens->packing;
         int64_t sequence = sequence_at(packing, true, position);
         if (sequence == NO_SEQUENCE)
-            return (span){0, 0};
+            return none;
         position -= packing->queries.starts[sequence];
         queries = packed_length(&packing->queries, sequence);
         first = packing->keys.starts[sequence];
         keys = packed_length(&packing->keys, sequence);
     }
-    return (span){first, first + (causal ? max(position + 1 + keys - queries, 0) : keys)};
+    return (query_keys){.first = first, .count = keys, .diagonal = position + keys - queries};
+}
+
+/* Those of them that it sees. They begin with key 0 of its sequence. */
+static inline span keys_of_query(const cpu_tokens *tokens, int64_t entry, int64_t query,
+                                 bool causal) {
+    query_keys keys = locate_keys(tokens, entry, query);
+    return (span){keys.first,
+                  keys.first + (causal || tokens->paged ? max(keys.diagonal + 1, 0) : keys.count)};
 }
 
 /* The row of a key that has one head; or -1, after a fault, if it has no page. */
