@@ -6,7 +6,7 @@
     "]" use ";"                                                                               \
     "w: " #type "[" queries "," #heads "]" use ";"
 #define PLAIN(queries, keys, use) OPERANDS(f32, queries, keys, 7, 20, use)
-#define PADDED(queries, keys, use) OPERANDS(f16, queries, keys, 20, 24, use)
+#define PADDED(queries, keys, use) OPERANDS(f16, queries, keys, 70, 24, use)
 #define USUAL(queries, keys, use) OPERANDS(bf16, queries, keys, 64, 128, use)
 #define CHOOSE(options) "i,s = indexer(q=q, k=k, weights=w, " options ")"
 #define CACHE(table, positions) "t: i32" table "; at: i32" positions ";"
@@ -22,11 +22,10 @@ static const op_case cases[] = {
      PADDED("1,S=11", "1,N=6", " grad") CHOOSE("top_k=2100"), .ranks = 8},
     {"64 heads of 128", USUAL("1,S=9", "1,N=90", " grad") CHOOSE("top_k=70, scale=0.01"),
      .ranks = 2},
-    {"several groups of heads", OPERANDS(bf16, "1,2", "1,70", 40, 136, " grad") CHOOSE("top_k=66")},
     {"many heads of an odd width",
      OPERANDS(f16, "1,2", "1,40", 66, 131, " grad") CHOOSE("top_k=35, scale=0.1")},
     {"gradients far below the range of f16",
-     "q: f16[1,3,20,24] grad; k: f16[1,9,1,24] spread 300 grad; w: f16[1,3,20] spread 300 "
+     "q: f16[1,3,70,24] grad; k: f16[1,9,1,24] spread 300 grad; w: f16[1,3,70] spread 300 "
      "grad;" CHOOSE("top_k=4") "; seed s: f32[1,3,4] spread 1e-8"},
     {"only one gradient",
      "q: f32[1,4,7,20]; k: f32[1,9,1,20]; w: f32[1,4,7] grad;" CHOOSE("top_k=3")},
@@ -49,7 +48,7 @@ static const op_case cases[] = {
     {"few winners among many keys",
      PADDED("1,3", "1,1500", "") "i = indexer(q=q, k=k, weights=w, top_k=3)"},
     {"a cache",
-     "q: f16[3,1,20,24]; k: f16[9,1,48,24]; w: f16[3,1,20];" CACHE(
+     "q: f16[3,1,70,24]; k: f16[9,1,48,24]; w: f16[3,1,70];" CACHE(
          "[3,7] = 8,2,5,0,7,1,3,4,6,-1,-1,-1,-1,-1", "[3,1] = 330,50,-1") CHOOSE_CACHED("top_k=60"),
      .ranks = 2},
     {"a prompt into a cache",
