@@ -45,6 +45,7 @@ weft_dtype weft_keep_as_stored(weft_lowering *lowering, int port);
 weft_status weft_cpu_lower_map(weft_lowering *lowering, const weft_map *map);
 weft_status weft_cpu_lower_moves(weft_lowering *lowering, const weft_move *moves, size_t count);
 weft_status weft_cpu_lower_linear(weft_lowering *lowering);
+weft_status weft_cpu_lower_grouped(weft_lowering *lowering);
 weft_status weft_cpu_lower_sum(weft_lowering *lowering);
 weft_status weft_cpu_lower_embedding(weft_lowering *lowering);
 weft_status weft_cpu_lower_embedding_backward(weft_lowering *lowering);

@@ -21,11 +21,11 @@ static weft_machine machines[] = {
     {"x86-64-v3",
      "x86-64-v3",
      "+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe",
-     {NARROW_TILE, .converts_f16 = true}},
+     {NARROW_TILE, .converts_f16 = true, .shuffles_bytes = true}},
     {"x86-64-v4",
      "x86-64-v4",
      "+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl",
-     {AVX512_TILE, .converts_f16 = true}},
+     {AVX512_TILE, .converts_f16 = true, .shuffles_bytes = true}},
 #endif
 };
 
@@ -62,6 +62,7 @@ static void start_llvm(void) {
     else if (!host_has("+avx"))
         host->tuning = (cpu_machine){SSE_TILE};
     host->tuning.converts_f16 = host_has("+f16c");
+    host->tuning.shuffles_bytes = host_has("+avx2");
 #endif
 }
 

@@ -11,6 +11,7 @@ enum { CPU_LANES = 16, CPU_MAX_AXES = 9, CPU_MAX_OPERANDS = 16 };
 
 /* The values of weft_dtype. */
 enum { CPU_F32 = 1, CPU_F16, CPU_BF16, CPU_I32, CPU_I64, CPU_BOOL, CPU_F8E4M3 };
+enum { CPU_MXFP4 = -1 }; /* The codes of quantised weights are this or CPU_F8E4M3. */
 
 /* A kernel runs once per task, with a 64-byte aligned workspace that no other thread is using. */
 typedef void cpu_kernel(const void *args, int64_t task, int64_t tasks, void *workspace);
@@ -21,6 +22,7 @@ enum { CPU_MAX_TILE_ROWS = 6, CPU_MAX_TILE_VECTORS = 4 };
 typedef struct cpu_machine {
     int64_t tile_rows, tile_vectors; /* The block of sums that fits in registers. */
     int64_t converts_f16;
+    int64_t shuffles_bytes; /* Has AVX2's table look-up. */
 } cpu_machine;
 
 /* The layout of weft_fault. */
@@ -85,6 +87,10 @@ enum { CPU_STRIP = 64, CPU_GEMM_ROWS = 516, CPU_GEMM_DEPTH = 768 };
  * to overshoot, which also keeps panels from sharing cache sets. */
 enum { CPU_GEMM_TOKENS = 256, CPU_PANEL_SLACK = 16 };
 
+/* Up to this many rows, dot products cost less than transposing the weights would. Transposed
+ * weights are added to this many sums at a time. */
+enum { CPU_GEMV_ROWS = 12, CPU_GEMV_SUMS = 4096 };
+
 typedef struct cpu_linear_config {
     int64_t depth; /* Unless x is transposed. */
     int64_t dtype, weight_dtype, out_dtype;
@@ -93,15 +99,26 @@ typedef struct cpu_linear_config {
     int64_t extra_count;
     cpu_operand extras[CPU_MAX_EXTRAS];
     int64_t interleaved;
-    int64_t rows_at_once;               /* `gemv` only. */
-    int64_t w_transposed, x_transposed; /* `gemm` only, and as in weft_matmul. */
+    int64_t rows_at_once;               /* For GEMV. */
+    int64_t w_transposed, x_transposed; /* As in weft_matmul. */
+    int64_t scale_block;                /* Weights per scale, or 0 if they are floats. */
+    int64_t by_head, gathers, gathers_right, combines, weighted,
+        keeps_products; /* weft_grouped's. */
 } cpu_linear_config;
 
 typedef struct cpu_linear_args {
-    const void *x, *w, *bias;
-    void *y;
+    const void *x, *w, *scales, *bias;
+    void *y, *products;
     int64_t rows, columns, depth;
-    int64_t block_rows; /* For `gemm`: whole tiles, and at most CPU_GEMM_ROWS. */
+    int64_t w_row_bytes, scales_row_bytes;
+    int64_t block_rows; /* For GEMM: whole tiles, and at most CPU_GEMM_ROWS. */
+
+    /* For one group of a grouped product. */
+    const int32_t *slots;
+    const float *slot_weights;
+    int64_t groups, top_k, first_row;
+    int64_t sums_stride, sums_start; /* A token's sum is y[token * stride + column - start]. */
+
     struct {
         const void *data;
         int64_t row_stride;
@@ -114,6 +131,11 @@ typedef struct cpu_gemm_workspace {
     float x[CPU_MAX_TILE_ROWS][CPU_GEMM_DEPTH];
     float panels[]; /* Of a block of rows, when x is transposed. */
 } cpu_gemm_workspace;
+
+typedef struct cpu_gemv_workspace {
+    float sums[CPU_GEMV_SUMS];
+    float x[]; /* Rows of whole vectors. */
+} cpu_gemv_workspace;
 
 typedef struct cpu_embedding_config {
     int64_t width, id_dtype, table_dtype, dtype;

@@ -1,0 +1,193 @@
+/* A product with a few rows, where reading the weights is all the cost. A core needs several
+ * sequential streams in flight to reach its bandwidth, so a task cuts its columns into runs and
+ * walks them side by side. When columns are paired, gates and ups are streams of their own.
+ * Transposed weights are cut along the depth instead. */
+#ifndef WEFT_KERNELS_CPU_GEMV_H
+#define WEFT_KERNELS_CPU_GEMV_H
+
+#include "kernels_src/cpu/linear.h"
+#include "kernels_src/cpu/mxfp4.h"
+
+enum { MAX_STREAMS = 4, MAX_ROWS = 4, PREFETCH_BYTES = 2048 };
+
+typedef vec stream_sums[MAX_ROWS][MAX_STREAMS];
+typedef vec dot_products[MAX_ROWS][MAX_STREAMS][CPU_LANES];
+
+static inline int64_t streams(void) {
+    return CONFIG.rows_at_once > 1 && MACHINE.tile_vectors == 1 ? 2 : MAX_STREAMS;
+}
+
+static inline int64_t x_stride(void) {
+    return cpu_vectors(CONFIG.depth);
+}
+
+static inline bool looks_up(void) {
+    return CONFIG.weight_dtype == CPU_MXFP4 && MACHINE.shuffles_bytes && !CONFIG.w_transposed;
+}
+
+static inline void prefetch_streams(const weight_row *weights, int64_t k) {
+    UNROLL (s, streams())
+        prefetch(weight_address(weights[s], k * LANES) + PREFETCH_BYTES);
+}
+
+static inline void add_products(stream_sums sums, int64_t s, vec w, const vec *x) {
+    UNROLL (r, CONFIG.rows_at_once)
+        sums[r][s] += w * x[r * x_stride()];
+}
+
+static inline void accumulate(stream_sums sums, const weight_row *weights, const vec *x, int64_t k,
+                              int64_t count) {
+    prefetch_streams(weights, k);
+    UNROLL (s, streams())
+        add_products(sums, s, load_weights(weights[s], k * LANES, count), x + k);
+}
+
+static inline void accumulate_mxfp4(stream_sums sums, const weight_row *weights, const vec *x) {
+    for (int64_t block = 0; block < x_stride() / 2; block++) {
+        prefetch_streams(weights, 2 * block);
+        UNROLL (s, streams()) {
+            vec w[2];
+            look_up_block(weights[s], block, w);
+            UNROLL (i, 2)
+                add_products(sums, s, w[i], x + 2 * block + i);
+        }
+    }
+}
+
+/* A block's codes are summed before they are scaled. */
+static inline void accumulate_fp8(stream_sums sums, const weight_row *weights, const vec *x) {
+    const int64_t block = CONFIG.scale_block / LANES;
+    for (int64_t first = 0; first < x_stride(); first += block) {
+        stream_sums unscaled = {0};
+        UNROLL (line, ceil_div(block, 4))
+            prefetch_streams(weights, first + 4 * line);
+        for (int64_t k = first; k < min(first + block, x_stride()); k++) {
+            UNROLL (s, streams())
+                add_products(unscaled, s, load_fp8_codes(weights[s], k * LANES), x + k);
+        }
+        UNROLL (i, CONFIG.rows_at_once * streams()) {
+            int64_t r = i / streams(), s = i % streams();
+            sums[r][s] += unscaled[r][s] * (block_scale(weights[s], first * LANES) * FP8_SHORTFALL);
+        }
+    }
+}
+
+/* Multiplies the next column of each run by the rows at `x`, leaving the lanes to be summed. */
+static inline void multiply_columns(const cpu_linear_args *args, const vec *x, int64_t column,
+                                    int64_t run_length, dot_products dots, int64_t slot) {
+    weight_row weights[MAX_STREAMS];
+    UNROLL (s, streams()) {
+        int64_t own = min(column + s / CONFIG.halves * run_length, args->columns - 1);
+        weights[s] = weights_of(args, own, s % CONFIG.halves);
+    }
+    stream_sums sums = {0};
+    if (looks_up()) {
+        accumulate_mxfp4(sums, weights, x);
+    } else if (CONFIG.weight_dtype == CPU_F8E4M3) {
+        accumulate_fp8(sums, weights, x);
+    } else {
+        for (int64_t k = 0; k < CONFIG.depth / LANES; k++)
+            accumulate(sums, weights, x, k, LANES);
+        if (CONFIG.depth % LANES)
+            accumulate(sums, weights, x, CONFIG.depth / LANES, CONFIG.depth % LANES);
+    }
+    UNROLL (i, CONFIG.rows_at_once * streams())
+        dots[i / streams()][i % streams()][slot] = sums[i / streams()][i % streams()];
+}
+
+static inline void stream_columns(const cpu_linear_args *args, span rows, span columns,
+                                  const vec *x) {
+    const int64_t runs = streams() / CONFIG.halves;
+    int64_t run_length = ceil_div(columns.end - columns.begin, runs);
+    dot_products dots;
+    for (int64_t done = 0; done < run_length; done += LANES) {
+        int64_t count = min(LANES, run_length - done);
+        for (int64_t first = rows.begin; first < rows.end; first += CONFIG.rows_at_once) {
+            for (int64_t i = 0; i < count; i++)
+                multiply_columns(args, x + (first - rows.begin) * x_stride(),
+                                 columns.begin + done + i, run_length, dots, i);
+            for (int64_t i = 0; i < min(CONFIG.rows_at_once, rows.end - first) * runs; i++) {
+                int64_t r = i / runs, run = i % runs;
+                int64_t column = columns.begin + run * run_length + done;
+                vec products[2];
+                for (int64_t half = 0; half < CONFIG.halves; half++)
+                    products[half] = sum_each(dots[r][run * CONFIG.halves + half]);
+                if (column < columns.end)
+                    finish_columns(args, first + r, column, min(count, columns.end - column),
+                                   products);
+            }
+        }
+    }
+}
+
+/* Adds rows of transposed weights, each times its element of x, to `vectors` sums for each row. */
+static inline void add_depths(const cpu_linear_args *args, int64_t rows, int64_t first_column,
+                              int64_t vectors, const float *restrict x, vec *restrict sums) {
+    const int64_t run_length = ceil_div(CONFIG.depth, MAX_STREAMS);
+    int64_t ahead = ceil_div(PREFETCH_BYTES, weight_bytes(vectors * LANES)) * args->w_row_bytes;
+    for (int64_t k = 0; k < run_length; k++) {
+        for (int64_t v = 0; v < vectors; v++) {
+            int64_t half = v & (CONFIG.halves - 1);
+            int64_t column = first_column + (v - half) * (LANES / CONFIG.halves);
+            vec w[MAX_STREAMS];
+            UNROLL (s, MAX_STREAMS) { /* Past the depth, x is zero. */
+                weight_row row = weight_row_at(args, min(s * run_length + k, CONFIG.depth - 1));
+                prefetch(weight_address(row, across_start(args, column, half)) + ahead);
+                w[s] = load_across(args, row, column, half);
+            }
+            for (int64_t r = 0; r < rows; r++) {
+                vec sum = sums[r * vectors + v];
+                UNROLL (s, MAX_STREAMS)
+                    sum += w[s] * x[r * x_stride() * LANES + s * run_length + k];
+                sums[r * vectors + v] = sum;
+            }
+        }
+    }
+}
+
+static inline void stream_depths(const cpu_linear_args *args, span rows, span columns,
+                                 cpu_gemv_workspace *work) {
+    int64_t height = CONFIG.rows_at_once == 1 ? 1 : rows.end - rows.begin;
+    int64_t width = CPU_GEMV_SUMS / LANES / CONFIG.halves / height * LANES;
+    vec *sums = (vec *)work->sums;
+    for (int64_t column = columns.begin; column < columns.end; column += width) {
+        span part = {column, min(column + width, columns.end)};
+        int64_t vectors = cpu_vectors(part.end - part.begin) * CONFIG.halves;
+        for (int64_t i = 0; i < height * vectors; i++)
+            sums[i] = 0;
+        add_depths(args, height, column, vectors, work->x, sums);
+        for (int64_t r = 0; r < height; r++)
+            finish_row(args, rows.begin + r, part, sums + r * vectors);
+    }
+}
+
+/* Tasks share out the columns in multiples of this. */
+static inline int64_t gemv_unit(void) {
+    return CONFIG.w_transposed ? LANES : 1;
+}
+
+static inline span gemv_columns(const cpu_linear_args *args, span units) {
+    return (span){units.begin * gemv_unit(), min(units.end * gemv_unit(), args->columns)};
+}
+
+/* Reads the columns' weights once for every CPU_GEMV_ROWS rows, or for every row if it takes only
+ * one at once. */
+static inline void run_gemv(const cpu_linear_args *args, span columns, cpu_gemv_workspace *work) {
+    const int64_t most = CONFIG.rows_at_once == 1 ? 1 : CPU_GEMV_ROWS;
+    for (int64_t first = 0; first < args->rows; first += most) {
+        span rows = {first, min(first + most, args->rows)};
+        int64_t padded = ceil_div(rows.end - first, CONFIG.rows_at_once) * CONFIG.rows_at_once;
+        vec *x = (vec *)work->x;
+        for (int64_t r = 0; r < padded; r++)
+            load_row(x + r * x_stride(), CONFIG.dtype, args->x,
+                     x_row(args, min(first + r, rows.end - 1)) * CONFIG.depth, CONFIG.depth);
+        for (int64_t i = 0; looks_up() && i < padded * x_stride(); i += 2)
+            order_as_block(x + i);
+        if (CONFIG.w_transposed)
+            stream_depths(args, rows, columns, work);
+        else
+            stream_columns(args, rows, columns, x);
+    }
+}
+
+#endif
