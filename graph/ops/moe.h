@@ -20,7 +20,7 @@ typedef enum weft_route_score {
 } weft_route_score;
 
 /* A NaN ranks above every number. A softmax of nothing but -inf is 0. */
-typedef struct weft_route {
+typedef struct weft_routing {
     int64_t tokens, experts, top_k;
     int64_t groups, top_groups; /* Both 1 if no group can be excluded. */
     int64_t group_top;          /* At most a group's size. */
@@ -28,9 +28,9 @@ typedef struct weft_route {
     weft_route_score score;
     bool has_bias, normalize;
     double scale;
-} weft_route;
+} weft_routing;
 
-weft_route weft_call_route(const weft_call *call);
+weft_routing weft_call_routing(const weft_call *call);
 
 /* `moe_permute`, and `moe_sort`, which has the indices alone and gives the tables of
  * graph/ops/grouped.h. An index outside [-1, experts) raises a fault and drops its slot. */
@@ -50,6 +50,15 @@ typedef struct weft_sort {
 } weft_sort;
 
 weft_sort weft_call_sort(const weft_call *call);
+
+/* Kernels always make both tables. Those that are no outputs go in scratch memory: first the slots
+ * of a `moe_permute`, then the rows. */
+typedef struct weft_sort_tables {
+    bool rows_in_scratch;
+    int64_t rows_offset, scratch_bytes;
+} weft_sort_tables;
+
+weft_sort_tables weft_call_sort_tables(const weft_call *call);
 
 /* `moe_spread` visits each slot s whose row r = rows[s] is not -1. With v = x[s / top_k], or x[r]
  * if `by_row`:

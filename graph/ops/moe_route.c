@@ -48,12 +48,12 @@ static weft_status infer_backward(const weft_node *node, const weft_type *in, we
     return weft_check_type(node, in, WEFT_ROUTE_DY, chosen[WEFT_ROUTE_WEIGHTS]);
 }
 
-weft_route weft_call_route(const weft_call *call) {
+weft_routing weft_call_routing(const weft_call *call) {
     const weft_node *node = call->node;
     const weft_type *logits = &call->in[WEFT_ROUTE_LOGITS];
     bool excludes = top_groups(node) < node->attrs[GROUPS].integer;
     int64_t groups = excludes ? node->attrs[GROUPS].integer : 1;
-    return (weft_route){
+    return (weft_routing){
         .tokens = weft_rows(logits),
         .experts = weft_width(logits),
         .top_k = node->attrs[TOP_K].integer,
@@ -79,7 +79,7 @@ static void gradient(weft_gradient *g) {
 
 static weft_cost cost(const weft_call *call, const void *const *in) {
     (void)in;
-    weft_route job = weft_call_route(call);
+    weft_routing job = weft_call_routing(call);
     int64_t rounds = call->node->op == &weft_op_moe_route ? job.top_k : 1;
     return (weft_cost){job.tokens * job.experts * (4 + rounds), weft_call_bytes(call)};
 }
@@ -94,7 +94,7 @@ static void softmax(double *x, int64_t count) {
         x[i] /= total;
 }
 
-static void score_experts(const weft_route *job, const void *logits, int64_t token, double *s) {
+static void score_experts(const weft_routing *job, const void *logits, int64_t token, double *s) {
     for (int64_t e = 0; e < job->experts; e++) {
         s[e] = weft_load(job->dtype, logits, token * job->experts + e);
         s[e] = job->score == WEFT_SIGMOID_TOPK ? 1 / (1 + exp(-s[e])) : s[e];
@@ -104,7 +104,7 @@ static void score_experts(const weft_route *job, const void *logits, int64_t tok
 }
 
 /* The chosen experts' scores, before they are normalised. Returns what they are divided by. */
-static double score_chosen(const weft_route *job, const double *s, const int32_t *chosen,
+static double score_chosen(const weft_routing *job, const double *s, const int32_t *chosen,
                            double *w) {
     double total = 0;
     for (int64_t t = 0; t < job->top_k; t++)
@@ -126,7 +126,7 @@ static bool is_among_best(const double *x, int64_t count, int64_t i, int64_t top
 }
 
 /* `c` is overwritten. `merits` and `eligible` have room for every expert. */
-static void choose(const weft_route *job, double *c, double *merits, int32_t *eligible,
+static void choose(const weft_routing *job, double *c, double *merits, int32_t *eligible,
                    int32_t *chosen) {
     int64_t size = job->experts / job->groups, count = 0;
     for (int64_t group = 0; group < job->groups; group++) {
@@ -147,7 +147,7 @@ static void choose(const weft_route *job, double *c, double *merits, int32_t *el
 
 static weft_status reference(const weft_call *call, const weft_buffers *buffers) {
     weft_status status = WEFT_OK;
-    weft_route job = weft_call_route(call);
+    weft_routing job = weft_call_routing(call);
     const float *bias = buffers->in[WEFT_ROUTE_BIAS];
     float *weights = buffers->out[WEFT_ROUTE_WEIGHTS];
     double *s = NULL;
@@ -173,7 +173,7 @@ done:
 
 static weft_status backward_reference(const weft_call *call, const weft_buffers *buffers) {
     weft_status status = WEFT_OK;
-    weft_route job = weft_call_route(call);
+    weft_routing job = weft_call_routing(call);
     double *s = NULL;
     WEFT_ALLOC(s, 3 * (size_t)job.experts);
     double *dx = s + job.experts, *w = dx + job.experts;

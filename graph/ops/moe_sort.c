@@ -86,6 +86,14 @@ weft_sort weft_call_sort(const weft_call *call) {
                        .permutes = call->node->op == &weft_op_moe_permute};
 }
 
+weft_sort_tables weft_call_sort_tables(const weft_call *call) {
+    weft_sort job = weft_call_sort(call);
+    int64_t bytes = job.slots * (int64_t)sizeof(int32_t), slots_bytes = job.permutes ? bytes : 0;
+    if (call->out[WEFT_SORT_ROWS].dtype)
+        return (weft_sort_tables){.scratch_bytes = slots_bytes};
+    return (weft_sort_tables){true, slots_bytes, slots_bytes + bytes};
+}
+
 static void permute_gradient(weft_gradient *g) {
     weft_node node = weft_node_of(&weft_op_moe_combine);
     node.in[WEFT_COMBINE_X] = g->dy[WEFT_PERMUTE_Y];

@@ -1,0 +1,54 @@
+/* Copies and weighs rows slot by slot, so that a token is still in the cache for its next slot. */
+#include "kernels_src/cpu/moe_rows.h"
+
+static inline void clear_row(const cpu_row_move_args *args, int64_t row) {
+    for (int64_t i = 0; i < args->width; i += LANES)
+        store(CONFIG.dtype, args->y, row * args->width + i, min(LANES, args->width - i), 0);
+}
+
+static inline vec bias_products(const cpu_row_move_args *args, int64_t slot) {
+    const int64_t width = args->bias_width;
+    vec sums = 0;
+    for (int64_t i = 0; i < width; i += LANES) {
+        int64_t count = min(LANES, width - i);
+        sums += load(CONFIG.dtype, args->dy, slot / args->top_k * width + i, count) *
+                load(CONFIG.dtype, args->bias, args->indices[slot] * width + i, count);
+    }
+    return sums;
+}
+
+/* Returns the slot's dot product. */
+static inline float spread(const cpu_row_move_args *args, int64_t slot, int64_t row) {
+    const int64_t width = args->width, from = args->by_row ? row : slot / args->top_k;
+    const int64_t to = args->slots ? row : slot, bytes = width * size_of(CONFIG.dtype);
+    if (!args->weights && !args->dots) {
+        copy_bytes((char *)args->y + to * bytes, (const char *)args->x + from * bytes, bytes);
+        return 0;
+    }
+    float weight = args->weights ? args->weights[slot] : 1;
+    vec sums = bias_products(args, slot);
+    for (int64_t i = 0; i < width; i += LANES) {
+        int64_t count = min(LANES, width - i);
+        vec x = load(CONFIG.dtype, args->x, from * width + i, count);
+        store(CONFIG.dtype, args->y, to * width + i, count, weight * x);
+        if (args->dots)
+            sums += x * load(CONFIG.dtype, args->partner, row * width + i, count);
+    }
+    return sum_lanes(sums);
+}
+
+void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, void *workspace) {
+    (void)workspace;
+    const cpu_row_move_args *args = arguments;
+    span mine = share_of(args->tokens * args->top_k, task, tasks);
+    for (int64_t slot = mine.begin; slot < mine.end; slot++) {
+        int64_t row = row_of(args, slot);
+        float dot = row >= 0 ? spread(args, slot, row) : 0;
+        if (args->slots ? args->slots[slot] < 0 : row < 0) /* No slot writes that row. */
+            clear_row(args, slot);
+        if (args->dots)
+            args->dots[slot] = dot;
+        if (args->ids)
+            args->ids[slot] = (int32_t)max(row, 0);
+    }
+}
