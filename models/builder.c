@@ -19,13 +19,11 @@ static const char *checked(weft_model_builder *builder, const char *text) {
     return text ? text : "";
 }
 
-static const char layer_mark[] = "{layer}";
-
 /* `pattern` with the layer's number for each "{layer}", or null when memory runs out. */
 static const char *name_in_layer(weft_arena *arena, const char *pattern, int64_t layer) {
-    for (const char *at; layer >= 0 && pattern && (at = strstr(pattern, layer_mark));)
+    for (const char *at; layer >= 0 && pattern && (at = strstr(pattern, WEFT_LAYER_MARK));)
         pattern = weft_arena_format(arena, "%.*s%" PRId64 "%s", (int)(at - pattern), pattern, layer,
-                                    at + strlen(layer_mark));
+                                    at + strlen(WEFT_LAYER_MARK));
     return pattern;
 }
 
@@ -40,7 +38,8 @@ static weft_value declare(weft_model_builder *builder, const weft_catalog_entry 
     return value;
 }
 
-weft_value weft_build_stored(weft_model_builder *builder, const weft_stored_request *request) {
+weft_value weft_build_stored_as(weft_model_builder *builder, const weft_stored_request *request,
+                                weft_dtype dtype) {
     weft_stored_request named = *request;
     for (size_t i = 0; i < WEFT_MAX_JOINED && named.names[i]; i++)
         named.names[i] =
@@ -49,17 +48,22 @@ weft_value weft_build_stored(weft_model_builder *builder, const weft_stored_requ
     if (!named.names[0] || builder->status ||
         !note(builder, weft_catalog_stored(builder->catalog, &named, &entry)))
         return WEFT_NO_VALUE;
-    weft_value value = declare(builder, entry, builder->form.dtype);
-    if (builder->form.has_gradients)
+    weft_value value = declare(builder, entry, dtype);
+    if (builder->form.has_gradients && entry->has_gradient)
         weft_graph_want_gradient(builder->graph, value);
     return value;
 }
 
-weft_value weft_build_computed(weft_model_builder *builder, const weft_computed_request *request) {
+weft_value weft_build_stored(weft_model_builder *builder, const weft_stored_request *request) {
+    return weft_build_stored_as(builder, request, builder->form.dtype);
+}
+
+weft_value weft_build_computed(weft_model_builder *builder, const weft_computed_request *request,
+                               weft_dtype dtype) {
     const weft_catalog_entry *entry = NULL;
     if (!note(builder, weft_catalog_computed(builder->catalog, request, &entry)))
         return WEFT_NO_VALUE;
-    return declare(builder, entry, WEFT_F32);
+    return declare(builder, entry, dtype);
 }
 
 static const char *layer_label(weft_model_builder *builder, const char *part) {
@@ -67,14 +71,15 @@ static const char *layer_label(weft_model_builder *builder, const char *part) {
         builder, weft_arena_format(&builder->arena, "layers.%" PRId64 ".%s", builder->layer, part));
 }
 
-weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_value x,
-                            int64_t heads, int64_t width) {
+weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_cache_spread spread,
+                            weft_value x, int64_t heads, int64_t width) {
     const weft_graph_form *form = &builder->form;
     if (form->purpose == WEFT_FOR_SCORING)
         return WEFT_NO_VALUE;
     int64_t shape[] = {form->pages, heads, form->page_size, width};
-    weft_value cache = weft_graph_state(builder->graph, layer_label(builder, name), form->dtype,
-                                        shape, WEFT_COUNT(shape), CACHE_SLOT_AXIS);
+    weft_value cache =
+        weft_graph_state(builder->graph, layer_label(builder, name), form->dtype, shape,
+                         WEFT_COUNT(shape), spread == WEFT_CACHE_DEALT_OUT ? CACHE_SLOT_AXIS : -1);
     return WEFT_APPLY(builder->graph, "cache_append", WEFT_IN("cache", cache), WEFT_IN("x", x),
                       WEFT_IN("page_table", builder->page_table),
                       WEFT_IN("positions", builder->cache_positions));
@@ -113,6 +118,7 @@ static weft_value embed(weft_model_builder *builder) {
     weft_graph_label(builder->graph, "embedding");
     weft_value x = look_up(builder, description->token_table, description->vocabulary,
                            token_input(builder, WEFT_INPUT_IDS, WEFT_I32));
+    x = weft_build_scaled(builder, x, description->embedding_scale, builder->form.dtype);
     if (!description->position_table)
         return x;
     weft_value place =
@@ -125,6 +131,8 @@ static weft_value add_block(weft_model_builder *builder, const char *name, const
     weft_graph_label(builder->graph, layer_label(builder, name));
     weft_value normed = weft_norm_part_build(builder, &block->norm, x, builder->description->width);
     weft_value change = block->kind->build(builder, block->settings, normed);
+    change = weft_build_scaled(builder, change, builder->description->residual_scale,
+                               builder->form.dtype);
     return WEFT_APPLY(builder->graph, "add", WEFT_IN("a", x), WEFT_IN("b", change));
 }
 
@@ -153,8 +161,7 @@ static void add_outputs(weft_model_builder *builder, weft_value x) {
     x = weft_norm_part_build(builder, &description->final_norm, x, description->width);
     weft_value logits = weft_linear_part_build(builder, &description->head, 1, x,
                                                description->width, description->vocabulary);
-    if (builder->form.dtype != WEFT_F32)
-        logits = WEFT_APPLY(graph, "cast", WEFT_IN("x", logits), WEFT_TEXT("dtype", "f32"));
+    logits = weft_build_scaled(builder, logits, description->logit_scale, WEFT_F32);
     weft_graph_output(graph, "logits", logits);
     if (!builder->form.has_loss)
         return;
@@ -179,16 +186,4 @@ weft_status weft_build_model(const weft_description *description, weft_catalog *
     weft_table_release(&builder.parameters);
     weft_arena_release(&builder.arena);
     return builder.status;
-}
-
-weft_status weft_check_unused(const weft_description *description, weft_catalog *catalog) {
-    if (description->allow_unused)
-        return WEFT_OK;
-    /* What comes before the layer's number, such as "model.layers.", starts all layers' tensors. */
-    const char *pattern = description->layers[0]->attention.norm.weight;
-    const char *number = strstr(pattern, layer_mark);
-    if (number)
-        WEFT_RETURN_IF(
-            weft_catalog_refuse_unused_weights(catalog, pattern, (size_t)(number - pattern)));
-    return weft_catalog_refuse_unused_biases(catalog);
 }

@@ -34,10 +34,6 @@ typedef struct weft_graph_form {
 weft_status weft_build_model(const weft_description *description, weft_catalog *catalog,
                              const weft_graph_form *form, weft_graph **out);
 
-/* Refuses a checkpoint that evidently holds more model than `description`: a further layer, or a
- * bias. Other unused tensors are common, such as masks and heads for other tasks. */
-weft_status weft_check_unused(const weft_description *description, weft_catalog *catalog);
-
 /* What the parts build with. Like its graph, it keeps its first error. */
 struct weft_model_builder {
     weft_graph *graph;
@@ -46,6 +42,7 @@ struct weft_model_builder {
     int64_t tokens; /* S, for shapes. */
     int64_t layer;  /* -1 outside the layers. */
     weft_value positions, key_mask, cache_positions, page_table;
+    weft_value selection; /* The keys that the latest indexer picked. */
 
     weft_status status;
     weft_catalog *catalog;
@@ -53,13 +50,31 @@ struct weft_model_builder {
     weft_arena arena;
 };
 
-/* A parameter of the current layer, or WEFT_NO_VALUE if the request names no tensor. */
+/* A parameter of the current layer, or WEFT_NO_VALUE if the request names no tensor. Operators see
+ * it in `dtype`, or else in the activations'. */
+weft_value weft_build_stored_as(weft_model_builder *builder, const weft_stored_request *request,
+                                weft_dtype dtype);
 weft_value weft_build_stored(weft_model_builder *builder, const weft_stored_request *request);
-weft_value weft_build_computed(weft_model_builder *builder, const weft_computed_request *request);
+weft_value weft_build_computed(weft_model_builder *builder, const weft_computed_request *request,
+                               weft_dtype dtype);
+
+typedef enum weft_cache_spread { WEFT_CACHE_DEALT_OUT, WEFT_CACHE_REPLICATED } weft_cache_spread;
 
 /* Appends x [B,S,heads,width] to the current layer's cache of that name, and returns the cache.
  * A graph without a cache gets WEFT_NO_VALUE. */
-weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_value x,
-                            int64_t heads, int64_t width);
+weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_cache_spread spread,
+                            weft_value x, int64_t heads, int64_t width);
+
+/* x as [B,S,heads,width]. */
+weft_value weft_build_heads(weft_model_builder *builder, weft_value x, int64_t heads,
+                            int64_t width);
+
+/* A run of the last axis. */
+weft_value weft_build_channels(weft_model_builder *builder, weft_value x, int64_t start,
+                               int64_t count);
+
+/* An activation times `factor`, in `dtype`. It adds no node where that is `x` itself. */
+weft_value weft_build_scaled(weft_model_builder *builder, weft_value x, double factor,
+                             weft_dtype dtype);
 
 #endif

@@ -1,7 +1,5 @@
 #include "models/description.h"
 
-#include "base/text.h"
-
 #include <inttypes.h>
 
 /* The kinds of block that each place in a layer accepts. A new kind needs only a row here. */
@@ -10,8 +8,10 @@ typedef struct block_choice {
     const weft_block_kind *kind;
 } block_choice;
 
-static const block_choice attention_kinds[] = {{"heads", &weft_heads_attention}};
-static const block_choice feed_forward_kinds[] = {{"dense", &weft_dense_feed_forward}};
+static const block_choice attention_kinds[] = {{"heads", &weft_heads_attention},
+                                               {"latent", &weft_latent_attention}};
+static const block_choice feed_forward_kinds[] = {{"dense", &weft_dense_feed_forward},
+                                                  {"experts", &weft_experts_feed_forward}};
 
 static weft_status read_block(const json_t *group, const char *key, const block_choice *choices,
                               size_t count, weft_arena *arena, weft_block *out) {
@@ -67,6 +67,19 @@ static weft_status read_group(weft_description *description, const json_t *group
     return WEFT_OK;
 }
 
+static weft_status check_selections(const weft_description *description) {
+    for (int64_t layer = 0; layer < description->layer_count; layer++) {
+        const weft_block *attention = &description->layers[layer]->attention;
+        weft_selection selection = attention->kind->selection(attention->settings);
+        if (selection == WEFT_OWN_SELECTION)
+            break;
+        WEFT_EXPECT(selection != WEFT_SHARED_SELECTION, WEFT_E_INVALID,
+                    "the \"indexer\" of layer %" PRId64 " is shared, but no earlier layer has one",
+                    layer);
+    }
+    return WEFT_OK;
+}
+
 static weft_status read_layers(const json_t *json, weft_description *out) {
     json_t *groups = NULL;
     WEFT_RETURN_IF(
@@ -85,7 +98,40 @@ static weft_status read_layers(const json_t *json, weft_description *out) {
         WEFT_EXPECT(out->layers[layer], WEFT_E_INVALID,
                     "\"layers\" has no group for layer %" PRId64, layer);
     }
+    return check_selections(out);
+}
+
+static weft_status read_allow_unused(const json_t *json, weft_description *out) {
+    const json_t *allowed = out->allow_unused = json_object_get(json, "allow_unused");
+    bool valid =
+        !allowed || json_is_null(allowed) || json_is_boolean(allowed) || json_is_array(allowed);
+    for (size_t i = 0; i < json_array_size(allowed); i++)
+        valid &= json_is_string(json_array_get(allowed, i));
+    WEFT_EXPECT(valid, WEFT_E_INVALID, "\"allow_unused\" must be true, false or a list of strings");
     return WEFT_OK;
+}
+
+static weft_status read_quantisation(const json_t *parent, weft_quantisation *out) {
+    static const struct {
+        const char *type;
+        weft_quantisation_kind kind;
+    } kinds[] = {{"fp8", WEFT_QUANTISED_FP8}, {"mxfp4", WEFT_QUANTISED_MXFP4}};
+    weft_status status = WEFT_OK;
+    json_t *json = NULL;
+    size_t kind = 0;
+    WEFT_RETURN_IF(weft_json_object(parent, "quantisation", WEFT_OPTIONAL, &json));
+    if (!json)
+        return WEFT_OK;
+    WEFT_TRY(WEFT_FIELD_CHOICE(json, "type", WEFT_REQUIRED, kinds, &kind));
+    out->kind = kinds[kind].kind;
+    if (out->kind == WEFT_QUANTISED_FP8) {
+        WEFT_TRY(WEFT_FIELDS_ONLY(json, "type", "block"));
+        WEFT_TRY(weft_field_block(json, "block", out->block));
+    } else {
+        WEFT_TRY(WEFT_FIELDS_ONLY(json, "type"));
+    }
+done:
+    return weft_status_wrap(status, "quantisation");
 }
 
 static weft_status read_eos(const json_t *json, weft_description *out) {
@@ -105,7 +151,8 @@ static weft_status read_embedding(const json_t *json, weft_description *out) {
     weft_status status = WEFT_OK;
     json_t *embedding = NULL;
     WEFT_RETURN_IF(weft_json_object(json, "embedding", WEFT_REQUIRED, &embedding));
-    WEFT_TRY(WEFT_FIELDS_ONLY(embedding, "tokens", "positions"));
+    WEFT_TRY(WEFT_FIELDS_ONLY(embedding, "tokens", "positions", "scale"));
+    WEFT_TRY(weft_field_positive(embedding, "scale", WEFT_OPTIONAL, &out->embedding_scale));
     WEFT_TRY(weft_json_string(embedding, "tokens", WEFT_REQUIRED, &out->token_table));
     WEFT_TRY(weft_json_string(embedding, "positions", WEFT_OPTIONAL, &out->position_table));
 done:
@@ -120,9 +167,11 @@ weft_status weft_description_read(json_t *json, weft_description *out) {
     WEFT_RETURN_IF(WEFT_FIELD_CHOICE(json, "format", WEFT_REQUIRED, formats, &format));
     WEFT_RETURN_IF(WEFT_FIELDS_ONLY(json, "format", "checkpoint", "allow_unused", "storage",
                                     "vocabulary", "width", "context", "eos", "embedding",
-                                    "layer_count", "layers", "final_norm", "head"));
+                                    "layer_count", "layers", "final_norm", "head", "quantisation",
+                                    "residual_scale", "logit_scale"));
     WEFT_RETURN_IF(weft_json_string(json, "checkpoint", WEFT_OPTIONAL, &out->checkpoint));
-    WEFT_RETURN_IF(weft_json_bool(json, "allow_unused", WEFT_OPTIONAL, &out->allow_unused));
+    WEFT_RETURN_IF(read_allow_unused(json, out));
+    WEFT_RETURN_IF(read_quantisation(json, &out->quantisation));
     WEFT_RETURN_IF(WEFT_FIELD_CHOICE(json, "storage", WEFT_OPTIONAL, storages, &storage));
     out->storage = weft_dtype_from_name(storages[storage]);
     WEFT_RETURN_IF(
@@ -130,10 +179,15 @@ weft_status weft_description_read(json_t *json, weft_description *out) {
     WEFT_RETURN_IF(weft_field_count(json, "width", WEFT_REQUIRED, WEFT_MAX_WIDTH, &out->width));
     WEFT_RETURN_IF(
         weft_field_count(json, "context", WEFT_REQUIRED, WEFT_MAX_CONTEXT, &out->context));
+    out->embedding_scale = out->residual_scale = out->logit_scale = 1;
+    WEFT_RETURN_IF(
+        weft_field_positive(json, "residual_scale", WEFT_OPTIONAL, &out->residual_scale));
+    WEFT_RETURN_IF(weft_field_positive(json, "logit_scale", WEFT_OPTIONAL, &out->logit_scale));
     WEFT_RETURN_IF(read_eos(json, out));
     WEFT_RETURN_IF(read_embedding(json, out));
     WEFT_RETURN_IF(read_layers(json, out));
     WEFT_RETURN_IF(weft_norm_part_read(json, "final_norm", WEFT_REQUIRED, &out->final_norm));
+    out->head.unquantised = true;
     return weft_linear_part_read(json, "head", WEFT_REQUIRED, &out->head);
 }
 
@@ -141,78 +195,4 @@ void weft_description_release(weft_description *description) {
     json_decref(description->json);
     weft_arena_release(&description->arena);
     *description = (weft_description){0};
-}
-
-/* The fewest of 15 to 17 digits that give the number back. */
-static int exact_digits(double number) {
-    int digits = 15;
-    locale_t previous = weft_use_c_locale();
-    for (char text[32]; digits < 17; digits++) {
-        (void)snprintf(text, sizeof text, "%.*g", digits, number);
-        if (strtod(text, NULL) == number)
-            break;
-    }
-    uselocale(previous);
-    return digits;
-}
-
-static void print_flat(weft_text *text, const json_t *json) {
-    double number = json_number_value(json);
-    if (json_is_number(json)) {
-        weft_text_printf(text, "%.*g", exact_digits(number), number);
-        return;
-    }
-    char *plain = json_dumps(json, JSON_ENCODE_ANY);
-    weft_text_printf(text, "%s", plain ? plain : "");
-    text->failed |= !plain;
-    free(plain);
-}
-
-static bool has_parts(json_t *json) {
-    const char *key;
-    json_t *member;
-    json_object_foreach(json, key, member) {
-        if (json_is_object(member))
-            return true;
-    }
-    return json_is_object(json_array_get(json, 0));
-}
-
-/* Jansson would print 1e-5 with 17 digits, 64 as 64.0, and a list of layers one to a line. Here a
- * part that holds no other takes one line. Keys need no escapes, since all are known. */
-static void print_value(weft_text *text, json_t *json, int indent) {
-    bool is_object = json_is_object(json), spread = has_parts(json);
-    if (!is_object && !json_is_array(json)) {
-        print_flat(text, json);
-        return;
-    }
-    size_t count = is_object ? json_object_size(json) : json_array_size(json);
-    void *member = json_object_iter(json);
-    weft_text_printf(text, is_object ? "{" : "[");
-    for (size_t i = 0; i < count; i++, member = json_object_iter_next(json, member)) {
-        if (spread)
-            weft_text_printf(text, "%s\n%*s", i ? "," : "", indent + 2, "");
-        else if (i)
-            weft_text_printf(text, ", ");
-        if (is_object)
-            weft_text_printf(text, "\"%s\": ", json_object_iter_key(member));
-        print_value(text, is_object ? json_object_iter_value(member) : json_array_get(json, i),
-                    indent + 2);
-    }
-    if (spread)
-        weft_text_printf(text, "\n%*s", indent, "");
-    weft_text_printf(text, is_object ? "}" : "]");
-}
-
-weft_status weft_description_format(const weft_description *description, const char *checkpoint,
-                                    char **out) {
-    json_t *json = json_pack("{s:s, s:s?}", "format", WEFT_MODEL_FORMAT, "checkpoint", checkpoint);
-    WEFT_EXPECT(json, WEFT_E_INVALID, "the checkpoint's path is not UTF-8, so JSON cannot name it");
-    weft_text text = {.failed = json_object_update_missing(json, description->json) != 0};
-    if (!checkpoint)
-        json_object_del(json, "checkpoint");
-    print_value(&text, json, 0);
-    weft_text_printf(&text, "\n");
-    json_decref(json);
-    return weft_text_take(&text, out);
 }

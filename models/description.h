@@ -2,6 +2,7 @@
 #ifndef WEFT_MODELS_DESCRIPTION_H
 #define WEFT_MODELS_DESCRIPTION_H
 
+#include "models/catalog.h"
 #include "models/parts/parts.h"
 
 #define WEFT_MODEL_FORMAT "weft-model/1"
@@ -12,11 +13,13 @@ typedef struct weft_layer_parts {
 } weft_layer_parts;
 
 typedef struct weft_description {
-    json_t *json;           /* Every string below points into it. */
-    const char *checkpoint; /* As written, or null. */
-    bool allow_unused;
-    weft_dtype storage; /* Of the weights, when no checkpoint says. */
+    json_t *json;               /* Every string below points into it. */
+    const char *checkpoint;     /* As written, or null. */
+    const json_t *allow_unused; /* Null, a flag, or a list of the starts of names. */
+    weft_dtype storage;         /* Of the weights, when no checkpoint says. */
+    weft_quantisation quantisation;
     int64_t vocabulary, width, context;
+    double embedding_scale, residual_scale, logit_scale;
     int64_t *eos;
     size_t eos_count;
     const char *token_table, *position_table; /* Positions are null unless they are learned. */

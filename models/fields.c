@@ -14,6 +14,18 @@ weft_status weft_field_count(const json_t *object, const char *key, weft_need ne
     return WEFT_OK;
 }
 
+weft_status weft_field_block(const json_t *object, const char *key, int64_t out[2]) {
+    const json_t *list = json_object_get(object, key);
+    out[0] = out[1] = 128;
+    for (size_t i = 0; list && i < 2; i++)
+        WEFT_EXPECT(json_array_size(list) == 2 &&
+                        weft_json_as_int(json_array_get(list, i), &out[i]) && out[i] >= 1 &&
+                        out[i] <= WEFT_MAX_WIDTH,
+                    WEFT_E_INVALID, "\"%s\" must be [rows, columns], each from 1 to %d", key,
+                    WEFT_MAX_WIDTH);
+    return WEFT_OK;
+}
+
 weft_status weft_field_positive(const json_t *object, const char *key, weft_need need,
                                 double *out) {
     WEFT_RETURN_IF(weft_json_real(object, key, need, out));

@@ -5,11 +5,19 @@
 #include "base/json.h"
 
 /* These limits keep a tensor's bytes within 63 bits, and positions within 31. */
-enum { WEFT_MAX_LAYERS = 4096, WEFT_MAX_WIDTH = 1 << 24, WEFT_MAX_CONTEXT = 1 << 30 };
+enum {
+    WEFT_MAX_LAYERS = 4096,
+    WEFT_MAX_WIDTH = 1 << 24,
+    WEFT_MAX_CONTEXT = 1 << 30,
+    WEFT_MAX_EXPERTS = 1 << 14
+};
 
 /* An integer from 1 to `limit`. */
 weft_status weft_field_count(const json_t *object, const char *key, weft_need need, int64_t limit,
                              int64_t *out);
+
+/* An optional [rows, columns] of a block that shares a scale. Its default is [128, 128]. */
+weft_status weft_field_block(const json_t *object, const char *key, int64_t out[2]);
 
 /* A number above 0 that f32 can hold. */
 weft_status weft_field_positive(const json_t *object, const char *key, weft_need need, double *out);

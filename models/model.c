@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/file.h"
 #include "models/architectures/translation.h"
+#include "models/unused.h"
 
 #include <inttypes.h>
 #include <libgen.h>
@@ -131,6 +132,7 @@ done:
 static weft_status fill_catalog(weft_model *model) {
     model->catalog.checkpoint = model->checkpoint;
     model->catalog.storage = model->description.storage;
+    model->catalog.quantisation = model->description.quantisation;
     weft_graph_form form = {.purpose = WEFT_FOR_SCORING, .dtype = model->dtype, .batch = 1};
     weft_graph *graph = NULL;
     WEFT_RETURN_IF(weft_build_model(&model->description, &model->catalog, &form, &graph));

@@ -46,9 +46,10 @@ template <u32 page_size, u32 slots> struct PagedKeys {
 
     static DEVICE bool find_diagonal(const AttentionArgs &args, const Sequence &sequence, int query,
                                      int &diagonal) {
-        diagonal = args.pages.positions[i64(sequence.index) * size_of(args.queries.held) + query];
+        const i64 token = i64(sequence.index) * size_of(args.queries.held) + query;
+        diagonal = greater<int>(args.pages.positions[token], -1); // Padding sees only a sink.
         if (diagonal < i64(args.pages.table_width) * page_size)
-            return diagonal >= 0;
+            return true;
         raise_fault(args.pages.fault, diagonal);
         return false;
     }

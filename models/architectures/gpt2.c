@@ -7,23 +7,18 @@ static json_t *conv1d(const char *prefix, const char *module) {
     return weft_config_linear(prefix, module, WEFT_BIASED | WEFT_TRANSPOSED);
 }
 
-/* transformers also takes four sizes by the names that other architectures use, and prefers those.
- */
-static const char *spelling(const weft_translation *t, const char *own, const char *common) {
-    return weft_field_given(t->config, common) ? common : own;
-}
-
 void weft_translate_gpt2(weft_translation *t) {
     const char *prefix = weft_config_prefix(t, "transformer.", "ln_f.weight");
-    const char *width_key = spelling(t, "n_embd", "hidden_size");
-    const char *heads_key = spelling(t, "n_head", "num_attention_heads");
+    const char *width_key = weft_config_spelling(t, "n_embd", "hidden_size");
+    const char *heads_key = weft_config_spelling(t, "n_head", "num_attention_heads");
     json_int_t vocabulary = weft_config_count(t, "vocab_size", 0, WEFT_MAX_WIDTH);
     json_int_t width = weft_config_count(t, width_key, 0, WEFT_MAX_WIDTH / 4);
     json_int_t heads = weft_config_count(t, heads_key, 0, WEFT_MAX_WIDTH);
-    json_int_t layers =
-        weft_config_count(t, spelling(t, "n_layer", "num_hidden_layers"), 0, WEFT_MAX_LAYERS);
-    json_int_t context = weft_config_count(t, spelling(t, "n_positions", "max_position_embeddings"),
-                                           1024, WEFT_MAX_CONTEXT);
+    json_int_t layers = weft_config_count(
+        t, weft_config_spelling(t, "n_layer", "num_hidden_layers"), 0, WEFT_MAX_LAYERS);
+    json_int_t context =
+        weft_config_count(t, weft_config_spelling(t, "n_positions", "max_position_embeddings"),
+                          1024, WEFT_MAX_CONTEXT);
     json_int_t inner = weft_config_count(t, "n_inner", 4 * width, WEFT_MAX_WIDTH);
     double eps = weft_config_epsilon(t, "layer_norm_epsilon", 1e-5);
     const char *activation = weft_config_activation(t, "activation_function", "gelu_tanh");

@@ -8,6 +8,7 @@
 
 enum { DEFAULT, LINEAR, LLAMA3, YARN };
 static const char *const kinds[] = {"default", "linear", "llama3", "yarn"};
+static const char *const settings_keys[] = {"rope_parameters", "rope_scaling"};
 static const char original_key[] = "original_max_position_embeddings";
 
 static weft_status copy_positive(const json_t *from, const char *key, weft_need need, json_t *to,
@@ -94,28 +95,44 @@ static weft_status add_common(const json_t *object, json_t *rope) {
     return copy_positive(object, "rope_theta", WEFT_OPTIONAL, rope, "base");
 }
 
-static weft_status fill(const json_t *config, json_t *rope, json_int_t *context) {
-    static const char *const keys[] = {"rope_parameters", "rope_scaling"};
-    WEFT_RETURN_IF(add_common(config, rope));
+/* The key whose object counts, or null. */
+static const char *settings_key(const json_t *config) {
     const char *chosen = NULL;
-    for (size_t i = 0; i < WEFT_COUNT(keys); i++) {
+    for (size_t i = 0; i < WEFT_COUNT(settings_keys); i++)
+        if (json_object_size(json_object_get(config, settings_keys[i])))
+            chosen = settings_keys[i];
+    return chosen;
+}
+
+const json_t *weft_config_rope_settings(const weft_translation *t) {
+    const char *key = settings_key(t->config);
+    return key ? json_object_get(t->config, key) : NULL;
+}
+
+static weft_status fill(const json_t *config, const json_t *usual, json_t *rope,
+                        json_int_t *context) {
+    WEFT_RETURN_IF(add_common(config, rope));
+    for (size_t i = 0; i < WEFT_COUNT(settings_keys); i++) {
+        const char *key = settings_keys[i];
         json_t *settings = NULL;
-        WEFT_RETURN_IF(weft_json_object(config, keys[i], WEFT_OPTIONAL, &settings));
+        WEFT_RETURN_IF(weft_json_object(config, key, WEFT_OPTIONAL, &settings));
         if (!json_object_size(settings))
             continue;
         size_t kind = DEFAULT;
-        WEFT_RETURN_IF(weft_status_wrap(add_common(settings, rope), "%s", keys[i]));
-        WEFT_RETURN_IF(weft_status_wrap(read_kind(settings, &kind), "%s", keys[i]));
-        chosen = keys[i];
+        WEFT_RETURN_IF(weft_status_wrap(add_common(settings, rope), "%s", key));
+        WEFT_RETURN_IF(weft_status_wrap(read_kind(settings, &kind), "%s", key));
     }
+    const char *chosen = settings_key(config);
     if (!chosen)
-        return WEFT_OK;
+        return usual ? add_scaling(config, usual, rope, context) : WEFT_OK;
     return weft_status_wrap(add_scaling(config, json_object_get(config, chosen), rope, context),
                             "%s", chosen);
 }
 
-json_t *weft_config_rope(weft_translation *t, json_int_t *context) {
-    json_t *rope = json_pack("{s:f}", "base", 10000.0);
-    weft_config_note(t, rope ? fill(t->config, rope, context) : weft_out_of_memory());
+json_t *weft_config_rope(weft_translation *t, const weft_rope_defaults *defaults,
+                         json_int_t *context) {
+    json_t *rope = json_pack("{s:f}", "base", defaults->base > 0 ? defaults->base : 10000.0);
+    weft_config_note(t, rope ? fill(t->config, defaults->settings, rope, context)
+                             : weft_out_of_memory());
     return rope;
 }

@@ -2,66 +2,25 @@
 
 #include "models/description.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 static const struct {
     const char *model_type;
     void (*translate)(weft_translation *t);
 } architectures[] = {
-    {"gpt2", weft_translate_gpt2},       {"llama", weft_translate_llama},
-    {"mistral", weft_translate_mistral}, {"qwen2", weft_translate_qwen2},
+    {"deepseek_v3", weft_translate_deepseek_v3},
+    {"deepseek_v32", weft_translate_deepseek_v32},
+    {"glm_moe_dsa", weft_translate_glm_moe_dsa},
+    {"gpt2", weft_translate_gpt2},
+    {"gpt_oss", weft_translate_gpt_oss},
+    {"granitemoe", weft_translate_granitemoe},
+    {"llama", weft_translate_llama},
+    {"mistral", weft_translate_mistral},
+    {"mixtral", weft_translate_mixtral},
+    {"qwen2", weft_translate_qwen2},
     {"qwen3", weft_translate_qwen3},
+    {"qwen3_moe", weft_translate_qwen3_moe},
 };
-
-bool weft_config_note(weft_translation *t, weft_status status) {
-    t->status = weft_status_first(t->status, status);
-    return t->status == WEFT_OK;
-}
-
-json_int_t weft_config_count(weft_translation *t, const char *key, int64_t fallback,
-                             int64_t limit) {
-    weft_need need = fallback ? WEFT_OPTIONAL : WEFT_REQUIRED;
-    int64_t value = fallback;
-    return weft_config_note(t, weft_field_count(t->config, key, need, limit, &value)) ? value : 1;
-}
-
-bool weft_config_flag(weft_translation *t, const char *key, bool fallback) {
-    weft_config_note(t, weft_json_bool(t->config, key, WEFT_OPTIONAL, &fallback));
-    return fallback;
-}
-
-/* For a key that has a default but no meaning for null, which is also how NaN is read. */
-static weft_need needed_if_present(const weft_translation *t, const char *key) {
-    return json_object_get(t->config, key) ? WEFT_REQUIRED : WEFT_OPTIONAL;
-}
-
-double weft_config_epsilon(weft_translation *t, const char *key, double fallback) {
-    weft_config_note(t,
-                     weft_field_non_negative(t->config, key, needed_if_present(t, key), &fallback));
-    return fallback;
-}
-
-const char *weft_config_activation(weft_translation *t, const char *key, const char *fallback) {
-    static const char *const names[][2] = {
-        {"silu", "silu"},           {"swish", "silu"},         {"gelu", "gelu"},
-        {"gelu_python", "gelu"},    {"gelu_new", "gelu_tanh"}, {"gelu_pytorch_tanh", "gelu_tanh"},
-        {"gelu_fast", "gelu_tanh"}, {"relu", "relu"},          {"sigmoid", "sigmoid"},
-    };
-    size_t index = WEFT_COUNT(names);
-    weft_config_note(t,
-                     WEFT_FIELD_CHOICE(t->config, key, needed_if_present(t, key), names, &index));
-    return index < WEFT_COUNT(names) ? names[index][1] : fallback;
-}
-
-void weft_config_divisible(weft_translation *t, const char *whole_key, int64_t whole,
-                           const char *part_key, int64_t part) {
-    if (whole % part != 0)
-        weft_config_note(t, WEFT_FAIL(WEFT_E_SHAPE,
-                                      "\"%s\" (%" PRId64 ") must be a multiple of \"%s\" (%" PRId64
-                                      ")",
-                                      whole_key, whole, part_key, part));
-}
 
 const char *weft_config_prefix(const weft_translation *t, const char *prefix, const char *tensor) {
     return weft_checkpoint_find(t->checkpoint, tensor, NULL) ? "" : prefix;
@@ -101,6 +60,13 @@ void weft_config_set(weft_translation *t, json_t *object, const char *key, json_
 
 void weft_config_merge(weft_translation *t, json_t *members) {
     note_jansson(t, json_object_update_new(t->description, members));
+}
+
+void weft_config_allow_unused(weft_translation *t, json_t *prefix) {
+    static const char key[] = "allow_unused";
+    if (!json_object_get(t->description, key))
+        weft_config_set(t, t->description, key, json_array());
+    note_jansson(t, json_array_append_new(json_object_get(t->description, key), prefix));
 }
 
 void weft_config_layer(weft_translation *t, json_t *attention, json_t *feed_forward) {
@@ -171,11 +137,33 @@ static const char *storage_of(const json_t *config) {
     return name && strcmp(name, "float16") == 0 ? "f16" : "f32";
 }
 
+static weft_status translate_quantisation(const json_t *config, json_t *description) {
+    static const char key[] = "quantization_config";
+    static const char *const methods[] = {"mxfp4", "fp8"}, *const formats[] = {"e4m3"};
+    weft_status status = WEFT_OK;
+    json_t *settings = NULL;
+    size_t is_fp8 = 0;
+    int64_t block[2] = {0};
+    WEFT_RETURN_IF(weft_json_object(config, key, WEFT_OPTIONAL, &settings));
+    if (!settings)
+        return WEFT_OK;
+    WEFT_TRY(WEFT_FIELD_CHOICE(settings, "quant_method", WEFT_REQUIRED, methods, &is_fp8));
+    if (is_fp8) {
+        WEFT_TRY(WEFT_FIELD_CHOICE(settings, "fmt", WEFT_OPTIONAL, formats, &(size_t){0}));
+        WEFT_TRY(weft_field_block(settings, "weight_block_size", block));
+    }
+    json_t *part = is_fp8 ? json_pack("{s:s, s:[I, I]}", "type", "fp8", "block",
+                                      (json_int_t)block[0], (json_int_t)block[1])
+                          : json_pack("{s:s}", "type", "mxfp4");
+    WEFT_REQUIRE(json_object_set_new(description, "quantisation", part) == 0, WEFT_E_MEMORY,
+                 "out of memory");
+done:
+    return weft_status_wrap(status, "%s", key);
+}
+
 /* Settings that change any architecture's results. */
 static weft_status refuse_unimplemented(const json_t *config) {
     bool causal = true, cross = false;
-    WEFT_EXPECT(!weft_field_given(config, "quantization_config"), WEFT_E_UNSUPPORTED,
-                "\"quantization_config\" is set, but weft runs only unquantised checkpoints");
     WEFT_RETURN_IF(weft_json_bool(config, "is_causal", WEFT_OPTIONAL, &causal));
     WEFT_EXPECT(causal, WEFT_E_UNSUPPORTED, "\"is_causal\" is false, but weft runs only decoders");
     WEFT_RETURN_IF(weft_json_bool(config, "add_cross_attention", WEFT_OPTIONAL, &cross));
@@ -197,6 +185,7 @@ weft_status weft_translate_config(const json_t *config, const weft_checkpoint *c
                   "context", "eos", "embedding", "layer_count", 0, "layers", "final_norm", "head");
     if (!t.description)
         return weft_out_of_memory();
+    weft_config_note(&t, translate_quantisation(config, t.description));
     architectures[index].translate(&t);
     json_t *groups = json_object_get(t.description, "layers");
     if (json_array_size(groups) == 1)

@@ -23,17 +23,32 @@ typedef struct weft_translation {
     weft_status status;
 } weft_translation;
 
+void weft_translate_deepseek_v3(weft_translation *t);
+void weft_translate_deepseek_v32(weft_translation *t);
+void weft_translate_glm_moe_dsa(weft_translation *t);
 void weft_translate_gpt2(weft_translation *t);
+void weft_translate_gpt_oss(weft_translation *t);
+void weft_translate_granitemoe(weft_translation *t);
 void weft_translate_llama(weft_translation *t);
 void weft_translate_mistral(weft_translation *t);
+void weft_translate_mixtral(weft_translation *t);
 void weft_translate_qwen2(weft_translation *t);
 void weft_translate_qwen3(weft_translation *t);
+void weft_translate_qwen3_moe(weft_translation *t);
 
 /* Keeps `status` if it is the first error. Returns whether there has been none. */
 bool weft_config_note(weft_translation *t, weft_status status);
 
+/* transformers takes some keys by a second name too, and prefers that. */
+const char *weft_config_spelling(const weft_translation *t, const char *own, const char *alias);
+
 /* A fallback of 0 makes the key required. */
 json_int_t weft_config_count(weft_translation *t, const char *key, int64_t fallback, int64_t limit);
+/* An optional count that may be 0. */
+json_int_t weft_config_amount(weft_translation *t, const char *key, int64_t fallback,
+                              int64_t limit);
+
+double weft_config_positive(weft_translation *t, const char *key, double fallback);
 bool weft_config_flag(weft_translation *t, const char *key, bool fallback);
 double weft_config_epsilon(weft_translation *t, const char *key, double fallback);
 const char *weft_config_activation(weft_translation *t, const char *key, const char *fallback);
@@ -42,8 +57,19 @@ const char *weft_config_activation(weft_translation *t, const char *key, const c
 void weft_config_divisible(weft_translation *t, const char *whole_key, int64_t whole,
                            const char *part_key, int64_t part);
 
+void weft_config_even(weft_translation *t, const char *key, int64_t value);
+
+typedef struct weft_rope_defaults {
+    double base;            /* 0 for 10000. */
+    const json_t *settings; /* In a config's words, or null. */
+} weft_rope_defaults;
+
 /* The "rope" part, from either spelling. It lengthens `context` where the scaling does. */
-json_t *weft_config_rope(weft_translation *t, json_int_t *context);
+json_t *weft_config_rope(weft_translation *t, const weft_rope_defaults *defaults,
+                         json_int_t *context);
+
+/* The config's object that says how the rope is scaled, or null. */
+const json_t *weft_config_rope_settings(const weft_translation *t);
 
 /* `prefix`, or "" for a checkpoint of the base model, which has `tensor` without it. */
 const char *weft_config_prefix(const weft_translation *t, const char *prefix, const char *tensor);
@@ -57,6 +83,7 @@ json_t *weft_config_layer_norm(const char *prefix, const char *module, double ep
 /* These take over their JSON, and treat null as memory having run out. */
 void weft_config_set(weft_translation *t, json_t *object, const char *key, json_t *value);
 void weft_config_merge(weft_translation *t, json_t *members); /* Into the description. */
+void weft_config_allow_unused(weft_translation *t, json_t *prefix);
 void weft_config_layer(weft_translation *t, json_t *attention,
                        json_t *feed_forward); /* The next. */
 

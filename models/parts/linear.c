@@ -17,18 +17,35 @@ done:
     return weft_status_wrap(status, "%s", key);
 }
 
-weft_value weft_linear_part_build(weft_model_builder *builder, const weft_linear_part *parts,
-                                  size_t count, weft_value x, int64_t in, int64_t out) {
+weft_linear_values weft_linear_part_values(weft_model_builder *builder,
+                                           const weft_linear_part *parts, size_t count, int64_t in,
+                                           int64_t out) {
     assert(count <= WEFT_MAX_JOINED);
-    weft_stored_request matrix = {
-        .role = WEFT_ROLE_MATRIX, .shape = {out, in}, .transposed = parts[0].transposed};
-    weft_stored_request bias = {.role = WEFT_ROLE_BIAS, .shape = {out}};
+    weft_stored_request matrix = {.role = WEFT_ROLE_MATRIX,
+                                  .shape = {out, in},
+                                  .transposed = parts->transposed,
+                                  .experts = parts->experts,
+                                  .quantisable = !parts->unquantised};
+    weft_stored_request bias = {.role = WEFT_ROLE_BIAS, .shape = {out}, .experts = parts->experts};
     for (size_t i = 0; i < count; i++) {
         matrix.names[i] = parts[i].weight;
         bias.names[i] = parts[i].bias;
     }
-    weft_value w = weft_build_stored(builder, &matrix);
-    weft_value b = weft_build_stored(builder, &bias);
-    return WEFT_APPLY(builder->graph, "linear", WEFT_IN("x", x), WEFT_IN("w", w),
-                      WEFT_IN("bias", b));
+    weft_dtype dtype = parts->in_f32 ? WEFT_F32 : builder->form.dtype;
+    weft_value weight = weft_build_stored_as(builder, &matrix, dtype);
+    return (weft_linear_values){weight, weft_build_stored_as(builder, &bias, dtype)};
+}
+
+weft_value weft_linear_part_build(weft_model_builder *builder, const weft_linear_part *parts,
+                                  size_t count, weft_value x, int64_t in, int64_t out) {
+    weft_linear_values values = weft_linear_part_values(builder, parts, count, in, out);
+    return WEFT_APPLY(builder->graph, "linear", WEFT_IN("x", x), WEFT_IN("w", values.weight),
+                      WEFT_IN("bias", values.bias));
+}
+
+weft_value weft_project_heads(weft_model_builder *builder, const weft_linear_part *part,
+                              weft_value x, int64_t channels) {
+    x = WEFT_APPLY(builder->graph, "reshape", WEFT_IN("x", x),
+                   WEFT_INTS("shape", builder->form.batch, builder->tokens, channels));
+    return weft_linear_part_build(builder, part, 1, x, channels, builder->description->width);
 }

@@ -105,17 +105,17 @@ static double scaled_frequency(const void *settings, int64_t pair) {
 }
 
 weft_value weft_rope_part_build(weft_model_builder *builder, const weft_rope_part *rope,
-                                weft_value x) {
+                                weft_value x, int64_t start) {
     if (!rope->width)
         return x;
     weft_value frequencies = WEFT_NO_VALUE;
     if (rope->scaling != WEFT_ROPE_PLAIN) {
         weft_computed_request request = {"inv_freq", rope->width / 2, scaled_frequency, rope};
-        frequencies = weft_build_computed(builder, &request);
+        frequencies = weft_build_computed(builder, &request, WEFT_F32);
     }
-    return WEFT_APPLY(builder->graph, "rope", WEFT_IN("x", x),
-                      WEFT_IN("positions", builder->positions), WEFT_IN("inv_freq", frequencies),
-                      WEFT_FLOAT("base", rope->base), WEFT_INT("rotary_dim", rope->width),
-                      WEFT_FLAG("interleaved", rope->interleaved),
-                      WEFT_FLOAT("scale", rope->amplitude));
+    return WEFT_APPLY(
+        builder->graph, "rope", WEFT_IN("x", x), WEFT_IN("positions", builder->positions),
+        WEFT_IN("inv_freq", frequencies), WEFT_FLOAT("base", rope->base), WEFT_INT("start", start),
+        WEFT_INT("rotary_dim", rope->width), WEFT_FLAG("interleaved", rope->interleaved),
+        WEFT_FLOAT("scale", rope->amplitude));
 }

@@ -30,7 +30,7 @@ static test_model open_case(const model_case *row, const char *device, weft_dtyp
     const char *limit = getenv("WEFT_TEST_MAX_RANKS");
     if (limit && row->ranks > strtol(limit, NULL, 10))
         skip();
-    return open_model_on(device, row->ranks, fixture_path(row->fixture, "model"),
+    return open_model_on(device, row->ranks, fixture_model(row->fixture),
                          (weft_model_options){.dtype = dtype});
 }
 

@@ -13,10 +13,45 @@ typedef struct bad_config {
 
 static const bad_config bad_configs[] = {
     {"unknown architecture", "mistral", "{'model_type':'bert'}", WEFT_E_UNSUPPORTED,
-     "\"model_type\" is \"bert\", but weft knows only: gpt2, llama"},
+     "\"model_type\" is \"bert\", but weft knows only: deepseek_v3,"},
     {"no architecture", "mistral", "{'model_type':'-'}", WEFT_E_INVALID, "\"model_type\" is miss"},
     {"quantised", "mistral", "{'quantization_config':{'quant_method':'awq'}}", WEFT_E_UNSUPPORTED,
-     "\"quantization_config\""},
+     "quantization_config: \"quant_method\" is \"awq\""},
+    {"another 8-bit format", "deepseek_v32_fp8", "{'quantization_config':{'fmt':'e5m2'}}",
+     WEFT_E_UNSUPPORTED, "\"fmt\" is \"e5m2\""},
+    {"one scale per tensor", "deepseek_v32_fp8",
+     "{'quantization_config':{'weight_block_size':null}}", WEFT_E_INVALID,
+     "\"weight_block_size\" must be [rows, columns]"},
+    {"empty blocks", "deepseek_v32_fp8", "{'quantization_config':{'weight_block_size':[0,32]}}",
+     WEFT_E_INVALID, "\"weight_block_size\""},
+    {"too many chosen experts", "mixtral", "{'num_experts_per_tok':5}", WEFT_E_RANGE,
+     "\"num_experts_per_tok\" is 5, but a token has only 4"},
+    {"too few experts in the chosen groups", "deepseek_v3", "{'num_experts_per_tok':5}",
+     WEFT_E_RANGE, "has only 4 experts"},
+    {"no experts", "gpt_oss", "{'num_local_experts':0}", WEFT_E_RANGE,
+     "\"num_local_experts\" is 0"},
+    {"more experts", "granitemoe", "{'num_local_experts':5}", WEFT_E_SHAPE, "instead of [5, 64]"},
+    {"uneven expert groups", "deepseek_v3", "{'n_group':4}", WEFT_E_SHAPE,
+     "a multiple of \"n_group\" (4)"},
+    {"too many groups by default", "deepseek_v3", "{'topk_group':'-'}", WEFT_E_RANGE,
+     "\"topk_group\" is absent, and its default of 4 exceeds 3"},
+    {"another router", "deepseek_v3", "{'scoring_func':'softmax'}", WEFT_E_UNSUPPORTED,
+     "\"scoring_func\""},
+    {"negative dense layers", "deepseek_v3", "{'first_k_dense_replace':-1}", WEFT_E_RANGE,
+     "\"first_k_dense_replace\" is -1"},
+    {"dense layers as text", "qwen3_moe", "{'mlp_only_layers':['0']}", WEFT_E_INVALID,
+     "\"mlp_only_layers\""},
+    {"odd latent rope", "deepseek_v3", "{'qk_rope_head_dim':7}", WEFT_E_SHAPE,
+     "\"qk_rope_head_dim\" comes to 7"},
+    {"an indexer without its latent", "glm_moe_dsa", "{'q_lora_rank':null}", WEFT_E_INVALID,
+     "\"q_lora_rank\" is null"},
+    {"an indexer narrower than its rope", "glm_moe_dsa", "{'index_head_dim':4}", WEFT_E_SHAPE,
+     "\"index_head_dim\" (4)"},
+    {"nothing to share", "glm_moe_dsa", "{'indexer_types':['shared','full']}", WEFT_E_INVALID,
+     "shared in layer 0"},
+    {"a short pattern", "glm_moe_dsa", "{'indexer_types':'-','index_topk_pattern':'F'}",
+     WEFT_E_INVALID, "\"index_topk_pattern\""},
+    {"no logit scale", "granitemoe", "{'logits_scaling':0}", WEFT_E_RANGE, "\"logits_scaling\""},
     {"not causal", "qwen3", "{'is_causal':false}", WEFT_E_UNSUPPORTED, "\"is_causal\""},
     {"cross-attention", "gpt2", "{'add_cross_attention':true}", WEFT_E_UNSUPPORTED,
      "\"add_cross_attention\""},
@@ -95,6 +130,21 @@ static const equivalence equivalences[] = {
     {"yarn lengthens the context", "qwen2_window_yarn", "{}", "{'max_position_embeddings':128}"},
     {"either dtype key", "llama_sharded", "{}", "{'torch_dtype':'-','dtype':'float16'}"},
     {"gpt2 by common names", "gpt2", "{}", "{'n_embd':'-','hidden_size':64}"},
+    {"mixtral's defaults", "mixtral", "{'rope_theta':'-','rms_norm_eps':'-'}",
+     "{'rope_theta':1e6,'rms_norm_eps':1e-5,'sliding_window':null}"},
+    {"either name for the experts", "qwen3_moe", "{}", "{'num_experts':'-','num_local_experts':4}"},
+    {"a step between expert layers", "qwen3_moe", "{}",
+     "{'mlp_only_layers':'-','decoder_sparse_step':2}"},
+    {"gpt_oss alternates", "gpt_oss", "{}",
+     "{'layer_types':['sliding_attention','full_attention']}"},
+    {"gpt_oss defaults to yarn", "gpt_oss", "{'rope_scaling':'-','rope_theta':'-'}",
+     "{'rope_scaling':'-','rope_parameters':{'rope_type':'yarn','rope_theta':150000,'factor':32,'"
+     "truncate':false,'original_max_position_embeddings':4096}}"},
+    {"MLP layer types win", "deepseek_v3", "{}",
+     "{'first_k_dense_replace':0,'mlp_layer_types':['dense','sparse']}"},
+    {"an indexer pattern", "glm_moe_dsa", "{}", "{'indexer_types':'-','index_topk_pattern':'FS'}"},
+    {"an indexer period", "glm_moe_dsa", "{}",
+     "{'indexer_types':'-','index_topk_freq':2,'index_skip_topk_offset':1}"},
     {"unknown keys", "qwen3", "{}", "{'pretraining_tp':2,'format':'pt','inputs':1e30}"},
 };
 
@@ -182,6 +232,15 @@ static void a_head_of_its_own_beats_the_config(void **state) {
     weft_outputs_destroy(untied);
 }
 
+static void deepseek_leaves_further_layers_and_shared_indexers_alone(void **state) {
+    (void)state;
+    assert_ok(try_to_open(copy_model("deepseek_v3", "{'num_hidden_layers':1}")));
+    assert_ok(try_to_open(
+        copy_model("deepseek_v32_fp8", "{'model_type':'glm_moe_dsa','index_topk_pattern':'FS'}")));
+    assert_error(try_to_open(copy_model("deepseek_v3", "{'n_shared_experts':0}")), WEFT_E_SHAPE,
+                 "would go unused");
+}
+
 static void damaged_shards_are_named(void **state) {
     (void)state;
     const char *folder = copy_model("llama_sharded", "{}");
@@ -227,6 +286,7 @@ int main(void) {
         cmocka_unit_test(dtypes_may_be_mixed),
         cmocka_unit_test(a_tied_pair_may_go_by_either_name),
         cmocka_unit_test(a_head_of_its_own_beats_the_config),
+        cmocka_unit_test(deepseek_leaves_further_layers_and_shared_indexers_alone),
         cmocka_unit_test(damaged_shards_are_named),
         cmocka_unit_test(paths_that_are_no_model_are_explained),
     };

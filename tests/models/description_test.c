@@ -6,8 +6,23 @@
 static const weft_model_options defaults;
 
 static const char *const fixtures[] = {
-    "gpt2",    "gpt2_rescaled",     "llama_biased", "llama_sharded",     "llama_tied_bf16",
-    "mistral", "qwen2_window_yarn", "qwen3",        "qwen3_layer_types",
+    "gpt2",
+    "gpt2_rescaled",
+    "llama_biased",
+    "llama_sharded",
+    "llama_tied_bf16",
+    "mistral",
+    "qwen2_window_yarn",
+    "qwen3",
+    "qwen3_layer_types",
+    "mixtral",
+    "qwen3_moe",
+    "granitemoe",
+    "gpt_oss",
+    "gpt_oss_mxfp4",
+    "deepseek_v3",
+    "deepseek_v32_fp8",
+    "glm_moe_dsa",
 };
 
 static void loads_back_identically(void **state) {
@@ -19,52 +34,8 @@ static void loads_back_identically(void **state) {
     weft_outputs_destroy(original);
 }
 
-typedef struct bad_description {
-    const char *name, *patch;
-    weft_code code;
-    const char *message;
-} bad_description;
-
-#define ATTENTION(members) "{'layers':{'attention':{" members "}}}"
-#define FEED_FORWARD(members) "{'layers':{'feed_forward':{" members "}}}"
-
-static const bad_description bad_descriptions[] = {
-    {"later format", "{'format':'weft-model/2'}", WEFT_E_UNSUPPORTED, "\"format\" is"},
-    {"no format", "{'format':'-'}", WEFT_E_INVALID, "\"format\" is missing"},
-    {"unknown field", "{'depth':4}", WEFT_E_INVALID, "unknown field \"depth\""},
-    {"unknown field of a part", ATTENTION("'sinks':'x'"), WEFT_E_INVALID,
-     "layers[0]: attention: unknown field \"sinks\""},
-    {"unknown field of a projection", FEED_FORWARD("'up':{'bais':'x'}"), WEFT_E_INVALID,
-     "feed_forward: up: unknown field \"bais\""},
-    {"field of another scaling",
-     ATTENTION("'rope':{'scaling':{'type':'linear','factor':2,"
-               "'beta_fast':8}}"),
-     WEFT_E_INVALID, "rope: scaling: unknown field \"beta_fast\""},
-    {"unknown part", FEED_FORWARD("'type':'other'"), WEFT_E_UNSUPPORTED, "\"type\" is \"other\""},
-    {"missing norm", ATTENTION("'norm':'-'"), WEFT_E_INVALID, "attention: \"norm\" is missing"},
-    {"missing projection", ATTENTION("'k':'-'"), WEFT_E_INVALID, "\"k\" is missing"},
-    {"two projections", ATTENTION("'qkv':{'weight':'x'}"), WEFT_E_INVALID, "not both"},
-    {"biased rms norm", "{'final_norm':{'bias':'x'}}", WEFT_E_INVALID, "final_norm: an rms norm"},
-    {"uneven groups", ATTENTION("'kv_heads':3"), WEFT_E_SHAPE, "\"kv_heads\" (3)"},
-    {"empty window", ATTENTION("'window':0"), WEFT_E_RANGE, "\"window\" is 0"},
-    {"odd rope", ATTENTION("'rope':{'width':7}"), WEFT_E_SHAPE, "rope: \"width\" is 7"},
-    {"layer without a group", "{'layers':{'indices':[0,1,3]}}", WEFT_E_INVALID, "for layer 2"},
-    {"layer twice", "{'layers':{'indices':[0,1,1]}}", WEFT_E_INVALID, "lists layer 1"},
-    {"layer out of range", "{'layers':{'indices':[4]}}", WEFT_E_RANGE, "from 0 to 3"},
-    {"one tensor in two shapes", "{'head':{'weight':'model.norm.weight'}}", WEFT_E_SHAPE,
-     "\"model.norm.weight\" is used twice"},
-};
-
 static const char *example(void) {
     return source_path("examples/tiny-llama.json");
-}
-
-static void is_refused(void **state) {
-    const bad_description *row = *state;
-    const char *path = save_description(example(), row->patch);
-    weft_status status = try_to_open(path);
-    assert_contains(weft_status_message(status), path);
-    assert_error(status, row->code, row->message);
 }
 
 static void the_checkpoint_may_be_relative_or_overridden(void **state) {
@@ -91,6 +62,10 @@ static void a_description_may_use_part_of_a_checkpoint(void **state) {
     (void)state;
     const char *path = save_description(fixture_path("mistral", "model"), "{'layer_count':1}");
     assert_error(try_to_open(path), WEFT_E_SHAPE, "would go unused");
+    patch_json(path, "{'allow_unused':['model.layers.1.mlp.']}");
+    assert_error(try_to_open(path), WEFT_E_SHAPE, "would go unused");
+    patch_json(path, "{'allow_unused':['model.layers.1.']}");
+    assert_ok(try_to_open(path));
     patch_json(path, "{'allow_unused':true}");
     assert_ok(try_to_open(path));
 }
@@ -156,13 +131,13 @@ static void random_weights_must_fit_in_memory(void **state) {
 }
 
 #if WEFT_WITH_LLVM
-static weft_plan_usage usage_of(weft_phase phase, int ranks) {
+static weft_plan_usage usage_of(const char *path, weft_phase phase, int ranks) {
     weft_context_options options = {.size = sizeof options, .target = "host", .ranks = ranks};
     weft_plan_usage usage = {.size = sizeof usage};
     test_model opened = {0};
     weft_plan *plan = NULL;
     assert_ok(weft_context_create(&options, &opened.context));
-    assert_ok(weft_model_open(opened.context, example(), NULL, &opened.model));
+    assert_ok(weft_model_open(opened.context, path, NULL, &opened.model));
     assert_error(weft_model_compile(opened.model, phase, 1, 4097, &plan), WEFT_E_RANGE, "context");
     assert_ok(weft_model_compile(opened.model, phase, 1, 1024, &plan));
     assert_ok(weft_plan_measure(plan, ranks - 1, &usage));
@@ -174,11 +149,22 @@ static weft_plan_usage usage_of(weft_phase phase, int ranks) {
 static void a_target_alone_can_measure_a_model(void **state) {
     (void)state;
     const int64_t cache_bytes = (int64_t)1024 * 4 * 2 * 2 * 32 * 4; /* Layers, k and v, heads. */
-    weft_plan_usage prefill = usage_of(WEFT_PREFILL, 1), decode = usage_of(WEFT_DECODE, 2);
+    weft_plan_usage prefill = usage_of(example(), WEFT_PREFILL, 1),
+                    decode = usage_of(example(), WEFT_DECODE, 2);
     assert_int_equal(prefill.state_bytes, cache_bytes);
     assert_int_equal(decode.state_bytes, cache_bytes / 2);
     assert_true(prefill.weight_bytes > 0 && decode.sent_bytes > 0);
     assert_true(prefill.flops > 100 * decode.flops);
+}
+
+static void latent_attention_caches_only_latents(void **state) {
+    (void)state;
+    const char *path =
+        save_description(source_path("examples/sink-sparse-moe.json"),
+                         FEED_FORWARD("'type':'dense','experts':'-','router':'-','routing':'-'"));
+    const int64_t cache_bytes =
+        (int64_t)1024 * 2 * (64 + 16 + 32) * 4; /* With the indexer's keys. */
+    assert_int_equal(usage_of(path, WEFT_DECODE, 1).state_bytes, cache_bytes);
 }
 #endif
 
@@ -192,9 +178,9 @@ int main(void) {
         cmocka_unit_test(random_weights_must_fit_in_memory),
 #if WEFT_WITH_LLVM
         cmocka_unit_test(a_target_alone_can_measure_a_model),
+        cmocka_unit_test(latent_attention_caches_only_latents),
 #endif
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    failures += RUN_TABLE(fixtures, loads_back_identically);
-    return failures + RUN_TABLE(bad_descriptions, is_refused);
+    return failures + RUN_TABLE(fixtures, loads_back_identically);
 }

@@ -9,6 +9,10 @@
 const char *with_double_quotes(const char *text);
 void patch_json(const char *path, const char *patch);
 
+/* Patches for the first group of a description. */
+#define ATTENTION(members) "{'layers':{'attention':{" members "}}}"
+#define FEED_FORWARD(members) "{'layers':{'feed_forward':{" members "}}}"
+
 /* A new scratch folder with the files of the fixture's model, after patching its config.json. */
 const char *copy_model(const char *fixture, const char *config_patch);
 

@@ -9,11 +9,18 @@
 #include "models/host_tensor.h"
 
 #include <string.h>
+#include <unistd.h>
 #include <weft/model.h>
 #include <weft/safetensors.h>
 
 static inline const char *fixture_path(const char *fixture, const char *file) {
     return source_path(text_of("tests/fixtures/models/%s/%s", fixture, file));
+}
+
+/* Its description, if it has one, or else its checkpoint. */
+static inline const char *fixture_model(const char *fixture) {
+    const char *description = fixture_path(fixture, "description.json");
+    return access(description, F_OK) == 0 ? description : fixture_path(fixture, "model");
 }
 
 typedef struct test_model {

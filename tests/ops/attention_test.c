@@ -69,7 +69,7 @@ static const op_case cases[] = {
     {"a sink counts once in a dealt-out cache",
      CACHES("f32") SELF(
          "f32", 1, 4, 2,
-         16) "at: i32[2,1] = 30,1; s: f32[4];" APPEND
+         16) "at: i32[2,1] = 30,-1; s: f32[4];" APPEND
              "o,lse = paged_attention(q=q, k=k2, v=v2, page_table=table, positions=at, sink=s)",
      .ranks = 3},
     {"a latent cache",
