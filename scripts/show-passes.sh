@@ -8,7 +8,7 @@ plan=$1/plan${2:-1}
 [[ -f $plan-0-input.txt ]] || { echo "$plan-0-input.txt is missing." >&2 && exit 1; }
 
 operators() {
-  sed -nE 's/^%[^=]*(=%[^=]*)* = ([a-z_0-9]+)\(.*/\2/p' "$1" | sort
+  awk -F ' = ' 'match($2, /^[a-z_0-9]+\(/) { print substr($2, 1, RLENGTH - 1) }' "$1" | sort
 }
 
 # Turns lines into "2 add, 1 mul".
@@ -25,7 +25,7 @@ while read -r after; do
   if cmp -s "$before" "$after"; then
     summary=unchanged
   elif [[ -z $removed$added ]]; then
-    summary="kept every node, and changed their order or memory"
+    summary="kept every node, but changed their order, memory or placement"
   else
     summary="${removed:+removed $removed}${removed:+${added:+$'\n'$(printf '%19s' '')}}${added:+added $added}"
   fi
