@@ -63,6 +63,7 @@ static void start_llvm(void) {
         host->tuning = (cpu_machine){SSE_TILE};
     host->tuning.converts_f16 = host_has("+f16c");
     host->tuning.shuffles_bytes = host_has("+avx2");
+    host->tuning.fast_subnormals = strncmp(host->cpu, "znver", strlen("znver")) == 0;
 #endif
 }
 

@@ -22,7 +22,8 @@ enum { CPU_MAX_TILE_ROWS = 6, CPU_MAX_TILE_VECTORS = 4 };
 typedef struct cpu_machine {
     int64_t tile_rows, tile_vectors; /* The block of sums that fits in registers. */
     int64_t converts_f16;
-    int64_t shuffles_bytes; /* Has AVX2's table look-up. */
+    int64_t shuffles_bytes;  /* Has AVX2's table look-up. */
+    int64_t fast_subnormals; /* Multiplies them at full speed. */
 } cpu_machine;
 
 /* The layout of weft_fault. */

@@ -5,6 +5,7 @@
 #ifndef WEFT_KERNELS_CPU_GEMV_H
 #define WEFT_KERNELS_CPU_GEMV_H
 
+#include "kernels_src/cpu/fp8.h"
 #include "kernels_src/cpu/linear.h"
 #include "kernels_src/cpu/mxfp4.h"
 
@@ -13,16 +14,23 @@ enum { MAX_STREAMS = 4, MAX_ROWS = 4, PREFETCH_BYTES = 2048 };
 typedef vec stream_sums[MAX_ROWS][MAX_STREAMS];
 typedef vec dot_products[MAX_ROWS][MAX_STREAMS][CPU_LANES];
 
+static inline bool looks_up(void) {
+    return CONFIG.weight_dtype == CPU_MXFP4 && MACHINE.shuffles_bytes && !CONFIG.w_transposed;
+}
+
+static inline bool shifts_runs(void) {
+    return CONFIG.weight_dtype == CPU_F8E4M3 && MACHINE.fast_subnormals && !CONFIG.w_transposed &&
+           CONFIG.scale_block >= FP8_RUN && CONFIG.depth % FP8_RUN == 0;
+}
+
+/* As many as the registers hold. */
 static inline int64_t streams(void) {
-    return CONFIG.rows_at_once > 1 && MACHINE.tile_vectors == 1 ? 2 : MAX_STREAMS;
+    bool crowded = CONFIG.rows_at_once > 1 || looks_up();
+    return crowded && MACHINE.tile_vectors == 1 ? 2 : MAX_STREAMS;
 }
 
 static inline int64_t x_stride(void) {
     return cpu_vectors(CONFIG.depth);
-}
-
-static inline bool looks_up(void) {
-    return CONFIG.weight_dtype == CPU_MXFP4 && MACHINE.shuffles_bytes && !CONFIG.w_transposed;
 }
 
 static inline void prefetch_streams(const weight_row *weights, int64_t k) {
@@ -55,20 +63,31 @@ static inline void accumulate_mxfp4(stream_sums sums, const weight_row *weights,
 }
 
 /* A block's codes are summed before they are scaled. */
+static inline void add_fp8_block(stream_sums sums, int64_t s, weight_row weights, const vec *x,
+                                 span block) {
+    const int64_t step = shifts_runs() ? FP8_RUN_VECTORS : 1;
+    stream_sums unscaled = {0};
+    for (int64_t k = block.begin; k < block.end; k += step) {
+        vec w[FP8_RUN_VECTORS];
+        if (shifts_runs())
+            shift_run(weights, k * LANES, w);
+        else
+            w[0] = load_fp8_codes(weights, k * LANES);
+        UNROLL (i, step)
+            add_products(unscaled, s, w[i], x + k + i);
+    }
+    vec scale = block_scale(weights, block.begin * LANES) * (shifts_runs() ? 1 : FP8_SHORTFALL);
+    UNROLL (r, CONFIG.rows_at_once)
+        sums[r][s] += unscaled[r][s] * scale;
+}
+
 static inline void accumulate_fp8(stream_sums sums, const weight_row *weights, const vec *x) {
     const int64_t block = CONFIG.scale_block / LANES;
     for (int64_t first = 0; first < x_stride(); first += block) {
-        stream_sums unscaled = {0};
         UNROLL (line, ceil_div(block, 4))
             prefetch_streams(weights, first + 4 * line);
-        for (int64_t k = first; k < min(first + block, x_stride()); k++) {
-            UNROLL (s, streams())
-                add_products(unscaled, s, load_fp8_codes(weights[s], k * LANES), x + k);
-        }
-        UNROLL (i, CONFIG.rows_at_once * streams()) {
-            int64_t r = i / streams(), s = i % streams();
-            sums[r][s] += unscaled[r][s] * (block_scale(weights[s], first * LANES) * FP8_SHORTFALL);
-        }
+        UNROLL (s, streams())
+            add_fp8_block(sums, s, weights[s], x, (span){first, min(first + block, x_stride())});
     }
 }
 
@@ -95,8 +114,14 @@ static inline void multiply_columns(const cpu_linear_args *args, const vec *x, i
         dots[i / streams()][i % streams()][slot] = sums[i / streams()][i % streams()];
 }
 
-static inline void stream_columns(const cpu_linear_args *args, span rows, span columns,
-                                  const vec *x) {
+static inline void stream_columns(const cpu_linear_args *args, span rows, span columns, vec *x) {
+    float units[CPU_GEMV_ROWS];
+    for (int64_t r = 0; r < rows.end - rows.begin; r++) {
+        if (shifts_runs())
+            units[r] = prepare_for_runs(x + r * x_stride(), x_stride());
+        for (int64_t k = 0; looks_up() && k < x_stride(); k += 2)
+            order_as_block(x + r * x_stride() + k);
+    }
     const int64_t runs = streams() / CONFIG.halves;
     int64_t run_length = ceil_div(columns.end - columns.begin, runs);
     dot_products dots;
@@ -109,9 +134,10 @@ static inline void stream_columns(const cpu_linear_args *args, span rows, span c
             for (int64_t i = 0; i < min(CONFIG.rows_at_once, rows.end - first) * runs; i++) {
                 int64_t r = i / runs, run = i % runs;
                 int64_t column = columns.begin + run * run_length + done;
+                float unit = shifts_runs() ? units[first - rows.begin + r] : 1;
                 vec products[2];
                 for (int64_t half = 0; half < CONFIG.halves; half++)
-                    products[half] = sum_each(dots[r][run * CONFIG.halves + half]);
+                    products[half] = sum_each(dots[r][run * CONFIG.halves + half]) * unit;
                 if (column < columns.end)
                     finish_columns(args, first + r, column, min(count, columns.end - column),
                                    products);
@@ -120,28 +146,50 @@ static inline void stream_columns(const cpu_linear_args *args, span rows, span c
     }
 }
 
-/* Adds rows of transposed weights, each times its element of x, to `vectors` sums for each row. */
-static inline void add_depths(const cpu_linear_args *args, int64_t rows, int64_t first_column,
-                              int64_t vectors, const float *restrict x, vec *restrict sums) {
-    const int64_t run_length = ceil_div(CONFIG.depth, MAX_STREAMS);
-    int64_t ahead = ceil_div(PREFETCH_BYTES, weight_bytes(vectors * LANES)) * args->w_row_bytes;
-    for (int64_t k = 0; k < run_length; k++) {
-        for (int64_t v = 0; v < vectors; v++) {
-            int64_t half = v & (CONFIG.halves - 1);
-            int64_t column = first_column + (v - half) * (LANES / CONFIG.halves);
-            vec w[MAX_STREAMS];
-            UNROLL (s, MAX_STREAMS) { /* Past the depth, x is zero. */
-                weight_row row = weight_row_at(args, min(s * run_length + k, CONFIG.depth - 1));
-                prefetch(weight_address(row, across_start(args, column, half)) + ahead);
-                w[s] = load_across(args, row, column, half);
-            }
-            for (int64_t r = 0; r < rows; r++) {
-                vec sum = sums[r * vectors + v];
-                UNROLL (s, MAX_STREAMS)
-                    sum += w[s] * x[r * x_stride() * LANES + s * run_length + k];
-                sums[r * vectors + v] = sum;
-            }
+/* Rows of transposed weights that are read side by side, and the elements of x that they take. */
+typedef struct depth_streams {
+    weight_row weights[MAX_STREAMS];
+    const float *x;
+    int64_t ahead; /* In bytes. */
+} depth_streams;
+
+static inline int64_t depth_run(void) {
+    return ceil_div(CONFIG.depth, MAX_STREAMS);
+}
+
+/* Adds to the sums of up to 16 columns, where each row of x has `stride` vectors of them. */
+static inline void add_across(const cpu_linear_args *args, const depth_streams *from, int64_t rows,
+                              int64_t column, bool whole, vec *restrict sums, int64_t stride) {
+    UNROLL (half, CONFIG.halves) {
+        int64_t at = across_start(args, column, half);
+        vec w[MAX_STREAMS];
+        UNROLL (s, MAX_STREAMS) {
+            prefetch(weight_address(from->weights[s], at) + from->ahead);
+            w[s] = whole ? load_weights(from->weights[s], at, LANES)
+                         : load_across(args, from->weights[s], column, half);
         }
+        for (int64_t r = 0; r < rows; r++) {
+            vec sum = sums[r * stride + half];
+            UNROLL (s, MAX_STREAMS)
+                sum += w[s] * from->x[r * x_stride() * LANES + s * depth_run()];
+            sums[r * stride + half] = sum;
+        }
+    }
+}
+
+static inline void add_depths(const cpu_linear_args *args, int64_t rows, span columns,
+                              int64_t stride, const float *restrict x, vec *restrict sums) {
+    int64_t rows_ahead = ceil_div(PREFETCH_BYTES, weight_bytes(stride * LANES));
+    for (int64_t k = 0; k < depth_run(); k++) {
+        depth_streams from = {.x = x + k, .ahead = rows_ahead * args->w_row_bytes};
+        UNROLL (s, MAX_STREAMS) /* Past the depth, x is zero. */
+            from.weights[s] = weight_row_at(args, min(s * depth_run() + k, CONFIG.depth - 1));
+        vec *to = sums;
+        int64_t column = columns.begin;
+        for (; column + LANES <= columns.end; column += LANES, to += CONFIG.halves)
+            add_across(args, &from, rows, column, true, to, stride);
+        if (column < columns.end)
+            add_across(args, &from, rows, column, false, to, stride);
     }
 }
 
@@ -155,7 +203,7 @@ static inline void stream_depths(const cpu_linear_args *args, span rows, span co
         int64_t vectors = cpu_vectors(part.end - part.begin) * CONFIG.halves;
         for (int64_t i = 0; i < height * vectors; i++)
             sums[i] = 0;
-        add_depths(args, height, column, vectors, work->x, sums);
+        add_depths(args, height, part, vectors, work->x, sums);
         for (int64_t r = 0; r < height; r++)
             finish_row(args, rows.begin + r, part, sums + r * vectors);
     }
@@ -181,8 +229,7 @@ static inline void run_gemv(const cpu_linear_args *args, span columns, cpu_gemv_
         for (int64_t r = 0; r < padded; r++)
             load_row(x + r * x_stride(), CONFIG.dtype, args->x,
                      x_row(args, min(first + r, rows.end - 1)) * CONFIG.depth, CONFIG.depth);
-        for (int64_t i = 0; looks_up() && i < padded * x_stride(); i += 2)
-            order_as_block(x + i);
+
         if (CONFIG.w_transposed)
             stream_depths(args, rows, columns, work);
         else
