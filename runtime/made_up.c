@@ -1,56 +1,100 @@
 #include "runtime/made_up.h"
 
-#include "graph/ops/attention.h"
+#include "graph/ops/grouped.h"
+#include "graph/ops/moe.h"
 #include "graph/ops/rowwise.h"
+#include "graph/ops/sparse.h"
+#include "runtime/dims.h"
+
+/* Every operator with tokens has its queries and keys here, and WEFT_PACKING_INPUTS in this order.
+ */
+enum { Q, K };
+enum { CU_Q, CU_Q_PADDED, CU_KV, CU_KV_PADDED, PACKING_PORTS };
 
 /* What the readers of an integer tensor ask of it. */
 typedef struct demands {
     int64_t limit; /* Every element is below this. */
     bool counts;   /* Elements must differ, so they count up: pages, or positions in a cache. */
-    bool is_lengths, is_starts; /* A packed attention's cu_seqlens, or their padded form. */
+    bool takes_none, refuses_none; /* Some reader takes -1 for "none", and some refuses it. */
+    bool is_lengths, is_starts;    /* Packed sequences' cu_seqlens, or their padded form. */
+    bool is_group_sizes;
     bool has_padding;
-    int64_t rows, longest; /* That the sequences must fit. */
+    int64_t rows, longest;          /* That the sequences, or the groups, must fit. */
+    const weft_node *packed_reader; /* Of indices, which must lie in each query's own sequence. */
 } demands;
+
+static const weft_type *input_type(const weft_graph *graph, const weft_node *node, int port) {
+    return weft_type_of(graph, node->in[port]);
+}
+
+static void note_limit(demands *d, int64_t limit, bool takes_none) {
+    d->limit = weft_min(d->limit, limit);
+    *(takes_none ? &d->takes_none : &d->refuses_none) = true;
+}
 
 static void note_packed_side(const weft_graph *graph, const weft_node *node, bool keys,
                              demands *d) {
-    const weft_type *bias = weft_type_of(graph, node->in[WEFT_ATTENTION_BIAS]);
-    weft_value tokens = node->in[keys ? WEFT_ATTENTION_K : WEFT_ATTENTION_Q];
-    d->rows = weft_min(d->rows, weft_type_of(graph, tokens)->dims[0]);
+    d->rows = weft_min(d->rows, input_type(graph, node, keys ? K : Q)->dims[0]);
+    if (node->op != &weft_op_attention)
+        return;
+    const weft_type *bias = input_type(graph, node, WEFT_ATTENTION_BIAS);
     if (bias->dtype && (keys || bias->dims[2] != 1))
         d->longest = weft_min(d->longest, bias->dims[keys ? 3 : 2]);
 }
 
-static void note_packing(const weft_graph *graph, const weft_node *node, int port, demands *d) {
-    bool keys = port >= WEFT_ATTENTION_CU_KV;
-    int starts = keys ? WEFT_ATTENTION_CU_KV_PADDED : WEFT_ATTENTION_CU_Q_PADDED;
+static void note_packing(const weft_graph *graph, const weft_node *node, int first, int port,
+                         demands *d) {
+    bool keys = port >= first + CU_KV;
+    bool shared = node->op == &weft_op_attention && node->attrs[WEFT_ATTENTION_SHARED_KV].integer;
+    int starts = first + (keys ? CU_KV_PADDED : CU_Q_PADDED);
     *(port == starts ? &d->is_starts : &d->is_lengths) = true;
     d->has_padding |= node->in[starts] != WEFT_NO_VALUE;
     note_packed_side(graph, node, keys, d);
-    if (!node->in[WEFT_ATTENTION_CU_KV] && !node->attrs[WEFT_ATTENTION_SHARED_KV].integer)
+    if (!node->in[first + CU_KV] && !shared)
         note_packed_side(graph, node, true, d);
 }
 
-static void note_paging(const weft_graph *graph, const weft_node *node, int cache_port,
-                        int table_port, int port, demands *d) {
-    const weft_type *cache = weft_type_of(graph, node->in[cache_port]);
-    int64_t slots = weft_width(weft_type_of(graph, node->in[table_port])) * cache->dims[2];
-    d->limit = weft_min(d->limit, port == table_port ? cache->dims[0] : slots);
+static void note_paging(const weft_graph *graph, const weft_node *node, int table_port, int port,
+                        demands *d) {
+    const weft_type *cache = input_type(graph, node, node->op->updates_state ? 0 : K);
+    int64_t slots = weft_width(input_type(graph, node, table_port)) * cache->dims[2];
+    note_limit(d, port == table_port ? cache->dims[0] : slots, false);
     d->counts = true;
+}
+
+static weft_tokens sparse_tokens(const weft_graph *graph, const weft_node *node) {
+    weft_call call;
+    weft_node_call(graph, node, 0, 1, &call);
+    return weft_call_sparse(&call).tokens;
+}
+
+static void note_key_indices(const weft_graph *graph, const weft_node *node, demands *d) {
+    weft_tokens t = sparse_tokens(graph, node);
+    note_limit(d, t.paged ? t.paging.table_width * t.paging.page_size : t.keys, true);
+    d->packed_reader = t.packed ? node : d->packed_reader;
 }
 
 static void note_reader(const weft_graph *graph, const weft_node *node, int port, demands *d) {
     const weft_op *op = node->op;
-    if (op == &weft_op_embedding)
-        d->limit = weft_min(d->limit, weft_type_of(graph, node->in[WEFT_EMBEDDING_TABLE])->dims[0]);
-    else if (op == &weft_op_cross_entropy)
-        d->limit = weft_min(d->limit, weft_width(weft_type_of(graph, node->in[WEFT_LOSS_LOGITS])));
-    else if (op == &weft_op_attention && port >= WEFT_ATTENTION_CU_Q)
-        note_packing(graph, node, port, d);
-    else if (op == &weft_op_paged_attention)
-        note_paging(graph, node, WEFT_ATTENTION_K, WEFT_PAGED_TABLE, port, d);
-    else if (op == &weft_op_cache_append)
-        note_paging(graph, node, WEFT_APPEND_CACHE, WEFT_APPEND_TABLE, port, d);
+    int packing = weft_op_input(op, "cu_seqlens_q"), table = weft_op_input(op, "page_table");
+    if (packing >= 0 && port >= packing && port < packing + PACKING_PORTS) {
+        note_packing(graph, node, packing, port, d);
+    } else if (table >= 0 && (port == table || port == table + 1)) {
+        note_paging(graph, node, table, port, d);
+    } else if (op == &weft_op_sparse_attention || op == &weft_op_indexer_kl_loss) {
+        note_key_indices(graph, node, d);
+    } else if (op == &weft_op_embedding) {
+        note_limit(d, input_type(graph, node, WEFT_EMBEDDING_TABLE)->dims[0], false);
+    } else if (op == &weft_op_cross_entropy) {
+        note_limit(d, weft_width(input_type(graph, node, WEFT_LOSS_LOGITS)), false);
+    } else if (op == &weft_op_moe_permute) {
+        note_limit(d, node->attrs[WEFT_SORT_EXPERTS].integer, true);
+    } else if (op == &weft_op_moe_unpermute) {
+        note_limit(d, weft_rows(input_type(graph, node, WEFT_COMBINE_X)), true);
+    } else if (op == &weft_op_grouped_matmul) {
+        d->is_group_sizes = true;
+        d->rows = weft_min(d->rows, weft_rows(input_type(graph, node, WEFT_GROUPED_X)));
+    }
 }
 
 static weft_status find_demands(const weft_graph *graph, weft_value source, demands *d) {
@@ -89,25 +133,88 @@ static void fill_packing(const demands *d, const weft_type *type, void *data) {
     }
 }
 
-static weft_status fill_integers(const weft_graph *graph, weft_value source, unsigned short *random,
-                                 void *data) {
-    const weft_type *type = weft_type_of(graph, source);
-    demands d;
-    WEFT_RETURN_IF(find_demands(graph, source, &d));
-    if (d.is_lengths || d.is_starts) {
-        fill_packing(&d, type, data);
+/* Uneven. They leave the last rows out, and of three groups or more, the second has none. */
+static void fill_group_sizes(const demands *d, const weft_type *type, void *data) {
+    int64_t groups = weft_elements(type), total = 0;
+    for (int64_t g = 0; g < groups; g++) {
+        int64_t end =
+            g == 1 && groups > 2 ? total : sequence_start(g + 1, groups, d->rows - d->rows / 8);
+        weft_store(type->dtype, data, g, (double)(end - total));
+        total = end;
+    }
+}
+
+/* The cu_seqlens of a node as the check will have them, or null if the graph computes them. */
+static weft_status find_offsets(const weft_graph *graph, const weft_compile_options *options,
+                                weft_value value, weft_arena *arena, const void **out) {
+    while (weft_producer(graph, value) && weft_producer(graph, value)->op->is_view)
+        value = weft_producer(graph, value)->in[0];
+    const weft_value_info *info = weft_info(graph, value);
+    if (info->origin != WEFT_FROM_INPUT)
+        return WEFT_OK;
+    const DLTensor *given = weft_find_input(options, info->name);
+    if (given && given->data && weft_tensor_on_host(given)) {
+        *out = (const char *)given->data + given->byte_offset;
         return WEFT_OK;
     }
-    for (int64_t i = 0, count = weft_elements(type); i < count && d.limit > 0; i++)
-        weft_store(type->dtype, data, i, (double)((d.counts ? i : nrand48(random)) % d.limit));
+    demands d;
+    void *made = weft_arena_alloc(arena, (size_t)weft_type_bytes(&info->type));
+    if (!made)
+        return weft_out_of_memory();
+    WEFT_RETURN_IF(find_demands(graph, value, &d));
+    fill_packing(&d, &info->type, made);
+    *out = made;
     return WEFT_OK;
 }
 
-weft_status weft_make_up(const weft_graph *graph, weft_value source, void *data) {
+/* Folds each row of indices into its query's sequence. Where that is unknown, only -1 is safe. */
+static weft_status fit_sequences(const weft_graph *graph, const weft_compile_options *options,
+                                 const weft_node *reader, const weft_type *type, int32_t *indices) {
+    weft_status status = WEFT_OK;
+    weft_arena arena = {0};
+    weft_tokens tokens = sparse_tokens(graph, reader);
+    const void *in[WEFT_MAX_INPUTS] = {0};
+    bool known = type->dims[0] == tokens.queries;
+    for (int port = WEFT_SPARSE_CU_Q; port < WEFT_SPARSE_CU_Q + PACKING_PORTS; port++) {
+        if (reader->in[port])
+            WEFT_TRY(find_offsets(graph, options, reader->in[port], &arena, &in[port]));
+        known &= in[port] || !reader->in[port];
+    }
+    known = known && weft_broken_sequence(&tokens, in) < 0;
+    for (int64_t i = 0, slots = weft_dims_product(type, 1, type->rank); i < weft_elements(type);
+         i++) {
+        int64_t keys = known ? weft_locate_query(&tokens, in, 0, i / slots).key_count : 0;
+        indices[i] = keys && indices[i] >= 0 ? (int32_t)(indices[i] % keys) : -1;
+    }
+done:
+    weft_arena_release(&arena);
+    return status;
+}
+
+static weft_status fill_integers(const weft_graph *graph, const weft_compile_options *options,
+                                 weft_value source, unsigned short *random, void *data) {
+    const weft_type *type = weft_type_of(graph, source);
+    demands d;
+    WEFT_RETURN_IF(find_demands(graph, source, &d));
+    if (d.is_lengths || d.is_starts || d.is_group_sizes) {
+        (d.is_group_sizes ? fill_group_sizes : fill_packing)(&d, type, data);
+        return WEFT_OK;
+    }
+    bool skips = d.takes_none && !d.refuses_none;
+    for (int64_t i = 0, count = weft_elements(type); i < count && (d.limit > 0 || skips); i++) {
+        bool none = skips && (d.limit == 0 || nrand48(random) % 8 == 0);
+        weft_store(type->dtype, data, i,
+                   none ? -1 : (double)((d.counts ? i : nrand48(random)) % d.limit));
+    }
+    return d.packed_reader ? fit_sequences(graph, options, d.packed_reader, type, data) : WEFT_OK;
+}
+
+weft_status weft_make_up(const weft_graph *graph, const weft_compile_options *options,
+                         weft_value source, void *data) {
     const weft_type *type = weft_type_of(graph, source);
     unsigned short random[3] = {0x330E, (unsigned short)source, 0x1234};
     if (type->dtype == WEFT_I32 || type->dtype == WEFT_I64)
-        return fill_integers(graph, source, random, data);
+        return fill_integers(graph, options, source, random, data);
     for (int64_t i = 0, count = weft_elements(type); i < count; i++) {
         double u = erand48(random);
         if (type->dtype == WEFT_F8E4M3) /* The codes below 0x38 are those below 1. */

@@ -4,8 +4,12 @@
 
 #include "graph/graph.h"
 
+#include <weft/runtime.h>
+
 /* Fills the zeroed tensor of a bound graph's source. Floats lie in [-1, 1), most flags are set, and
- * integers are valid for every node that reads them, directly or after a change of layout. */
-weft_status weft_make_up(const weft_graph *graph, weft_value source, void *data);
+ * integers are valid for every node that reads them, directly or after a change of layout. They
+ * agree with the inputs that `options` has. */
+weft_status weft_make_up(const weft_graph *graph, const weft_compile_options *options,
+                         weft_value source, void *data);
 
 #endif

@@ -65,7 +65,7 @@ static weft_status supply(weft_trial *trial, const weft_graph *graph, weft_value
         return add_tensor(&trial->inputs, info->name, *given);
     WEFT_RETURN_IF(add_zeros(&trial->inputs, info->name, &info->type));
     const DLTensor *made = &weft_tensor_list_find(&trial->inputs, info->name)->tensor;
-    WEFT_RETURN_IF(weft_make_up(graph, source, made->data));
+    WEFT_RETURN_IF(weft_make_up(graph, options, source, made->data));
     return parameter ? weft_weights_add(trial->weights, info->name, made, 1, 0) : WEFT_OK;
 }
 

@@ -61,6 +61,23 @@ static const check_case cases[] = {
      "c: state f32[4,1,4,8] split 2; x: f32[2,3,1,8]; t: i32[2,2]; at: i32[2,3];"
      "n = cache_append(cache=c, x=x, page_table=t, positions=at);"
      "y = paged_attention(q=x, k=n, v=n, page_table=t, positions=at)"},
+    {"made-up indices lie in each packed sequence",
+     "q: f32[S=23,2,8] grad; k: f32[T=17,1,8] grad; w: f32[S=23,2]; i: i32[S=23,5]; cq: i32[4]; "
+     "ck: i32[4]; at: i32[4];"
+     "chosen,s = indexer(q=q, k=k, weights=w, top_k=5, layout=thd, cu_seqlens_q=cq, "
+     "cu_seqlens_kv=ck, cu_seqlens_kv_padded=at);"
+     "y = sparse_attention(q=q, k=k, v_dim=4, indices=i, layout=thd, cu_seqlens_q=cq, "
+     "cu_seqlens_kv=ck, cu_seqlens_kv_padded=at)"},
+    {"made-up indices fit the keys, and a cache",
+     "q: f32[2,3,2,8]; k: f32[2,4,1,8]; s: f32[2,3,5] grad; i: i32[2,3,5]; y = "
+     "indexer_kl_loss(q=q, k=k, indices=i, scores=s);"
+     "c: f32[4,1,2,8]; t: i32[2,2]; at: i32[2,3]; j: i32[2,3,5];"
+     "z = sparse_attention(q=q, k=c, v_dim=4, indices=j, page_table=t, positions=at)"},
+    {"made-up experts, counts and rows are in range",
+     "x: f32[S=9,8] grad; e: i32[S=9,2]; w: f32[4,8,8] grad; n: i32[4]; r: i32[S=9,2]; g: "
+     "f32[S=9,2];"
+     "p = moe_permute(x=x, indices=e, experts=4); h = grouped_matmul(x=p, w=w, counts=n);"
+     "y = moe_unpermute(x=h, rows=r, weights=g)"},
     {"a gradient that is only roundings", "q: f32[1,S=9,2,8]; b: f32[2,8] grad; k = add(a=q, b=b); "
                                           "y = attention(q=q, k=k, v=q, causal=true)"},
     {"a fault in the middle", LAYER, "context-parallel", lift_forward_mask, "o attention o"},
