@@ -7,8 +7,9 @@
 
 enum {
     TILE_KEYS = WEFT_CUDA_INDEXER_KEYS,
-    BLOCK_QUERIES = 8, /* Also the warps that a multiprocessor has registers for. */
-    FEW_QUERIES = 2,   /* Up to this many in a sequence, each has a block to itself. */
+    BLOCK_QUERIES = 8,   /* Also the warps that a multiprocessor has registers for. */
+    FEW_QUERIES = 2,     /* Up to this many in a sequence, each has a block to itself. */
+    STATIC_BYTES = 1152, /* Shared memory for a query's histogram, or for the driver. */
     MAX_HEAD_TILES = 4,
     MERGE_THREADS = 512,
     BACKWARD_WARPS = 4,
@@ -72,7 +73,7 @@ weft_status weft_nvrtc_lower_indexer(weft_lowering *lowering) {
         instance.threads = 32 * queries;
         instance.shared_bytes = 2 * TILE_KEYS * row_bytes(&indexer);
         int fitting =
-            lowering->target->shared_bytes / (instance.shared_bytes + 1024 * (queries + 1));
+            lowering->target->shared_bytes / (instance.shared_bytes + STATIC_BYTES * (queries + 1));
         resident = (int)weft_max(weft_min(fitting, BLOCK_QUERIES / queries), 1);
     }
     add_inputs(&instance, &args.in, &indexer);
@@ -125,8 +126,8 @@ static weft_status emit_queries(weft_lowering *lowering, const weft_indexer *ind
         instance.shared_bytes =
             (2 * TILE_KEYS + heads) * row_bytes(indexer) + TILE_KEYS * weft_nvrtc_tile_pitch(heads);
     } else {
-        weft_instance_int(&instance, "tile_heads", indexer->heads <= 16 ? 16 : 64);
-        weft_instance_int(&instance, "tile_columns", indexer->width <= 32 ? 32 : 128);
+        weft_instance_int(&instance, "tile_heads", indexer->heads <= 32 ? 16 : 64);
+        weft_instance_int(&instance, "tile_columns", indexer->width <= 64 ? 32 : 128);
     }
     add_shape(&instance, indexer);
     add_backward_operands(&instance, &args, indexer, wants_dk);

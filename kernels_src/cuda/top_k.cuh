@@ -39,8 +39,13 @@ struct Cut {
     int ties;
 };
 
+// The padding lets each lane read its own eight bins without conflicts.
 struct Histogram {
-    int bins[256];
+    int padded[256 + 32];
+
+    DEVICE int &operator[](u32 bin) {
+        return padded[bin + bin / 8];
+    }
 };
 
 // The team is one warp or the whole block, and has the histogram to itself.
@@ -52,7 +57,7 @@ DEVICE Cut find_cut(const Candidate *list, int count, int top_k, Histogram &hist
     Cut cut = {0, top_k};
     NO_UNROLL for (int shift = 24; shift >= 0; shift -= 8) {
         for (int bin = threadIdx.x % team; bin < 256; bin += team)
-            histogram.bins[bin] = 0;
+            histogram[bin] = 0;
         meet();
         constexpr int batch = 4; // Loads in flight.
         NO_UNROLL for (int at = threadIdx.x % team; at < count; at += batch * team) {
@@ -62,19 +67,19 @@ DEVICE Cut find_cut(const Candidate *list, int count, int top_k, Histogram &hist
             }
             UNROLL for (int i = 0; i < batch; i++) {
                 if (at + i * team < count && (ranks[i] ^ cut.rank) >> shift < 256)
-                    atomicAdd(&histogram.bins[ranks[i] >> shift & 255], 1);
+                    atomicAdd(&histogram[ranks[i] >> shift & 255], 1);
             }
         }
         meet();
         // Each lane adds up eight bins, from the top down, and one finds the cut among its own.
         int bin = 255 - 8 * lane_index(), own = 0;
         UNROLL for (int i = 0; i < 8; i++) {
-            own += histogram.bins[bin - i];
+            own += histogram[bin - i];
         }
         int left = cut.ties - (running_sum(own) - own);
         const bool holds_cut = left > 0 && left <= own;
-        NO_UNROLL while (holds_cut && left > histogram.bins[bin]) {
-            left -= histogram.bins[bin--];
+        NO_UNROLL while (holds_cut && left > histogram[bin]) {
+            left -= histogram[bin--];
         }
         const int holder = __ffs(__ballot_sync(all_lanes, holds_cut)) - 1;
         cut.rank |= u32(__shfl_sync(all_lanes, bin, holder)) << shift;

@@ -12,7 +12,7 @@
 static const struct {
     const char *dtype;
     int heads, width;
-} shapes[] = {{"f32", 7, 20}, {"f16", 70, 24}};
+} shapes[] = {{"f32", 19, 35}, {"f16", 70, 24}};
 
 enum { Q, K, WEIGHTS };
 
