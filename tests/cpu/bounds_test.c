@@ -60,6 +60,11 @@ static op_case cases[] = {
     {.name = "paged attention",
      .graph = "q: bf16[1,1,2,19]; k: bf16[2,1,5,19]; t: i32[1,2] = 0,1; at: i32[1,1] = 9;"
               "o = paged_attention(q=q, k=k, v=k, page_table=t, positions=at)"},
+    {.name = "the indexer and its gradients",
+     .graph =
+         "q: f32[1,3,19,35]; k: f32[1,301,1,35]; w: f32[1,3,19]; m: bool[1,301]; g: f32[1,3,51];"
+         "i!,s = indexer(q=q, k=k, weights=w, key_mask=m, top_k=51);"
+         "dq,dk,dw = indexer_backward(q=q, k=k, weights=w, indices=i, dscores=g, top_k=51)"},
     {.name = "merge",
      .graph =
          "a: f16[3,19]; p: f32[3]; o,lse = attention_merge(out_a=a, lse_a=p, out_b=a, lse_b=p)"},

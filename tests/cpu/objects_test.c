@@ -1,4 +1,5 @@
 /* What the compiler emits, and how the back end loads it. */
+#include "kernels_src/cpu/indexer_args.h"
 #include "runtime/backend.h"
 #include "tests/cpu/direct.h"
 
@@ -22,6 +23,8 @@ typedef struct object_case {
 /* 16-bit types and ragged widths, where LLVM is most tempted to call a library. */
 static const object_case cases[] = {
     {"map", KERNEL(map, cpu_map_config, CPU_BF16, 3, 2, {{CPU_F8E4M3, 2}, {CPU_F16, 0}})},
+    {"indexer", KERNEL(indexer, cpu_indexer_config, 7, 19, CPU_F16)},
+    {"indexer_backward", KERNEL(indexer_backward, cpu_indexer_config, 7, 19, CPU_F16)},
     {"copy", {.kernel = WEFT_CPU_copy}},
     {"gemm", KERNEL(gemm, cpu_linear_config, 1001, CPU_F16, CPU_BF16, CPU_F16, true, .halves = 2)},
     {"gemv",
