@@ -34,7 +34,7 @@ static inline bool weft_part_is_row_major(const weft_weight_part *part) {
 
 /* Makes room for `count` parts in `arena`. Then each is appended. */
 weft_status weft_source_reserve(weft_weight_source *source, size_t count, weft_arena *arena);
-weft_status weft_source_append(weft_weight_source *source, const weft_scaled_matrix *part);
+weft_status weft_source_append(weft_weight_source *source, const weft_scaled_matrix *given);
 
 /* Whether the source can be a parameter of this type and storage. */
 weft_status weft_source_check(const weft_weight_source *source, const weft_type *type,
