@@ -39,12 +39,6 @@ static weft_status infer_common(const weft_node *node, const weft_type *in, weft
     return WEFT_OK;
 }
 
-static weft_status check_length(int64_t tokens) {
-    WEFT_EXPECT(tokens <= longest, WEFT_E_RANGE, "a sequence has at most %lld tokens",
-                (long long)longest);
-    return WEFT_OK;
-}
-
 static weft_status check_options(const weft_node *node, const weft_type *in) {
     const weft_attr *attrs = node->attrs;
     WEFT_EXPECT(attrs[SOFTCAP].real >= 0, WEFT_E_INVALID, "attribute \"softcap\" is negative");
@@ -62,20 +56,6 @@ static weft_status check_options(const weft_node *node, const weft_type *in) {
     return weft_check_type(node, in, WEFT_ATTENTION_RNG, weft_vector(WEFT_I64, 2));
 }
 
-static weft_status check_packing(const weft_node *node, const weft_type *in) {
-    WEFT_EXPECT(!is_packed(node) || node->in[WEFT_ATTENTION_CU_Q], WEFT_E_INVALID,
-                "the layout \"thd\" needs input \"cu_seqlens_q\"");
-    WEFT_EXPECT(!node->in[WEFT_ATTENTION_CU_KV_PADDED] || node->in[WEFT_ATTENTION_CU_KV],
-                WEFT_E_INVALID, "input \"cu_seqlens_kv_padded\" needs \"cu_seqlens_kv\"");
-    weft_type due = weft_vector(WEFT_I32, weft_max(weft_width(&in[WEFT_ATTENTION_CU_Q]), 1));
-    for (int port = WEFT_ATTENTION_CU_Q; port <= WEFT_ATTENTION_CU_KV_PADDED; port++) {
-        WEFT_EXPECT(is_packed(node) || !node->in[port], WEFT_E_INVALID,
-                    "input \"%s\" needs the layout \"thd\"", node->op->inputs[port].name);
-        WEFT_RETURN_IF(weft_check_type(node, in, port, due));
-    }
-    return WEFT_OK;
-}
-
 /* Whether a packed call's bias covers its sequences is known only when it runs. */
 static weft_status check_bias(const weft_node *node, const weft_type *in) {
     const weft_type *bias = &in[WEFT_ATTENTION_BIAS];
@@ -90,17 +70,10 @@ static weft_status check_bias(const weft_node *node, const weft_type *in) {
 }
 
 static weft_status infer_plain(const weft_node *node, const weft_type *in, weft_type *out) {
-    int query_rank = is_packed(node) ? 3 : 4, key_rank = is_shared(node) ? 3 : query_rank;
-    WEFT_RETURN_IF(weft_check_float(node, in, Q, query_rank, query_rank));
-    WEFT_RETURN_IF(weft_check_float(node, in, K, key_rank, key_rank));
+    WEFT_RETURN_IF(weft_check_tokens(node, in, token_ports(node)));
     WEFT_RETURN_IF(check_options(node, in));
-    WEFT_RETURN_IF(check_packing(node, in));
-    WEFT_RETURN_IF(infer_common(node, in, out, key_rank - 2));
+    WEFT_RETURN_IF(infer_common(node, in, out, in[K].rank - 2));
     int64_t batch = batch_of(node, &in[Q]), heads = heads_of(&in[Q]), keys = keys_of(node, &in[K]);
-    WEFT_EXPECT(is_shared(node) || batch_of(node, &in[K]) == batch, WEFT_E_SHAPE,
-                "input \"k\" is %s, but \"q\" has a batch of %lld", weft_name_type(&in[K]).text,
-                (long long)batch);
-    WEFT_RETURN_IF(check_length(weft_max(in[Q].dims[token_axis(node)], keys)));
     WEFT_RETURN_IF(check_bias(node, in));
     weft_type slopes = {.dtype = WEFT_F32, .rank = 2, .dims = {sequences_of(node, in), heads}};
     WEFT_RETURN_IF(weft_check_type(
@@ -135,13 +108,11 @@ static weft_status infer_backward(const weft_node *node, const weft_type *in, we
 }
 
 static weft_status infer_paged(const weft_node *node, const weft_type *in, weft_type *out) {
-    for (int port = Q; port <= K; port++)
-        WEFT_RETURN_IF(weft_check_float(node, in, port, 4, 4));
-    WEFT_RETURN_IF(check_length(in[Q].dims[1]));
+    WEFT_RETURN_IF(weft_check_tokens(node, in, token_ports(node)));
     WEFT_RETURN_IF(infer_common(node, in, out, 1));
     if (node->attrs[PARTIAL].integer)
         out[WEFT_ATTENTION_OUT].dtype = WEFT_F32;
-    return weft_check_paging(node, in, K, Q, WEFT_PAGED_TABLE);
+    return WEFT_OK;
 }
 
 static weft_status explain_packing_fault(const weft_call *call, int64_t index) {
@@ -151,7 +122,6 @@ static weft_status explain_packing_fault(const weft_call *call, int64_t index) {
                      (long long)index, call->node->in[WEFT_ATTENTION_BIAS] ? " and the bias" : "");
 }
 
-static const char *const layouts[] = {"bshd", "sbhd", "thd", NULL};
 static const char *const softmaxes[] = {"vanilla", "off_by_one", "learnable", NULL};
 static const char *const recipes[] = {"none", NULL};
 
@@ -164,7 +134,7 @@ static const char *const recipes[] = {"none", NULL};
 #define PLAIN_ATTRS                                                                           \
     SHARED_ATTRS,                                                                             \
     [CAUSAL] = {.name = "causal", .kind = WEFT_ATTR_FLAG},                                    \
-    [LAYOUT] = {.name = "layout", .kind = WEFT_ATTR_CHOICE, .choices = layouts},              \
+    [LAYOUT] = {.name = "layout", .kind = WEFT_ATTR_CHOICE, .choices = weft_token_layouts},   \
     [SOFTMAX] = {.name = "softmax", .kind = WEFT_ATTR_CHOICE, .choices = softmaxes},          \
     [FP8] = {.name = "fp8", .kind = WEFT_ATTR_CHOICE, .choices = recipes},                    \
     [SOFTCAP] = {.name = "softcap", .kind = WEFT_ATTR_FLOAT},                                 \
@@ -182,10 +152,7 @@ static const char *const recipes[] = {"none", NULL};
     {.name = "sink", .optional = true},                                                       \
     {.name = "alibi_slopes", .optional = true, .no_gradient = true},                          \
     {.name = "rng", .optional = true},                                                        \
-    {.name = "cu_seqlens_q", .optional = true, .steers_cost = true},                          \
-    {.name = "cu_seqlens_q_padded", .optional = true, .steers_cost = true},                   \
-    {.name = "cu_seqlens_kv", .optional = true, .steers_cost = true},                         \
-    {.name = "cu_seqlens_kv_padded", .optional = true, .steers_cost = true}
+    WEFT_PACKING_INPUTS
 // clang-format on
 
 const weft_op weft_op_attention = {

@@ -2,7 +2,7 @@
 #ifndef WEFT_GRAPH_OPS_ATTENTION_NODE_H
 #define WEFT_GRAPH_OPS_ATTENTION_NODE_H
 
-#include "graph/ops/attention.h"
+#include "graph/ops/tokens.h"
 
 enum { Q = WEFT_ATTENTION_Q, K = WEFT_ATTENTION_K, V = WEFT_ATTENTION_V };
 enum {
@@ -20,26 +20,32 @@ enum {
     F32_OUT,
     F32_KEYS
 };
-enum { BSHD, SBHD, THD };
 enum { PARTIAL = V_DIM + 1 };
 
-/* Keeps positions, and sums of two, within the 32 bits that kernels use for them. */
-static const int64_t longest = ((int64_t)1 << 30) - 1;
+static const int64_t longest = WEFT_LONGEST_SEQUENCE;
 
 static inline int64_t window_side(const weft_node *node, int side) {
     return node->attrs[WINDOW].given ? node->attrs[WINDOW].list[side] : -1;
 }
 
 static inline bool is_packed(const weft_node *node) {
-    return node->attrs[LAYOUT].integer == THD;
+    return node->attrs[LAYOUT].integer == WEFT_THD;
 }
 
 static inline bool is_shared(const weft_node *node) {
     return node->attrs[SHARED_KV].integer;
 }
 
+/* A paged node has no layout attribute, and so reads as `bshd`. */
+static inline weft_token_ports token_ports(const weft_node *node) {
+    return (weft_token_ports){.layout = (weft_token_layout)node->attrs[LAYOUT].integer,
+                              .packing = WEFT_ATTENTION_CU_Q,
+                              .paging = node->op == &weft_op_paged_attention ? WEFT_PAGED_TABLE : 0,
+                              .shared_keys = is_shared(node)};
+}
+
 static inline int token_axis(const weft_node *node) {
-    return node->attrs[LAYOUT].integer == BSHD;
+    return node->attrs[LAYOUT].integer == WEFT_BSHD;
 }
 
 static inline int64_t heads_of(const weft_type *type) {

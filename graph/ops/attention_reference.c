@@ -1,5 +1,6 @@
 #include "graph/ops/attention_reference.h"
 
+#include "graph/ops/attention_node.h"
 #include "graph/ops/cache.h"
 
 #include <math.h>
@@ -7,103 +8,49 @@
 /* A call, with those of its inputs that are known. */
 typedef struct job {
     weft_attention a;
+    weft_tokens tokens;
     const void *const *in;
-    bool unpacks;   /* It is packed, and its sequences are known. */
     int64_t broken; /* The first sequence that is packed wrongly, or -1. */
 } job;
 
 typedef struct query {
-    bool is_padding;
-    int64_t sequence, position, diagonal;
-    int64_t first_key;  /* The packed row of its sequence's key 0. */
+    weft_query place;
     int64_t begin, end; /* The keys within its limits. Unless paged, they count those held here. */
 } query;
 
-static int64_t entry(const job *work, int port, int64_t index) {
-    return weft_load_int(WEFT_I32, work->in[port], index);
-}
-
 static int64_t length_of(const job *work, int port, int64_t sequence) {
-    return entry(work, port, sequence + 1) - entry(work, port, sequence);
+    return weft_load_int(WEFT_I32, work->in[port], sequence + 1) -
+           weft_load_int(WEFT_I32, work->in[port], sequence);
 }
 
-static int64_t key_count(const job *work, int64_t sequence) {
-    return work->a.shared_kv ? work->a.key_share.total
-                             : length_of(work, work->a.packing.key_lengths, sequence);
-}
-
-static bool side_fits(const job *work, int lengths, int starts, int64_t rows, int64_t sequence) {
-    int64_t length = length_of(work, lengths, sequence);
-    return entry(work, lengths, 0) == 0 && entry(work, starts, 0) == 0 && length >= 0 &&
-           length <= length_of(work, starts, sequence) && entry(work, starts, sequence + 1) <= rows;
-}
-
-static bool sequence_fits(const job *work, int64_t b) {
+static bool bias_covers(const job *work, int64_t b) {
     const weft_attention *a = &work->a;
-    const weft_packing *packing = &a->packing;
-    return side_fits(work, packing->query_lengths, packing->query_starts, a->share.total, b) &&
-           (a->shared_kv ||
-            side_fits(work, packing->key_lengths, packing->key_starts, a->key_share.total, b)) &&
-           (!a->bias.dtype || (key_count(work, b) <= a->bias.keys &&
-                               (a->bias.queries == 1 ||
-                                length_of(work, packing->query_lengths, b) <= a->bias.queries)));
+    int64_t keys = a->shared_kv ? a->key_share.total : length_of(work, a->packing.key_lengths, b);
+    return keys <= a->bias.keys &&
+           (a->bias.queries == 1 ||
+            length_of(work, a->packing.query_lengths, b) <= a->bias.queries);
 }
 
 static job job_of(const weft_call *call, const void *const *in) {
-    job work = {.a = weft_call_attention(call), .in = in, .broken = -1};
-    work.unpacks = work.a.packed && in[WEFT_ATTENTION_CU_Q];
-    for (int64_t b = 0; work.unpacks && b < work.a.packing.sequences && work.broken < 0; b++)
-        work.broken = sequence_fits(&work, b) ? -1 : b;
-    /* Without a sequence, the one entry of each array must still be 0. */
-    for (int port = WEFT_ATTENTION_CU_Q; work.unpacks && port <= WEFT_ATTENTION_CU_KV_PADDED;
-         port++)
-        if (call->node->in[port] && entry(&work, port, 0) != 0)
-            work.broken = 0;
+    job work = {weft_call_attention(call), weft_call_tokens(call, token_ports(call->node)), in};
+    work.broken = weft_broken_sequence(&work.tokens, in);
+    bool checks_bias = work.a.bias.dtype && in[WEFT_ATTENTION_CU_Q];
+    for (int64_t b = 0; checks_bias && b < work.a.packing.sequences && work.broken < 0; b++)
+        work.broken = bias_covers(&work, b) ? -1 : b;
     return work;
 }
 
-/* Places a packed row in its sequence, and returns how many keys that has. */
-static int64_t unpack(const job *work, query *at) {
-    const weft_packing *packing = &work->a.packing;
-    int64_t row = at->position, low = 0, high = packing->sequences;
-    while (low < high) { /* The first sequence whose rows end after this one. */
-        int64_t middle = (low + high) / 2;
-        if (entry(work, packing->query_starts, middle + 1) > row)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    at->is_padding = work->broken >= 0 || low == packing->sequences;
-    if (at->is_padding)
-        return 0;
-    int64_t queries = length_of(work, packing->query_lengths, low), keys = key_count(work, low);
-    at->sequence = low;
-    at->position = row - entry(work, packing->query_starts, low);
-    at->diagonal = at->position + keys - queries;
-    at->first_key = work->a.shared_kv ? 0 : entry(work, packing->key_starts, low);
-    at->is_padding = at->position >= queries;
-    return at->is_padding ? 0 : keys;
-}
-
-/* Where positions are unknown, a paged query is taken as last, and packed ones as one sequence. */
 static query locate(const job *work, int64_t b, int64_t index) {
     const weft_attention *a = &work->a;
-    query at = {.sequence = b, .position = weft_share_position(&a->share, index)};
-    int64_t keys = a->key_share.total;
-    at.diagonal = at.position + a->diagonal;
-    if (a->paged) {
-        keys = a->paging.table_width * a->paging.page_size;
-        at.diagonal = work->in[WEFT_PAGED_POSITIONS]
-                          ? entry(work, WEFT_PAGED_POSITIONS, b * a->queries + index)
-                          : keys - 1;
-    } else if (work->unpacks) {
-        keys = unpack(work, &at);
-    }
-    at.end = a->right < 0 ? keys : weft_max(weft_min(at.diagonal + a->right + 1, keys), 0);
-    at.begin = a->left < 0 ? 0 : weft_min(weft_max(at.diagonal - a->left, 0), at.end);
+    if (work->broken >= 0)
+        return (query){.place.is_padding = true};
+    query at = {weft_locate_query(&work->tokens, work->in, b, index)};
+    int64_t keys = at.place.key_count, diagonal = at.place.diagonal;
+    at.end = a->right < 0 ? keys : weft_max(weft_min(diagonal + a->right + 1, keys), 0);
+    at.begin = a->left < 0 ? 0 : weft_min(weft_max(diagonal - a->left, 0), at.end);
     if (!a->paged) {
-        at.begin = weft_share_index(&a->key_share, at.first_key + at.begin);
-        at.end = weft_share_index(&a->key_share, at.first_key + at.end);
+        at.begin = weft_share_index(&a->key_share, at.place.first_key + at.begin);
+        at.end = weft_share_index(&a->key_share, at.place.first_key + at.end);
     }
     return at;
 }
@@ -179,7 +126,8 @@ static int64_t key_row(const job *work, const row *r, int64_t index, weft_fault 
 
 static pair pair_of(const job *work, const row *r, int64_t index, weft_fault *fault) {
     const weft_attention *a = &work->a;
-    pair p = {.j = a->paged ? index : weft_share_position(&a->key_share, index) - r->at.first_key,
+    pair p = {.j = a->paged ? index
+                            : weft_share_position(&a->key_share, index) - r->at.place.first_key,
               .key = key_row(work, r, index, fault),
               .slope = 1};
     if (p.key < 0)
@@ -193,14 +141,14 @@ static pair pair_of(const job *work, const row *r, int64_t index, weft_fault *fa
         p.logit = a->softcap * squashed;
         p.slope = 1 - squashed * squashed;
     }
-    p.bias_index = r->at.sequence * a->bias.batch_stride + r->head * a->bias.head_stride +
-                   (a->packed ? r->at.position : r->index) * a->bias.query_stride + p.j;
+    p.bias_index = r->at.place.sequence * a->bias.batch_stride + r->head * a->bias.head_stride +
+                   (a->packed ? r->at.place.position : r->index) * a->bias.query_stride + p.j;
     if (a->bias.dtype)
         p.logit += weft_load(a->bias.dtype, work->in[WEFT_ATTENTION_BIAS], p.bias_index);
     if (a->has_slopes)
         p.logit -= weft_load(WEFT_F32, work->in[WEFT_ATTENTION_SLOPES],
-                             r->at.sequence * a->slope_stride + r->head) *
-                   fabs((double)(r->at.diagonal - p.j));
+                             r->at.place.sequence * a->slope_stride + r->head) *
+                   fabs((double)(r->at.place.diagonal - p.j));
     return p;
 }
 
@@ -211,8 +159,8 @@ static double dropout_factor(const job *work, const row *r, int64_t j) {
         return 1;
     uint64_t seed = (uint64_t)weft_load_int(WEFT_I64, work->in[WEFT_ATTENTION_RNG], 0);
     uint32_t key[2] = {(uint32_t)seed, (uint32_t)(seed >> 32)};
-    uint32_t c[4] = {(uint32_t)(j / 4), (uint32_t)r->at.position,
-                     (uint32_t)(r->at.sequence * a->all_heads + a->first_head + r->head),
+    uint32_t c[4] = {(uint32_t)(j / 4), (uint32_t)r->at.place.position,
+                     (uint32_t)(r->at.place.sequence * a->all_heads + a->first_head + r->head),
                      (uint32_t)weft_load_int(WEFT_I64, work->in[WEFT_ATTENTION_RNG], 1)};
     for (int round = 0; round < 10; round++) {
         uint64_t first = (uint64_t)0xD2511F53 * c[0], second = (uint64_t)0xCD9E8D57 * c[2];
@@ -227,7 +175,7 @@ static double dropout_factor(const job *work, const row *r, int64_t j) {
 }
 
 static double sink_of(const job *work, const row *r) {
-    if (work->a.softmax == WEFT_VANILLA || r->at.is_padding)
+    if (work->a.softmax == WEFT_VANILLA || (work->a.packed && r->at.place.is_padding))
         return -INFINITY;
     return work->a.softmax == WEFT_LEARNABLE
                ? weft_load(WEFT_F32, work->in[WEFT_ATTENTION_SINK], r->head)
@@ -274,10 +222,8 @@ weft_status weft_attention_reference(const weft_call *call, const weft_buffers *
     double *sums = weft_zeroed((size_t)a->value_width, sizeof *sums);
     if (!sums)
         return weft_out_of_memory();
-    if (work.broken >= 0)
+    if (weft_tokens_fit(&work.tokens, work.in, buffers->fault) && work.broken >= 0)
         *buffers->fault = (weft_fault){1, work.broken};
-    for (int64_t token = 0; a->paged && token < a->batch * a->queries; token++)
-        weft_check_position(&a->paging, entry(&work, WEFT_PAGED_POSITIONS, token), buffers->fault);
     for (int64_t head = 0; head < a->heads; head++) {
         double largest = -INFINITY;
         for (int64_t b = 0; b < a->batch; b++)
