@@ -199,7 +199,7 @@ static double diverge(const job *work, weft_query query, key *keys, double *slop
         head h = head_of(work, query, index);
         double lse = score(work, &h, keys);
         for (int64_t t = 0; t < s->slots; t++)
-            slopes[t] += keys[t].row < 0 ? 0 : exp(keys[t].logit - lse) / (double)s->heads;
+            slopes[t] += keys[t].row < 0 ? 0 : exp(keys[t].logit - lse);
     }
     for (int64_t t = 0; t < s->slots; t++) {
         keys[t].row = selected(work, &query, t);
@@ -208,7 +208,7 @@ static double diverge(const job *work, weft_query query, key *keys, double *slop
     }
     double lse = log_sum_exp(keys, s->slots), total = 0;
     for (int64_t t = 0; t < s->slots; t++) {
-        double target = slopes[t], log_guess = keys[t].logit - lse;
+        double target = slopes[t] / (double)weft_max(s->heads, 1), log_guess = keys[t].logit - lse;
         total += target == 0 ? 0 : target * (log(target) - log_guess);
         slopes[t] = keys[t].row < 0 ? 0 : exp(log_guess) - target;
     }

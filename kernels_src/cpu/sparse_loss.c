@@ -67,10 +67,10 @@ static void find_targets(const cpu_sparse_args *args, int64_t entry, int64_t que
                           args->group - panel * CONFIG.panel);
     }
     selection s = select_for(args, (unit){entry, 0, query});
-    float share = 1 / (float)max(args->group * args->kv_heads, 1);
+    float heads = (float)max(args->group * args->kv_heads, 1);
     for (int64_t slot = 0, used = 0; slot < cpu_vectors(args->slots) * LANES; slot++)
         by_slot[slot] = slot < s.slots.end && selected_key(args, &s, slot) >= 0
-                            ? sum_of_heads(targets, used++) * share
+                            ? sum_of_heads(targets, used++) / heads
                             : UNUSED_SLOT;
 }
 

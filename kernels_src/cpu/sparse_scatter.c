@@ -4,86 +4,104 @@
 #include "kernels_src/cpu/sparse_walk.h"
 #include "kernels_src/cpu/tile.h"
 
-/* A latent key's two products are this many entries apart at most, so that it stays cached. */
-enum { BATCH = 48 };
+enum { BATCH = 96 };
 
-/* One of the two products. A null base is a gradient that is not wanted. */
-typedef struct side {
+/* dz with q, or p with dout. */
+typedef struct factors {
     const float *weights; /* [entries,pitch] */
-    int64_t pitch, heads;
-    const vec *packed; /* q or dout, as a `b` for each group of columns. */
-    span groups;
-    float *slot_base, *sink_base;
-    int64_t slot_pitch, sink_pitch;
-} side;
+    vec *packed;          /* A `b` for each group of columns. */
+} factors;
+
+/* A unit, as one task sees it. */
+typedef struct scatter_job {
+    const cpu_sparse_entries *entries;
+    int64_t heads, pitch;
+    span groups; /* Of columns. */
+    factors keys, values;
+} scatter_job;
+
+/* The gradient of the keys or of the sinks. What is not wanted is null. */
+typedef struct destination {
+    float *dk, *dv;
+    int64_t dk_pitch, dv_pitch;
+    bool latent; /* Then dv joins dk. */
+} destination;
+
+/* A register tile's entries, and the rows of the next tile. */
+typedef struct tile_rows {
+    int64_t count;
+    const int64_t *entries;
+    float *rows[2 * CPU_MAX_TILE_ROWS];
+} tile_rows;
 
 static int64_t group_channels(void) {
     return MACHINE.tile_vectors * LANES;
 }
 
-static span groups_within(span groups, int64_t width) {
-    return (span){groups.begin, min(groups.end, ceil_div(width, group_channels()))};
+static int64_t groups_of(int64_t width) {
+    return ceil_div(width, group_channels());
 }
 
-static void pack_side(vec *to, const side *s, const void *data, int64_t first_row, int64_t width) {
+/* Fills the last group with zeros, for latent values that end within it. */
+static void pack_factor(const scatter_job *job, vec *to, const void *data, int64_t first_row,
+                        int64_t width) {
     const int64_t vectors = MACHINE.tile_vectors;
-    int64_t end = min(s->groups.end * vectors, cpu_vectors(width));
-    for (int64_t head = 0; head < s->heads; head++)
-        for (int64_t v = s->groups.begin * vectors; v < end; v++)
-            to[packed_start(v, s->heads) + head * vectors] =
-                load(CONFIG.dtype, data, (first_row + head) * width + v * LANES,
-                     lanes_at(v * LANES, width));
+    int64_t end = min(job->groups.end, groups_of(width)) * vectors;
+    for (int64_t head = 0; head < job->heads; head++)
+        for (int64_t v = job->groups.begin * vectors; v < end; v++)
+            to[packed_start(v, job->heads) + head * vectors] =
+                v < cpu_vectors(width)
+                    ? load(CONFIG.dtype, data, (first_row + head) * width + v * LANES,
+                           lanes_at(v * LANES, width))
+                    : 0;
+}
+
+static void multiply(const scatter_job *job, const factors *f, const tile_rows *tile, int64_t group,
+                     int64_t vectors, vec *sums) {
+    const vec ones[CPU_MAX_TILE_VECTORS] = {1, 1, 1, 1};
+    const float *weights[CPU_MAX_TILE_ROWS];
+    UNROLL (r, MACHINE.tile_rows)
+        weights[r] = f->weights + tile->entries[r] * job->pitch;
+    tile_product product = {.depth = job->heads,
+                            .a = weights,
+                            .a_step = 1,
+                            .b = f->packed + group * MACHINE.tile_vectors * job->heads,
+                            .sums = sums,
+                            .sum_stride = vectors,
+                            .carry = ones};
+    multiply_part(&product, MACHINE.tile_rows, vectors);
 }
 
 /* The rows are added one after the other, since a key may be among them twice. */
-static void add_tile(const side *s, const float *const *weights, float *const *rows, int64_t count,
-                     int64_t group, int64_t channels) {
+static void add_tile(const scatter_job *job, const factors *f, bool joins_values,
+                     const tile_rows *tile, int64_t group, int64_t channels) {
     const int64_t vectors = cpu_vectors(channels), at = group * group_channels();
-    vec sums[CPU_MAX_TILE_ROWS * CPU_MAX_TILE_VECTORS];
-    tile_product product = {.depth = s->heads,
-                            .a = weights,
-                            .a_step = 1,
-                            .b = s->packed + group * MACHINE.tile_vectors * s->heads,
-                            .sums = sums,
-                            .sum_stride = vectors};
+    vec sums[CPU_MAX_TILE_ROWS * CPU_MAX_TILE_VECTORS] = {0};
     UNROLL (i, MACHINE.tile_rows * vectors)
-        prefetch(rows[MACHINE.tile_rows + i / vectors] + at + i % vectors * LANES);
-    multiply_part(&product, MACHINE.tile_rows, vectors);
+        prefetch(tile->rows[MACHINE.tile_rows + i / vectors] + at + i % vectors * LANES);
+    multiply(job, f, tile, group, vectors, sums);
+    if (joins_values && group < groups_of(CONFIG.value_width))
+        multiply(job, &job->values, tile, group, vectors, sums);
     UNROLL (r, MACHINE.tile_rows) {
-        if (r >= count)
+        if (r >= tile->count)
             continue;
         UNROLL (v, vectors) {
             int64_t lanes = min(LANES, channels - v * LANES), index = at + v * LANES;
-            store(CPU_F32, rows[r], index, lanes,
-                  load(CPU_F32, rows[r], index, lanes) + sums[r * vectors + v]);
+            store(CPU_F32, tile->rows[r], index, lanes,
+                  load(CPU_F32, tile->rows[r], index, lanes) + sums[r * vectors + v]);
         }
     }
 }
 
-static void add_side(const side *s, const cpu_sparse_entries *entries, const int64_t *owned,
-                     int64_t owned_count, int64_t width) {
-    const float *weights[BATCH + 2 * CPU_MAX_TILE_ROWS];
-    float *rows[BATCH + 2 * CPU_MAX_TILE_ROWS];
-    int64_t count = 0;
-    for (int64_t i = 0; i < owned_count; i++) {
-        bool is_sink = owned[i] >= entries->slots;
-        float *base = is_sink ? s->sink_base : s->slot_base;
-        if (!base)
-            continue;
-        weights[count] = s->weights + owned[i] * s->pitch;
-        rows[count++] = base + entries->rows[owned[i]] * (is_sink ? s->sink_pitch : s->slot_pitch);
-    }
-    for (int64_t i = count; count && i < count + 2 * MACHINE.tile_rows; i++) {
-        weights[i] = weights[0];
-        rows[i] = rows[0];
-    }
+static void add_rows(const scatter_job *job, const factors *f, bool joins_values, tile_rows *tile,
+                     float *base, int64_t pitch, int64_t width) {
     const int64_t whole = width / group_channels();
-    for (int64_t i = 0; i < count; i += MACHINE.tile_rows) {
-        for (int64_t group = s->groups.begin; group < min(s->groups.end, whole); group++)
-            add_tile(s, weights + i, rows + i, count - i, group, group_channels());
-        if (width % group_channels() && s->groups.begin <= whole && whole < s->groups.end)
-            add_tile(s, weights + i, rows + i, count - i, whole, width % group_channels());
-    }
+    UNROLL (r, 2 * MACHINE.tile_rows)
+        tile->rows[r] = base + job->entries->rows[tile->entries[r]] * pitch;
+    for (int64_t group = job->groups.begin; group < min(job->groups.end, whole); group++)
+        add_tile(job, f, joins_values, tile, group, group_channels());
+    if (width % group_channels() && job->groups.begin <= whole && whole < job->groups.end)
+        add_tile(job, f, joins_values, tile, whole, width % group_channels());
 }
 
 /* Spreads any regular choice of rows evenly. */
@@ -91,50 +109,61 @@ static int64_t colour_of(int64_t row, int64_t colours) {
     return (int64_t)((uint64_t)((uint32_t)row * 0x9E3779B1U) * (uint64_t)colours >> 32);
 }
 
+static void add_entries(const scatter_job *job, const destination *to, span rest, int64_t colour,
+                        int64_t colours) {
+    while (rest.begin < rest.end) {
+        int64_t owned[BATCH + 2 * CPU_MAX_TILE_ROWS], count = 0;
+        for (; rest.begin < rest.end && count < BATCH; rest.begin++) {
+            owned[count] = rest.begin;
+            count += colour_of(job->entries->rows[rest.begin], colours) == colour;
+        }
+        UNROLL (i, 2 * MACHINE.tile_rows)
+            owned[count + i] = owned[0];
+        for (int64_t i = 0; i < count; i += MACHINE.tile_rows) {
+            tile_rows tile = {.count = count - i, .entries = owned + i};
+            if (to->dk)
+                add_rows(job, &job->keys, to->latent, &tile, to->dk, to->dk_pitch,
+                         CONFIG.key_width);
+            if (to->dv && !to->latent)
+                add_rows(job, &job->values, false, &tile, to->dv, to->dv_pitch, CONFIG.value_width);
+        }
+    }
+}
+
 static void scatter_unit(const cpu_sparse_backward_args *backward, int64_t number, int64_t colour,
                          span groups, vec *workspace) {
     const cpu_sparse_args *args = &backward->in;
     const vec *record = (const vec *)backward->records + number * backward->record.end;
-    const cpu_sparse_entries *entries = (const cpu_sparse_entries *)record;
-    if (entries->count == 0)
+    scatter_job job = {.entries = (const cpu_sparse_entries *)record,
+                       .heads = args->group,
+                       .pitch = backward->record.heads,
+                       .groups = groups,
+                       .keys = {(const float *)(record + backward->record.slopes), workspace},
+                       .values = {(const float *)(record + backward->record.weights),
+                                  workspace + cpu_scatter_vectors(CONFIG.key_width, args->group)}};
+    if (job.entries->count == 0)
         return;
-    vec *douts = workspace + cpu_scatter_vectors(CONFIG.key_width, args->group);
-    int64_t sink_values = args->latent_sinks ? 0 : CONFIG.key_width;
-    side keys = {.weights = (const float *)(record + backward->record.slopes),
-                 .pitch = backward->record.heads,
-                 .heads = args->group,
-                 .packed = workspace,
-                 .groups = groups_within(groups, CONFIG.key_width),
-                 .slot_base = backward->dk,
-                 .sink_base = backward->dsinks,
-                 .slot_pitch = CONFIG.key_width,
-                 .sink_pitch = CONFIG.key_width + (args->latent_sinks ? 0 : CONFIG.value_width)};
-    side values = keys;
-    values.weights = (const float *)(record + backward->record.weights);
-    values.packed = douts;
-    values.groups = groups_within(groups, CONFIG.value_width);
-    values.slot_base = args->latent ? backward->dk : backward->dv;
-    values.slot_pitch = args->latent ? CONFIG.key_width : CONFIG.value_width;
-    values.sink_base = backward->dsinks ? backward->dsinks + sink_values : 0;
-
     int64_t first_head = first_head_of(args, unit_at(args, backward->first_unit + number));
-    pack_side(workspace, &keys, args->q, first_head, CONFIG.key_width);
-    pack_side(douts, &values, backward->dout, first_head, CONFIG.value_width);
-    for (int64_t entry = 0; entry < entries->count;) {
-        int64_t owned[BATCH], count = 0;
-        for (; entry < entries->count && count < BATCH; entry++) {
-            owned[count] = entry;
-            count += colour_of(entries->rows[entry], backward->colours) == colour;
-        }
-        add_side(&keys, entries, owned, count, CONFIG.key_width);
-        add_side(&values, entries, owned, count, CONFIG.value_width);
-    }
+    pack_factor(&job, job.keys.packed, args->q, first_head, CONFIG.key_width);
+    pack_factor(&job, job.values.packed, backward->dout, first_head, CONFIG.value_width);
+
+    float *dsinks = backward->dsinks;
+    int64_t sink_width = CONFIG.key_width + (args->latent_sinks ? 0 : CONFIG.value_width);
+    const destination destinations[] = {
+        {backward->dk, backward->dv, CONFIG.key_width, CONFIG.value_width, args->latent},
+        {dsinks, dsinks ? dsinks + CONFIG.key_width : 0, sink_width, sink_width,
+         args->latent_sinks}};
+    const int64_t bounds[] = {0, job.entries->slots, job.entries->count};
+#pragma clang loop unroll(disable)
+    for (int64_t i = 0; i < 2; i++)
+        add_entries(&job, &destinations[i], (span){bounds[i], bounds[i + 1]}, colour,
+                    backward->colours);
 }
 
 void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, void *workspace) {
     (void)tasks;
     const cpu_sparse_backward_args *backward = arguments;
-    span groups = share_of(ceil_div(max(CONFIG.key_width, CONFIG.value_width), group_channels()),
+    span groups = share_of(groups_of(max(CONFIG.key_width, CONFIG.value_width)),
                            task / backward->colours, backward->channel_parts);
     for (int64_t number = 0; number < backward->units; number++)
         scatter_unit(backward, number, task % backward->colours, groups, workspace);
