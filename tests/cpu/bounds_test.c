@@ -65,6 +65,15 @@ static op_case cases[] = {
          "q: f32[1,3,19,35]; k: f32[1,301,1,35]; w: f32[1,3,19]; m: bool[1,301]; g: f32[1,3,51];"
          "i!,s = indexer(q=q, k=k, weights=w, key_mask=m, top_k=51);"
          "dq,dk,dw = indexer_backward(q=q, k=k, weights=w, indices=i, dscores=g, top_k=51)"},
+    {.name = "sparse attention, its loss and their gradients",
+     .graph =
+         "q: f32[2,3,4,19] grad; k: f32[2,5,2,19] grad; v: f32[2,5,2,7] grad;"
+         "sk: f32[3,2,19] grad; sv: f32[3,2,7] grad; i: i32[2,3,5] = 4,0,-1; s: f32[2,3,5] grad;"
+         "o,l,own = sink_sparse_attention(q=q, k=k, v=v, indices=i, sink_k=sk, sink_v=sv);"
+         "loss = indexer_kl_loss(q=q, k=k, indices=i, scores=s)"},
+    {.name = "wide sparse attention",
+     .graph = "q: f32[1,2,17,19] grad; k: f32[1,5,1,19] grad; i: i32[1,2,3] = 4,0;"
+              "o,l = sparse_attention(q=q, k=k, v_dim=19, indices=i)"},
     {.name = "merge",
      .graph =
          "a: f16[3,19]; p: f32[3]; o,lse = attention_merge(out_a=a, lse_a=p, out_b=a, lse_b=p)"},

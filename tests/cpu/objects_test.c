@@ -1,5 +1,6 @@
 /* What the compiler emits, and how the back end loads it. */
 #include "kernels_src/cpu/indexer_args.h"
+#include "kernels_src/cpu/sparse_args.h"
 #include "runtime/backend.h"
 #include "tests/cpu/direct.h"
 
@@ -52,6 +53,11 @@ static const object_case cases[] = {
                                                 CPU_F16, .narrow_rows = 3, EVERY_HOOK)},
     {"attention_backward with every hook",
      KERNEL(attention_backward, cpu_attention_config, 40, 24, CPU_F16, CPU_BF16, EVERY_HOOK)},
+    {"wide sparse", KERNEL(sparse, cpu_sparse_config, 40, 24, CPU_BF16, CPU_BF16, 16)},
+    {"narrow sparse_backward",
+     KERNEL(sparse_backward, cpu_sparse_config, 40, 24, CPU_F16, CPU_F16, 2)},
+    {"sparse_scatter", KERNEL(sparse_scatter, cpu_sparse_config, 40, 24, CPU_F16)},
+    {"sparse_loss", KERNEL(sparse_loss, cpu_sparse_config, 40, 0, CPU_F16, CPU_F16, 8)},
     {"sum_copies", KERNEL(sum_copies, cpu_sum_copies_config, CPU_BF16)},
     {"column_max", {.kernel = WEFT_CPU_column_max}},
     {"cache_append", KERNEL(cache_append, cpu_append_config, 2304)},

@@ -84,6 +84,12 @@ static const rule_case cases[] = {
      QKV "i: i32[2,4,2] in -1..5; a: f32[2,2,3] grad; b: f32[2,2,2] grad;"
          "o,l,own = sink_sparse_attention(q=q, k=k, v=v, indices=i, sink_k=a, sink_v=b, "
          "sink_scale=0.4, causal=true)"},
+    {"a key that all queries select, one that none does, and a sink",
+     "q: f32[1,12,2,3] grad; k: f32[1,12,1,3] grad; sk: f32[1,1,3] grad; sv: f32[1,1,2] grad;"
+     "i: i32[1,12,3] = 0,1,2, 3,0,4, 6,7,0, 0,8,9, 10,0,11;"
+     "o,l = sparse_attention(q=q, k=k, indices=i, v_dim=2);"
+     "a,b = attention(q=q, k=sk, v=sv, shared_kv=true);"
+     "y = attention_merge(out_a=o, lse_a=l, out_b=a, lse_b=b)"},
     {"the indexer's loss",
      "q: f32[2,4,4,3]; k: f32[2,5,2,3]; i: i32[2,4,3] in -1..5; s: f32[2,4,3] grad;"
      "a = indexer_kl_loss(q=q, k=k, indices=i, scores=s, coeff=3);"
