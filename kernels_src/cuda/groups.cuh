@@ -1,5 +1,5 @@
-// How a block of a grouped product finds its rows. Every warp reads the counts for itself, so the
-// host need not know them, and no launch or barrier comes first.
+// How a block of a grouped product finds its rows. It reads the counts for itself, so the host need
+// not know them, and no launch comes first.
 #pragma once
 #include "base.cuh"
 
@@ -18,7 +18,8 @@ struct GroupRows {
     int group, first, count;
 };
 
-// Each lane takes some consecutive groups. The rows past the counts form one more group.
+// In one warp, each lane takes some consecutive groups. The rows past the counts form one more
+// group.
 class GroupScan {
     const weft_cuda_groups &groups;
     int first_group, end_group, first_row;
@@ -92,3 +93,12 @@ class GroupScan {
         });
     }
 };
+
+// Tells the whole block what its first warp finds with `ask`, a function of a GroupScan.
+template <class Ask> DEVICE GroupRows scan_groups(const weft_cuda_groups &groups, Ask ask) {
+    __shared__ GroupRows answer;
+    if (warp_index() == 0)
+        answer = ask(GroupScan(groups));
+    __syncthreads();
+    return answer;
+}

@@ -36,11 +36,13 @@ template <class C> struct LinearBlock {
             first_k = part * args.part_depth;
             depth = lesser(args.part_depth, args.depth - first_k);
         } else if constexpr (C::grouping == by_counts && C::x_transposed) {
-            const GroupRows found = GroupScan(args.groups).rows_of(group);
+            const GroupRows found =
+                scan_groups(args.groups, [&](GroupScan scan) { return scan.rows_of(group); });
             first_k = found.first;
             depth = found.count;
         } else if constexpr (C::grouping == by_counts) {
-            const GroupRows found = GroupScan(args.groups).tile<C::tile_rows>(tile.inner);
+            const GroupRows found = scan_groups(
+                args.groups, [&](GroupScan scan) { return scan.tile<C::tile_rows>(tile.inner); });
             group = found.group;
             first_row = found.first;
             rows = found.count;

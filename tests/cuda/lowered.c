@@ -15,6 +15,17 @@ void lowered_open(const job_shape *shape, lowered *out) {
     weft_node_call(out->job.graph, &out->node, 0, 1, &out->call);
 }
 
+static void enlarge(weft_type *types, int count, const int64_t *sizes) {
+    for (weft_type *type = types; type < types + count; type++)
+        for (int axis = 0; axis < type->rank; axis++)
+            type->dims[axis] = sizes[type->dims[axis]];
+}
+
+void lowered_enlarge(lowered *node, const int64_t *sizes) {
+    enlarge(node->call.in, WEFT_MAX_INPUTS, sizes);
+    enlarge(node->call.out, WEFT_MAX_OUTPUTS, sizes);
+}
+
 void lowered_lower(lowered *node, const char *target) {
     assert_ok(weft_compiler_nvrtc.name_target(target, &node->target));
     assert_ok(weft_lower(&weft_compiler_nvrtc, &node->lowering));

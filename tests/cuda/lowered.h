@@ -18,6 +18,8 @@ typedef struct lowered {
 /* Takes the sketch's last node. Its call may then be changed, as to sizes that no host could hold.
  */
 void lowered_open(const job_shape *shape, lowered *out);
+/* Turns each dim d of the call into sizes[d]. */
+void lowered_enlarge(lowered *node, const int64_t *sizes);
 void lowered_lower(lowered *node, const char *target);
 void lowered_release(lowered *node);
 

@@ -1,0 +1,183 @@
+/* Products whose rows lie more than 2^31 elements into their tensors. Only the first blocks of each
+ * grid run, on ones amid the simulator's poison, so a truncated offset gives NaN or a fault. */
+#include "graph/ops/grouped.h"
+#include "runtime/backend.h"
+#include "tests/cuda/lowered.h"
+
+#include <string.h>
+
+enum { X = WEFT_GROUPED_X, W = WEFT_GROUPED_W, COUNTS = WEFT_GROUPED_COUNTS };
+enum { SLOTS = WEFT_GROUPED_SLOTS, Y = WEFT_SLOT_OUT };
+
+static const int64_t far = (int64_t)1 << 31;
+static const weft_backend *const cuda = &weft_backend_cuda;
+
+typedef struct bench {
+    lowered node;
+    weft_device *device;
+    weft_queue *queue;
+    weft_address slots[WEFT_SLOT_COUNT];
+    int64_t bytes[WEFT_SLOT_COUNT];
+} bench;
+
+static void open_bench(bench *b, const char *text, const int64_t *sizes, weft_dtype storage) {
+    simulator_or_skip();
+    *b = (bench){0};
+    weft_target target;
+    assert_ok(cuda->open(&(weft_device_options){0}, &b->device, &target));
+    assert_ok(cuda->open_queue(b->device, NULL, &b->queue));
+    lowered_open(&(job_shape){.text = text}, &b->node);
+    lowered_enlarge(&b->node, sizes);
+    b->node.call.storage[W] = storage;
+    lowered_lower(&b->node, target.arch);
+}
+
+/* A tensor need only reach as far as the blocks that run. */
+static void reserve(bench *b, int slot, weft_dtype dtype, int64_t elements) {
+    b->bytes[slot] = elements * (int64_t)weft_dtype_size(dtype);
+    assert_ok(cuda->alloc(b->device, b->bytes[slot], &b->slots[slot]));
+}
+
+static void put(const bench *b, int slot, int64_t first, const void *values, int64_t size,
+                int64_t count) {
+    assert_ok(cuda->write(b->device, b->slots[slot] + (weft_address)(first * size), values,
+                          count * size));
+}
+
+static void put_ones(const bench *b, int slot, int64_t first, int count) {
+    uint16_t ones[4096];
+    require(count <= (int)WEFT_COUNT(ones));
+    for (int i = 0; i < count; i++)
+        weft_store(WEFT_BF16, ones, i, 1);
+    put(b, slot, first, ones, sizeof ones[0], count);
+}
+
+static void put_table(bench *b, int slot, const int32_t *values, int count) {
+    reserve(b, slot, WEFT_I32, count);
+    put(b, slot, 0, values, sizeof values[0], count);
+}
+
+/* Runs a corner of the grid, and returns one element of the result. */
+static double run(bench *b, int blocks, int groups, int64_t element) {
+    weft_launch launch = b->node.lowering.launches.items[0];
+    launch.grid[0] = blocks;
+    launch.grid[1] = groups;
+    _Alignas(16) char args[WEFT_MAX_ARGS_BYTES];
+    memcpy(args, launch.args, launch.args_size);
+    for (size_t i = 0; i < launch.pointer_count; i++) {
+        weft_address address;
+        memcpy(&address, args + launch.pointers[i].field, sizeof address);
+        address += b->slots[launch.pointers[i].slot];
+        memcpy(args + launch.pointers[i].field, &address, sizeof address);
+    }
+    weft_bytes image = {0};
+    weft_kernel *kernel = NULL;
+    assert_ok(cuda->compiler->compile(&b->node.target, &launch.recipe, &image));
+    assert_ok(cuda->load(b->device, &image, &kernel));
+    free(image.data);
+    assert_ok(cuda->launch(b->queue, kernel, &launch, args));
+
+    assert_true(element >= far || b->bytes[W] > far);
+    weft_dtype dtype = b->node.call.out[0].dtype;
+    int64_t size = (int64_t)weft_dtype_size(dtype);
+    float result = 0;
+    assert_ok(cuda->copy(b->queue, WEFT_TO_HOST, (weft_address)&result,
+                         b->slots[Y] + (weft_address)(element * size),
+                         &(weft_block){.rows = 1, .row_bytes = size}));
+    assert_ok(cuda->finish(b->queue));
+    return weft_load(dtype, &result, 0);
+}
+
+static void close_bench(bench *b) {
+    for (int slot = 0; slot < WEFT_SLOT_COUNT; slot++)
+        if (b->bytes[slot])
+            cuda->release(b->device, b->slots[slot], b->bytes[slot]);
+    cuda->close_queue(b->queue);
+    cuda->close(b->device);
+    lowered_release(&b->node);
+}
+
+/* The first eight blocks go down the rows: seven tiles of expert 0, and one row of the last. */
+static void token_expert_and_result_are_far(void **state) {
+    (void)state;
+    enum { DEPTH = 128, FEATURES = 3 << 20, EXPERTS = 7, ROW = 7 * 128 };
+    const int64_t last_expert = (int64_t)(EXPERTS - 1) * FEATURES * DEPTH;
+    bench b;
+    open_bench(&b,
+               "x: bf16[2,4]; w: bf16[3,5,4]; c: i32[3]; s: i32[2,1];"
+               "y = expert_matmul(x=x, w=w, counts=c, slots=s, rows=s, gathers=true)",
+               (int64_t[]){0, 1, far / DEPTH + 1, EXPERTS, DEPTH, FEATURES}, WEFT_BF16);
+    reserve(&b, X, WEFT_BF16, far + DEPTH);
+    reserve(&b, W, WEFT_BF16, last_expert + (int64_t)FEATURES * DEPTH);
+    reserve(&b, Y, WEFT_BF16, (int64_t)(ROW + 1) * FEATURES);
+    put_table(&b, COUNTS, (int32_t[EXPERTS]){ROW, [EXPERTS - 1] = 1}, EXPERTS);
+    put_table(&b, SLOTS, (int32_t[ROW + 1]){[ROW] = (int32_t)(far / DEPTH)}, ROW + 1);
+    put_ones(&b, X, far, DEPTH);
+    put_ones(&b, W, last_expert, DEPTH);
+    assert_true(run(&b, 8, 1, (int64_t)ROW * FEATURES) == DEPTH);
+    close_bench(&b);
+}
+
+static void weight_gradient_and_its_token_are_far(void **state) {
+    (void)state;
+    enum { WIDTH = 1 << 14, EXPERTS = 9 };
+    bench b;
+    open_bench(&b,
+               "x: bf16[2,4]; dy: bf16[2,1,4]; c: i32[3]; s: i32[2,1]; y = grouped_weight_gradient("
+               "left=dy, right=x, counts=c, slots=s, rows=s, gathers_right=true)",
+               (int64_t[]){0, 1, far / WIDTH + 1, EXPERTS, WIDTH}, WEFT_BF16);
+    reserve(&b, X, WEFT_BF16, WIDTH);
+    reserve(&b, W, WEFT_BF16, far + WIDTH);
+    reserve(&b, Y, WEFT_F32, (int64_t)EXPERTS * WIDTH * WIDTH);
+    put_table(&b, COUNTS, (int32_t[EXPERTS]){[EXPERTS - 1] = 1}, EXPERTS);
+    put_table(&b, SLOTS, (int32_t[]){(int32_t)(far / WIDTH)}, 1);
+    put_ones(&b, X, 0, 1);
+    put_ones(&b, W, far, 1);
+    assert_true(run(&b, 1, EXPERTS, far) == 1);
+    close_bench(&b);
+}
+
+static void last_token_of_a_head_is_far(void **state) {
+    (void)state;
+    enum { WIDTH = 1 << 12, HEADS = 1 << 15, TOKENS = 17 };
+    bench b;
+    open_bench(&b, "x: bf16[1,2,3]; w: bf16[6,3]; y = head_linear(x=x, w=w)",
+               (int64_t[]){0, TOKENS, HEADS, WIDTH, [6] = (int64_t)HEADS * WIDTH}, WEFT_BF16);
+    reserve(&b, X, WEFT_BF16, far + WIDTH);
+    reserve(&b, W, WEFT_BF16, (int64_t)WIDTH * WIDTH);
+    reserve(&b, Y, WEFT_BF16, far + WIDTH);
+    put_ones(&b, X, far, WIDTH);
+    put_ones(&b, W, 0, WIDTH);
+    assert_true(run(&b, 1, 1, far) == WIDTH);
+    close_bench(&b);
+}
+
+static void quantised_expert_is_far(void **state) {
+    (void)state;
+    enum { DEPTH = 32, FEATURES = 1 << 24, EXPERTS = 9, ONES = 0x22, UNIT_SCALE = 127 };
+    const int64_t row = (int64_t)(EXPERTS - 1) * FEATURES;
+    weft_quantised_layout layout = weft_quantised_layout_of(WEFT_MXFP4, row + FEATURES, DEPTH);
+    bench b;
+    open_bench(&b,
+               "x: bf16[1,2]; w: bf16[3,4,2]; c: i32[3]; y = grouped_matmul(x=x, w=w, counts=c)",
+               (int64_t[]){0, 1, DEPTH, EXPERTS, FEATURES}, WEFT_MXFP4);
+    reserve(&b, X, WEFT_BF16, DEPTH);
+    reserve(&b, W, WEFT_BOOL, layout.bytes);
+    reserve(&b, Y, WEFT_BF16, FEATURES);
+    put_table(&b, COUNTS, (int32_t[EXPERTS]){[EXPERTS - 1] = 1}, EXPERTS);
+    put_ones(&b, X, 0, DEPTH);
+    uint8_t codes[DEPTH / 2];
+    memset(codes, ONES, sizeof codes);
+    put(&b, W, row * layout.row_bytes, codes, 1, sizeof codes);
+    put(&b, W, layout.scales_offset + row, &(uint8_t){UNIT_SCALE}, 1, 1);
+    assert_true(run(&b, 1, 1, 0) == DEPTH);
+    close_bench(&b);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(token_expert_and_result_are_far),
+                                       cmocka_unit_test(weight_gradient_and_its_token_are_far),
+                                       cmocka_unit_test(last_token_of_a_head_is_far),
+                                       cmocka_unit_test(quantised_expert_is_far)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
