@@ -24,15 +24,23 @@ DEVICE bool find_rows(const Side &side, int b, KeyRange &rows) {
     return start >= 0 && length >= 0 && start + length <= limit && limit <= side.tokens;
 }
 
-// They begin with key 0 of the query's own sequence.
-DEVICE KeyRange keys_of_query(const weft_cuda_tokens &tokens, int entry, int query, bool causal) {
+// The keys of a query's own sequence, or all that its page table covers. Padding has none.
+struct QueryKeys {
+    KeyRange all;
+    int causal_end;
+    bool is_real;
+};
+
+DEVICE QueryKeys find_query(const weft_cuda_tokens &tokens, int entry, int query) {
     const weft_cuda_pages &pages = tokens.pages;
     if (pages.page_size) {
         const int position = __ldg(pages.positions + query_row(tokens, entry, query));
-        if (position < pages.table_width * pages.page_size)
-            return {0, greater(position + 1, 0)};
-        raise_fault(pages.fault, position);
-        return {};
+        const int covered = pages.table_width * pages.page_size;
+        if (position >= covered)
+            raise_fault(pages.fault, position);
+        if (position < 0 || position >= covered)
+            return {};
+        return {{0, covered}, position + 1, true};
     }
     const int row = position_of(tokens.queries.held, query);
     KeyRange queries = {0, tokens.queries.tokens}, keys = {0, tokens.keys.tokens};
@@ -46,18 +54,24 @@ DEVICE KeyRange keys_of_query(const weft_cuda_tokens &tokens, int entry, int que
             row >= queries.end)
             return {};
     }
-    return {keys.begin,
-            causal ? greater(keys.end - (queries.end - 1 - row), keys.begin) : keys.end};
+    return {keys, greater(keys.end - (queries.end - 1 - row), keys.begin), true};
 }
 
-// The row of a key that has one head; or -1, after a fault, if it has no page.
-DEVICE i64 key_row(const weft_cuda_tokens &tokens, int entry, u32 key) {
+// Those that it sees. They begin with key 0 of the query's own sequence.
+DEVICE KeyRange keys_of_query(const weft_cuda_tokens &tokens, int entry, int query, bool causal) {
+    const QueryKeys keys = find_query(tokens, entry, query);
+    return {keys.all.begin, causal || tokens.pages.page_size ? keys.causal_end : keys.all.end};
+}
+
+// The row of one head of a key; or -1, after a fault, if it has no page.
+DEVICE i64 key_row(const weft_cuda_tokens &tokens, int entry, u32 key, int head = 0,
+                   int heads = 1) {
     const weft_cuda_pages &pages = tokens.pages;
     if (!pages.page_size)
-        return entry * tokens.keys.batch_stride + key * tokens.keys.stride;
+        return (entry * tokens.keys.batch_stride + key * tokens.keys.stride) * heads + head;
     const int page = __ldg(pages.table + i64(entry) * pages.table_width + key / pages.page_size);
     if (page >= 0 && page < pages.count)
-        return i64(page) * pages.page_size + key % pages.page_size;
+        return (i64(page) * heads + head) * pages.page_size + key % pages.page_size;
     raise_fault(pages.fault, key);
     return -1;
 }
