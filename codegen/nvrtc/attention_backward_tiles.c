@@ -112,8 +112,9 @@ choose_plain(weft_instance *instance, const weft_attention *attention, weft_nvrt
                            ? attention->key_width
                            : weft_max(attention->key_width, attention->value_width);
     weft_nvrtc_backward_tiles tiles = {.rows = 64, .columns = 64, .resident = 1};
-    tiles.slices =
-        weft_nvrtc_plain_attention(instance, attention, tiles.rows, tiles.columns, channels);
+    tiles.slices = weft_nvrtc_plain_slices(channels);
+    weft_nvrtc_plain_tiles(instance, tiles.rows, tiles.columns, channels,
+                           attention->key_width | attention->value_width);
     instance->kernel = "plain_backward";
     return tiles;
 }

@@ -4,10 +4,9 @@ static void use_hook(weft_instance *instance, const char *hook, const char *vari
     weft_text_printf(&instance->config, "    using %s = %s;\n", hook, variant);
 }
 
-bool weft_nvrtc_suits_tensor_cores(const weft_attention *attention) {
-    int64_t keys = attention->key_width, values = attention->value_width;
-    return attention->dtype != WEFT_F32 && (keys | values) % 16 == 0 &&
-           weft_min(keys, values) >= 16 && weft_max(keys, values) <= 576;
+bool weft_nvrtc_flash_takes(weft_dtype dtype, int64_t key_width, int64_t value_width) {
+    return dtype != WEFT_F32 && (key_width | value_width) % 16 == 0 &&
+           weft_min(key_width, value_width) >= 16 && weft_max(key_width, value_width) <= 576;
 }
 
 static weft_cuda_share join_runs(const weft_share *share) {
@@ -90,14 +89,20 @@ int64_t weft_nvrtc_count_tiles(const weft_attention *attention, bool of_keys, in
     return weft_ceil_div(first, tile_rows) + weft_ceil_div(second, tile_rows);
 }
 
-int weft_nvrtc_plain_attention(weft_instance *instance, const weft_attention *attention, int rows,
-                               int columns, int64_t channels) {
-    int width = channels <= 64 ? 64 : 128, panels = (rows + columns) * 36;
+static int plain_width(int64_t channels) {
+    return channels <= 64 ? 64 : 128;
+}
+
+int weft_nvrtc_plain_slices(int64_t channels) {
+    return (int)weft_max(weft_ceil_div(channels, plain_width(channels)), 1);
+}
+
+void weft_nvrtc_plain_tiles(weft_instance *instance, int rows, int columns, int64_t channels,
+                            int64_t widths) {
+    int width = plain_width(channels), panels = (rows + columns) * 36;
     instance->shared_bytes = 4 * (panels + rows * (columns + 16) + columns * width);
     weft_instance_int(instance, "tile_width", width);
-    weft_instance_int(instance, "aligned",
-                      (attention->key_width | attention->value_width) % 4 == 0);
-    return (int)weft_max(weft_ceil_div(channels, width), 1);
+    weft_instance_int(instance, "aligned", widths % 4 == 0);
 }
 
 static bool adjusts_scores(const weft_attention *attention) {

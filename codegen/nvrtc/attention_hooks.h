@@ -27,7 +27,11 @@ static inline int64_t weft_nvrtc_take_floats(weft_lowering *lowering, int64_t fl
 }
 
 /* 16-bit types, and widths from 16 to 576 in steps of 16. */
-bool weft_nvrtc_suits_tensor_cores(const weft_attention *attention);
+bool weft_nvrtc_flash_takes(weft_dtype dtype, int64_t key_width, int64_t value_width);
+
+static inline bool weft_nvrtc_suits_tensor_cores(const weft_attention *attention) {
+    return weft_nvrtc_flash_takes(attention->dtype, attention->key_width, attention->value_width);
+}
 
 /* Starts the arguments, with q, k, v, the key mask and where their tokens lie, and adds `T`. */
 void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args,
@@ -36,10 +40,13 @@ void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_
 /* The tiles of one KV head of one row of the batch: see TokenTile. */
 int64_t weft_nvrtc_count_tiles(const weft_attention *attention, bool of_keys, int tile_rows);
 
-/* Sets a plain kernel up for tiles of `rows` by `columns`, and results of `channels`. Returns how
- * many blocks share a row's channels between them. */
-int weft_nvrtc_plain_attention(weft_instance *instance, const weft_attention *attention, int rows,
-                               int columns, int64_t channels);
+/* Sets a plain kernel up for tiles of `rows` by `columns`, and results of `channels`. `widths` is
+ * the bitwise or of its operands' widths. */
+void weft_nvrtc_plain_tiles(weft_instance *instance, int rows, int columns, int64_t channels,
+                            int64_t widths);
+
+/* How many of its blocks share a row's channels between them. */
+int weft_nvrtc_plain_slices(int64_t channels);
 
 /* Adds `Scores` and `Dropout`. `may_scale_late` allows LateScaledScores. */
 void weft_nvrtc_hook_weights(weft_instance *instance, weft_cuda_attention_args *args,

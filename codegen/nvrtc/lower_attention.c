@@ -96,8 +96,9 @@ static tiling choose_flash(weft_instance *instance, const weft_attention *attent
 
 static tiling choose_plain(weft_instance *instance, const weft_attention *attention, bool decode) {
     tiling shape = {.rows = decode ? FEW_ROWS : 64, .keys = 64, .resident = 2};
-    shape.value_slices = weft_nvrtc_plain_attention(instance, attention, shape.rows, shape.keys,
-                                                    attention->value_width);
+    shape.value_slices = weft_nvrtc_plain_slices(attention->value_width);
+    weft_nvrtc_plain_tiles(instance, shape.rows, shape.keys, attention->value_width,
+                           attention->key_width | attention->value_width);
     instance->kernel = "plain_attention";
     return shape;
 }

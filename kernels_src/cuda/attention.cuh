@@ -7,34 +7,7 @@
 #pragma once
 #include "attention_keys.cuh"
 #include "attention_weights.cuh"
-
-// One row's running softmax. Threads that share a row each hold a part of the total.
-template <bool natural> struct RowSoftmax : SoftmaxExponents<natural> {
-    using SoftmaxExponents<natural>::power;
-    float top = minus_infinity(), total = 0;
-
-    // Takes in a tile's largest exponent, and returns the factor for what was summed before.
-    DEVICE float raise_top(float tile_top) {
-        const float next = fmaxf(top, tile_top), shrink = power(top - softmax_shift(next));
-        top = next;
-        total *= shrink;
-        return shrink;
-    }
-
-    DEVICE float add(float score, float factor) {
-        const float weight = power(fmaf(score, factor, -softmax_shift(top)));
-        total += weight;
-        return weight;
-    }
-
-    DEVICE float top_logit() const {
-        return natural ? top : top * ln_2;
-    }
-
-    DEVICE float log_sum() const {
-        return natural ? top + __log2f(total) * ln_2 : (top + __log2f(total)) * ln_2;
-    }
-};
+#include "row_softmax.cuh"
 
 // One query of one head.
 struct QueryRow {

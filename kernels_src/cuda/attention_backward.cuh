@@ -1,10 +1,10 @@
 // What the kernels of attention's backward pass share: tables of a tile's queries and keys, the
-// walk through the tiles, and the gradient of each pair.
+// walk through the tiles, and the gradient of each pair. Goal says what the rows and columns are.
 //
-// A tile's *rows* are what its block keeps, and its *columns* what streams past: see Goal.
 // Config: T, tile_rows, tile_columns, and the hooks Goal, Scores and Dropout.
 #pragma once
 #include "attention_goals.cuh"
+#include "attention_tiles.cuh"
 
 // An array for each field, so that neighbouring queries lie in different banks. A query that gives
 // nothing has source -1, reads as zeros, and sees no key.
@@ -25,23 +25,12 @@ template <int count> struct KeyTable {
     int first_position;
 };
 
-// A row or a column, in two parts so that unrolled loops work with constants.
-struct Spot {
-    int piece, within;
-
-    DEVICE int index() const {
-        return 16 * piece + within;
-    }
-};
-
-enum class Coverage { none, partial, full };
-
 template <class C> struct BackwardBlock {
     using Goal = typename C::template Goal<C>;
     using Scores = typename C::Scores;
     using Dropout = typename C::Dropout;
     using Exponents = SoftmaxExponents<Scores::unbounded>;
-    static constexpr bool keeps_keys = Goal::keeps_keys;
+    static constexpr bool keeps_keys = Goal::keeps_keys, mixes_forms = false;
     static constexpr int queries = keeps_keys ? C::tile_columns : C::tile_rows;
     static constexpr int keys = keeps_keys ? C::tile_rows : C::tile_columns;
     static_assert(queries <= C::threads && keys <= C::threads);
@@ -89,6 +78,24 @@ template <class C> struct BackwardBlock {
     }
     DEVICE const int *column_sources(int tile) const {
         return keeps_keys ? queries_of(tile).sources : keys_of(tile).sources;
+    }
+
+    DEVICE Operands operands(bool of_keys, int) const {
+        const AttentionArgs &a = args.attention;
+        return of_keys ? Operands{a.k, a.v, a.value_pitch}
+                       : Operands{a.q, args.dout, a.value_width};
+    }
+    DEVICE int key_width() const {
+        return args.attention.key_width;
+    }
+    DEVICE int value_width() const {
+        return args.attention.value_width;
+    }
+    DEVICE float scale() const {
+        return args.attention.scale;
+    }
+    DEVICE float gain() const {
+        return Dropout::gain(args.attention);
     }
 
     // Takes a kernel through all the block's tiles. Its `await` holds a barrier, after which
@@ -199,9 +206,8 @@ template <class C> struct BackwardBlock {
         return shared.result_rows[row];
     }
 
-    // This split's part of an f32 result.
-    static DEVICE float *part_of(const weft_cuda_gradient &result) {
-        return static_cast<float *>(result.data) + blockIdx.y * result.size;
+    static DEVICE int result_pitch(int width) {
+        return width;
     }
 
     DEVICE void write_bias(int row, int column, float sum) const {

@@ -5,6 +5,7 @@
 #pragma once
 #include "attention_sequences.cuh"
 #include "pack.cuh"
+#include "row_softmax.cuh"
 
 // One head of a real query.
 struct QueryPlace {
@@ -26,16 +27,6 @@ struct alignas(8) Positions {
 };
 
 constexpr int past_every_position = 1 << 30;
-
-// A softmax's exponents are of 2, which saves a multiplication for each weight, or if `natural`, of
-// e.
-template <bool natural> struct SoftmaxExponents {
-    static constexpr float per_logit = natural ? 1.0f : log2_e;
-
-    static DEVICE float power(float exponent) {
-        return natural ? fast_exp(exponent) : fast_exp2(exponent);
-    }
-};
 
 // `Scores` says which positions a query sees, and with what logits: a logit is factor() times
 // score(), and the factor is positive.

@@ -56,7 +56,7 @@ template <class C, class Block> struct PlainAttention {
                                    : minus_infinity();
                 top = fmaxf(top, scores[i][j]);
             }
-            scale_row(i, softmax[i].raise_top(reduce<16>(top, Max())));
+            Mix::scale_row(out[i], softmax[i].raise_top(reduce<16>(top, Max())));
             UNROLL for (int j = 0; j < across; j++) {
                 scores[i][j] = softmax[i].add(scores[i][j], 1.0f);
             }
@@ -79,12 +79,6 @@ template <class C, class Block> struct PlainAttention {
         }
     }
 
-    DEVICE void scale_row(int i, float factor) {
-        UNROLL for (int e = 0; e < 4 * Mix::quads; e++) {
-            out[i][e / 4][e % 4] *= factor;
-        }
-    }
-
     DEVICE void add_values(int tile) {
         tiles.mix.add_to(out, lesser<int>(C::tile_keys, block.keys_from(tile)));
     }
@@ -96,7 +90,7 @@ template <class C, class Block> struct PlainAttention {
     DEVICE void finish() {
         UNROLL for (int i = 0; i < down; i++) {
             const bool reports = plain_column(0) == 0 && blockIdx.z == 0;
-            scale_row(i, block.template finish<16>(plain_row(i), softmax[i], reports));
+            Mix::scale_row(out[i], block.template finish<16>(plain_row(i), softmax[i], reports));
             const i64 index = block.result_index(plain_row(i));
             if (index >= 0 && (is_same<T, f32> || args.out_is_f32))
                 store_row(i, static_cast<float *>(args.out) + index * args.value_width);

@@ -52,6 +52,12 @@ template <int rows, int depth, int width> struct PlainMix {
         }
     }
 
+    static DEVICE void scale_row(float (&row)[quads][4], float factor) {
+        UNROLL for (int e = 0; e < 4 * quads; e++) {
+            row[e / 4][e % 4] *= factor;
+        }
+    }
+
     // Writes this thread's part of one row of the totals.
     template <bool aligned, class Out>
     static DEVICE void store_row(Out *to, const float (&row)[quads][4], int channels) {
