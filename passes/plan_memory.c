@@ -3,6 +3,7 @@
  * input and its result until the last node that runs beside it. */
 #include "passes/pass.h"
 #include "passes/phases.h"
+#include "passes/repack.h"
 
 #include <string.h>
 
@@ -16,8 +17,9 @@ typedef struct planner {
     weft_value *owners;
     size_t *last_use; /* Per owner: the last node during which it is in use, or SIZE_MAX. */
     weft_value *first_ending,
-        *next_ending;     /* Per node, a list of the owners whose last use it is. */
-    WEFT_ARRAY(gap) gaps; /* In order, and never adjacent. */
+        *next_ending;            /* Per node, a list of the owners whose last use it is. */
+    WEFT_ARRAY(gap) gaps;        /* In order, and never adjacent. */
+    int64_t in_use, most_in_use; /* No plan can be smaller than the latter. */
 } planner;
 
 static int64_t room_for(const planner *p, weft_value value) {
@@ -33,6 +35,8 @@ static void remove_gap(planner *p, size_t index) {
 
 /* Takes the smallest gap that fits, or else grows the arena. */
 static int64_t take(planner *p, int64_t bytes) {
+    p->in_use += bytes;
+    p->most_in_use = weft_max(p->most_in_use, p->in_use);
     gap *best = NULL, *gaps = p->gaps.items;
     for (size_t i = 0; i < p->gaps.count; i++) {
         int64_t size = gaps[i].end - gaps[i].begin;
@@ -54,6 +58,7 @@ static int64_t take(planner *p, int64_t bytes) {
 }
 
 static weft_status give_back(planner *p, gap freed) {
+    p->in_use -= freed.end - freed.begin;
     size_t at = 0;
     while (at < p->gaps.count && p->gaps.items[at].end < freed.begin)
         at++;
@@ -106,6 +111,26 @@ static void find_last_uses(planner *p) {
         }
 }
 
+/* Placing values in the order of time lets a small one that lives long spoil a large hole. */
+static weft_status close_holes(const planner *p) {
+    weft_graph *graph = p->graph;
+    if (graph->error || graph->arena_bytes - p->most_in_use <= graph->arena_bytes / 32)
+        return WEFT_OK;
+    weft_life *lives = weft_zeroed(graph->values.count, sizeof *lives);
+    if (!lives)
+        return weft_out_of_memory();
+    size_t count = 0;
+    for (weft_value value = 1; (size_t)value < graph->values.count; value++) {
+        const weft_value_info *info = weft_info(graph, value);
+        if (info->offset >= 0 && room_for(p, value))
+            lives[count++] = (weft_life){value, (size_t)weft_max(info->producer, 0),
+                                         p->last_use[value], room_for(p, value)};
+    }
+    weft_repack(graph, lives, count);
+    free(lives);
+    return WEFT_OK;
+}
+
 static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass_target *target) {
     (void)pass;
     weft_status status = WEFT_OK;
@@ -127,6 +152,7 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
         for (weft_value owner = p.first_ending[i]; owner; owner = p.next_ending[owner])
             WEFT_TRY(end_life(&p, owner));
     }
+    WEFT_TRY(close_holes(&p));
 done:
     free(p.owners);
     free(p.last_use);
