@@ -62,16 +62,23 @@ static cpu_row_move_args sizes_of(const weft_row_move *job) {
 
 static weft_status spread(weft_lowering *lowering, const cpu_row_move_args *args,
                           const weft_pointer *pointers, size_t pointer_count) {
-    cpu_moe_config config = {lowering->call->in[WEFT_SPREAD_X].dtype};
+    weft_row_move job = weft_call_row_move(lowering->call);
+    cpu_moe_config config = {job.dtype, job.pairing != WEFT_UNPAIRED,
+                             job.pairing == WEFT_INTERLEAVED};
+    weft_expr unused = {0};
+    weft_expr_input(&unused, 0);
+    const weft_expr *formula = job.formula ? job.formula : &unused;
     weft_cpu_launch launch = {
         .kernel = WEFT_CPU_moe_spread,
         WEFT_CPU_CONFIG(config),
+        .formula = formula,
         .args = args,
         .args_size = sizeof *args,
         .pointers = pointers,
         .pointer_count = pointer_count,
-        .tasks = weft_cpu_tasks(lowering, args->tokens * args->top_k,
-                                8 * cpu_vectors(args->width + args->bias_width + 1)),
+        .tasks =
+            weft_cpu_tasks(lowering, args->tokens * args->top_k,
+                           (7 + formula->count) * cpu_vectors(args->width + args->bias_width + 1)),
     };
     return weft_cpu_emit(lowering, &launch);
 }

@@ -123,6 +123,11 @@ static weft_status spread(weft_instance *instance, weft_lowering *lowering,
     weft_instance_type(instance, "T", job.dtype);
     weft_instance_int(instance, "run",
                       weft_nvrtc_run(job.width | job.bias_width, weft_nvrtc_full_run(job.dtype)));
+    weft_instance_int(instance, "gated", job.pairing != WEFT_UNPAIRED);
+    if (job.pairing) {
+        weft_instance_int(instance, "interleaved", job.pairing == WEFT_INTERLEAVED);
+        weft_instance_formula(instance, job.formula, NULL, 0);
+    }
     return weft_instance_launch_threads(instance, lowering, (int64_t)args->slot_count * WARP);
 }
 

@@ -4,6 +4,7 @@
 #include "graph/graph.h"
 #include "graph/ops/checks.h"
 
+#include <assert.h>
 #include <math.h>
 
 enum { X = WEFT_GLU_BACKWARD_X, DY = WEFT_GLU_BACKWARD_DY };
@@ -16,11 +17,10 @@ static weft_status infer(const weft_node *node, const weft_type *in, weft_type *
     return weft_check_type(node, in, X, out[0]);
 }
 
-weft_value weft_graph_glu_backward(weft_graph *graph, weft_value x, weft_value dy,
-                                   const weft_expr *gate, weft_pairing pairing) {
+weft_attr weft_gate_gradient_formula(weft_graph *graph, const weft_expr *gate, bool with_value) {
     weft_expr formula = {0};
     int terms[WEFT_GLU_OPERANDS];
-    for (int operand = 0; operand < WEFT_GLU_OPERANDS; operand++)
+    for (int operand = 0; operand < WEFT_GLU_VALUE_MASK + with_value; operand++)
         terms[operand] = weft_expr_input(&formula, operand);
     int y = weft_expr_inline(&formula, gate, terms), parts[2];
     for (int side = 0; side < 2; side++) {
@@ -28,10 +28,18 @@ weft_value weft_graph_glu_backward(weft_graph *graph, weft_value x, weft_value d
         parts[side] =
             weft_expr_binary(&formula, WEFT_TERM_MASK, slope, terms[WEFT_GLU_GATE_MASK + side]);
     }
-    weft_expr_binary(&formula, WEFT_TERM_ADD, parts[0], parts[1]);
+    int sum = weft_expr_binary(&formula, WEFT_TERM_ADD, parts[0], parts[1]);
+    if (with_value)
+        weft_expr_binary(&formula, WEFT_TERM_ADD, sum,
+                         weft_expr_binary(&formula, WEFT_TERM_MASK, y, terms[WEFT_GLU_VALUE_MASK]));
+    assert(!formula.overflowed);
+    return (weft_attr){.given = true, .expr = weft_graph_keep(graph, &formula, sizeof formula)};
+}
+
+weft_value weft_graph_glu_backward(weft_graph *graph, weft_value x, weft_value dy,
+                                   const weft_expr *gate, weft_pairing pairing) {
     weft_node node = {.op = &weft_op_glu_backward, .in = {[X] = x, [DY] = dy}};
-    node.attrs[FORMULA] =
-        (weft_attr){.given = true, .expr = weft_graph_keep(graph, &formula, sizeof formula)};
+    node.attrs[FORMULA] = weft_gate_gradient_formula(graph, gate, false);
     node.attrs[INTERLEAVED] = (weft_attr){.given = true, .integer = pairing == WEFT_INTERLEAVED};
     return weft_graph_add_node(graph, node);
 }

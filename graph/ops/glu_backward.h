@@ -15,10 +15,12 @@ enum {
     WEFT_GLU_DY,
     WEFT_GLU_GATE_MASK,
     WEFT_GLU_UP_MASK,
+    WEFT_GLU_VALUE_MASK, /* Only `with_value`: lets the gate's own result through. */
     WEFT_GLU_OPERANDS,
 };
 
 /* `gate` is the forward formula, over the first two operands. */
+weft_attr weft_gate_gradient_formula(weft_graph *graph, const weft_expr *gate, bool with_value);
 weft_value weft_graph_glu_backward(weft_graph *graph, weft_value x, weft_value dy,
                                    const weft_expr *gate, weft_pairing pairing);
 

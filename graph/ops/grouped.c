@@ -149,7 +149,7 @@ weft_status weft_grouped_explain_fault(const weft_call *call, int64_t index) {
 }
 
 static const char *const layouts[] = {"oi", "io", NULL};
-static const char *const pairings[] = {"none", "halves", "interleaved", NULL};
+const char *const weft_pairing_names[] = {"none", "halves", "interleaved", NULL};
 
 #define WHOLE(label, ...) {.name = (label), .feature_axes = WEFT_WHOLE, __VA_ARGS__}
 #define PARAMETERS                                                       \
@@ -182,7 +182,7 @@ const weft_op weft_op_expert_matmul = {
               GATHERS, [WEFT_GROUPED_COMBINES] = {.name = "combines", .kind = WEFT_ATTR_FLAG},
               [WEFT_GROUPED_PAIRING] = {.name = "pairing",
                                         .kind = WEFT_ATTR_CHOICE,
-                                        .choices = pairings},
+                                        .choices = weft_pairing_names},
               [WEFT_GROUPED_EPILOGUE] = {.name = "epilogue", .kind = WEFT_ATTR_EXPR}},
     .internal = true,
     .infer = infer_product,

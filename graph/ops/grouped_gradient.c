@@ -106,14 +106,33 @@ static void weigh_input_gradient(weft_gradient *g, weft_value dy) {
         g->dx[WEIGHTS] = weft_graph_want(g->graph, index, WEFT_SPREAD_DOTS);
 }
 
+/* The gradient of the products ahead of the gate. In a fused layer dy has just been weighed, and
+ * one pass over the rows can take both steps. */
+static weft_value through_gate(const weft_gradient *g, weft_value dy) {
+    weft_graph *graph = g->graph;
+    weft_value products = weft_graph_want(graph, g->index, WEFT_GROUPED_PRODUCTS);
+    const weft_expr *gate = g->node.attrs[WEFT_GROUPED_EPILOGUE].expr;
+    weft_attr pairing = g->node.attrs[WEFT_GROUPED_PAIRING];
+    const weft_node *maker = weft_producer(graph, dy);
+    if (!maker || maker->op != &weft_op_moe_spread || !maker->attrs[WEFT_SPREAD_BY_ROW].integer)
+        return weft_graph_glu_backward(graph, products, dy, gate, (weft_pairing)pairing.integer);
+    weft_node node = *maker;
+    node.in[WEFT_SPREAD_PARTNER] = products;
+    node.attrs[WEFT_SPREAD_PAIRING] = pairing;
+    node.attrs[WEFT_SPREAD_FORMULA] = weft_gate_gradient_formula(graph, gate, true);
+    size_t index = graph->nodes.count;
+    dy = weft_graph_add_node(graph, node);
+    if (node.out[WEFT_SPREAD_DOTS])
+        weft_graph_replace(graph, node.out[WEFT_SPREAD_DOTS],
+                           weft_graph_want(graph, index, WEFT_SPREAD_DOTS));
+    return dy;
+}
+
 void weft_grouped_gradient(weft_gradient *g) {
     const weft_node *product = &g->node;
     weft_value dy = g->dy[WEFT_GROUPED_Y];
     if (has_flag(product, WEFT_GROUPED_PAIRING))
-        dy = weft_graph_glu_backward(g->graph,
-                                     weft_graph_want(g->graph, g->index, WEFT_GROUPED_PRODUCTS), dy,
-                                     product->attrs[WEFT_GROUPED_EPILOGUE].expr,
-                                     (weft_pairing)product->attrs[WEFT_GROUPED_PAIRING].integer);
+        dy = through_gate(g, dy);
     if (g->wanted[W])
         g->dx[W] = weight_gradient(g, dy);
     if (g->wanted[BIAS])

@@ -68,7 +68,11 @@ weft_sort_tables weft_call_sort_tables(const weft_call *call);
  *
  * Other rows and dots are 0. Without `slots` the rows are the user's, and need not be a
  * permutation: one outside [-1, rows) raises a fault, y is in the order of the slots, and
- * ids[s] = max(r, 0) says where each row of y has to be added. */
+ * ids[s] = max(r, 0) says where each row of y has to be added.
+ *
+ * With a `pairing` it also goes back through a gate. The partner then holds the gate's input, twice
+ * as wide as x; the dots use the gate's result in its place; and y is the gradient of that input.
+ * The formula is that of graph/ops/glu_backward.h, with the value. */
 enum {
     WEFT_SPREAD_X,
     WEFT_SPREAD_ROWS,
@@ -80,7 +84,7 @@ enum {
     WEFT_SPREAD_INDICES,
 };
 enum { WEFT_SPREAD_Y, WEFT_SPREAD_DOTS, WEFT_SPREAD_IDS };
-enum { WEFT_SPREAD_BY_ROW };
+enum { WEFT_SPREAD_BY_ROW, WEFT_SPREAD_PAIRING, WEFT_SPREAD_FORMULA };
 
 /* `moe_unpermute`, and `moe_combine`, whose weights are optional. A row outside [-1, rows) raises
  * a fault. */
@@ -92,6 +96,8 @@ typedef struct weft_row_move {
     int64_t bias_width;
     weft_dtype dtype;
     bool by_row;
+    weft_pairing pairing;
+    const weft_expr *formula;
 } weft_row_move;
 
 weft_row_move weft_call_row_move(const weft_call *call);

@@ -21,6 +21,9 @@ enum { WEFT_GROUPED_GATHERS_RIGHT = WEFT_GROUPED_LAYOUT };
 /* Those of `head_linear`. */
 enum { WEFT_HEAD_TRANSPOSED = WEFT_GROUPED_LAYOUT, WEFT_HEAD_FIRST_ROW, WEFT_HEAD_ROWS };
 
+/* The choices of a weft_pairing attribute. */
+extern const char *const weft_pairing_names[];
+
 static inline weft_attr weft_attr_of(int64_t integer) {
     return (weft_attr){.given = true, .integer = integer};
 }

@@ -1,9 +1,11 @@
 /* `moe_unpermute` and `moe_combine`, which add rows up by token, and `moe_spread`, which goes the
  * other way. Each direction is the other's gradient. */
 #include "graph/ops/checks.h"
+#include "graph/ops/glu_backward.h"
 #include "graph/ops/moe_node.h"
 #include "graph/ops/rowwise.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Ports that all three have. */
@@ -30,7 +32,8 @@ static weft_status infer_spread(const weft_node *node, const weft_type *in, weft
     WEFT_RETURN_IF(weft_check_type(node, in, WEFT_SPREAD_SLOTS, *rows));
     out[WEFT_SPREAD_DOTS] = weft_leading(rows, rows->rank, WEFT_F32);
     out[WEFT_SPREAD_IDS] = *rows;
-    return weft_type_by_table(rows, false, in[X].dtype, weft_width(&in[X]), &out[WEFT_SPREAD_Y]);
+    int64_t width = weft_width(&in[X]) * (node->attrs[WEFT_SPREAD_PAIRING].integer ? 2 : 1);
+    return weft_type_by_table(rows, false, in[X].dtype, width, &out[WEFT_SPREAD_Y]);
 }
 
 static void shard_combine(weft_sharding *sharding) {
@@ -48,14 +51,19 @@ weft_row_move weft_call_row_move(const weft_call *call) {
     const weft_op *op = call->node->op;
     bool combines = op == &weft_op_moe_unpermute || op == &weft_op_moe_combine;
     const weft_type *rows = &call->in[combines ? X : WEFT_SPREAD_PARTNER];
-    return (weft_row_move){
+    weft_row_move job = {
         .tokens = weft_rows(table),
         .top_k = weft_width(table),
         .rows = rows->dtype ? weft_rows(rows) : weft_elements(table),
         .width = weft_width(&call->in[X]),
         .bias_width = call->in[WEFT_SPREAD_DY].dtype ? weft_width(&call->in[WEFT_SPREAD_DY]) : 0,
-        .dtype = call->in[X].dtype,
-        .by_row = op == &weft_op_moe_spread && call->node->attrs[WEFT_SPREAD_BY_ROW].integer};
+        .dtype = call->in[X].dtype};
+    if (op == &weft_op_moe_spread) {
+        job.by_row = call->node->attrs[WEFT_SPREAD_BY_ROW].integer;
+        job.pairing = (weft_pairing)call->node->attrs[WEFT_SPREAD_PAIRING].integer;
+        job.formula = call->node->attrs[WEFT_SPREAD_FORMULA].expr;
+    }
+    return job;
 }
 
 static void combine_gradient(weft_gradient *g) {
@@ -128,12 +136,31 @@ static weft_status combine_reference(const weft_call *call, const weft_buffers *
     return WEFT_OK;
 }
 
-static double dot(weft_dtype dtype, const void *a, int64_t a_row, const void *b, int64_t b_row,
-                  int64_t width) {
-    double sum = 0;
-    for (int64_t i = 0; i < width; i++)
-        sum += weft_load(dtype, a, a_row * width + i) * weft_load(dtype, b, b_row * width + i);
-    return sum;
+/* Stores column i of a row of y, or its pair. Returns what stands for the partner in the dots. */
+static double spread_element(const weft_row_move *job, const weft_buffers *buffers, int64_t row,
+                             int64_t to, int64_t i, double weighted) {
+    const void *partner = buffers->in[WEFT_SPREAD_PARTNER];
+    if (!job->pairing) {
+        weft_store(job->dtype, buffers->out[WEFT_SPREAD_Y], to * job->width + i, weighted);
+        return partner ? weft_load(job->dtype, partner, row * job->width + i) : 0;
+    }
+    bool halves = job->pairing == WEFT_HALVES;
+    int64_t gate = 2 * row * job->width + (halves ? i : 2 * i);
+    int64_t at[] = {gate, gate + (halves ? job->width : 1)};
+    double result = 0;
+    for (int side = 0; side < 3; side++) {
+        double operands[WEFT_GLU_OPERANDS] = {weft_load(job->dtype, partner, at[0]),
+                                              weft_load(job->dtype, partner, at[1]),
+                                              weighted,
+                                              -INFINITY,
+                                              -INFINITY,
+                                              -INFINITY};
+        operands[WEFT_GLU_GATE_MASK + side] = 0;
+        result = weft_expr_evaluate(job->formula, operands);
+        if (side < 2)
+            weft_store(job->dtype, buffers->out[WEFT_SPREAD_Y], at[side], result);
+    }
+    return result;
 }
 
 static weft_status spread_reference(const weft_call *call, const weft_buffers *buffers) {
@@ -148,15 +175,16 @@ static weft_status spread_reference(const weft_call *call, const weft_buffers *b
         if (row < 0)
             continue;
         int64_t from = job.by_row ? row : token, to = in[WEFT_SPREAD_SLOTS] ? row : slot;
-        for (int64_t i = 0; i < job.width; i++)
-            weft_store(job.dtype, buffers->out[WEFT_SPREAD_Y], to * job.width + i,
-                       weight_of(buffers, slot) *
-                           weft_load(job.dtype, in[X], from * job.width + i));
+        double dot = 0;
+        for (int64_t i = 0; i < job.width; i++) {
+            double x = weft_load(job.dtype, in[X], from * job.width + i);
+            dot += x * spread_element(&job, buffers, row, to, i, weight_of(buffers, slot) * x);
+        }
+        for (int64_t i = 0; i < job.bias_width; i++)
+            dot += weft_load(job.dtype, in[WEFT_SPREAD_DY], token * job.bias_width + i) *
+                   weft_load(job.dtype, in[WEFT_SPREAD_BIAS], indices[slot] * job.bias_width + i);
         if (buffers->out[WEFT_SPREAD_DOTS])
-            weft_store(WEFT_F32, buffers->out[WEFT_SPREAD_DOTS], slot,
-                       dot(job.dtype, in[X], from, in[WEFT_SPREAD_PARTNER], row, job.width) +
-                           dot(job.dtype, in[WEFT_SPREAD_DY], token, in[WEFT_SPREAD_BIAS],
-                               indices ? indices[slot] : 0, job.bias_width));
+            weft_store(WEFT_F32, buffers->out[WEFT_SPREAD_DOTS], slot, dot);
         if (buffers->out[WEFT_SPREAD_IDS])
             weft_store(WEFT_I32, buffers->out[WEFT_SPREAD_IDS], slot, (double)row);
     }
@@ -208,7 +236,11 @@ const weft_op weft_op_moe_spread = {
                EXTRA("bias", WEFT_WHOLE),
                EXTRA("indices", 0)},
     .outputs = {{.name = "y"}, {.name = "dots", .no_gradient = true}, {.name = "ids"}},
-    .attrs = {[WEFT_SPREAD_BY_ROW] = {.name = "by_row", .kind = WEFT_ATTR_FLAG}},
+    .attrs = {[WEFT_SPREAD_BY_ROW] = {.name = "by_row", .kind = WEFT_ATTR_FLAG},
+              [WEFT_SPREAD_PAIRING] = {.name = "pairing",
+                                       .kind = WEFT_ATTR_CHOICE,
+                                       .choices = weft_pairing_names},
+              [WEFT_SPREAD_FORMULA] = {.name = "formula", .kind = WEFT_ATTR_EXPR}},
     .internal = true,
     .infer = infer_spread,
     .shard = shard_spread,

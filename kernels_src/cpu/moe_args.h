@@ -11,6 +11,7 @@ enum { CPU_SOFTMAX_TOPK, CPU_SIGMOID_TOPK, CPU_TOPK_SOFTMAX };
 /* Of all but the sort, which has none. */
 typedef struct cpu_moe_config {
     int64_t dtype;
+    int64_t gated, interleaved; /* Of moe_spread. */
 } cpu_moe_config;
 
 /* The workspace holds this many arrays of cpu_route_vectors each. */

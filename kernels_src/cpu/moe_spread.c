@@ -1,9 +1,24 @@
 /* Copies and weighs rows slot by slot, so that a token is still in the cache for its next slot. */
+#include "kernels_src/cpu/formula.h"
 #include "kernels_src/cpu/moe_rows.h"
+#include "kernels_src/cpu/pairs.h"
 
 static inline void clear_row(const cpu_row_move_args *args, int64_t row) {
-    for (int64_t i = 0; i < args->width; i += LANES)
-        store(CONFIG.dtype, args->y, row * args->width + i, min(LANES, args->width - i), 0);
+    const int64_t width = args->width << CONFIG.gated;
+    for (int64_t i = 0; i < width; i += LANES)
+        store(CONFIG.dtype, args->y, row * width + i, min(LANES, width - i), 0);
+}
+
+/* Stores the gradients of some pairs, and returns the gate's results. */
+static inline vec through_gate(const cpu_row_move_args *args, pair_place at, vec dy) {
+    const vec on = 0, off = MINUS_INFINITY;
+    vec gate, up, dgate, dup, value;
+    load_pairs(CONFIG.dtype, args->partner, at, &gate, &up);
+    weft_formula(&dgate, (vec[]){gate, up, dy, on, off, off});
+    weft_formula(&dup, (vec[]){gate, up, dy, off, on, off});
+    weft_formula(&value, (vec[]){gate, up, dy, off, off, on});
+    store_pairs(CONFIG.dtype, args->y, at, dgate, dup);
+    return value;
 }
 
 static inline vec bias_products(const cpu_row_move_args *args, int64_t slot) {
@@ -21,7 +36,7 @@ static inline vec bias_products(const cpu_row_move_args *args, int64_t slot) {
 static inline float spread(const cpu_row_move_args *args, int64_t slot, int64_t row) {
     const int64_t width = args->width, from = args->by_row ? row : slot / args->top_k;
     const int64_t to = args->slots ? row : slot, bytes = width * size_of(CONFIG.dtype);
-    if (!args->weights && !args->dots) {
+    if (!CONFIG.gated && !args->weights && !args->dots) {
         copy_bytes((char *)args->y + to * bytes, (const char *)args->x + from * bytes, bytes);
         return 0;
     }
@@ -30,6 +45,11 @@ static inline float spread(const cpu_row_move_args *args, int64_t slot, int64_t 
     for (int64_t i = 0; i < width; i += LANES) {
         int64_t count = min(LANES, width - i);
         vec x = load(CONFIG.dtype, args->x, from * width + i, count);
+        if (CONFIG.gated) {
+            pair_place at = place_pairs(CONFIG.interleaved, 2 * row * width, width, i, count);
+            sums += x * through_gate(args, at, weight * x);
+            continue;
+        }
         store(CONFIG.dtype, args->y, to * width + i, count, weight * x);
         if (args->dots)
             sums += x * load(CONFIG.dtype, args->partner, row * width + i, count);

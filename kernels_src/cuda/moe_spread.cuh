@@ -1,8 +1,8 @@
 // Copies and weighs rows. A warp takes a slot, so a token's slots share its row in the cache.
-// Config: T and run, which divides both widths.
+// Config: T; run, which divides both widths; gated, and then that of gate_gradient.cuh.
 #pragma once
+#include "gate_gradient.cuh"
 #include "moe_args.h"
-#include "pack.cuh"
 
 template <class T, int run> DEVICE float dot_of(const Pack<T, run> &a, const Pack<T, run> &b) {
     float sum = 0;
@@ -12,28 +12,22 @@ template <class T, int run> DEVICE float dot_of(const Pack<T, run> &a, const Pac
     return sum;
 }
 
-template <class T> DEVICE const T *row_at(const void *matrix, i64 row, int width) {
+template <class T> DEVICE const T *row_at(const void *matrix, i64 row, i64 width) {
     return static_cast<const T *>(matrix) + row * width;
 }
 
-// Returns this lane's part of the slot's dot product.
-template <class C> DEVICE float spread_slot(const weft_cuda_spread_args &args, int slot, int row) {
-    using T = typename C::T;
+// This and the next two return a lane's part of the slot's dot product.
+template <class C, class T>
+DEVICE float copy_row(const T *x, float weight, const T *partner, T *y, int width) {
     using Run = Pack<T, C::run>;
     constexpr int in_flight = 4, step = 32 * C::run;
-    const int token = slot / args.top_k;
-    const T *x = row_at<T>(args.x, args.by_row ? row : token, args.width);
-    const T *partner = row_at<T>(args.partner, row, args.width);
-    T *y = static_cast<T *>(args.y) + i64(args.slots ? row : slot) * args.width;
-    const float weight = args.weights ? __ldg(args.weights + slot) : 1.0f;
     float sum = 0;
-    NO_UNROLL for (int first = lane_index() * C::run; first < args.width;
-                   first += in_flight * step) {
+    NO_UNROLL for (int first = lane_index() * C::run; first < width; first += in_flight * step) {
         Run runs[in_flight] = {}, partners[in_flight] = {};
         UNROLL for (int k = 0; k < in_flight; k++) {
-            if (first + k * step < args.width) {
+            if (first + k * step < width) {
                 runs[k] = Run::load(x + first + k * step);
-                if (args.dots)
+                if (partner)
                     partners[k] = Run::stream(partner + first + k * step);
             }
         }
@@ -42,12 +36,46 @@ template <class C> DEVICE float spread_slot(const weft_cuda_spread_args &args, i
             UNROLL for (int i = 0; i < C::run; i++) {
                 values[i] = weight * runs[k][i];
             }
-            if (first + k * step < args.width)
+            if (first + k * step < width)
                 store(y + first + k * step, values);
             sum += dot_of(runs[k], partners[k]);
         }
     }
-    NO_UNROLL for (int at = lane_index() * C::run; at < args.bias_width; at += step) {
+    return sum;
+}
+
+template <class C, class T>
+DEVICE float gate_row(const T *x, float weight, const T *partner, T *y, int width) {
+    float sum = 0;
+    NO_UNROLL for (int pair = lane_index() * C::run; pair < width; pair += 32 * C::run) {
+        const auto run = Pack<T, C::run>::load(x + pair);
+        float dy[C::run], values[C::run];
+        UNROLL for (int i = 0; i < C::run; i++) {
+            dy[i] = weight * run[i];
+        }
+        gate_gradient<C>(partner, y, width, pair, dy, values);
+        UNROLL for (int i = 0; i < C::run; i++) {
+            sum = fmaf(run[i], values[i], sum);
+        }
+    }
+    return sum;
+}
+
+template <class C> DEVICE float spread_slot(const weft_cuda_spread_args &args, int slot, int row) {
+    using T = typename C::T;
+    using Run = Pack<T, C::run>;
+    const int token = slot / args.top_k;
+    const i64 y_width = i64(args.width) << C::gated;
+    const T *x = row_at<T>(args.x, args.by_row ? row : token, args.width);
+    const T *partner = row_at<T>(args.partner, row, y_width);
+    T *y = static_cast<T *>(args.y) + (args.slots ? row : slot) * y_width;
+    const float weight = args.weights ? __ldg(args.weights + slot) : 1.0f;
+    float sum;
+    if constexpr (C::gated)
+        sum = gate_row<C>(x, weight, partner, y, args.width);
+    else
+        sum = copy_row<C>(x, weight, args.dots ? partner : nullptr, y, args.width);
+    NO_UNROLL for (int at = lane_index() * C::run; at < args.bias_width; at += 32 * C::run) {
         sum += dot_of(Run::load(row_at<T>(args.dy, token, args.bias_width) + at),
                       Run::load(row_at<T>(args.bias, args.indices[slot], args.bias_width) + at));
     }
@@ -66,8 +94,9 @@ template <class C> DEVICE void moe_spread(const weft_cuda_spread_args &args) {
     }
     const float dot = reduce<32>(row >= 0 ? spread_slot<C>(args, slot, row) : 0.0f, Sum());
     if (args.slots ? __ldg(args.slots + slot) < 0 : row < 0) { // No slot writes that row.
-        NO_UNROLL for (int at = lane_index() * C::run; at < args.width; at += 32 * C::run) {
-            Pack<T, C::run>{}.store(static_cast<T *>(args.y) + i64(slot) * args.width + at);
+        const i64 width = i64(args.width) << C::gated;
+        NO_UNROLL for (i64 at = lane_index() * C::run; at < width; at += 32 * C::run) {
+            Pack<T, C::run>{}.store(static_cast<T *>(args.y) + slot * width + at);
         }
     }
     if (args.dots && lane_index() == 0)
