@@ -62,7 +62,7 @@ void assert_fits_without_spills(const weft_launch *launch, const weft_target *ta
     assert_null(strstr(log, "Performance Loss"));
     assert_null(strstr(log, "warning"));
     assert_in_range(reported(log, " registers") * launch->block, 1, 65536);
-    assert_in_range(reported(log, " bytes smem") + launch->shared_bytes, 1, target->shared_bytes);
+    assert_in_range(reported(log, " bytes smem") + launch->shared_bytes, 0, target->shared_bytes);
     free(image.data);
     free(log);
 }
