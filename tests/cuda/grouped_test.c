@@ -85,7 +85,7 @@ static void one_token_reads_only_its_experts_and_those_packed(void **state) {
      */
     assert_in_range((two.global_sectors - one.global_sectors) * SECTOR_BYTES, EXPERT_BYTES,
                     EXPERT_BYTES * 16 / 10);
-    assert_in_range(one.global_sectors * SECTOR_BYTES, EXPERT_BYTES, 2 * EXPERT_BYTES);
+    assert_in_range(count(FEW_TOKENS(1, "-1,-1")).global_sectors * SECTOR_BYTES, 1, EXPERT_BYTES);
 }
 
 /* With one multiprocessor the tiles are the largest, and the rows are combined in panels. */
