@@ -122,6 +122,7 @@ static weft_status emit_queries(weft_lowering *lowering, const weft_indexer *ind
     if (suits_tensor_cores(indexer)) {
         int heads = 16 * head_tiles(indexer);
         instance.kernel = "indexer_backward";
+        instance.resident = 2; /* Left to itself, ptxas spills to make room for a third. */
         instance.threads = 32 * BACKWARD_WARPS;
         instance.shared_bytes =
             (2 * TILE_KEYS + heads) * row_bytes(indexer) + TILE_KEYS * weft_nvrtc_tile_pitch(heads);

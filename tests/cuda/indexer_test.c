@@ -29,7 +29,7 @@ typedef struct ptxas_case {
 static const ptxas_case kernels[] = {
     {"prefill", "indexer", "sm_90a", 8},
     {"decode", "indexer", "sm_89", 1},
-    {"backward", "indexer_backward", "sm_90a", 8, true},
+    {"backward", "indexer_backward", "sm_80", 8, true},
 };
 
 static void fits_without_spills(void **state) {
