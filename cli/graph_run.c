@@ -1,7 +1,5 @@
 #include "graph_run.h"
 
-#include <string.h>
-
 weft_status read_graph(const cli_job *job, graph_run *run) {
     weft_status status = WEFT_OK;
     TRY(weft_graph_read(job->path, &run->graph));
@@ -60,21 +58,11 @@ done:
     return status;
 }
 
-static void warn_if_seedless(const cli_job *job, const graph_run *run) {
-    bool seeded = false;
-    for (size_t i = 0; i < run->input_count; i++)
-        seeded |= strncmp(run->inputs[i].name, "grad.", strlen("grad.")) == 0;
-    if (job->args.grad && !seeded)
-        say("warning: %s has no seed named grad.OUTPUT, so all gradients are zero",
-            job->args.inputs);
-}
-
 weft_status prepare_graph(cli_job *job, graph_run *run) {
     weft_status status = WEFT_OK;
     TRY(read_graph(job, run));
     TRY(open_context(job));
     TRY(add_parameters(job, run));
-    warn_if_seedless(job, run);
     weft_compile_options options = graph_options(job, run);
     TRY(name_both_files(job, weft_compile(job->context, run->graph, &options, &run->plan)));
     TRY(allocate_outputs(run));

@@ -4,14 +4,18 @@
 
 #include <string.h>
 
-bool weft_has_phases(const weft_graph *graph) {
-    bool has_seeds = false;
+bool weft_has_seeds(const weft_graph *graph) {
     for (size_t i = 0; i < graph->sources.count; i++)
-        has_seeds |= weft_info(graph, graph->sources.items[i])->seed_of != NULL;
-    for (size_t i = 0; i < graph->nodes.count && has_seeds; i++)
+        if (weft_info(graph, graph->sources.items[i])->seed_of)
+            return true;
+    return false;
+}
+
+bool weft_has_phases(const weft_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++)
         if (graph->nodes.items[i].op->updates_state)
             return false;
-    return has_seeds;
+    return weft_has_seeds(graph);
 }
 
 bool weft_is_gradient_output(const weft_graph *graph, size_t index) {

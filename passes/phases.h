@@ -4,6 +4,8 @@
 
 #include "graph/graph.h"
 
+bool weft_has_seeds(const weft_graph *graph);
+
 /* Whether the graph has seeds, and no state whose updates would tie the phases together. */
 bool weft_has_phases(const weft_graph *graph);
 

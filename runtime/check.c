@@ -2,6 +2,7 @@
  * the same nodes run with every result kept: taps go in after the passes, so that they cannot
  * change what is fused or how it is sharded. Values keep their ids through the passes, which pairs
  * them. */
+#include "passes/phases.h"
 #include "runtime/dims.h"
 #include "runtime/standard.h"
 #include "runtime/weights.h"
@@ -22,17 +23,10 @@ typedef struct checker {
     weft_tensor_list planned, tapped;
 } checker;
 
-static bool has_seed(const weft_compile_options *options) {
-    for (size_t i = 0; i < options->input_count; i++)
-        if (options->inputs[i].name && weft_gradient_subject(options->inputs[i].name))
-            return true;
-    return false;
-}
-
 /* Afterwards the options have every input, and weights. */
 static weft_status complete_inputs(checker *c, const weft_graph *graph) {
     WEFT_RETURN_IF(weft_bind_dims(graph, &c->options, &c->written));
-    if (c->options.gradients && c->options.input_count && !has_seed(&c->options))
+    if (c->options.gradients && !weft_has_seeds(c->written))
         WEFT_RETURN_IF(weft_add_seeds(c->written, &(weft_compile_options){0}));
     WEFT_RETURN_IF(weft_trial_create(c->context, 1, c->written, &c->options, &c->trial));
     c->options.inputs = c->trial.inputs.tensors.items;

@@ -2,6 +2,7 @@
  * once for all ranks of a process, and processes follow each other's rollbacks. */
 #include "base/clock.h"
 #include "base/file.h"
+#include "passes/phases.h"
 #include "runtime/dims.h"
 #include "runtime/plan.h"
 #include "runtime/value_check.h"
@@ -162,6 +163,19 @@ done:
     return status;
 }
 
+/* Such a plan is valid, but more likely comes from a forgotten mark or a misspelt seed. */
+static weft_status why_gradients_are_idle(const weft_graph *graph) {
+    bool wanted = false;
+    for (size_t i = 0; i < graph->sources.count; i++)
+        wanted |= weft_info(graph, graph->sources.items[i])->wants_grad;
+    WEFT_EXPECT(wanted, WEFT_E_INVALID,
+                "no input of the graph is marked \"grad\": true, so there are no gradients");
+    WEFT_EXPECT(
+        weft_has_seeds(graph), WEFT_E_INVALID,
+        "no float output Y has a seed \"grad.Y\" among the inputs, so all gradients are zero");
+    return WEFT_OK;
+}
+
 static weft_status compile(weft_context *context, const weft_graph *graph,
                            const weft_compile_options *options, weft_plan **out) {
     weft_status status = WEFT_OK;
@@ -183,6 +197,8 @@ static weft_status compile(weft_context *context, const weft_graph *graph,
     WEFT_TRY(weft_bind_dims(graph, &given, &bound));
     WEFT_TRY(dump(context, bound, 0, "input"));
     WEFT_TRY(weft_agree_on_graph(context, bound, given.gradients));
+    if (given.gradients)
+        weft_context_warn(context, why_gradients_are_idle(bound));
     if (context->options.verify_passes)
         WEFT_TRY(weft_value_check_create(context, bound, &given, &d.value_check));
     for (bool agreed = false; !agreed;) {

@@ -73,6 +73,31 @@ static void differentiates_a_graph(void **state) {
     assert_true(number_at(out, "gradient_tokens_per_s") > 0);
 }
 
+static void warns_of_gradients_that_cannot_be_meant(void **state) {
+    (void)state;
+    outcome seedless = invoke(
+        "run graph.json --grad --inputs misspelt.safetensors --output dy --strict" REFERENCE);
+    assert_int_equal(seedless.status, 0);
+    assert_contains(seedless.err, "warning: no float output Y has a seed");
+    assert_string_equal(values_in("dy", "grad.w"), "0 0 ");
+
+    write_scratch("unmarked.json",
+                  "{\"format\": \"weft-graph/1\", \"inputs\": [{\"name\": \"x\", \"dtype\": "
+                  "\"f32\", \"shape\": [2]}], \"nodes\": [], \"outputs\": [\"x\"]}");
+    outcome unmarked = invoke("check unmarked.json --grad" REFERENCE);
+    assert_int_equal(unmarked.status, 0);
+    assert_contains(unmarked.err, "warning: no input of the graph is marked");
+}
+
+/* Without seeds, it would compare zeros with zeros. */
+static void check_draws_seeds_unless_an_output_has_one(void **state) {
+    (void)state;
+    const char *check = "check graph.json --grad --json" REFERENCE;
+    const char *seeded = succeed("%s --inputs tensors.safetensors", check);
+    const char *misspelt = succeed("%s --inputs misspelt.safetensors", check);
+    assert_string_equal(json_at(misspelt, "compared"), json_at(seeded, "compared"));
+}
+
 static void checks_graphs_and_models(void **state) {
     (void)state;
     assert_contains(succeed("check graph.json --cp 3 --grad" REFERENCE), "tensors agree");
@@ -204,6 +229,8 @@ int main(void) {
         cmocka_unit_test(the_manual_lists_every_option),
         cmocka_unit_test(runs_a_graph_with_a_parameter),
         cmocka_unit_test(differentiates_a_graph),
+        cmocka_unit_test(warns_of_gradients_that_cannot_be_meant),
+        cmocka_unit_test(check_draws_seeds_unless_an_output_has_one),
         cmocka_unit_test(checks_graphs_and_models),
         cmocka_unit_test(a_description_gives_the_same_logits),
         cmocka_unit_test(a_failure_keeps_the_old_output_and_writes_the_trace),

@@ -78,6 +78,8 @@ static void write_graph(void) {
                              tensor_of("w", WEFT_F32, (float[]){10, 100}, shape + 1, 1),
                              tensor_of("grad.y", WEFT_F32, (float[]){1, 1, 0, 0, -1, 2}, shape, 2)};
     assert_ok(weft_safetensors_write(scratch_path("tensors.safetensors"), tensors, 3));
+    tensors[2].name = "grad.z";
+    assert_ok(weft_safetensors_write(scratch_path("misspelt.safetensors"), tensors, 3));
 }
 
 void write_samples(void) {

@@ -11,7 +11,8 @@
  *   unlabelled.safetensors  input_ids alone
  *   graph.json            y = x * w, with the input x ["S",2] and the parameter w [2], which wants
  *                         a gradient
- *   tensors.safetensors   x = 1 to 6, w = 10, 100, and a seed for y */
+ *   tensors.safetensors   x = 1 to 6, w = 10, 100, and a seed for y
+ *   misspelt.safetensors  the same, but the seed names no output */
 void write_samples(void);
 
 /* The sample's config.json with `changes`, a JSON object, applied. */

@@ -104,7 +104,7 @@ static const op_case cases[] = {
     {"a malformed window", SELF("f32", 3, 4, 2, 16) "o = attention(q=q, k=k, v=v, window=[3])",
      .code = WEFT_E_INVALID, .message = "\"window\""},
     {"fp8 is refused", SELF("f32", 3, 4, 2, 16) "o = attention(q=q, k=k, v=v, fp8=current)",
-     .code = WEFT_E_INVALID, .message = "\"fp8\""},
+     .code = WEFT_E_UNSUPPORTED, .message = "leave out attribute \"fp8\""},
 };
 
 int main(void) {
