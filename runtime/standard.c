@@ -29,7 +29,8 @@ weft_status weft_standard_create(const weft_trial *trial, const weft_graph *grap
 void weft_standard_release(weft_standard *standard) {
     weft_graph_destroy(standard->graph);
     weft_tensor_list_release(&standard->expected);
-    weft_tensor_list_release(&standard->shaken);
+    for (int shake = 0; shake < WEFT_SHAKES; shake++)
+        weft_tensor_list_release(&standard->shaken[shake]);
     *standard = (weft_standard){0};
 }
 
@@ -39,12 +40,13 @@ static bool is_shaken(const weft_graph *graph, const weft_node *node, int port) 
            (info->origin == WEFT_FROM_INPUT || info->origin == WEFT_FROM_PARAMETER);
 }
 
-static weft_status run_shaken(weft_standard *standard) {
+static weft_status run_shaken(weft_standard *standard, int shake) {
+    static const double strengths[WEFT_SHAKES] = {1, -1, 1.3, -1.3};
     weft_status status = WEFT_OK;
     const weft_trial *trial = standard->trial;
     weft_graph *graph = NULL;
     WEFT_TRY(weft_graph_clone(standard->graph, &graph));
-    double factor = 1 + precision_of(graph).shake;
+    double factor = 1 + strengths[shake] * precision_of(graph).shake;
     for (size_t i = 0; i < standard->graph->nodes.count; i++)
         for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
             const weft_node *node = &standard->graph->nodes.items[i];
@@ -57,7 +59,8 @@ static weft_status run_shaken(weft_standard *standard) {
             graph->nodes.items[i].in[port] = moved;
         }
     WEFT_TRY(weft_graph_tidy(graph));
-    WEFT_TRY(weft_trial_run(trial, trial->reference, trial->weights, graph, &standard->shaken));
+    WEFT_TRY(
+        weft_trial_run(trial, trial->reference, trial->weights, graph, &standard->shaken[shake]));
 done:
     weft_graph_destroy(graph);
     return status;
@@ -103,11 +106,14 @@ weft_status weft_standard_judge(weft_standard *standard, const weft_tensor *got,
     if (!weft_is_float(weft_dtype_from_dlpack(expected->dtype)))
         return WEFT_OK;
     out->limit = precision_of(standard->graph).limit;
-    if (out->error <= out->limit || !isfinite(out->error))
-        return WEFT_OK;
-    if (standard->shaken.tensors.count == 0)
-        WEFT_RETURN_IF(run_shaken(standard));
-    const DLTensor *shaken = &weft_tensor_list_find(&standard->shaken, got->name)->tensor;
-    out->limit = fmax(out->limit, limit_for_sensitivity(measure(expected, shaken).error));
+    /* A tensor with few noisy elements can come through one shake almost unchanged. */
+    for (int shake = 0; shake < WEFT_SHAKES && out->error > out->limit && isfinite(out->error);
+         shake++) {
+        weft_tensor_list *results = &standard->shaken[shake];
+        if (results->tensors.count == 0)
+            WEFT_RETURN_IF(run_shaken(standard, shake));
+        const DLTensor *shaken = &weft_tensor_list_find(results, got->name)->tensor;
+        out->limit = fmax(out->limit, limit_for_sensitivity(measure(expected, shaken).error));
+    }
     return WEFT_OK;
 }

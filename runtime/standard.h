@@ -4,11 +4,14 @@
 
 #include "runtime/trial.h"
 
+enum { WEFT_SHAKES = 4 };
+
 typedef struct weft_standard {
     const weft_trial *trial;
     weft_graph *graph;
     weft_tensor_list expected;
-    weft_tensor_list shaken; /* With the inputs one rounding off. Empty until it is needed. */
+    /* With the inputs about one rounding off, each in its own way. Empty until it is needed. */
+    weft_tensor_list shaken[WEFT_SHAKES];
 } weft_standard;
 
 /* Runs a copy of an unsharded graph. Release the standard after a failure too. */

@@ -98,6 +98,24 @@ static void check_draws_seeds_unless_an_output_has_one(void **state) {
     assert_string_equal(json_at(misspelt, "compared"), json_at(seeded, "compared"));
 }
 
+/* With one key, the exact dq and dk are 0, and each device gives its own roundings instead. */
+static void check_accepts_a_few_elements_of_noise(void **state) {
+    (void)state;
+    if (!WEFT_WITH_LLVM)
+        skip();
+    write_scratch(
+        "one.json",
+        "{\"format\": \"weft-graph/1\", \"inputs\": ["
+        "{\"name\": \"q\", \"dtype\": \"f32\", \"shape\": [\"B\", 1, 1, 16], \"grad\": true},"
+        "{\"name\": \"k\", \"dtype\": \"f32\", \"shape\": [\"B\", 1, 1, 16], \"grad\": true},"
+        "{\"name\": \"v\", \"dtype\": \"f32\", \"shape\": [\"B\", 1, 1, 16], \"grad\": true}],"
+        "\"nodes\": [{\"op\": \"attention\", \"inputs\": {\"q\": \"q\", \"k\": \"k\", \"v\": "
+        "\"v\"},"
+        "\"outputs\": {\"out\": \"o\"}}], \"outputs\": [\"o\"]}");
+    for (int batch = 1; batch <= 4; batch++)
+        succeed("check one.json --grad --device cpu --dim B=%d", batch);
+}
+
 static void checks_graphs_and_models(void **state) {
     (void)state;
     assert_contains(succeed("check graph.json --cp 3 --grad" REFERENCE), "tensors agree");
@@ -231,6 +249,7 @@ int main(void) {
         cmocka_unit_test(differentiates_a_graph),
         cmocka_unit_test(warns_of_gradients_that_cannot_be_meant),
         cmocka_unit_test(check_draws_seeds_unless_an_output_has_one),
+        cmocka_unit_test(check_accepts_a_few_elements_of_noise),
         cmocka_unit_test(checks_graphs_and_models),
         cmocka_unit_test(a_description_gives_the_same_logits),
         cmocka_unit_test(a_failure_keeps_the_old_output_and_writes_the_trace),
