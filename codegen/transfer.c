@@ -98,7 +98,8 @@ static weft_status receive_box(weft_transfer *transfer, weft_move move, bool may
 static weft_status plan_sends(const planner *p) {
     const weft_call *call = p->call;
     weft_transfer *transfer = p->transfer;
-    for (int peer = 0; peer < call->ranks; peer++) {
+    weft_peers peers = weft_exchange_peers(call, call->rank, true);
+    for (int peer = peers.begin; peer < peers.end; peer++) {
         weft_route route;
         find_route(p, call->rank, peer, &route);
         if (peer == call->rank || route.bytes == 0)
@@ -128,7 +129,8 @@ static weft_status plan_receives(const planner *p) {
     int64_t bytes = weft_transfer_rounds(call) == 1 ? weft_type_bytes(&call->out[0])
                                                     : slice_of(call, call->rank).row_bytes;
     bool undefined = reduction != WEFT_COMBINE_COPY && bytes > 0;
-    for (int peer = 0; peer < call->ranks; peer++) {
+    weft_peers peers = weft_exchange_peers(call, call->rank, false);
+    for (int peer = peers.begin; peer < peers.end; peer++) {
         weft_route route;
         find_route(p, peer, call->rank, &route);
         if (route.bytes == 0)

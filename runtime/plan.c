@@ -198,11 +198,13 @@ static weft_status allocate_program(const weft_plan *plan, const draft *d) {
         bool dropped = info->origin == WEFT_FROM_NODE && info->producer < 0;
         if (dropped || plan->owners[value] != value || info->origin == WEFT_FROM_PARAMETER)
             continue;
+        if (info->offset >= 0) {
+            program->homes[value] = arena + (weft_address)info->offset;
+            continue;
+        }
         int64_t bytes = weft_capacity_bytes(&info->type, context->ranks);
         if (info->origin == WEFT_FROM_STATE)
             program->usage.state_bytes += bytes;
-        else if (info->offset >= 0)
-            program->homes[value] = arena + (weft_address)info->offset;
         else /* Without plan-memory, every tensor is an allocation of its own. */
             WEFT_RETURN_IF(reserve(context, d, bytes, &program->homes[value]));
     }

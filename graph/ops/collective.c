@@ -164,7 +164,8 @@ int64_t weft_call_sent_bytes(const weft_call *call) {
         return 0;
     if (kind == WEFT_EXCHANGE) {
         int64_t bytes = 0;
-        for (int peer = 0; peer < call->ranks; peer++) {
+        weft_peers peers = weft_exchange_peers(call, call->rank, true);
+        for (int peer = peers.begin; peer < peers.end; peer++) {
             weft_route route;
             weft_exchange_route(call, call->rank, peer, &route);
             bytes += peer == call->rank ? 0 : route.bytes;

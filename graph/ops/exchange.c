@@ -71,15 +71,22 @@ static bool is_rotation(const weft_call *call) {
     return from.region.lanes && weft_same_placement(from, to);
 }
 
+weft_peers weft_exchange_peers(const weft_call *call, int rank, bool sending) {
+    if (!is_rotation(call))
+        return (weft_peers){0, call->ranks};
+    const weft_region *from = &call->global_in[0]->placement.region;
+    int hop =
+        (call->global_out[0]->placement.region.shift - from->shift) * from->lanes % call->ranks;
+    int peer = (rank + (sending ? hop : -hop) + call->ranks) % call->ranks;
+    return (weft_peers){peer, peer + 1};
+}
+
 void weft_exchange_route(const weft_call *call, int sender, int receiver, weft_route *route) {
     const weft_type *x = call->global_in[0], *y = call->global_out[0];
     *route = (weft_route){0};
-    if (is_rotation(call)) {
-        const weft_region *from = &x->placement.region;
-        int64_t hop = (int64_t)(y->placement.region.shift - from->shift) * from->lanes;
-        if ((sender + hop - receiver) % call->ranks != 0)
-            return;
-    }
+    weft_peers receivers = weft_exchange_peers(call, sender, true);
+    if (receiver < receivers.begin || receiver >= receivers.end)
+        return;
     axis_plan plans[WEFT_MAX_RANK];
     int boxes = 1;
     for (int axis = 0; axis < x->rank; axis++) {

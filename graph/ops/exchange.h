@@ -22,6 +22,13 @@ typedef struct weft_route {
     weft_box boxes[WEFT_MAX_BOXES];
 } weft_route;
 
+typedef struct weft_peers {
+    int begin, end;
+} weft_peers;
+
+/* The ranks that one may send to, or receive from. A hop of a ring has one of each. */
+weft_peers weft_exchange_peers(const weft_call *call, int rank, bool sending);
+
 /* A rank whose own output is empty may still have to send. */
 void weft_exchange_route(const weft_call *call, int sender, int receiver, weft_route *route);
 
