@@ -102,8 +102,8 @@ def report_speed(weft: Weft, tokens: int, rounds: int) -> None:
     alone: list[tuple[float, float]] = []
     ratios: dict[str, tuple[list[float], list[float]]] = {mode: ([], []) for mode in MODES}
     for _ in range(rounds):
+        alone.append(halves(1, "auto"))
         for mode in MODES:
-            alone.append(halves(1, mode))
             for half, shared in enumerate(halves(2, mode)):
                 ratios[mode][half].append(alone[-1][half] / shared)
     forward, backward = (statistics.median(times) for times in zip(*alone, strict=True))
