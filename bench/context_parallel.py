@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
-import struct
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from graph_files import summary, write_safetensors
 
 MODES = ("all-gather", "head-tail", "ring", "a2a", "a2a+ring")
 HEADS, WIDTH = 8, 64
@@ -42,16 +42,9 @@ def write_graph(path: Path) -> None:
 
 
 def write_inputs(path: Path, tokens: int) -> None:
-    names, shape = ("q", "k", "v", "grad.o"), [1, tokens, HEADS, WIDTH]
-    data = np.random.default_rng(0).standard_normal([len(names), *shape], dtype=np.float32)
-    size = data[0].nbytes
-    header = {
-        name: {"dtype": "F32", "shape": shape, "data_offsets": [i * size, (i + 1) * size]}
-        for i, name in enumerate(names)
-    }
-    text = json.dumps(header).encode()
-    text += b" " * (-(len(text) + 8) % 64)
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data.tobytes())
+    random, shape = np.random.default_rng(0), (1, tokens, HEADS, WIDTH)
+    names = ("q", "k", "v", "grad.o")
+    write_safetensors(path, {name: random.standard_normal(shape, np.float32) for name in names})
 
 
 @dataclass
@@ -86,10 +79,6 @@ class Weft:
         command = self.command("compile", tokens, ranks, mode, "--json", *options)
         plan: Any = json.loads(subprocess.check_output(command))
         return max(int(rank["activation_bytes"]) for rank in plan["graph"])
-
-
-def summary(ratios: list[float]) -> str:
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def report_speed(weft: Weft, tokens: int, rounds: int) -> None:

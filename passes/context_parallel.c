@@ -37,6 +37,28 @@ static void place_seed(const walk *w, weft_value value) {
     info->split_axis = placement.spread == WEFT_SPLIT ? placement.axis : -1;
 }
 
+/* A partial sum in the shape of an input that had to be gathered is that input's gradient. It goes
+ * back to where the input lay; otherwise its readers would each run whole on every rank. */
+static void scatter_sums(walk *w, size_t index, const weft_value *given) {
+    weft_graph *graph = w->placer.graph;
+    for (int out = 0; out < WEFT_MAX_OUTPUTS; out++)
+        for (int in = 0; in < WEFT_MAX_INPUTS && !graph->error; in++) {
+            weft_node *node = &graph->nodes.items[index];
+            weft_value_info result = *weft_info(graph, node->out[out]);
+            weft_type home = *weft_type_of(graph, given[in]);
+            if (result.type.placement.spread != WEFT_PARTIAL_SUM ||
+                home.placement.spread != WEFT_SPLIT ||
+                weft_type_of(graph, node->in[in])->placement.spread != WEFT_REPLICATED ||
+                !weft_same_shape(&result.type, &home))
+                continue;
+            weft_value old = node->out[out];
+            result.name = NULL;
+            weft_value part = node->out[out] = weft_graph_add_value(graph, result);
+            weft_graph_replace(graph, old, weft_place(&w->placer, part, home.placement));
+            break;
+        }
+}
+
 static weft_status place_node(walk *w, size_t index) {
     weft_graph *graph = w->placer.graph;
     weft_node node = graph->nodes.items[index];
@@ -53,6 +75,7 @@ static weft_status place_node(walk *w, size_t index) {
         }
     }
     weft_typing typing;
+    weft_node given = node;
     WEFT_RETURN_IF(weft_node_infer(graph, &node, &typing));
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
         node.in[port] = weft_place(&w->placer, node.in[port], typing.want[port]);
@@ -61,6 +84,8 @@ static weft_status place_node(walk *w, size_t index) {
     graph->nodes.items[index] = node;
     if (node.op->shard_rewrite && weft_is_partial(weft_type_of(graph, node.out[0])->placement))
         node.op->shard_rewrite(graph, node, w->target->ranks);
+    else
+        scatter_sums(w, index, given.in);
     return WEFT_OK;
 }
 

@@ -48,6 +48,11 @@ static const rewrite_case cases[] = {
     {"a value is gathered once",
      "x: f32[1,S=6,1,4]; a = attention(q=x, k=x, v=x); b = slice(x=x, axis=1, start=1)",
      "attention slice ", "all_gather "},
+    {"the gradient of gathered keys is scattered, not summed whole",
+     "q: f32[1,S=6,1,4]; k: f32[1,S=6,1,4] grad; i: i32[1,S=6,2] in 0..6;"
+     "o = sparse_attention(q=q, k=k, indices=i, v_dim=4)",
+     "sparse_attention sum fused_elementwise sparse_attention_backward ",
+     "all_gather reduce_scatter "},
     {"a cache is never gathered",
      "c: state f32[2,1,4,4] split 2; q: f32[1,1,1,4]; t: i32[1,2] = 0,1; at: i32[1,1] = 6;"
      "o = paged_attention(q=q, k=c, v=c, page_table=t, positions=at)",

@@ -1,0 +1,33 @@
+"""What the benchmarks of single graphs share."""
+
+import json
+import statistics
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+DTYPES = {"float32": "F32", "int32": "I32"}
+
+
+def write_safetensors(path: Path, arrays: Mapping[str, Any]) -> None:
+    header, offset = {}, 0
+    for name, array in arrays.items():
+        span = [offset, offset + array.nbytes]
+        header[name] = {
+            "dtype": DTYPES[array.dtype.name],
+            "shape": array.shape,
+            "data_offsets": span,
+        }
+        offset += array.nbytes
+    text = json.dumps(header).encode()
+    text += b" " * (-(len(text) + 8) % 64)
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for array in arrays.values():
+            file.write(array.tobytes())
+
+
+def summary(ratios: list[float]) -> str:
+    """The median, and the range."""
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
