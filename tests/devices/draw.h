@@ -26,8 +26,9 @@ typedef struct draw {
     weft_token_layout layout;
     int batch;
     side queries, keys;
-    bool cross;            /* The keys have a length of their own. */
-    weft_text graph, args; /* A sketch, and the arguments of its next node. */
+    bool cross;                /* The keys have a length of their own. */
+    const char *disabled_pass; /* Or null. */
+    weft_text graph, args;     /* A sketch, and the arguments of its next node. */
 } draw;
 
 /* A draw starts on the stream that its kernels share. This moves it to one of its own. */
