@@ -147,8 +147,9 @@ static void fill_group_sizes(const demands *d, const weft_type *type, void *data
 /* The cu_seqlens of a node as the check will have them, or null if the graph computes them. */
 static weft_status find_offsets(const weft_graph *graph, const weft_compile_options *options,
                                 weft_value value, weft_arena *arena, const void **out) {
-    while (weft_producer(graph, value) && weft_producer(graph, value)->op->is_view)
-        value = weft_producer(graph, value)->in[0];
+    const weft_node *nodes = graph->nodes.items;
+    for (int32_t at; (at = weft_info(graph, value)->producer) >= 0 && nodes[at].op->is_view;)
+        value = nodes[at].in[0];
     const weft_value_info *info = weft_info(graph, value);
     if (info->origin != WEFT_FROM_INPUT)
         return WEFT_OK;

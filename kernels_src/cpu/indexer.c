@@ -14,18 +14,22 @@ static inline bool overlaps(span a, span b) {
     return max(a.begin, b.begin) < min(a.end, b.end);
 }
 
-static inline void load_panel(const cpu_indexer_args *args, query_block *block, span keys) {
+/* Vector `v` of the panel of these keys. */
+static inline void load_keys(const cpu_indexer_args *args, query_block *block, span keys,
+                             int64_t v) {
     const cpu_tokens *tokens = &args->in.tokens;
-    const void *rows[MAX_PANEL_KEYS];
-    for (int64_t i = 0; i < panel_keys(); i++) {
-        int64_t key = min(keys.begin + i, keys.end - 1), row = key_row(tokens, block->entry, key);
-        bool usable = row >= 0 && keys.begin + i < keys.end &&
+    const void *rows[CPU_LANES];
+    for (int64_t lane = 0; lane < LANES; lane++) {
+        int64_t key = keys.begin + v * LANES + lane;
+        int64_t row = key_row(tokens, block->entry, min(key, keys.end - 1));
+        bool usable = row >= 0 && key < keys.end &&
                       (!args->key_mask || args->key_mask[block->entry * tokens->keys + key]);
-        block->usable[i] = -(int32_t)usable;
-        /* Any readable row will do for a key without a page, but the cache may have none. */
-        rows[i] = row < 0 ? block->panel : element(CONFIG.dtype, args->in.k, row * CONFIG.width);
+        block->usable[v * LANES + lane] = -(int32_t)usable;
+        /* Any readable row will do for a key without a page, and the cache may have none. */
+        rows[lane] =
+            row >= 0 ? element(CONFIG.dtype, args->in.k, row * CONFIG.width) : block->panel;
     }
-    pack_panel(block->panel, rows);
+    pack_keys(block->panel, v, rows);
 }
 
 static inline void add_heads(vec *totals, const vec *query, const vec *panel, int64_t head,
@@ -84,8 +88,8 @@ static inline void choose(const cpu_indexer_args *args, int64_t entry, span quer
         for (int64_t i = 0; i < block.count; i++) {
             if (!overlaps(block.keys[i], keys))
                 continue;
-            if (!loaded)
-                load_panel(args, &block, keys);
+            for (int64_t v = 0; !loaded && v < MACHINE.tile_vectors; v++)
+                load_keys(args, &block, keys, v);
             loaded = true;
             score_panel(args, &block, i, first);
         }

@@ -43,11 +43,10 @@ static inline float weight_of(const vec *query, int64_t head) {
     return ((const float *)(query + CONFIG.heads * row_vectors()))[head];
 }
 
-static inline void pack_panel(vec *panel, const void *const *keys) {
-    for (int64_t v = 0; v < MACHINE.tile_vectors; v++)
-        for (int64_t at = 0; at < CONFIG.width; at += LANES)
-            pack_block(panel + at * MACHINE.tile_vectors + v, CONFIG.dtype, keys + v * LANES, at,
-                       CONFIG.width, 1);
+/* Makes 16 keys vector `v` of the panel. */
+static inline void pack_keys(vec *panel, int64_t v, const void *const *keys) {
+    for (int64_t at = 0; at < CONFIG.width; at += LANES)
+        pack_block(panel + at * MACHINE.tile_vectors + v, CONFIG.dtype, keys, at, CONFIG.width, 1);
 }
 
 typedef struct dot_tile {
@@ -57,7 +56,7 @@ typedef struct dot_tile {
 static inline void find_dots(dot_tile *dots, const vec *query, const vec *panel, int64_t head,
                              int64_t rows) {
     const float *heads[CPU_MAX_TILE_ROWS];
-    UNROLL (r, rows)
+    UNROLL (r, CPU_MAX_TILE_ROWS)
         heads[r] = (const float *)(query + (head + r) * row_vectors());
     multiply_tile(&(tile_product){.depth = CONFIG.width,
                                   .a = heads,

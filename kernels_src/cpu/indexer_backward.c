@@ -47,11 +47,14 @@ static inline void differentiate_heads(const query_run *run, const vec *dtotals,
 static inline void find_ddots(const query_run *run, const float *dscores) {
     const cpu_indexer_inputs *in = &run->args->in;
     for (int64_t first = 0; first < run->count; first += panel_keys()) {
-        const void *keys[MAX_PANEL_KEYS];
-        for (int64_t i = 0; i < panel_keys(); i++)
-            keys[i] = element(CONFIG.dtype, in->k,
-                              run->rows[min(first + i, run->count - 1)] * CONFIG.width);
-        pack_panel(run->panel, keys);
+        for (int64_t v = 0; v < MACHINE.tile_vectors; v++) {
+            const void *keys[CPU_LANES];
+            for (int64_t lane = 0; lane < LANES; lane++) {
+                int64_t row = run->rows[min(first + v * LANES + lane, run->count - 1)];
+                keys[lane] = element(CONFIG.dtype, in->k, row * CONFIG.width);
+            }
+            pack_keys(run->panel, v, keys);
+        }
         vec dtotals[CPU_MAX_TILE_VECTORS];
         UNROLL (v, MACHINE.tile_vectors) {
             int64_t at = first + v * LANES;
@@ -66,7 +69,7 @@ static inline void find_ddots(const query_run *run, const float *dscores) {
 static inline void add_to_dq(const query_run *run, int64_t head, int64_t rows) {
     const float *ddots[CPU_MAX_TILE_ROWS];
     vec ones[CPU_MAX_TILE_VECTORS];
-    UNROLL (r, rows)
+    UNROLL (r, CPU_MAX_TILE_ROWS)
         ddots[r] = (const float *)(run->ddots + (head + r) * run_vectors());
     UNROLL (v, MACHINE.tile_vectors)
         ones[v] = 1;
@@ -84,7 +87,7 @@ static inline void add_to_dq(const query_run *run, int64_t head, int64_t rows) {
 /* A tile's rows divide a run, so the last tile reads nothing past it. */
 static inline void add_to_dk(const query_run *run, int64_t first) {
     const float *ddots[CPU_MAX_TILE_ROWS];
-    UNROLL (r, MACHINE.tile_rows)
+    UNROLL (r, CPU_MAX_TILE_ROWS)
         ddots[r] = (const float *)run->ddots + first + r;
     for (int64_t v = 0; v < row_vectors(); v += MACHINE.tile_vectors) {
         dot_tile terms;
