@@ -161,8 +161,11 @@ static void add_epilogue(weft_instance *instance, weft_cuda_linear_args *args,
 
 /* Takes w as it is stored, and returns its type in memory. */
 static weft_dtype add_weights(weft_instance *instance, weft_cuda_linear_args *args,
-                              weft_lowering *lowering) {
+                              weft_lowering *lowering, const weft_matmul *matmul) {
     weft_instance_input(instance, &args->w, WEFT_LINEAR_W);
+    /* In a weight's gradient the port holds tokens, even if they are a parameter. */
+    if (matmul->x_transposed)
+        return matmul->dtype;
     weft_quantised_layout layout = weft_lowering_keep_quantised(lowering, WEFT_LINEAR_W);
     if (!layout.encoding)
         return weft_nvrtc_keep_narrow(lowering, WEFT_LINEAR_W);
@@ -176,7 +179,7 @@ static weft_dtype add_weights(weft_instance *instance, weft_cuda_linear_args *ar
 int weft_nvrtc_begin_product(weft_instance *instance, weft_cuda_linear_args *args,
                              weft_lowering *lowering, const weft_nvrtc_product *product) {
     const weft_matmul *matmul = &product->matmul;
-    weft_dtype weights = add_weights(instance, args, lowering);
+    weft_dtype weights = add_weights(instance, args, lowering, matmul);
     tile shape = choose_kernel(instance, product, weights, lowering->target);
 
     weft_instance_input(instance, &args->x, WEFT_LINEAR_X);

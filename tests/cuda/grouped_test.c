@@ -35,6 +35,9 @@ static const op_case cases[] = {
      .message = "expert 2"},
     {"counts whose sum overflows", GROUPED(9, 64, "0,2147483647", ""), .code = WEFT_E_RANGE,
      .message = "expert 1,"},
+    {"a weight gradient whose tokens are a quantised parameter",
+     "x: param bf16[9,72] as fp8b32; dy: bf16[9,40]; c: i32[2] = 4,5;"
+     "dw = grouped_weight_gradient(left=dy, right=x, counts=c)"},
     {"some rows of each FP8 head, both ways",
      "x: f16[2,3,24] grad; w: param f16[120,72] as fp8b32;"
      "y = head_linear(x=x, w=w, first_row=8, rows=24, transposed=true)"},
