@@ -9,6 +9,7 @@ static_assert(WEFT_CUDA_INDEX_FAULT == WEFT_INDEX_FAULT, "the operator explains 
 enum {
     WARP_CHANNELS = 288, /* The most channels of 16 rows' results that a warp's registers hold. */
     ENOUGH_WARPS = 8, /* To a multiprocessor. At 255 registers each, they are also all that fit. */
+    DRIVER_BYTES = 1024, /* Of shared memory for each block. The target's limit leaves out one. */
     MAX_SPLITS = 128,
 };
 
@@ -70,11 +71,16 @@ static int flash_bytes(const job *work, tiles shape) {
                             : shape.rows * query + streamed * key + swapped;
 }
 
+/* SparseBlock::Shared, and what a team swaps of the forward pass's softmax. */
+static int table_bytes(const job *work, tiles shape) {
+    int heads = keeps_keys(work) ? 3 * shape.columns : is_backward(work) ? shape.rows : 1;
+    int softmax = work->goal == WEFT_CUDA_SPARSE_OUT ? 8 * shape.team * shape.rows : 0;
+    return 256 + 16 * heads + 4 * shape.rows + 12 * shape.columns + softmax;
+}
+
 static int flash_resident(const job *work, tiles shape) {
-    /* SparseBlock::Shared and the forward pass's maxima, with the driver's 1 KiB. */
-    int tables = 1280 + (keeps_keys(work) ? 4 * shape.rows + 60 * shape.columns
-                                          : 52 * shape.rows + 12 * shape.columns);
-    int room = work->target->shared_bytes / (flash_bytes(work, shape) + tables);
+    int bytes = flash_bytes(work, shape) + table_bytes(work, shape);
+    int room = (work->target->shared_bytes + DRIVER_BYTES) / (bytes + DRIVER_BYTES);
     return (int)weft_min(room, ENOUGH_WARPS / warps_of(shape));
 }
 
@@ -156,8 +162,9 @@ static void configure(weft_instance *instance, const job *work, tiles shape) {
     weft_instance_int(instance, "mixes_forms", flash && mixes_forms(work));
     weft_instance_int(instance, "latent",
                       is_latent(work) && (flash || work->goal == WEFT_CUDA_SPARSE_DKEYS));
+    /* It costs the plain kernels too little to be worth a compile. */
     weft_instance_int(instance, "has_slots_lse",
-                      is_backward(work) ? sparse->has_dslots_lse : sparse->wants_slots_lse);
+                      !flash || sparse->has_dslots_lse || sparse->wants_slots_lse);
     if (!flash) {
         weft_nvrtc_plain_tiles(instance, shape.rows, shape.columns, plain_channels(work),
                                sparse->key_width | sparse->value_width);

@@ -3,7 +3,7 @@
 //
 // Config: goal, tile_rows, tile_columns; latent, for the keys that the block keeps, or else for
 // the slots; mixes_forms: sinks of the other form stream past too, in tiles of tile_sinks; and
-// has_slots_lse.
+// has_slots_lse, if the arguments may have one.
 #pragma once
 #include "attention_tiles.cuh"
 #include "row_softmax.cuh"
@@ -59,7 +59,8 @@ template <class C> struct SparseBlock {
 
     // Registers are scarce, so what the whole block knows is kept in shared memory.
     struct Shared {
-        HeadStatistics statistics[keeps_keys ? ring : 1][heads];
+        HeadStatistics statistics[keeps_keys ? ring : 1]
+                                 [C::goal == WEFT_CUDA_SPARSE_OUT ? 1 : heads];
         int rows[C::tile_rows], columns[ring][C::tile_columns]; // Sources, or -1 for zeros.
         SlotList slots;
         int kv_head, first_row;
@@ -182,8 +183,9 @@ template <class C> struct SparseBlock {
     };
 
     DEVICE Pair pair(int tile, Spot row, Spot column) const {
-        return {keeps_keys ? shared.statistics[u32(tile) % ring][column.index()]
-                           : shared.statistics[0][row.index()],
+        return {keeps_keys
+                    ? shared.statistics[u32(tile) % ring][column.index()]
+                    : shared.statistics[0][C::goal == WEFT_CUDA_SPARSE_OUT ? 0 : row.index()],
                 keeps_keys ? shared.rows[row.index()] : column_sources(tile)[column.index()],
                 scale_of(tile), has_sinks(tile)};
     }
@@ -205,7 +207,7 @@ template <class C> struct SparseBlock {
         const int index = result_row(row);
         if (index >= 0 && args.lse)
             args.lse[index + blockIdx.y * args.part_rows] = whole.log_sum();
-        if (C::has_slots_lse && index >= 0)
+        if (C::has_slots_lse && index >= 0 && args.slots_lse)
             args.slots_lse[index] = slots.log_sum();
     }
 
@@ -280,10 +282,10 @@ template <class C> struct SparseBlock {
     DEVICE Fetched fetch_head(int source) const {
         if (source < 0)
             return {-1, {minus_infinity()}};
-        Fetched fetched = {source, {__ldg(args.lse + source)}};
+        Fetched fetched = {source, {__ldg(args.lse + source), 0.0f, minus_infinity()}};
         if constexpr (C::goal != WEFT_CUDA_SPARSE_TARGETS)
             fetched.statistics.delta = __ldg(args.delta + source);
-        if constexpr (C::has_slots_lse) {
+        if (C::has_slots_lse && args.dslots_lse) {
             fetched.statistics.slots_lse = __ldg(args.slots_lse + source);
             fetched.statistics.dslots_lse = __ldg(args.dslots_lse + source);
         }
