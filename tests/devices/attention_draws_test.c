@@ -119,5 +119,5 @@ static void equals_the_reference(void **state) {
 }
 
 int main(void) {
-    return run_draws(equals_the_reference, 2, 300);
+    return run_draws(equals_the_reference, 50, 300);
 }

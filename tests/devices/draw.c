@@ -128,10 +128,10 @@ static uint64_t setting(const char *name, uint64_t fallback) {
     return text ? strtoull(text, NULL, 10) : fallback;
 }
 
-int run_draws(CMUnitTestFunction test, size_t kernels, size_t on_reference) {
+int run_draws(CMUnitTestFunction test, size_t with_kernels, size_t on_reference) {
     bool compiles = strcmp(test_device(), "reference") != 0;
     uint64_t first = setting("WEFT_TEST_FIRST_DRAW", 0);
-    size_t count = setting("WEFT_TEST_DRAWS", compiles ? kernels * DRAWS_PER_KERNEL : on_reference);
+    size_t count = setting("WEFT_TEST_DRAWS", compiles ? with_kernels : on_reference);
     draw *draws = calloc(count, sizeof *draws);
     if (!draws)
         return 1;

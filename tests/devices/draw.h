@@ -60,7 +60,7 @@ void poison_padding(const draw *d, const sketch *s, const side *of, const char *
 /* Runs the sketch in a drawn mode on 1 to 8 ranks, compares, and releases it. */
 void check_draw(draw *d, sketch *s);
 
-/* Each test has a draw as its state. Devices that compile run `kernels` sets of features. */
-int run_draws(CMUnitTestFunction test, size_t kernels, size_t on_reference);
+/* Each test has a draw as its state. The counts are those of the sample that runs by default. */
+int run_draws(CMUnitTestFunction test, size_t with_kernels, size_t on_reference);
 
 #endif

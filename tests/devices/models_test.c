@@ -26,6 +26,14 @@ static const model_case in_bf16[] = {
     AT(1, qwen3), AT(2, llama_tied_bf16),
 };
 
+/* Each of these costs many kernels, so a device that compiles runs only the first, unless
+ * WEFT_TEST_ALL_MODELS is set. */
+static const model_case with_experts[] = {
+    AT(1, deepseek_v32_fp8), AT(1, gpt_oss_mxfp4), AT(3, gpt_oss),
+    AT(1, mixtral),          AT(1, qwen3_moe),     AT(1, granitemoe),
+    AT(3, deepseek_v3),      AT(3, glm_moe_dsa),   AT(2, mimo_v2_flash),
+};
+
 static test_model open_case(const model_case *row, const char *device, weft_dtype dtype) {
     const char *limit = getenv("WEFT_TEST_MAX_RANKS");
     if (limit && row->ranks > strtol(limit, NULL, 10))
@@ -155,5 +163,16 @@ static void matches_the_reference_in_bf16(void **state) {
 
 int main(void) {
     int failures = RUN_TABLE(in_f32, matches_transformers);
-    return failures + RUN_TABLE(in_bf16, matches_the_reference_in_bf16);
+    failures += RUN_TABLE(in_bf16, matches_the_reference_in_bf16);
+
+    bool all = getenv("WEFT_TEST_ALL_MODELS") || strcmp(test_device(), "reference") == 0;
+    bool has_tensor_cores = strcmp(test_device(), "cuda") == 0;
+    size_t count = all ? WEFT_COUNT(with_experts) : 1;
+    if (all || !has_tensor_cores)
+        failures += run_table("experts in f32", with_experts, sizeof *with_experts, count,
+                              matches_transformers);
+    if (all || has_tensor_cores)
+        failures += run_table("experts in bf16", with_experts, sizeof *with_experts, count,
+                              matches_the_reference_in_bf16);
+    return failures;
 }
