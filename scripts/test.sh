@@ -10,7 +10,7 @@ if [[ ${1:-} == --sanitize ]]; then
   shift
 fi
 
-scripts/install-packages.sh
+scripts/install-packages.sh mold
 scripts/build.sh "$folder" all "${options[@]}"
 ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
 

@@ -4,6 +4,13 @@ if(WEFT_WITH_CUDA)
   add_subdirectory(gpusim)
 endif()
 
+# GNU ld takes more than a second for each suite.
+include(CheckLinkerFlag)
+check_linker_flag(C -fuse-ld=mold WEFT_HAS_MOLD)
+if(WEFT_HAS_MOLD)
+  add_link_options(-fuse-ld=mold)
+endif()
+
 # An archive, so that a suite links only the parts that it uses.
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(weft_testing STATIC ${support})
