@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure how causal attention scales over ranks on the CPU: time, balance and memory.
 
-Every ratio is to one rank in the same round. Needs numpy and GNU time.
+The settings take turns, round after round. Needs numpy and GNU time.
 """
 
 from __future__ import annotations
@@ -11,12 +11,15 @@ import json
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from graph_files import summary, write_safetensors
+from graph_files import write_safetensors
 
 MODES = ("all-gather", "head-tail", "ring", "a2a", "a2a+ring")
 HEADS, WIDTH = 8, 64
@@ -62,7 +65,7 @@ class Weft:
         return [self.binary, name, *files, "--device", "cpu", *sharing, *options]
 
     def milliseconds(self, tokens: int, ranks: int, mode: str, *options: str) -> float:
-        timing = ("--threads", "1", "--repeats", "3", "--json", *options)
+        timing = ("--threads", "1", "--repeats", "1", "--json", *options)
         command = self.command("bench", tokens, ranks, mode, *timing)
         if self.processes:
             command = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", str(ranks), *command]
@@ -82,24 +85,35 @@ class Weft:
 
 
 def report_speed(weft: Weft, tokens: int, rounds: int) -> None:
-    """The backward pass is a run with gradients less the forward run beside it."""
+    """Other tenants of a shared host only ever add time, so each setting's fastest run counts.
 
-    def halves(ranks: int, mode: str) -> tuple[float, float]:
-        forward = weft.milliseconds(tokens, ranks, mode)
-        return forward, weft.milliseconds(tokens, ranks, mode, "--grad") - forward
+    The backward pass is a run with gradients less a forward run. Two unrelated runs of one rank,
+    side by side, show how much the machine's second core can give.
+    """
 
-    alone: list[tuple[float, float]] = []
-    ratios: dict[str, tuple[list[float], list[float]]] = {mode: ([], []) for mode in MODES}
-    for _ in range(rounds):
-        alone.append(halves(1, "auto"))
-        for mode in MODES:
-            for half, shared in enumerate(halves(2, mode)):
-                ratios[mode][half].append(alone[-1][half] / shared)
-    forward, backward = (statistics.median(times) for times in zip(*alone, strict=True))
-    print(f"One rank, {tokens} tokens: forward {forward:.0f} ms, backward {backward:.0f} ms")
-    print("Two ranks are this many times as fast (forward; backward):")
-    for mode, (first, second) in ratios.items():
-        print(f"  {mode:11} {summary(first)}; {summary(second)}")
+    def side_by_side(*options: str) -> float:
+        with ThreadPoolExecutor(2) as pool:
+            return (
+                max(pool.map(lambda _: weft.milliseconds(tokens, 1, "auto", *options), (0, 1))) / 2
+            )
+
+    settings: dict[str, Callable[..., float]] = {
+        "one rank": partial(weft.milliseconds, tokens, 1, "auto"),
+        **{mode: partial(weft.milliseconds, tokens, 2, mode) for mode in MODES},
+        "unrelated": side_by_side,
+    }
+    times = np.array(
+        [
+            [[measure(*options) for options in PASSES.values()] for measure in settings.values()]
+            for _ in range(rounds)
+        ]
+    )
+    fastest, typical = (np.diff(both, prepend=0) for both in (times.min(0), np.median(times, 0)))
+    print(f"One rank, {tokens} tokens, forward and backward: {fastest[0].round()} ms")
+    print("Two ranks are this many times as fast, by the fastest runs and by the medians:")
+    for row, name in list(enumerate(settings))[1:]:
+        ratios = (np.round(table[0] / table[row], 2) for table in (fastest, typical))
+        print(f"  {name:11}", *ratios)
 
 
 def report_balance(weft: Weft, tokens: int) -> None:
@@ -133,7 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weft", default="build/weft")
     parser.add_argument("--tokens", type=int, default=8192)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--mpirun", action="store_true", help="time processes, not threads")
     parser.add_argument("--only", choices=("speed", "balance", "memory"))
     args = parser.parse_args()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from graph_files import summary, write_safetensors
+from graph_files import write_safetensors
 
 TOKENS = 1024
 RANDOM = np.random.default_rng(0)
@@ -93,6 +93,11 @@ def write_workload(folder: Path, workload: Workload) -> list[str]:
     (folder / "graph.json").write_text(json.dumps(graph))
     write_safetensors(folder / "inputs.safetensors", arrays)
     return [str(folder / "graph.json"), "--inputs", str(folder / "inputs.safetensors")]
+
+
+def summary(ratios: list[float]) -> str:
+    """The median, and the range."""
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def compare(binary: str, fused: list[str], fusion: str, rounds: int) -> str:

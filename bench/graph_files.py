@@ -1,7 +1,6 @@
-"""What the benchmarks of single graphs share."""
+"""Writes the inputs of the benchmarks of single graphs."""
 
 import json
-import statistics
 import struct
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,8 +25,3 @@ def write_safetensors(path: Path, arrays: Mapping[str, Any]) -> None:
         file.write(struct.pack("<Q", len(text)) + text)
         for array in arrays.values():
             file.write(array.tobytes())
-
-
-def summary(ratios: list[float]) -> str:
-    """The median, and the range."""
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
