@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
+import struct
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -19,7 +20,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from graph_files import write_safetensors
 
 MODES = ("all-gather", "head-tail", "ring", "a2a", "a2a+ring")
 HEADS, WIDTH = 8, 64
@@ -45,9 +45,17 @@ def write_graph(path: Path) -> None:
 
 
 def write_inputs(path: Path, tokens: int) -> None:
-    random, shape = np.random.default_rng(0), (1, tokens, HEADS, WIDTH)
-    names = ("q", "k", "v", "grad.o")
-    write_safetensors(path, {name: random.standard_normal(shape, np.float32) for name in names})
+    """As safetensors."""
+    names, shape = ("q", "k", "v", "grad.o"), (1, tokens, HEADS, WIDTH)
+    values = np.random.default_rng(0).standard_normal((len(names), *shape), np.float32)
+    size = values[0].nbytes
+    header = {
+        name: {"dtype": "F32", "shape": shape, "data_offsets": [i * size, (i + 1) * size]}
+        for i, name in enumerate(names)
+    }
+    text = json.dumps(header).encode()
+    text += b" " * (-(len(text) + 8) % 64)
+    path.write_bytes(struct.pack("<Q", len(text)) + text + values.tobytes())
 
 
 @dataclass

@@ -1,33 +1,33 @@
 #!/usr/bin/env python3
-"""Measure each fusion beside its unfused form on the CPU, in alternating runs. Needs numpy."""
+"""Measure each fusion beside its unfused form on the CPU. Needs torch, for its tensors.
+
+The two forms take turns in one process, so that both meet the same load on the machine.
+"""
 
 from __future__ import annotations
 
 import argparse
-import json
 import statistics
-import subprocess
-import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from graph_files import write_safetensors
+import torch
+from torch_weft import GRADIENT, Plan, Tensors, Weft
 
 TOKENS = 1024
-RANDOM = np.random.default_rng(0)
 
-Workload = tuple[dict[str, Any], list[dict[str, Any]]]
-
-
-def normal(*shape: int, deviation: float = 1) -> Any:
-    return RANDOM.standard_normal(shape, np.float32) * np.float32(deviation)
+Workload = tuple[Tensors, list[object]]
 
 
-def distinct(count: int, among: int) -> Any:
+def normal(*shape: int, deviation: float = 1) -> torch.Tensor:
+    return torch.randn(shape) * deviation
+
+
+def distinct(count: int, among: int) -> torch.Tensor:
     """For each token, `count` different numbers in ascending order."""
-    return np.sort(RANDOM.random((TOKENS, among)).argsort()[:, :count]).astype(np.int32)
+    return torch.rand(TOKENS, among).topk(count).indices.sort().values.to(torch.int32)
 
 
 def node(op: str, inputs: dict[str, str], outputs: dict[str, str], **attrs: Any) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def node(op: str, inputs: dict[str, str], outputs: dict[str, str], **attrs: Any)
 
 def sink_sparse() -> Workload:
     """16 heads of 576/512, the top 256 keys, and 16 sinks."""
-    arrays = {
+    tensors = {
         "q": normal(1, TOKENS, 16, 576),
         "k": normal(1, TOKENS, 1, 576),
         "sink_k": normal(16, 1, 576),
@@ -47,7 +47,7 @@ def sink_sparse() -> Workload:
     sparse = {"q": "q", "k": "k", "indices": "indices"}
     sinks = {"q": "q", "k": "sink_k", "v": "sink_v"}
     parts = {name: name for name in ("out_a", "lse_a", "out_b", "lse_b")}
-    return arrays, [
+    return tensors, [
         node("sparse_attention", sparse, {"out": "out_a", "lse": "lse_a"}, v_dim=512),
         node("attention", sinks, {"out": "out_b", "lse": "lse_b"}, shared_kv=True),
         node("attention_merge", parts, {"out": "y"}),
@@ -56,7 +56,7 @@ def sink_sparse() -> Workload:
 
 def experts() -> Workload:
     """Width 1024, 32 experts of 512, the top 4."""
-    arrays = {
+    tensors = {
         "x": normal(TOKENS, 1024),
         "up": normal(32, 1024, 1024, deviation=0.03),
         "down": normal(32, 1024, 512, deviation=0.03),
@@ -65,7 +65,7 @@ def experts() -> Workload:
         "grad.y": normal(TOKENS, 1024),
     }
     sorted_rows = {"y": "sorted", "counts": "counts", "rows": "rows"}
-    return arrays, [
+    return tensors, [
         node("moe_permute", {"x": "x", "indices": "indices"}, sorted_rows, experts=32),
         node("grouped_matmul", {"x": "sorted", "w": "up", "counts": "counts"}, {"y": "pairs"}),
         node("glu", {"x": "pairs"}, {"y": "hidden"}),
@@ -80,55 +80,61 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 }
 
 
-def write_workload(folder: Path, workload: Workload) -> list[str]:
-    """Returns the arguments that name its files."""
-    arrays, nodes = workload
-    inputs = [
-        {"name": name, "shape": array.shape}
-        | ({"dtype": "f32", "grad": True} if array.dtype == np.float32 else {"dtype": "i32"})
-        for name, array in arrays.items()
-        if not name.startswith("grad.")
-    ]
-    graph = {"format": "weft-graph/1", "inputs": inputs, "nodes": nodes, "outputs": ["y"]}
-    (folder / "graph.json").write_text(json.dumps(graph))
-    write_safetensors(folder / "inputs.safetensors", arrays)
-    return [str(folder / "graph.json"), "--inputs", str(folder / "inputs.safetensors")]
+def milliseconds(plan: Plan) -> float:
+    begin = time.perf_counter()
+    plan.run()
+    return 1e3 * (time.perf_counter() - begin)
 
 
-def summary(ratios: list[float]) -> str:
-    """The median, and the range."""
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+def make_plans(forms: list[Weft], workload: Workload, backward: bool) -> list[Plan]:
+    tensors, nodes = workload
+    inputs = {name: t for name, t in tensors.items() if backward or not name.startswith(GRADIENT)}
+    outputs = {"y": torch.empty_like(tensors[GRADIENT + "y"])}
+    for name, tensor in inputs.items():
+        if backward and tensor.is_floating_point() and not name.startswith(GRADIENT):
+            outputs[GRADIENT + name] = torch.empty_like(tensor)
+    plans, results = [], []
+    for form in forms:
+        plans.append(Plan(form, nodes, inputs, outputs))
+        plans[-1].run()
+        results.append({name: tensor.clone() for name, tensor in outputs.items()})
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+    return plans
 
 
-def compare(binary: str, fused: list[str], fusion: str, rounds: int) -> str:
-    def ask(command: str, options: list[str]) -> Any:
-        return json.loads(subprocess.check_output([binary, command, *options, "--json"]))
-
-    forms = (fused, [*fused, "--disable-pass", fusion])
-    times = [[ask("bench", form)["median_ms"] for form in forms] for _ in range(rounds)]
+def compare(plans: list[Plan], rounds: int) -> str:
+    fused, unfused = plans
+    times = []
+    for _ in range(rounds):
+        turns = [milliseconds(plan) for plan in (fused, unfused, unfused, fused)]
+        times.append(((turns[0] + turns[3]) / 2, (turns[1] + turns[2]) / 2))
+    low, ratio, high = statistics.quantiles([b / a for a, b in times])
     medians = [statistics.median(column) for column in zip(*times, strict=True)]
-    sizes = [ask("compile", form)["graph"][0]["activation_bytes"] / 1e6 for form in forms]
+    sizes = [plan.activation_bytes() / 1e6 for plan in plans]
     return (
-        f"{medians[0]:.0f} and {medians[1]:.0f} ms, {summary([b / a for a, b in times])} times as "
-        f"fast; {sizes[0]:.0f} and {sizes[1]:.0f} MB"
+        f"{medians[0]:.0f} and {medians[1]:.0f} ms, {ratio:.2f} times as fast "
+        f"(quartiles {low:.2f} and {high:.2f}); {sizes[0]:.0f} and {sizes[1]:.0f} MB"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weft", default="build/weft")
+    parser.add_argument("--library", type=Path, default=Path("build/libweft.so"))
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--only", choices=WORKLOADS)
     args = parser.parse_args()
-    device = ["--device", "cpu", "--threads", str(args.threads), "--strict"]
-    for fusion, make in WORKLOADS.items():
-        print(f"{fusion}, fused and unfused. {make.__doc__}")
-        with tempfile.TemporaryDirectory() as folder:
-            files = write_workload(Path(folder), make())
-            for name, options in (("forward", []), ("with backward", ["--grad"])):
-                print(
-                    f"  {name}: {compare(args.weft, files + device + options, fusion, args.rounds)}"
-                )
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    for fusion in [args.only] if args.only else WORKLOADS:
+        print(f"{fusion}, fused and unfused. {WORKLOADS[fusion].__doc__}")
+        forms = [Weft(args.library, "cpu", args.threads, without) for without in ([], [fusion])]
+        workload = WORKLOADS[fusion]()
+        for name, backward in ("forward", False), ("with backward", True):
+            plans = make_plans(forms, workload, backward)
+            print(f"  {name}: {compare(plans, args.rounds)}")
+            for plan in plans:
+                plan.close()
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from gpu_weft import GRADIENT, Plan, Tensors, Weft
 from torch.nn import functional
+from torch_weft import GRADIENT, Plan, Tensors, Weft
 
 PAGE_SIZE = 16
 TOLERANCE = {torch.bfloat16: 2e-2, torch.float32: 2e-5}

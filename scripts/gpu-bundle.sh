@@ -25,7 +25,7 @@ bundle=$staging/weft-gpu
 # The layout is that of a built checkout, so that one script serves both.
 mkdir -p "$bundle"/{bench,scripts,tests,build/lib,build/tests/gpusim}
 cp "$root"/scripts/gpu-check.sh "$bundle/scripts"
-cp "$root"/bench/gpu_*.py "$bundle/bench"
+cp "$root"/bench/{gpu_timings,torch_weft}.py "$bundle/bench"
 cp -r "$root"/tests/fixtures "$bundle/tests"
 cp -r "$root"/examples "$bundle"
 cp -P "$build"/weft "$build"/libweft.so* "$bundle/build"

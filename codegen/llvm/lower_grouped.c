@@ -6,7 +6,7 @@
 /* Without its tokens, a product of up to this many rows counts as one token's choices. */
 static const int64_t MAX_TYPICAL_TOP_K = 8;
 /* Panels are joined while their sums leave room for a strip in the second-level cache. */
-static const int64_t CACHED_SUMS = 65536;
+static const int64_t CACHED_SUMS = 262144;
 
 static bool has_one_token(const weft_grouped *job) {
     if (job->gathers || job->combines)

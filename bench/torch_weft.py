@@ -3,7 +3,7 @@
 import ctypes
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_void_p
 from pathlib import Path
 
@@ -43,7 +43,35 @@ class NamedTensor(ctypes.Structure):
 class ContextOptions(ctypes.Structure):
     """The start of weft_context_options; the rest takes its defaults."""
 
-    _fields_ = (("size", c_size_t), ("device", c_char_p))
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_char_p),
+        ("target", c_char_p),
+        ("first_ordinal", c_int32),
+        ("ranks", c_int32),
+        ("threads", c_int32),
+        ("cp_mode", c_char_p),
+        ("memory_limit", c_size_t),
+        ("cuda_stream", c_void_p),
+        ("cache_dir", c_char_p),
+        ("disabled_passes", POINTER(c_char_p)),
+        ("disabled_pass_count", c_size_t),
+        ("passes", c_void_p),
+        ("pass_count", c_size_t),
+        ("verify_passes", ctypes.c_bool),
+        ("strict", ctypes.c_bool),
+    )
+
+
+class PlanUsage(ctypes.Structure):
+    """The start of weft_plan_usage."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("weight_bytes", c_int64),
+        ("state_bytes", c_int64),
+        ("activation_bytes", c_int64),
+    )
 
 
 class CompileOptions(ctypes.Structure):
@@ -77,13 +105,22 @@ def describe(tensors: Tensors) -> "ctypes.Array[NamedTensor]":
 
 
 class Weft:
-    """A context on the first CUDA device."""
+    """A context of one rank, on which a rollback is an error."""
 
-    def __init__(self, library: Path) -> None:
+    def __init__(
+        self, library: Path, device: str = "cuda", threads: int = 0, without: Sequence[str] = ()
+    ) -> None:
         self.library = ctypes.CDLL(str(library))
         self.library.weft_status_message.restype = c_char_p
         self.context = c_void_p()
-        options = ContextOptions(ctypes.sizeof(ContextOptions), b"cuda")
+        options = ContextOptions(
+            size=ctypes.sizeof(ContextOptions),
+            device=device.encode(),
+            threads=threads,
+            disabled_passes=(c_char_p * len(without))(*(name.encode() for name in without)),
+            disabled_pass_count=len(without),
+            strict=True,
+        )
         self.call("weft_context_create", byref(options), byref(self.context))
 
     def call(self, name: str, *arguments: object) -> None:
@@ -107,6 +144,7 @@ class Plan:
 
     def __init__(self, weft: Weft, nodes: list[object], inputs: Tensors, outputs: Tensors) -> None:
         self.weft = weft
+        self.tensors = inputs, outputs  # Their memory must outlive the plan.
         self.inputs, self.outputs = describe(inputs), describe(outputs)
         self.plan = c_void_p()
         document = {
@@ -142,6 +180,11 @@ class Plan:
         """Returns when the outputs are written."""
         inputs, outputs = c_size_t(len(self.inputs)), c_size_t(len(self.outputs))
         self.weft.call("weft_plan_run", self.plan, self.inputs, inputs, self.outputs, outputs)
+
+    def activation_bytes(self) -> int:
+        usage = PlanUsage(ctypes.sizeof(PlanUsage))
+        self.weft.call("weft_plan_measure", self.plan, 0, byref(usage))
+        return int(usage.activation_bytes)
 
     def close(self) -> None:
         self.weft.library.weft_plan_destroy(self.plan)
