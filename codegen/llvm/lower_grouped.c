@@ -5,8 +5,8 @@
 
 /* Without its tokens, a product of up to this many rows counts as one token's choices. */
 static const int64_t MAX_TYPICAL_TOP_K = 8;
-/* Panels are joined while their sums leave room for a strip in the second-level cache. */
-static const int64_t CACHED_SUMS = 262144;
+/* Panels are joined while their sums fit a core's part of the last cache. */
+static const int64_t CACHED_SUMS = 524288;
 
 static bool has_one_token(const weft_grouped *job) {
     if (job->gathers || job->combines)
@@ -36,17 +36,22 @@ static void choose_product(const weft_lowering *lowering, const weft_grouped *jo
                                      job->w_first_row * first->scales_row_bytes);
     launch->workspace_bytes = weft_cpu_gemv_workspace(config);
     if (config->rows_at_once > 1)
-        launch->workspace_bytes = weft_max(launch->workspace_bytes, sizeof(cpu_gemm_workspace));
+        launch->workspace_bytes = weft_max(
+            launch->workspace_bytes,
+            sizeof(cpu_gemm_workspace) + (job->gathers ? CPU_STAGED_FLOATS * sizeof(float) : 0));
 }
 
-/* Tasks that share a panel of columns each pack its weights, so a thread gets more than one task
- * only if they are several panels each. */
+/* Each task reads all the rows, so a thread's first task is wide. Where there are panels to spare,
+ * the last quarter of them are narrow tasks, which even out threads of unequal speed. */
 static void choose_combine(const weft_lowering *lowering, const weft_grouped *job,
                            cpu_grouped_args *args, weft_cpu_launch *launch) {
     int64_t threads = weft_max(lowering->target->processors, 1);
-    int64_t rounds = weft_max(weft_ceil_div(job->columns, CPU_STRIP) / (4 * threads), 1);
     launch->kernel = WEFT_CPU_grouped_combine;
-    launch->tasks = weft_min(launch->tasks, rounds * threads);
+    int64_t spare = weft_ceil_div(job->columns, CPU_STRIP) / (4 * threads);
+    bool evens_out = launch->tasks > threads;
+    args->wide_tasks = weft_min(launch->tasks, threads);
+    args->narrow_columns = evens_out ? spare * threads * CPU_STRIP : 0;
+    launch->tasks = args->wide_tasks + (evens_out ? weft_min(spare, 2) * threads : 0);
     args->tokens = job->tokens;
     args->sums_offset = launch->workspace_bytes;
     args->sums_capacity =

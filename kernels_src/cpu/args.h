@@ -124,7 +124,13 @@ typedef struct cpu_linear_args {
         const void *data;
         int64_t row_stride;
     } extras[CPU_MAX_EXTRAS];
+    const float *staged; /* If not null, x's rows in order and in f32, cpu_staged_pitch apart. */
 } cpu_linear_args;
+
+/* In vectors. Odd, so that the same channels of many rows do not meet in one cache set. */
+static inline int64_t cpu_staged_pitch(int64_t width) {
+    return cpu_vectors(width) | 1;
+}
 
 typedef struct cpu_gemm_workspace {
     float strip[CPU_GEMM_DEPTH * CPU_STRIP];

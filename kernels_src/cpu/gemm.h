@@ -130,6 +130,13 @@ static inline void find_inputs(const cpu_linear_args *args, const gemm_step *ste
             inputs[r] = work->panels + panel * panel_floats() + r;
         return;
     }
+    if (CONFIG.gathers && args->staged) {
+        UNROLL (r, MACHINE.tile_rows)
+            inputs[r] = args->staged +
+                        min(row + r, args->rows - 1) * cpu_staged_pitch(CONFIG.depth) * LANES +
+                        step->depth.begin;
+        return;
+    }
     if (CONFIG.dtype != CPU_F32) {
         for (int64_t r = 0; r < MACHINE.tile_rows; r++) {
             int64_t start = x_row(args, min(row + r, args->rows - 1)) * CONFIG.depth;
@@ -142,6 +149,14 @@ static inline void find_inputs(const cpu_linear_args *args, const gemm_step *ste
         int64_t start =
             x_row(args, min(row + r, args->rows - 1)) * CONFIG.depth + step->depth.begin;
         inputs[r] = CONFIG.dtype == CPU_F32 ? (const float *)args->x + start : work->x[r];
+    }
+}
+
+/* The sums of a tile's tokens lie anywhere, so they are asked for while it is multiplied. */
+static inline void prefetch_sums(const cpu_linear_args *args, int64_t first_row, int64_t column) {
+    for (int64_t row = first_row; row < min(first_row + MACHINE.tile_rows, args->rows); row++) {
+        UNROLL (v, STRIP_VECTORS)
+            prefetch(element(CPU_F32, args->y, token_sums(args, row) + column + v * LANES));
     }
 }
 
@@ -185,6 +200,8 @@ static inline void run_step(const cpu_linear_args *args, const gemm_step *step,
             .sum_stride = STRIP_VECTORS,
             .carry = carries && step->depth.begin ? ones : 0,
         };
+        if (CONFIG.combines && step->depth.end == CONFIG.depth)
+            prefetch_sums(args, row, step->column);
         for (int64_t v = 0; v < STRIP_VECTORS; v += MACHINE.tile_vectors) {
             tile.b = strip + v * block_depth(args);
             tile.sums = sums + v;

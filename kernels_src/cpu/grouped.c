@@ -53,6 +53,20 @@ static void clear_unused_rows(const cpu_grouped_args *args, int64_t used, int64_
         clear_rows(args->first.products, rows, 2 * args->first.columns);
 }
 
+/* Scattered rows would evict one another while the strips pass over them. */
+static void stage_rows(cpu_linear_args *product, cpu_gemm_workspace *work) {
+    const int64_t pitch = cpu_staged_pitch(CONFIG.depth) * LANES;
+    if (!CONFIG.gathers || CONFIG.x_transposed || product->rows * pitch > CPU_STAGED_FLOATS)
+        return;
+    for (int64_t row = 0; row < product->rows; row++) {
+        int64_t start = x_row(product, row) * CONFIG.depth;
+        for (int64_t k = 0; k < CONFIG.depth; k += LANES)
+            *(vec *)(work->panels + row * pitch + k) =
+                load(CONFIG.dtype, product->x, start + k, lanes_at(k, CONFIG.depth));
+    }
+    product->staged = work->panels;
+}
+
 void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, void *workspace) {
     const cpu_grouped_args *args = arguments;
     if (!CONFIG.by_head) {
@@ -72,9 +86,11 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
         span units = {units_before(work, costs.begin), units_before(work, costs.end)};
         if (units.begin == units.end)
             continue;
-        if (takes_gemv(product.rows))
+        if (takes_gemv(product.rows)) {
             run_gemv(&product, gemv_columns(&product, units), workspace);
-        else
+        } else {
+            stage_rows(&product, workspace);
             run_gemm(&product, units, workspace);
+        }
     }
 }

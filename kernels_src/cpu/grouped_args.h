@@ -7,6 +7,9 @@
 /* A task combines at most this many tokens at a time. */
 enum { CPU_COMBINED_TOKENS = 4096 };
 
+/* The most of one group's gathered rows that a thread copies to its workspace. */
+enum { CPU_STAGED_FLOATS = 1 << 18 };
+
 typedef struct cpu_grouped_args {
     cpu_linear_args first; /* The first group's product, but for its rows. */
     const int32_t *counts;
@@ -15,6 +18,7 @@ typedef struct cpu_grouped_args {
 
     int64_t tokens;                     /* The rest is for `grouped_combine`. */
     int64_t sums_offset, sums_capacity; /* In the workspace: from this byte on, so many floats. */
+    int64_t wide_tasks, narrow_columns; /* The tasks after the wide ones share the last columns. */
 } cpu_grouped_args;
 
 #endif

@@ -70,7 +70,13 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     const int64_t tokens = args->tokens, width = has_few_tokens(args) ? LANES : CPU_STRIP;
     int64_t panels = ceil_div(args->first.columns, width);
     int64_t grain = has_few_tokens(args) ? tokens : 1;
-    span mine = share_of(panels * tokens / grain, task, tasks);
+    int64_t narrow = args->narrow_columns / width * tokens / grain;
+    int64_t wide = panels * tokens / grain - narrow;
+    span mine = share_of(wide, task, args->wide_tasks);
+    if (task >= args->wide_tasks) {
+        mine = share_of(narrow, task - args->wide_tasks, tasks - args->wide_tasks);
+        mine = (span){wide + mine.begin, wide + mine.end};
+    }
     int64_t most_tokens = ceil_div(tokens, ceil_div(tokens, CPU_COMBINED_TOKENS));
     for (int64_t at = mine.begin * grain; at < mine.end * grain;) {
         int64_t panel = at / tokens, first = at % tokens, left = mine.end * grain - at;

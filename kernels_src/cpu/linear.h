@@ -42,11 +42,15 @@ static inline vec load_across(const cpu_linear_args *args, weight_row row, int64
     return load_weights(row, CONFIG.scale_block && left <= 0 ? 0 : at, min(LANES, left));
 }
 
-/* y is then f32 sums, with a row for each token. */
+/* Where y is f32 sums with a row for each token, this is where a row's column 0 would go. */
+static inline int64_t token_sums(const cpu_linear_args *args, int64_t row) {
+    return token_of(args, row) * args->sums_stride - args->sums_start;
+}
+
 static inline void add_to_token(const cpu_linear_args *args, int64_t row, int64_t column,
                                 int64_t count, vec product) {
     float weight = CONFIG.weighted ? args->slot_weights[args->slots[own_row(args, row)]] : 1;
-    int64_t at = token_of(args, row) * args->sums_stride + column - args->sums_start;
+    int64_t at = token_sums(args, row) + column;
     store(CPU_F32, args->y, at, count, load(CPU_F32, args->y, at, count) + weight * product);
 }
 

@@ -81,11 +81,6 @@ static inline int64_t cpu_sparse_stages(const cpu_sparse_config *config) {
     return config->panel >= CPU_LANES && config->dtype != CPU_F32;
 }
 
-/* Odd, so that the same channels of many keys do not meet in one cache set. */
-static inline int64_t cpu_staged_pitch(int64_t width) {
-    return cpu_vectors(width) | 1;
-}
-
 static inline cpu_sparse_layout cpu_lay_out_sparse(const cpu_sparse_config *config,
                                                    int64_t panels) {
     int64_t heads = panels * config->panel, staged = cpu_sparse_stages(config) * CPU_SPARSE_KEYS;
