@@ -10,7 +10,8 @@ static const size_t largest_file = (size_t)256 << 20;
 
 /* Respells the words that Python writes but JSON lacks, outside strings. */
 static void respell(const char *text, size_t size, weft_text *out) {
-    static const char *const words[][2] = {{"Infinity", "1.7976931348623157e308"}, {"NaN", "null"}};
+    static const char *const words[][2] = {{"Infinity", "1.7976931348623157e308"},
+                                           {"NaN", "\"NaN\""}};
     size_t copied = 0;
     bool in_string = false;
     for (size_t i = 0; i < size; i++) {

@@ -1,8 +1,9 @@
 /* JSON as people and Python write it, on top of Jansson.
  *
  * Parsing accepts a byte-order mark and any locale. `Infinity` becomes the largest double and `NaN`
- * becomes null. Every number is read as a real, so that 1e30 does not fail a file and 4096.0 is an
- * integer: read numbers with the getters here, never with json_integer_value. */
+ * the string "NaN", which no number's getter takes. Every number is read as a real, so that 1e30
+ * does not fail a file and 4096.0 is an integer: read numbers with the getters here, never with
+ * json_integer_value. */
 #ifndef WEFT_BASE_JSON_H
 #define WEFT_BASE_JSON_H
 

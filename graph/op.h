@@ -30,6 +30,7 @@ typedef struct weft_node {
     weft_placement target; /* Where an operator that only moves a value puts it. */
     const char *note;      /* Why a pass chose this form, for dumps and the trace; or null. */
     int overlap; /* Of a collective on the transfer queue: how many later nodes run beside it. */
+    int64_t spare_offset, spare_bytes; /* The largest part of the arena that is free as it runs. */
     const char *made_by; /* The pass to roll back if this node's kernel fails; null for none. */
     bool broken;         /* WEFT_FAULT asks for a kernel that will not compile. */
 } weft_node;

@@ -181,15 +181,30 @@ static const char *weight_suffix(const char *name) {
     return suffix && strcmp(suffix, ".weight") == 0 ? suffix : NULL;
 }
 
-weft_status weft_catalog_refuse_unused_weights(const weft_catalog *catalog, const char *prefix,
-                                               size_t length) {
+/* Tables that some checkpoints save although the settings imply them. */
+static bool is_buffer(const char *name) {
+    static const char *const endings[] = {".inv_freq", ".cos_cached", ".sin_cached", ".attn.bias",
+                                          ".attn.masked_bias"};
+    for (size_t i = 0; i < WEFT_COUNT(endings); i++) {
+        size_t length = strlen(name), ending = strlen(endings[i]);
+        if (length >= ending && strcmp(name + length - ending, endings[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+weft_status weft_catalog_refuse_unused_under(const weft_catalog *catalog, const char *prefix,
+                                             size_t length, bool only_weights) {
     const weft_safetensors *shard;
     for (size_t index = 0; (shard = weft_checkpoint_shard(catalog->checkpoint, index)); index++) {
         size_t count = 0;
         const weft_tensor *tensors = weft_safetensors_tensors(shard, &count);
-        for (size_t i = 0; i < count; i++)
-            if (strncmp(tensors[i].name, prefix, length) == 0 && weight_suffix(tensors[i].name))
-                WEFT_RETURN_IF(refuse_unused(catalog, tensors[i].name));
+        for (size_t i = 0; i < count; i++) {
+            const char *name = tensors[i].name;
+            bool matters = only_weights ? weight_suffix(name) != NULL : !is_buffer(name);
+            if (matters && strncmp(name, prefix, length) == 0)
+                WEFT_RETURN_IF(refuse_unused(catalog, name));
+        }
     }
     return WEFT_OK;
 }

@@ -103,10 +103,10 @@ weft_status weft_catalog_stored(weft_catalog *catalog, const weft_stored_request
 weft_status weft_catalog_computed(weft_catalog *catalog, const weft_computed_request *request,
                                   const weft_catalog_entry **out);
 
-/* Refuses the checkpoint if no entry uses a ".weight" that starts with `length` bytes of `prefix`.
- */
-weft_status weft_catalog_refuse_unused_weights(const weft_catalog *catalog, const char *prefix,
-                                               size_t length);
+/* Refuses the checkpoint if no entry uses a tensor, or only a ".weight", whose name starts with
+ * `length` bytes of `prefix`. */
+weft_status weft_catalog_refuse_unused_under(const weft_catalog *catalog, const char *prefix,
+                                             size_t length, bool only_weights);
 
 /* The same for the ".bias" beside each ".weight" that is in use. */
 weft_status weft_catalog_refuse_unused_biases(weft_catalog *catalog);

@@ -29,8 +29,10 @@ weft_status weft_check_unused(const weft_description *description, weft_catalog 
     /* What comes before the layer's number, such as "model.layers.", starts all layers' tensors. */
     const char *pattern = description->layers[0]->attention.norm.weight;
     const char *number = strstr(pattern, WEFT_LAYER_MARK);
+    size_t length = number ? (size_t)(number - pattern) : 0;
+    /* A weight says best which part is missing, so it is named before its bias or scales. */
     if (number)
-        WEFT_RETURN_IF(
-            weft_catalog_refuse_unused_weights(catalog, pattern, (size_t)(number - pattern)));
-    return weft_catalog_refuse_unused_biases(catalog);
+        WEFT_RETURN_IF(weft_catalog_refuse_unused_under(catalog, pattern, length, true));
+    WEFT_RETURN_IF(weft_catalog_refuse_unused_biases(catalog));
+    return number ? weft_catalog_refuse_unused_under(catalog, pattern, length, false) : WEFT_OK;
 }

@@ -94,7 +94,8 @@ static void rewrite(weft_graph *graph, const int32_t *uses, const match *m) {
                               [WEFT_SPARSE_LSE] = m->merge->out[WEFT_ATTENTION_LSE],
                               [WEFT_SPARSE_SLOTS_LSE] =
                                   uses[slots_lse] > 1 ? slots_lse : WEFT_NO_VALUE};
-    graph->label = weft_node_label(graph, m->merge);
+    /* A bad index is the only fault that the node can have, and the user gave it to this one. */
+    graph->label = weft_node_label(graph, m->sparse);
     size_t index = graph->nodes.count;
     weft_graph_add_node(graph, fused);
     for (int port = 0; port < (int)WEFT_COUNT(old); port++)

@@ -131,6 +131,46 @@ static weft_status close_holes(const planner *p) {
     return WEFT_OK;
 }
 
+/* Takes a placed value's room out of the gap that holds it. */
+static weft_status occupy(planner *p, weft_value value) {
+    int64_t begin = weft_info(p->graph, value)->offset, end = begin + room_for(p, value);
+    if (!value || begin < 0 || begin == end)
+        return WEFT_OK;
+    size_t at = 0;
+    while (at < p->gaps.count && p->gaps.items[at].end < end)
+        at++;
+    WEFT_EXPECT(at < p->gaps.count && p->gaps.items[at].begin <= begin, WEFT_E_COMPILE,
+                "two tensors in use overlap");
+    gap before = {p->gaps.items[at].begin, begin}, after = {end, p->gaps.items[at].end};
+    remove_gap(p, at);
+    if (before.begin < before.end)
+        WEFT_RETURN_IF(give_back(p, before));
+    return after.begin < after.end ? give_back(p, after) : WEFT_OK;
+}
+
+/* Plays the finished plan through, to tell each node where its kernels may put scratch memory. */
+static weft_status find_spare_room(planner *p) {
+    weft_graph *graph = p->graph;
+    p->gaps.count = 0;
+    WEFT_RETURN_IF(give_back(p, (gap){0, graph->arena_bytes}));
+    for (size_t i = 0; i < graph->sources.count; i++)
+        WEFT_RETURN_IF(occupy(p, graph->sources.items[i]));
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        weft_node *node = &graph->nodes.items[i];
+        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+            WEFT_RETURN_IF(occupy(p, node->out[port]));
+        node->spare_bytes = 0;
+        for (size_t at = 0; at < p->gaps.count; at++)
+            if (p->gaps.items[at].end - p->gaps.items[at].begin > node->spare_bytes) {
+                node->spare_offset = p->gaps.items[at].begin;
+                node->spare_bytes = p->gaps.items[at].end - node->spare_offset;
+            }
+        for (weft_value owner = p->first_ending[i]; owner; owner = p->next_ending[owner])
+            WEFT_RETURN_IF(end_life(p, owner));
+    }
+    return WEFT_OK;
+}
+
 static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass_target *target) {
     (void)pass;
     weft_status status = WEFT_OK;
@@ -153,6 +193,8 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
             WEFT_TRY(end_life(&p, owner));
     }
     WEFT_TRY(close_holes(&p));
+    if (!graph->error)
+        WEFT_TRY(find_spare_room(&p));
 done:
     free(p.owners);
     free(p.last_use);

@@ -2,6 +2,7 @@
  * the same nodes run with every result kept: taps go in after the passes, so that they cannot
  * change what is fused or how it is sharded. Values keep their ids through the passes, which pairs
  * them. */
+#include "graph/ops/moe_node.h"
 #include "passes/phases.h"
 #include "runtime/dims.h"
 #include "runtime/standard.h"
@@ -19,6 +20,7 @@ typedef struct checker {
     weft_graph *written, *rewritten; /* Both get the taps. */
     size_t paired_values;            /* Below this, an id means the same in both. */
     size_t own_outputs;
+    bool *sorted; /* Per value of `written`: see weft_find_sorted_values. */
     weft_standard standard;
     weft_tensor_list planned, tapped;
 } checker;
@@ -56,12 +58,18 @@ static weft_status differentiate(checker *c) {
     return WEFT_OK;
 }
 
-/* Whether the rewritten graph has all of a value somewhere. Partial results show once reduced. */
+/* Whether the rewritten graph has all of a value somewhere. Partial results show once reduced,
+ * and rows that each rank sorted by expert once they are added up by token. */
 static bool can_tap(const checker *c, weft_value value, weft_value twin) {
     const weft_type *type = weft_type_of(c->rewritten, twin);
     return weft_producer(c->rewritten, twin) && !weft_is_state(c->rewritten, twin) &&
-           (type->placement.spread == WEFT_REPLICATED || type->placement.spread == WEFT_SPLIT) &&
+           (type->placement.spread == WEFT_REPLICATED ||
+            (type->placement.spread == WEFT_SPLIT && !c->sorted[value])) &&
            weft_same_shape(type, weft_type_of(c->written, value));
+}
+
+static const char *tap_name(const checker *c, weft_value value) {
+    return weft_graph_format(c->written, WEFT_HIDDEN_PREFIX "%d", value);
 }
 
 static weft_status add_tap(checker *c, weft_value value) {
@@ -70,7 +78,7 @@ static weft_status add_tap(checker *c, weft_value value) {
     weft_value twin = weft_graph_current(c->rewritten, value);
     if (!can_tap(c, value, twin))
         return WEFT_OK;
-    const char *name = weft_graph_format(c->written, WEFT_HIDDEN_PREFIX "%d", value);
+    const char *name = tap_name(c, value);
     WEFT_RETURN_IF(weft_status_copy(c->written->error));
     WEFT_RETURN_IF(WEFT_PUSH(&c->written->outputs, (weft_named_value){name, value}));
     return WEFT_PUSH(&c->rewritten->outputs, (weft_named_value){name, twin});
@@ -78,6 +86,7 @@ static weft_status add_tap(checker *c, weft_value value) {
 
 static weft_status add_taps(checker *c) {
     c->own_outputs = c->written->outputs.count;
+    WEFT_RETURN_IF(weft_find_sorted_values(c->written, &c->sorted));
     for (size_t i = 0; i < c->written->nodes.count; i++) {
         const weft_node *node = &c->written->nodes.items[i];
         for (int port = 0; port < WEFT_MAX_OUTPUTS && !node->op->is_view; port++)
@@ -86,6 +95,48 @@ static weft_status add_taps(checker *c) {
     c->rewritten->arena_bytes = 0;
     for (size_t value = 0; value < c->rewritten->values.count; value++)
         c->rewritten->values.items[value].offset = -1;
+    return WEFT_OK;
+}
+
+/* Makes the reference read the plan's version of a float, through any views, if it was tapped. */
+static weft_status read_from_plan(checker *c, weft_value *read) {
+    weft_graph *graph = c->written;
+    if (!*read || !weft_is_float(weft_type_of(graph, *read)->dtype))
+        return WEFT_OK;
+    for (weft_node *node; (node = weft_producer(graph, *read)) && node->op->is_view;)
+        read = &node->in[0];
+    const char *tap = tap_name(c, *read);
+    const char *name = weft_graph_format(graph, WEFT_GIVEN_PREFIX "%zu", graph->sources.count);
+    WEFT_RETURN_IF(weft_status_copy(graph->error));
+    const weft_tensor *tapped = weft_tensor_list_find(&c->tapped, tap);
+    if (!tapped)
+        return WEFT_OK;
+    *read = weft_graph_add_value(graph, (weft_value_info){.name = name,
+                                                          .origin = WEFT_FROM_INPUT,
+                                                          .type = *weft_type_of(graph, *read),
+                                                          .split_axis = -1,
+                                                          .producer = -1,
+                                                          .offset = -1});
+    WEFT_RETURN_IF(weft_status_copy(graph->error));
+    WEFT_RETURN_IF(WEFT_PUSH(&graph->sources, *read));
+    return weft_tensor_list_add(&c->trial.inputs, name, tapped->tensor);
+}
+
+static bool makes_integers(const weft_graph *graph, const weft_node *node) {
+    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+        if (node->out[port] && !weft_is_float(weft_type_of(graph, node->out[port])->dtype))
+            return true;
+    return false;
+}
+
+/* One rounding can change which keys or experts are chosen, and then all that follows. So both
+ * sides choose from the plan's numbers, which are judged where they are made. */
+static weft_status share_grounds_of_choices(checker *c) {
+    for (size_t i = 0; i < c->written->nodes.count; i++) {
+        weft_node *node = &c->written->nodes.items[i];
+        for (int port = 0; port < WEFT_MAX_INPUTS && makes_integers(c->written, node); port++)
+            WEFT_RETURN_IF(read_from_plan(c, &node->in[port]));
+    }
     return WEFT_OK;
 }
 
@@ -188,9 +239,11 @@ weft_status weft_check(weft_context *context, const weft_graph *graph,
         WEFT_TRY(differentiate(&c));
     WEFT_TRY(add_taps(&c));
     WEFT_TRY(weft_trial_run(&c.trial, context, c.options.weights, c.rewritten, &c.tapped));
+    WEFT_TRY(share_grounds_of_choices(&c));
     WEFT_TRY_IN(weft_standard_create(&c.trial, c.written, &c.standard), "on the reference");
     WEFT_TRY(compare(&c, result));
 done:
+    free(c.sorted);
     weft_tensor_list_release(&c.planned);
     weft_tensor_list_release(&c.tapped);
     weft_standard_release(&c.standard);

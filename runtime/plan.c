@@ -56,6 +56,11 @@ static weft_status place_constant(draft *d, weft_bytes constant, int64_t *offset
     return weft_table_put(&d->constants, constant.data, constant.size, *offset);
 }
 
+/* A collective may outlast its node, and a check may have taken the arena away. */
+static bool can_borrow(const weft_graph *graph, const weft_node *node, int64_t bytes) {
+    return !node->op->collective && graph->arena_bytes > 0 && bytes <= node->spare_bytes;
+}
+
 static weft_status adopt_lowering(builder *b, draft *d, const weft_lowering *lowering,
                                   weft_step *step) {
     weft_plan *plan = b->plan;
@@ -80,8 +85,10 @@ static weft_status adopt_lowering(builder *b, draft *d, const weft_lowering *low
         step->staged = lowering->scratch_bytes > 0;
         plan->communicates = true;
     }
+    step->borrows_scratch = can_borrow(plan->graph, step->node, lowering->scratch_bytes);
     int64_t *scratch_bytes = &d->scratch_bytes[weft_scratch_for(plan, step->node)];
-    *scratch_bytes = weft_max(*scratch_bytes, lowering->scratch_bytes);
+    if (!step->borrows_scratch)
+        *scratch_bytes = weft_max(*scratch_bytes, lowering->scratch_bytes);
     return place_constant(d, lowering->constant, &step->constant_offset);
 }
 
@@ -185,8 +192,7 @@ static weft_status allocate_program(const weft_plan *plan, const draft *d) {
     weft_context *context = plan->context;
     const weft_graph *graph = plan->graph;
     weft_program *program = d->program;
-    weft_address arena = 0;
-    WEFT_RETURN_IF(reserve(context, d, graph->arena_bytes, &arena));
+    WEFT_RETURN_IF(reserve(context, d, graph->arena_bytes, &program->arena));
     for (size_t i = 0; i < WEFT_COUNT(program->scratch); i++)
         WEFT_RETURN_IF(reserve(context, d, d->scratch_bytes[i], &program->scratch[i]));
     WEFT_RETURN_IF(reserve(context, d, (int64_t)d->fixed.count, &program->fixed));
@@ -199,7 +205,7 @@ static weft_status allocate_program(const weft_plan *plan, const draft *d) {
         if (dropped || plan->owners[value] != value || info->origin == WEFT_FROM_PARAMETER)
             continue;
         if (info->offset >= 0) {
-            program->homes[value] = arena + (weft_address)info->offset;
+            program->homes[value] = program->arena + (weft_address)info->offset;
             continue;
         }
         int64_t bytes = weft_capacity_bytes(&info->type, context->ranks);

@@ -20,8 +20,9 @@ typedef struct weft_step {
     weft_address weights[WEFT_MAX_INPUTS]; /* Where a port is a parameter. */
     int64_t collective_bytes;              /* Of the input, as every rank reserves it. */
     bool staged;                           /* The collective goes into scratch memory. */
-    size_t awaits;   /* How many of the program's transfers end before it starts. */
-    int round_count; /* 0 unless the collective is an exchange, or comes to some. */
+    bool borrows_scratch; /* Its scratch memory is the node's spare part of the arena. */
+    size_t awaits;        /* How many of the program's transfers end before it starts. */
+    int round_count;      /* 0 unless the collective is an exchange, or comes to some. */
     weft_transfer rounds[WEFT_MAX_ROUNDS];
     int64_t constant_offset, fault_offset; /* In the program's `fixed`. */
 } weft_step;
@@ -34,6 +35,7 @@ typedef struct weft_program {
     weft_address *homes;     /* Per value that owns memory: where the plan keeps it. */
     weft_address *addresses; /* The same during a run, which may use the caller's tensors. */
     WEFT_ARRAY(weft_memory) memories;
+    weft_address arena;
     weft_address scratch[2]; /* See weft_scratch_for. */
     weft_address fixed;      /* The faults, then the constants. */
     weft_fault *faults;      /* The host's copy. */

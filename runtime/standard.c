@@ -1,6 +1,7 @@
 #include "runtime/standard.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Passes and kernels move roundings, so the coarsest float in a graph sets how far results move. */
 typedef struct precision {
@@ -37,7 +38,8 @@ void weft_standard_release(weft_standard *standard) {
 static bool is_shaken(const weft_graph *graph, const weft_node *node, int port) {
     const weft_value_info *info = weft_info(graph, node->in[port]);
     return weft_is_float(info->type.dtype) && !node->op->inputs[port].no_gradient &&
-           (info->origin == WEFT_FROM_INPUT || info->origin == WEFT_FROM_PARAMETER);
+           (info->origin == WEFT_FROM_INPUT || info->origin == WEFT_FROM_PARAMETER) &&
+           strncmp(info->name, WEFT_GIVEN_PREFIX, strlen(WEFT_GIVEN_PREFIX)) != 0;
 }
 
 static weft_status run_shaken(weft_standard *standard, int shake) {

@@ -46,7 +46,9 @@ static void fill_slots(const weft_site *site, const weft_step *step, weft_addres
         slots[WEFT_SLOT_IN + port] = weft_step_input(site, step, port);
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
         slots[WEFT_SLOT_OUT + port] = program->addresses[site->plan->owners[step->node->out[port]]];
-    slots[WEFT_SLOT_SCRATCH] = program->scratch[weft_scratch_for(site->plan, step->node)];
+    slots[WEFT_SLOT_SCRATCH] = step->borrows_scratch
+                                   ? program->arena + (weft_address)step->node->spare_offset
+                                   : program->scratch[weft_scratch_for(site->plan, step->node)];
     slots[WEFT_SLOT_CONSTANT] = program->fixed + (weft_address)step->constant_offset;
     slots[WEFT_SLOT_FAULT] = program->fixed + (weft_address)step->fault_offset;
 }

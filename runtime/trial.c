@@ -12,7 +12,7 @@ const char *weft_state_subject(const char *name) {
     return strncmp(name, WEFT_STATE_PREFIX, length) == 0 ? name + length : NULL;
 }
 
-static weft_status add_tensor(weft_tensor_list *list, const char *name, DLTensor tensor) {
+weft_status weft_tensor_list_add(weft_tensor_list *list, const char *name, DLTensor tensor) {
     name = weft_arena_format(&list->arena, "%s", name);
     if (!name)
         return weft_out_of_memory();
@@ -23,7 +23,7 @@ static weft_status add_tensor(weft_tensor_list *list, const char *name, DLTensor
 static weft_status add_zeros(weft_tensor_list *list, const char *name, const weft_type *type) {
     const weft_type *kept = weft_arena_copy(&list->arena, type, sizeof *type);
     void *data = weft_arena_alloc(&list->arena, (size_t)weft_type_bytes(type));
-    return kept && data ? add_tensor(list, name, weft_host_tensor(kept, data))
+    return kept && data ? weft_tensor_list_add(list, name, weft_host_tensor(kept, data))
                         : weft_out_of_memory();
 }
 
@@ -62,7 +62,7 @@ static weft_status supply(weft_trial *trial, const weft_graph *graph, weft_value
     if (weft_is_quantised(info->storage))
         return make_up_quantised(trial, info, (uint64_t)source);
     if (!parameter && given && given->data && weft_tensor_on_host(given))
-        return add_tensor(&trial->inputs, info->name, *given);
+        return weft_tensor_list_add(&trial->inputs, info->name, *given);
     WEFT_RETURN_IF(add_zeros(&trial->inputs, info->name, &info->type));
     const DLTensor *made = &weft_tensor_list_find(&trial->inputs, info->name)->tensor;
     WEFT_RETURN_IF(weft_make_up(graph, options, source, made->data));

@@ -8,6 +8,7 @@
 /* For outputs that only checks add. Neither a user's name nor a gradient's can start like this. */
 #define WEFT_HIDDEN_PREFIX WEFT_GRADIENT_PREFIX WEFT_GRADIENT_PREFIX
 #define WEFT_STATE_PREFIX WEFT_HIDDEN_PREFIX "state."
+#define WEFT_GIVEN_PREFIX WEFT_HIDDEN_PREFIX "given."
 
 /* The state that such an output holds, or null. */
 const char *weft_state_subject(const char *name);
@@ -19,6 +20,8 @@ typedef struct weft_tensor_list {
     weft_arena arena;
 } weft_tensor_list;
 
+/* Copies the name, and borrows the tensor's shape and data. */
+weft_status weft_tensor_list_add(weft_tensor_list *list, const char *name, DLTensor tensor);
 const weft_tensor *weft_tensor_list_find(const weft_tensor_list *list, const char *name);
 void weft_tensor_list_release(weft_tensor_list *list);
 

@@ -70,6 +70,15 @@ done:
     return close_window(context, copy, &scales, close_window(context, copy, &codes, status));
 }
 
+/* A parameter may join the matrices of many experts, so the error says which is at fault. */
+static weft_status check_rows(const weft_weight_source *source, weft_weight_rows rows) {
+    weft_status status = weft_rows_check(rows);
+    if (source->parts.count == 1)
+        return status;
+    return weft_status_wrap(status, "part %td of parts 0 to %zu", rows.part - source->parts.items,
+                            source->parts.count - 1);
+}
+
 static weft_status write_packing(const weft_context *context, const weft_weight_copy *copy) {
     weft_status status = WEFT_OK;
     const weft_weight_source *source = copy->source;
@@ -82,7 +91,7 @@ static weft_status write_packing(const weft_context *context, const weft_weight_
         weft_weight_rows rows = {&source->parts.items[i], 0, source->parts.items[i].rows};
         if (!rows.count)
             continue;
-        WEFT_TRY(weft_rows_check(rows));
+        WEFT_TRY(check_rows(source, rows));
         weft_rows_convert(rows, type.dtype, plain + offset);
         offset += (size_t)(rows.count * rows.part->columns) * weft_dtype_size(type.dtype);
         if (source->mapped)
@@ -98,7 +107,7 @@ done:
 static weft_status write_piece(const weft_context *context, const piece *p) {
     if (!p->rows.part)
         return write_packing(context, p->copy);
-    WEFT_RETURN_IF(weft_rows_check(p->rows));
+    WEFT_RETURN_IF(check_rows(p->copy->source, p->rows));
     if (p->copy->in_place)
         return WEFT_OK;
     return weft_is_quantised(p->copy->form.dtype) ? write_quantised(context, p)

@@ -35,29 +35,33 @@ static float scale_at(const weft_weight_part *part, int64_t index) {
                                      : (float)weft_load(part->scale_dtype, part->scales, index);
 }
 
-/* Whether any byte has all the bits of `mask`. With no early exit, the loop is vectorised. */
-static bool any_has(const uint8_t *bytes, int64_t count, uint8_t mask) {
+/* With no early exit, the loop is vectorised. */
+static uint8_t largest_masked(const uint8_t *bytes, int64_t count, uint8_t mask) {
     uint8_t most = 0;
     for (int64_t i = 0; i < count; i++) {
         uint8_t bits = bytes[i] & mask;
         most = bits > most ? bits : most;
     }
-    return most == mask;
+    return most;
 }
 
 weft_status weft_rows_check(weft_weight_rows rows) {
+    enum { LARGEST_MXFP4_SCALE = 252, LARGEST_FP8_CODE = 448 };
     const weft_weight_part *part = rows.part;
     if (!weft_part_is_quantised(part))
         return WEFT_OK;
     int64_t begin = first_scale_of(part, rows.first), end = end_of_scales(rows);
     if (part->dtype == WEFT_MXFP4) {
-        WEFT_EXPECT(!any_has((const uint8_t *)part->scales + begin, end - begin, 0xFF),
-                    WEFT_E_INVALID, "one of its scales is 255, which means NaN");
+        uint8_t most = largest_masked((const uint8_t *)part->scales + begin, end - begin, 0xFF);
+        WEFT_EXPECT(most <= LARGEST_MXFP4_SCALE, WEFT_E_INVALID,
+                    "one of its scales is %d, which %s", most,
+                    most == 0xFF ? "means NaN" : "takes its codes past the range of f32");
         return WEFT_OK;
     }
     for (int64_t i = begin; i < end; i++)
-        WEFT_EXPECT(isfinite(scale_at(part, i)), WEFT_E_INVALID, "one of its scales is not finite");
-    WEFT_EXPECT(!any_has(row_at(part, rows.first), rows.count * part->columns, 0x7F),
+        WEFT_EXPECT(isfinite(scale_at(part, i) * LARGEST_FP8_CODE), WEFT_E_INVALID,
+                    "one of its scales is not finite, or takes its codes past the range of f32");
+    WEFT_EXPECT(largest_masked(row_at(part, rows.first), rows.count * part->columns, 0x7F) < 0x7F,
                 WEFT_E_INVALID, "one of its codes is NaN");
     return WEFT_OK;
 }

@@ -144,7 +144,8 @@ weft_cost weft_grouped_cost(const weft_call *call, const void *const *in) {
 
 weft_status weft_grouped_explain_fault(const weft_call *call, int64_t index) {
     return WEFT_FAIL(WEFT_E_RANGE,
-                     "input \"counts\" is negative at expert %lld, or there passes the %lld rows",
+                     "input \"counts\": at expert %lld, the count is negative or the total "
+                     "passes the %lld rows",
                      (long long)index, (long long)weft_call_grouped(call).rows);
 }
 

@@ -43,6 +43,10 @@ weft_status weft_check_by_table(const weft_node *node, const weft_type *in, int 
  * partial sums. Returns whether the tokens are split. */
 bool weft_shard_by_table(weft_sharding *sharding, int table);
 
+/* For each value, whether it is in the order of a rank's own `moe_sort`, and so depends on how the
+ * tokens are shared out. Free the array. */
+weft_status weft_find_sorted_values(const weft_graph *graph, bool **out);
+
 /* The gradient rule of the three products. */
 void weft_grouped_gradient(weft_gradient *gradient);
 

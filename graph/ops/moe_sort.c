@@ -78,6 +78,29 @@ static void shard_sort(weft_sharding *sharding) {
         weft_shard_tokens(sharding);
 }
 
+/* Whether an output is by token, slot or expert although the node reads sorted rows. */
+static bool undoes_sort(const weft_node *node, int port) {
+    const weft_op *op = node->op;
+    return op == &weft_op_moe_combine || op->outputs[port].feature_axes == WEFT_WHOLE ||
+           (op == &weft_op_expert_matmul && node->attrs[WEFT_GROUPED_COMBINES].integer) ||
+           (op == &weft_op_moe_spread && port == WEFT_SPREAD_DOTS);
+}
+
+weft_status weft_find_sorted_values(const weft_graph *graph, bool **out) {
+    bool *sorted = *out = weft_zeroed(graph->values.count, sizeof *sorted);
+    if (!sorted)
+        return weft_out_of_memory();
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const weft_node *node = &graph->nodes.items[i];
+        bool in_order = node->op == &weft_op_moe_sort && !node->attrs[WEFT_SORT_GLOBAL].integer;
+        for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+            in_order |= sorted[node->in[port]];
+        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+            sorted[node->out[port]] = node->out[port] && in_order && !undoes_sort(node, port);
+    }
+    return WEFT_OK;
+}
+
 weft_sort weft_call_sort(const weft_call *call) {
     int port = indices_port(call->node);
     return (weft_sort){.slots = weft_elements(&call->in[port]),

@@ -36,20 +36,23 @@ json_int_t weft_config_amount(weft_translation *t, const char *key, int64_t fall
     return t->status ? 0 : value;
 }
 
+/* For a key that has a default but no meaning for null. */
+static weft_need needed_if_present(const weft_translation *t, const char *key) {
+    return json_object_get(t->config, key) ? WEFT_REQUIRED : WEFT_OPTIONAL;
+}
+
 double weft_config_positive(weft_translation *t, const char *key, double fallback) {
     double value = fallback;
-    return weft_config_note(t, weft_field_positive(t->config, key, WEFT_OPTIONAL, &value)) ? value
-                                                                                           : 1;
+    weft_status status = weft_field_positive(t->config, key, needed_if_present(t, key), &value);
+    return weft_config_note(t, status) ? value : 1;
 }
 
 bool weft_config_flag(weft_translation *t, const char *key, bool fallback) {
+    /* transformers tests these keys for truth, and None is false. */
+    if (json_is_null(json_object_get(t->config, key)))
+        return false;
     weft_config_note(t, weft_json_bool(t->config, key, WEFT_OPTIONAL, &fallback));
     return fallback;
-}
-
-/* For a key that has a default but no meaning for null, which is also how NaN is read. */
-static weft_need needed_if_present(const weft_translation *t, const char *key) {
-    return json_object_get(t->config, key) ? WEFT_REQUIRED : WEFT_OPTIONAL;
 }
 
 double weft_config_epsilon(weft_translation *t, const char *key, double fallback) {

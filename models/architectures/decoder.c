@@ -36,8 +36,10 @@ bool weft_decoder_layer_type(weft_translation *t, const weft_decoder *decoder, c
 static json_int_t window_of(weft_translation *t, const weft_decoder *decoder, json_int_t layer) {
     static const char *const types[] = {"full_attention", "sliding_attention"};
     const weft_family *family = decoder->family;
-    if (!family->has_windows)
+    if (!family->has_windows) {
+        weft_decoder_layer_type(t, decoder, "layer_types", layer, types, &(size_t){0});
         return 0;
+    }
     const json_t *given = json_object_get(t->config, "sliding_window");
     bool has_size = given ? !json_is_null(given) : family->window > 0;
     size_t windowed =

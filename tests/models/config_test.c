@@ -80,6 +80,12 @@ static const bad_config bad_configs[] = {
     {"odd head", "qwen3", "{'head_dim':31}", WEFT_E_SHAPE, "\"head_dim\""},
     {"negative epsilon", "qwen3", "{'rms_norm_eps':-1}", WEFT_E_RANGE, "\"rms_norm_eps\""},
     {"epsilon of NaN", "qwen3", "{'rms_norm_eps':NaN}", WEFT_E_INVALID, "\"rms_norm_eps\""},
+    {"a count of NaN", "deepseek_v3", "{'n_group':NaN}", WEFT_E_INVALID, "\"n_group\""},
+    {"a null factor", "deepseek_v3", "{'routed_scaling_factor':null}", WEFT_E_INVALID,
+     "\"routed_scaling_factor\""},
+    {"unknown layer type without windows", "qwen3_moe",
+     "{'layer_types':['chunked_attention','full_attention']}", WEFT_E_UNSUPPORTED,
+     "\"layer_types\": entry 0"},
     {"too few layer types", "qwen3", "{'layer_types':['full_attention']}", WEFT_E_INVALID,
      "\"layer_types\" has 1 entries"},
     {"unknown layer type", "qwen3", "{'layer_types':['full_attention','linear_attention']}",
@@ -117,6 +123,8 @@ typedef struct equivalence {
 
 static const equivalence equivalences[] = {
     {"absent window", "mistral", "{'sliding_window':'-'}", "{'sliding_window':4096}"},
+    {"null flags", "deepseek_v3", "{'norm_topk_prob':null,'rope_interleave':null}",
+     "{'norm_topk_prob':false,'rope_interleave':false}"},
     {"null window", "mistral", "{'sliding_window':null}", "{'model_type':'llama'}"},
     {"mistral's layer types", "mistral", "{'layer_types':['full_attention','full_attention']}",
      "{'sliding_window':null}"},

@@ -70,6 +70,19 @@ static void a_description_may_use_part_of_a_checkpoint(void **state) {
     assert_ok(try_to_open(path));
 }
 
+static void forgotten_sinks_are_noticed(void **state) {
+    (void)state;
+    const char *path = save_description(fixture_path("gpt_oss", "model"), "{}");
+    json_t *description = NULL, *layer;
+    size_t index;
+    assert_ok(weft_json_read(path, &description));
+    json_array_foreach(json_object_get(description, "layers"), index, layer)
+        require(json_object_del(json_object_get(layer, "attention"), "sink_logits") == 0);
+    require(json_dump_file(description, path, 0) == 0);
+    json_decref(description);
+    assert_error(try_to_open(path), WEFT_E_SHAPE, "self_attn.sinks\" would go unused");
+}
+
 static const weft_model_options seeded = {.random_weights = true, .seed = 7};
 
 static void random_weights_follow_the_seed(void **state) {
@@ -172,6 +185,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_checkpoint_may_be_relative_or_overridden),
         cmocka_unit_test(a_description_may_use_part_of_a_checkpoint),
+        cmocka_unit_test(forgotten_sinks_are_noticed),
         cmocka_unit_test(random_weights_follow_the_seed),
         cmocka_unit_test(rope_settings_take_effect),
         cmocka_unit_test(a_model_without_weights_says_so_when_run),

@@ -104,7 +104,7 @@ static void assert_idle(const tensor_list *outputs, bool odd_ones) {
     assert_int_equal(seen, 4);
 }
 
-/* The second step runs in the memory that the first has filled. */
+/* P11. The second step runs in the memory that the first has filled. */
 static void idle_experts_get_exact_zeros(void **state) {
     (void)state;
     static const int32_t loads_5_0_9_0[] = {0, 2, 0, 2, 2, 2, 0, 2, 2, 2, 0, 2, 0, 2};

@@ -157,7 +157,7 @@ static const op_case cases[] = {
      .code = WEFT_E_SHAPE, .message = "\"scores\""},
 };
 
-/* Every query selects key 0, and none key 5. */
+/* P10: every query selects key 0, and none key 5. */
 #define LOPSIDED \
     SMALL("12", "12") "i: i32[2,12,3] = 0,1,2, 3,0,4, 6,7,0, 0,8,9, 10,0,11;" SPARSE("")
 

@@ -148,8 +148,22 @@ static void cost_follows_the_used_slots(void **state) {
     assert_int_equal(expenses[0].moved, expenses[1].moved);
 }
 
+static void a_bad_index_names_the_node_that_was_given_it(void **state) {
+    (void)state;
+    sketch s;
+    tensor_list outputs;
+    sketch_parse("q: f32[1,2,8,24]; k: f32[1,4,1,24]; i: i32[1,2,2] = 0,1,4,2;"
+                 "sk: f32[3,1,24]; sv: f32[3,1,4];" SPARSE("o,l") SINKS("a,b", USUAL) MERGE,
+                 &s);
+    assert_error(sketch_run(&s, (weft_context_options){.strict = true}, &outputs), WEFT_E_RANGE,
+                 "\"sparse_attention\" (sink_sparse_attention)");
+    sketch_release(&s);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(moves_and_holds_less),
-                                       cmocka_unit_test(cost_follows_the_used_slots)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(moves_and_holds_less),
+        cmocka_unit_test(a_bad_index_names_the_node_that_was_given_it),
+        cmocka_unit_test(cost_follows_the_used_slots)};
     return RUN_TABLE(cases, leaves_these_nodes) + cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,6 +11,19 @@
     "q = reshape(x=p, shape=[1,S,2,8]); o! = attention(q=q, k=q, v=q, causal=true);" \
     "g = glu(x=o); y = add(a=g, b=g)"
 
+#define EXPERTS(gate, width)                                                              \
+    "x: f32[S=9,8] grad; u: f32[8,8,8] grad; d: f32[8,8," width "] grad;"                 \
+    "e,g = moe_route(logits=x, top_k=2); p,n,r = moe_permute(x=x, indices=e, experts=8);" \
+    "h = grouped_matmul(x=p, w=u, counts=n); f = " gate ";"                               \
+    "o = grouped_matmul(x=f, w=d, counts=n); y = moe_unpermute(x=o, rows=r, weights=g)"
+
+/* Fusing the elementwise nodes drops roundings, which reorders some of the close scores. */
+#define CHOOSER                                                                             \
+    "x: bf16[1,S=64,16]; w: bf16[1,S=64,2]; a = mul(a=x, b=x); b = add(a=a, b=x);"          \
+    "c = mul(a=b, b=x); q = reshape(x=c, shape=[1,S,2,8]); k: bf16[1,S=64,1,8];"            \
+    "i,s = indexer(q=q, k=k, weights=w, top_k=16, causal=true); e,g = moe_route(logits=c, " \
+    "top_k=8)"
+
 typedef weft_status (*pass_function)(const weft_pass *pass, weft_graph *draft,
                                      const weft_pass_target *target);
 
@@ -39,6 +52,10 @@ static void lift_forward_mask(weft_graph *graph) {
 
 static void lift_backward_mask(weft_graph *graph) {
     lift_mask(graph, &weft_op_attention_backward);
+}
+
+static void lift_indexer_mask(weft_graph *graph) {
+    lift_mask(graph, &weft_op_indexer);
 }
 
 /* The gate's result lands on the product's, which the backward pass still needs. */
@@ -80,6 +97,10 @@ static const check_case cases[] = {
      "y = moe_unpermute(x=h, rows=r, weights=g)"},
     {"a gradient that is only roundings", "q: f32[1,S=9,2,8]; b: f32[2,8] grad; k = add(a=q, b=b); "
                                           "y = attention(q=q, k=k, v=q, causal=true)"},
+    {"rows that each rank sorts, fused", EXPERTS("glu(x=h)", "4")},
+    {"rows that each rank sorts, unfused", EXPERTS("mul(a=h, b=h)", "8")},
+    {"roundings that change a choice", CHOOSER},
+    {"a wrong choice", CHOOSER, "context-parallel", lift_indexer_mask, "i indexer i"},
     {"a fault in the middle", LAYER, "context-parallel", lift_forward_mask, "o attention o"},
     {"a fault in the backward pass", LAYER, "context-parallel", lift_backward_mask,
      "o.backward attention_backward dq"},

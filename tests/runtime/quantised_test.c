@@ -122,8 +122,8 @@ static void a_matrix_in_the_layout_of_kernels_is_used_in_place(void **state) {
 
 static void bad_parts_are_named(void **state) {
     (void)state;
-    uint8_t zeros[128] = {0}, nans[32] = {[31] = 0xFF};
-    float ones[] = {1, 1}, infinite = INFINITY;
+    uint8_t zeros[128] = {0}, nans[32] = {[31] = 0xFF}, too_large = 253;
+    float ones[] = {1, 1}, infinite = INFINITY, huge = 1e36F;
     const struct {
         const char *storage;
         weft_scaled_matrix part;
@@ -132,6 +132,11 @@ static void bad_parts_are_named(void **state) {
     } rows[] = {
         {"fp8b32", {FP8(nans, 1, 32), F32(ones, 1, 1), 1, 32}, WEFT_E_INVALID, "codes is NaN"},
         {"fp8b32", {FP8(zeros, 1, 32), F32(&infinite, 1, 1), 1, 32}, WEFT_E_INVALID, "not finite"},
+        {"fp8b32", {FP8(zeros, 1, 32), F32(&huge, 1, 1), 1, 32}, WEFT_E_INVALID, "range of f32"},
+        {"mxfp4",
+         {MATRIX(zeros, u8, 1, 16), MATRIX(&too_large, u8, 1, 1), 0, 0},
+         WEFT_E_INVALID,
+         "253, which takes"},
         {"fp8b32",
          {FP8(zeros, 1, 32), F32(ones, 1, 2), 1, 16},
          WEFT_E_SHAPE,

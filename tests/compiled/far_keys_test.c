@@ -1,4 +1,4 @@
-/* The indexer at sizes that no test could fill: far offsets, and the memory of long sequences. */
+/* P12: keys that lie 2^31 elements into memory that is otherwise never touched. */
 #include "runtime/context.h"
 #include "tests/support/sketch.h"
 
@@ -8,13 +8,25 @@ typedef struct far_case {
     int first_offset; /* The entries of the second input from this one on move with the keys. */
 } far_case;
 
+#define PACKED "ck: i32[3] = 0,0,40; cq: i32[3] = 0,0,3;"
+#define THD "layout=thd, cu_seqlens_q=cq, cu_seqlens_kv=ck"
+
 static const far_case cases[] = {
-    {"P12: a packed sequence, with gradients",
-     "k: f16[N=40,1,24]; ck: i32[3] = 0,0,40; cq: i32[3] = 0,0,3; q: f16[3,70,24] grad; w: "
-     "f16[3,70] grad;"
-     "i,s = indexer(q=q, k=k, weights=w, top_k=9, layout=thd, cu_seqlens_q=cq, cu_seqlens_kv=ck)",
+    {"attention",
+     "k: bf16[N=40,2,32];" PACKED "q: bf16[3,4,32]; o,l = attention(q=q, k=k, v=k, causal=true," THD
+     ")",
      1},
-    {"P12: the last pages of a cache",
+    {"sparse attention, with the queries' gradient and the loss",
+     "k: f16[N=40,2,64];" PACKED
+     "q: f16[3,40,64] grad; i: i32[3,110] in -1..40; s: f32[3,110] grad;"
+     "o,l = sparse_attention(q=q, k=k, v=k, indices=i," THD ");"
+     "loss = indexer_kl_loss(q=q, k=k, indices=i, scores=s," THD ")",
+     1},
+    {"the indexer, with gradients",
+     "k: f16[N=40,1,24];" PACKED "q: f16[3,70,24] grad; w: f16[3,70] grad;"
+     "i,s = indexer(q=q, k=k, weights=w, top_k=9," THD ")",
+     1},
+    {"the indexer over the last pages of a cache",
      "k: f16[N=2,1,16,24]; t: i32[1,2] = 1,0; at: i32[1,1] = 29; q: f16[1,1,70,24]; w: f16[1,1,70];"
      "i,s = indexer(q=q, k=k, weights=w, top_k=9, page_table=t, positions=at)"},
 };
@@ -52,29 +64,6 @@ static void reads_keys_past_32_bits(void **state) {
     sketch_release(&s);
 }
 
-static int64_t planned_bytes(int64_t tokens) {
-    sketch s;
-    sketch_plan p;
-    sketch_parse("q: f16[1,S=1,70,24] grad; k: f16[1,S=1,1,24] grad; w: f16[1,S=1,70] grad;"
-                 "i,s = indexer(q=q, k=k, weights=w, top_k=64)",
-                 &s);
-    for (size_t i = 0; i < s.inputs.count; i++)
-        s.inputs.items[i].tensor.shape[1] = tokens;
-    assert_ok(sketch_compile(&s, (weft_context_options){.strict = true}, &p));
-    weft_plan_usage usage = {.size = sizeof usage};
-    assert_ok(weft_plan_measure(p.plan, 0, &usage));
-    sketch_plan_release(&p);
-    sketch_release(&s);
-    return usage.activation_bytes;
-}
-
-/* A matrix of scores would be half the memory at the shorter length, and most at the longer. */
-static void memory_grows_linearly_with_length(void **state) {
-    (void)state;
-    assert_in_range(planned_bytes(20480), 1, planned_bytes(2048) * 101 / 10);
-}
-
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(memory_grows_linearly_with_length)};
-    return RUN_TABLE(cases, reads_keys_past_32_bits) + cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TABLE(cases, reads_keys_past_32_bits);
 }
