@@ -28,7 +28,7 @@ include(cmake/embed.cmake)
 # Only targets that link this are sanitized, which keeps the simulator fast.
 add_library(weft_sanitize INTERFACE)
 if(WEFT_SANITIZE)
-  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   target_compile_options(weft_sanitize INTERFACE ${sanitizers})
   target_link_options(weft_sanitize INTERFACE ${sanitizers})
 endif()

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 folder=build options=()
 if [[ ${1:-} == --sanitize ]]; then
-  folder=build-sanitize options=(-DWEFT_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-Og)
+  folder=build-sanitize options=(-DWEFT_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG=-Og)
   shift
 fi
 

@@ -36,9 +36,10 @@ static void choose_product(const weft_lowering *lowering, const weft_grouped *jo
                                      job->w_first_row * first->scales_row_bytes);
     launch->workspace_bytes = weft_cpu_gemv_workspace(config);
     if (config->rows_at_once > 1)
-        launch->workspace_bytes = weft_max(
-            launch->workspace_bytes,
-            sizeof(cpu_gemm_workspace) + (job->gathers ? CPU_STAGED_FLOATS * sizeof(float) : 0));
+        launch->workspace_bytes =
+            weft_max(launch->workspace_bytes,
+                     (int64_t)(sizeof(cpu_gemm_workspace) +
+                               (job->gathers ? CPU_STAGED_FLOATS * sizeof(float) : 0)));
 }
 
 /* Each task reads all the rows, so a thread's first task is wide. Where there are panels to spare,

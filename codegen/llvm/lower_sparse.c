@@ -6,6 +6,7 @@
 
 #include <assert.h>
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the two are defined apart. */
 static_assert(CPU_INDEX_FAULT == WEFT_INDEX_FAULT, "kernels raise the operator's faults");
 
 /* A part of a query's slots has to repay a merge, and a colour the packing of q and dout. */

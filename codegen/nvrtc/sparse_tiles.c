@@ -94,7 +94,7 @@ static int tile_of_heads(const job *work, int most) {
 
 static tiles choose_flash(const job *work) {
     tiles shape = {.team = 1, .stages = 2, .slices = 1};
-    while (result_channels(work, 16 * shape.team) > WARP_CHANNELS * shape.team)
+    while (result_channels(work, 16 * shape.team) > (int64_t)WARP_CHANNELS * shape.team)
         shape.team *= 2;
     int most_rows = 16 * ENOUGH_WARPS / shape.team;
     if (keeps_keys(work)) {

@@ -22,15 +22,15 @@ typedef struct weft_nvrtc_sparse_tiles {
     int64_t blocks;   /* Before slices and splits. */
 } weft_nvrtc_sparse_tiles;
 
-weft_nvrtc_sparse_tiles weft_nvrtc_choose_sparse(const weft_nvrtc_sparse_job *job);
+weft_nvrtc_sparse_tiles weft_nvrtc_choose_sparse(const weft_nvrtc_sparse_job *work);
 
 /* Names the instance's kernel, adds its Config, and starts its arguments with the operator's
  * tokens, q, keys, sinks and indices. */
 void weft_nvrtc_start_sparse(weft_instance *instance, weft_cuda_sparse_args *args,
-                             const weft_nvrtc_sparse_job *job, weft_nvrtc_sparse_tiles tiles);
+                             const weft_nvrtc_sparse_job *work, weft_nvrtc_sparse_tiles shape);
 
 /* How many ways to split what streams past, at most `worthwhile`, to fill the card. */
-int weft_nvrtc_sparse_splits(const weft_nvrtc_sparse_job *job, weft_nvrtc_sparse_tiles tiles,
+int weft_nvrtc_sparse_splits(const weft_nvrtc_sparse_job *work, weft_nvrtc_sparse_tiles shape,
                              int64_t worthwhile);
 
 static inline int64_t weft_nvrtc_sparse_queries(const weft_sparse *sparse) {

@@ -40,6 +40,7 @@ static weft_box box_of(const axis_plan *plans, int axes, int64_t element_bytes, 
     int64_t from_step = element_bytes, to_step = element_bytes;
     int level = WEFT_BOX_LEVELS;
     for (int axis = axes - 1; axis >= 0; axis--) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all are planned. */
         overlap part = plans[axis].overlaps[index % plans[axis].count];
         index /= plans[axis].count;
         box.from_offset += part.from * from_step;

@@ -113,6 +113,7 @@ static void add_entries(const scatter_job *job, const destination *to, span rest
                         int64_t colours) {
     while (rest.begin < rest.end) {
         int64_t owned[BATCH + 2 * CPU_MAX_TILE_ROWS], count = 0;
+        owned[0] = rest.begin;
         for (; rest.begin < rest.end && count < BATCH; rest.begin++) {
             owned[count] = rest.begin;
             count += colour_of(job->entries->rows[rest.begin], colours) == colour;

@@ -28,8 +28,9 @@ static inline void multiply_part(const tile_product *product, int64_t rows, int6
     for (int64_t k = 0; k < product->depth; k++) {
         UNROLL (i, rows * vectors) {
             int64_t r = i / vectors, v = i % vectors;
-            sums[r][v] +=
-                product->a[r][k * product->a_step] * product->b[k * MACHINE.tile_vectors + v];
+            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): callers set `rows` pointers. */
+            float a = product->a[r][k * product->a_step];
+            sums[r][v] += a * product->b[k * MACHINE.tile_vectors + v];
         }
     }
     UNROLL (i, rows * vectors) {

@@ -87,14 +87,15 @@ static void products_are_on_tensor_cores(void **state) {
 
 static void traffic_follows_top_k(void **state) {
     (void)state;
-    enum { SLOT_BYTES = QUERIES * KV_HEADS * (2 * ROW_BYTES + sizeof(int32_t)) };
+    enum { SLOT_BYTES = QUERIES * KV_HEADS * (2 * ROW_BYTES + (int)sizeof(int32_t)) };
     gpusim_counters base = count_grouped(256, 64, SPARSE(""));
     gpusim_counters longer = count_grouped(4096, 64, SPARSE(""));
     gpusim_counters wider = count_grouped(256, 128, SPARSE(""));
     assert_int_equal(base.global_bytes_read, QUERIES * HEADS * ROW_BYTES + 64 * SLOT_BYTES);
     assert_int_equal(longer.global_bytes_read, base.global_bytes_read);
     assert_int_equal(wider.global_bytes_read, base.global_bytes_read + (uint64_t)64 * SLOT_BYTES);
-    assert_int_equal(wider.global_bytes_written, QUERIES * HEADS * (ROW_BYTES + sizeof(float)));
+    assert_int_equal(wider.global_bytes_written,
+                     QUERIES * HEADS * (ROW_BYTES + (int)sizeof(float)));
 
     /* Sorting the slots by key takes two integers for each row of k, but no key is read. */
     uint64_t backward = count_grouped(256, 64, BACKWARD).global_bytes_read;

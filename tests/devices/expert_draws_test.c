@@ -31,7 +31,7 @@ static features draw_features(draw *d) {
 static const char *draw_router(draw *d, const char *tokens, int experts, int groups, bool grad) {
     static const char *const scores[] = {"softmax_topk", "sigmoid", "topk_softmax"};
     int top_groups = 1 + below(d, groups);
-    int top_k = 1 + below(d, (int)weft_min(experts / groups * top_groups, 4));
+    int top_k = 1 + below(d, (int)weft_min((int64_t)experts / groups * top_groups, 4));
     const char *score = scores[below(d, top_k > 1 ? 3 : 2)];
     bool normalize = top_k > 1 && one_in(d, 2), corrected = one_in(d, 2);
     return text_of("l: f32[%s,%d]%s; k: f32[%d] spread 0.3; i,g = moe_route(logits=l, %s"

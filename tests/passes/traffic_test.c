@@ -68,7 +68,7 @@ static void check_traffic(weft_cp_mode mode, int ranks, weft_dtype dtype) {
     totals forward = run_traced(causal(type, TOKENS, KV_HEADS, "", ""), ranks, name);
     totals both = run_traced(causal(type, TOKENS, KV_HEADS, " grad", ""), ranks, name);
     double size = (double)weft_dtype_size(dtype), keys = TOKENS * KV_HEADS * (8 + 4);
-    double statistics = 2 * TOKENS * 2 * KV_HEADS * sizeof(float); /* lse and delta. */
+    double statistics = 2.0 * TOKENS * 2 * KV_HEADS * sizeof(float); /* lse and delta. */
     for (int backward = 0; backward < 2; backward++) {
         traffic t = due(mode, ranks, backward);
         double bytes = (t.queries * 2 * keys + t.keys * keys) * size +
@@ -91,7 +91,7 @@ static void each_mode_sends_what_the_manual_says(void **state) {
 
 static void p4_a_window_sends_only_its_border(void **state) {
     (void)state;
-    enum { RANKS = 4, LEFT = 5, TOKEN_BYTES = 2 * (8 + 4) * sizeof(float) };
+    enum { RANKS = 4, LEFT = 5, TOKEN_BYTES = 2 * (8 + 4) * (int)sizeof(float) };
     for (weft_cp_mode mode = WEFT_CP_AUTO; mode <= WEFT_CP_A2A_RING; mode++) {
         const char *name = weft_cp_mode_names[mode];
         totals forward = run_traced(causal("f32", 64, 2, "", ", window=[5,0]"), RANKS, name);
