@@ -16,23 +16,34 @@ typedef uint32_t block_words __attribute__((ext_vector_type(8)));
      : EXPONENT(scale, m) >= 255 ? 0x7f80                                 \
      : EXPONENT(scale, m) > 0    ? EXPONENT(scale, m) * 128 + FRACTION(m) \
                                  : (128 + FRACTION(m)) / (EXPONENT(scale, m) ? 4 : 2))
-#define LOW_BYTE(scale, m) (SCALED(scale, m) % 256)
-#define HIGH_BYTE(scale, m) (SCALED(scale, m) / 256)
-#define NEGATIVE_BYTE(scale, m) (HIGH_BYTE(scale, m) + 128)
+// clang-format off
+#define SIXTEEN(g, h) \
+    g(h##0) g(h##1) g(h##2) g(h##3) \
+    g(h##4) g(h##5) g(h##6) g(h##7) \
+    g(h##8) g(h##9) g(h##a) g(h##b) \
+    g(h##c) g(h##d) g(h##e) g(h##f)
+#define EACH_SCALE(g) \
+    SIXTEEN(g, 0x0) SIXTEEN(g, 0x1) SIXTEEN(g, 0x2) SIXTEEN(g, 0x3) \
+    SIXTEEN(g, 0x4) SIXTEEN(g, 0x5) SIXTEEN(g, 0x6) SIXTEEN(g, 0x7) \
+    SIXTEEN(g, 0x8) SIXTEEN(g, 0x9) SIXTEEN(g, 0xa) SIXTEEN(g, 0xb) \
+    SIXTEEN(g, 0xc) SIXTEEN(g, 0xd) SIXTEEN(g, 0xe) SIXTEEN(g, 0xf)
+// clang-format on
 #define MAGNITUDES(f, s) f(s, 0), f(s, 1), f(s, 2), f(s, 3), f(s, 4), f(s, 5), f(s, 6), f(s, 7)
-#define TABLES_1(s)                                                \
-    {                                                              \
-        {MAGNITUDES(LOW_BYTE, s), MAGNITUDES(LOW_BYTE, s)}, {      \
-            MAGNITUDES(HIGH_BYTE, s), MAGNITUDES(NEGATIVE_BYTE, s) \
-        }                                                          \
-    }
-#define TABLES_4(s) TABLES_1(s), TABLES_1((s) + 1), TABLES_1((s) + 2), TABLES_1((s) + 3)
-#define TABLES_16(s) TABLES_4(s), TABLES_4((s) + 4), TABLES_4((s) + 8), TABLES_4((s) + 12)
-#define TABLES_64(s) TABLES_16(s), TABLES_16((s) + 16), TABLES_16((s) + 32), TABLES_16((s) + 48)
+
+/* Each value gets a name, since expanding it for every byte makes megabytes for tools to parse. */
+#define NAME_VALUE(s, m) MXFP4_##s##_##m = SCALED(s, m)
+#define NAME_VALUES(s) MAGNITUDES(NAME_VALUE, s),
+enum { EACH_SCALE(NAME_VALUES) };
+
+#define LOW_BYTE(s, m) (MXFP4_##s##_##m % 256)
+#define HIGH_BYTE(s, m) (MXFP4_##s##_##m / 256)
+#define NEGATIVE_BYTE(s, m) (HIGH_BYTE(s, m) + 128)
+#define TABLES(s)                                        \
+    {{MAGNITUDES(LOW_BYTE, s), MAGNITUDES(LOW_BYTE, s)}, \
+     {MAGNITUDES(HIGH_BYTE, s), MAGNITUDES(NEGATIVE_BYTE, s)}},
 
 /* For each scale, the low and the high byte of each code's value. */
-static const uint8_t MXFP4_TABLES[256][2][16] = {TABLES_64(0), TABLES_64(64), TABLES_64(128),
-                                                 TABLES_64(192)};
+static const uint8_t MXFP4_TABLES[256][2][16] = {EACH_SCALE(TABLES)};
 
 static inline block_bytes load_twice(const void *from) {
     bits8 half;
