@@ -15,10 +15,14 @@ template <class C> DEVICE void sparse_divergence(const weft_cuda_divergence_args
         return targets[slot] < 0.0f ? minus_infinity() : __ldg(args.scores + query * slots + slot);
     };
 
-    float top = minus_infinity(), total = 0, loss = 0;
+    float top = minus_infinity(), mass = 0, total = 0, loss = 0;
     NO_UNROLL for (int slot = lane_index(); slot < slots; slot += 32) {
         top = fmaxf(top, score_of(slot));
+        mass += fmaxf(targets[slot], 0.0f);
     }
+    // The targets add up to 1 but for roundings, which would swamp a small divergence.
+    mass = reduce<32>(mass, Sum());
+    mass = mass > 0.0f ? mass : 1.0f;
     const float shift = softmax_shift(reduce<32>(top, Max()));
     NO_UNROLL for (int slot = lane_index(); slot < slots; slot += 32) {
         total += expf(score_of(slot) - shift);
@@ -27,7 +31,7 @@ template <class C> DEVICE void sparse_divergence(const weft_cuda_divergence_args
     const float factor =
         args.factor / (args.real_queries ? greater(__ldg(args.real_queries), 1) : 1);
     NO_UNROLL for (int slot = lane_index(); slot < slots; slot += 32) {
-        const float target = targets[slot], log_guess = score_of(slot) - shift - log_total;
+        const float target = targets[slot] / mass, log_guess = score_of(slot) - shift - log_total;
         loss += target <= 0.0f ? 0.0f : target * (logf(target) - log_guess);
         if (args.dscores)
             args.dscores[query * slots + slot] =

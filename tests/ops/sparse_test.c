@@ -33,6 +33,9 @@
     ";" SPARSE(", page_table=t, positions=p")
 
 static const op_case cases[] = {
+    {"the loss of one slot is exactly zero",
+     "q: f16[1,40,2,64]; k: f16[1,40,1,64]; i: i32[1,40,1] in -1..40; s: f32[1,40,1] grad;" KL(
+         ", scale=0.2")},
     {"repeated and unused slots", SMALL("S=11", "S=11") "i: i32[2,S=11,6] in -1..11;" SPARSE(""),
      .ranks = 3, .cp_mode = "all"},
     {"causal, with rows that see nothing",
