@@ -114,7 +114,8 @@ static void find_last_uses(planner *p) {
 /* Placing values in the order of time lets a small one that lives long spoil a large hole. */
 static weft_status close_holes(const planner *p) {
     weft_graph *graph = p->graph;
-    if (graph->error || graph->arena_bytes - p->most_in_use <= graph->arena_bytes / 32)
+    int64_t goal = p->most_in_use + (p->most_in_use / 32);
+    if (graph->error || graph->arena_bytes <= goal)
         return WEFT_OK;
     weft_life *lives = weft_zeroed(graph->values.count, sizeof *lives);
     if (!lives)
@@ -126,9 +127,9 @@ static weft_status close_holes(const planner *p) {
             lives[count++] = (weft_life){value, (size_t)weft_max(info->producer, 0),
                                          p->last_use[value], room_for(p, value)};
     }
-    weft_repack(graph, lives, count);
+    weft_status status = weft_repack(graph, lives, count, goal);
     free(lives);
-    return WEFT_OK;
+    return status;
 }
 
 /* Takes a placed value's room out of the gap that holds it. */

@@ -11,8 +11,9 @@ typedef struct weft_life {
     int64_t bytes, offset;
 } weft_life;
 
-/* Places the largest values first, each in the lowest hole that lasts its life. Keeps that plan if
- * it is smaller than the graph's. Reorders `lives`. */
-void weft_repack(weft_graph *graph, weft_life *lives, size_t count);
+/* Places the largest values first, each in the lowest hole that lasts its life. While the arena
+ * exceeds `goal` bytes, it tries again with the value that did not fit placed first. The graph
+ * keeps the smallest plan, its own included. Reorders `lives`. */
+weft_status weft_repack(weft_graph *graph, weft_life *lives, size_t count, int64_t goal);
 
 #endif
