@@ -5,8 +5,8 @@
 
 /* Without its tokens, a product of up to this many rows counts as one token's choices. */
 static const int64_t MAX_TYPICAL_TOP_K = 8;
-/* Panels are joined while their sums fit a core's part of the last cache. */
-static const int64_t CACHED_SUMS = 524288;
+/* Each block of sums costs a pass over all the rows, so panels join up to this many floats. */
+static const int64_t MOST_SUMS = 1 << 21;
 
 static bool has_one_token(const weft_grouped *job) {
     if (job->gathers || job->combines)
@@ -55,8 +55,8 @@ static void choose_combine(const weft_lowering *lowering, const weft_grouped *jo
     launch->tasks = args->wide_tasks + (evens_out ? weft_min(spare, 2) * threads : 0);
     args->tokens = job->tokens;
     args->sums_offset = launch->workspace_bytes;
-    args->sums_capacity =
-        weft_max(weft_min(job->tokens, CPU_COMBINED_TOKENS) * CPU_STRIP, CACHED_SUMS);
+    int64_t panel_sums = weft_min(job->tokens, CPU_COMBINED_TOKENS) * CPU_STRIP;
+    args->sums_capacity = weft_min(panel_sums * weft_ceil_div(job->columns, CPU_STRIP), MOST_SUMS);
     launch->workspace_bytes += args->sums_capacity * (int64_t)sizeof(float);
 }
 
