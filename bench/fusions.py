@@ -10,13 +10,14 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch_weft import GRADIENT, Plan, Tensors, Weft
 
-TOKENS = 1024
+TOKENS, WIDTH = 1024, 1024
 
 Workload = tuple[Tensors, list[object]]
 
@@ -25,9 +26,9 @@ def normal(*shape: int, deviation: float = 1) -> torch.Tensor:
     return torch.randn(shape) * deviation
 
 
-def distinct(count: int, among: int) -> torch.Tensor:
+def distinct(tokens: int, count: int, among: int) -> torch.Tensor:
     """For each token, `count` different numbers in ascending order."""
-    return torch.rand(TOKENS, among).topk(count).indices.sort().values.to(torch.int32)
+    return torch.rand(tokens, among).topk(count).indices.sort().values.to(torch.int32)
 
 
 def node(op: str, inputs: dict[str, str], outputs: dict[str, str], **attrs: Any) -> dict[str, Any]:
@@ -35,13 +36,12 @@ def node(op: str, inputs: dict[str, str], outputs: dict[str, str], **attrs: Any)
 
 
 def sink_sparse() -> Workload:
-    """16 heads of 576/512, the top 256 keys, and 16 sinks."""
     tensors = {
         "q": normal(1, TOKENS, 16, 576),
         "k": normal(1, TOKENS, 1, 576),
         "sink_k": normal(16, 1, 576),
         "sink_v": normal(16, 1, 512),
-        "indices": distinct(256, TOKENS)[None],
+        "indices": distinct(TOKENS, 256, TOKENS)[None],
         "grad.y": normal(1, TOKENS, 16, 512),
     }
     sparse = {"q": "q", "k": "k", "indices": "indices"}
@@ -54,19 +54,18 @@ def sink_sparse() -> Workload:
     ]
 
 
-def experts() -> Workload:
-    """Width 1024, 32 experts of 512, the top 4."""
+def experts(tokens: int, count: int, hidden: int, top: int) -> Workload:
     tensors = {
-        "x": normal(TOKENS, 1024),
-        "up": normal(32, 1024, 1024, deviation=0.03),
-        "down": normal(32, 1024, 512, deviation=0.03),
-        "weights": normal(TOKENS, 4),
-        "indices": distinct(4, 32),
-        "grad.y": normal(TOKENS, 1024),
+        "x": normal(tokens, WIDTH),
+        "up": normal(count, 2 * hidden, WIDTH, deviation=0.03),
+        "down": normal(count, WIDTH, hidden, deviation=0.03),
+        "weights": normal(tokens, top),
+        "indices": distinct(tokens, top, count),
+        "grad.y": normal(tokens, WIDTH),
     }
     sorted_rows = {"y": "sorted", "counts": "counts", "rows": "rows"}
     return tensors, [
-        node("moe_permute", {"x": "x", "indices": "indices"}, sorted_rows, experts=32),
+        node("moe_permute", {"x": "x", "indices": "indices"}, sorted_rows, experts=count),
         node("grouped_matmul", {"x": "sorted", "w": "up", "counts": "counts"}, {"y": "pairs"}),
         node("glu", {"x": "pairs"}, {"y": "hidden"}),
         node("grouped_matmul", {"x": "hidden", "w": "down", "counts": "counts"}, {"y": "results"}),
@@ -74,9 +73,15 @@ def experts() -> Workload:
     ]
 
 
-WORKLOADS: dict[str, Callable[[], Workload]] = {
-    "fuse-sink-sparse": sink_sparse,
-    "fuse-moe": experts,
+WORKLOADS: dict[str, dict[str, Callable[[], Workload]]] = {
+    "fuse-sink-sparse": {
+        "1,024 tokens, 16 heads of 576/512, top 256, 16 sinks": sink_sparse,
+    },
+    "fuse-moe": {
+        "1,024 tokens, 32 experts of 512, top 4": partial(experts, TOKENS, 32, 512, 4),
+        "4,096 tokens, 64 experts of 384, top 8": partial(experts, 4096, 64, 384, 8),
+        "4,096 tokens, 64 experts of 128, top 8": partial(experts, 4096, 64, 128, 8),
+    },
 }
 
 
@@ -117,6 +122,14 @@ def compare(plans: list[Plan], rounds: int) -> str:
     )
 
 
+def report(forms: list[Weft], workload: Workload, rounds: int) -> None:
+    for name, backward in ("forward", False), ("with backward", True):
+        plans = make_plans(forms, workload, backward)
+        print(f"  {name}: {compare(plans, rounds)}")
+        for plan in plans:
+            plan.close()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--library", type=Path, default=Path("build/libweft.so"))
@@ -127,14 +140,10 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     for fusion in [args.only] if args.only else WORKLOADS:
-        print(f"{fusion}, fused and unfused. {WORKLOADS[fusion].__doc__}")
         forms = [Weft(args.library, "cpu", args.threads, without) for without in ([], [fusion])]
-        workload = WORKLOADS[fusion]()
-        for name, backward in ("forward", False), ("with backward", True):
-            plans = make_plans(forms, workload, backward)
-            print(f"  {name}: {compare(plans, args.rounds)}")
-            for plan in plans:
-                plan.close()
+        for title, make_workload in WORKLOADS[fusion].items():
+            print(f"{fusion}, fused and unfused: {title}")
+            report(forms, make_workload(), args.rounds)
 
 
 if __name__ == "__main__":
