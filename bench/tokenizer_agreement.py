@@ -3,21 +3,23 @@
 
     bench/tokenizer_agreement.py HuggingFaceTB/SmolLM2-135M-Instruct
 
-MODEL is a hub id, a folder or a tokenizer.json. The exit status is 0 only if the ids of every line
-agree, and so does the text that random ids decode to.
+MODEL is a hub id, a folder or a tokenizer.json. The exit status is 0 only if the ids agree for
+every line and for all lines as one text, and so does the text that these and random ids decode to.
 """
 
 from __future__ import annotations
 
 import argparse
 import ctypes
+import itertools
 import random
+import re
 import string
 import sys
 import time
 import unicodedata
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_char_p, c_int32, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_bool, c_char_p, c_int32, c_size_t, c_void_p
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
@@ -34,7 +36,21 @@ PHRASES = [
     "🙂 👩‍💻 👍🏽 🇳🇴 ❤️ ∑ x² ≤ ½ Ⅻ → “quoted” — …",
 ]
 SPACES = [" "] * 12 + ["", "", "  ", "   ", "\t", "\n", "\n\n", " \n ", "\r\n"]
-ODD_SPACES = "\x0b\x0c\x1c\x85\xa0\u180e\u2003\u200b\u2028\u3000\ufeff\x00"
+ODD_SPACES = "\x0b\x0c\x1c\x85\xa0\u180e\u2003\u200b\u2028\u3000\ufeff\x00\u2581"
+START_ALWAYS, START_NEVER = 0, 2
+
+
+class EncodeOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("start_token", c_int32),
+        ("special_as_text", c_bool),
+        ("continues", c_bool),
+    )
+
+
+class DecoderOptions(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("keep_special", c_bool), ("continues", c_bool))
 
 
 class Weft:
@@ -53,17 +69,20 @@ class Weft:
         if status := function(*arguments):
             sys.exit(self.library.weft_status_message(c_void_p(status)).decode())
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, *, plain: bool = False, start: bool = True) -> list[int]:
         data, ids, count = text.encode(), POINTER(c_int32)(), c_size_t()
-        arguments = (data, c_size_t(len(data)), None, byref(ids), byref(count))
+        start_token = START_ALWAYS if start else START_NEVER
+        options = EncodeOptions(ctypes.sizeof(EncodeOptions), start_token, plain)
+        arguments = (data, c_size_t(len(data)), byref(options), byref(ids), byref(count))
         self.call("weft_tokenizer_encode", self.tokenizer, *arguments)
         result = list(ids[: count.value])
         self.library.weft_free(ids)
         return result
 
-    def decode(self, ids: list[int]) -> str:
+    def decode(self, ids: list[int], *, keep_special: bool) -> str:
         decoder, text, size = c_void_p(), c_void_p(), c_size_t()
-        self.call("weft_decoder_create", self.tokenizer, None, byref(decoder))
+        options = DecoderOptions(ctypes.sizeof(DecoderOptions), keep_special)
+        self.call("weft_decoder_create", self.tokenizer, byref(options), byref(decoder))
         result = ""
         for token in ids:
             self.call("weft_decoder_push", decoder, token, byref(text), byref(size))
@@ -81,9 +100,7 @@ def established_character(rng: random.Random) -> str:
             return character
 
 
-def make_line(rng: random.Random, reference: Tokenizer) -> str:
-    added = [token.content for token in reference.get_added_tokens_decoder().values()] or ["<s>"]
-    size = reference.get_vocab_size()
+def make_line(rng: random.Random, reference: Tokenizer, added: list[str], size: int) -> str:
     parts: list[Callable[[], str]] = [
         lambda: rng.choice(PHRASES),
         lambda: rng.choice(rng.choice(PHRASES).split(" ")),
@@ -99,6 +116,46 @@ def make_line(rng: random.Random, reference: Tokenizer) -> str:
         lambda: rng.choice(added)[: rng.choice([None, None, -1])],
     ]
     return "".join(rng.choice(parts)() + rng.choice(SPACES) for _ in range(rng.randint(0, 12)))
+
+
+def ids_agree(line: str, weft: Weft, reference: Tokenizer) -> bool:
+    """With special tokens as text and as such, and with and without the start token."""
+    for plain, start in itertools.product((True, False), repeat=2):
+        reference.encode_special_tokens = plain
+        expected = reference.encode(line, add_special_tokens=start).ids
+        if weft.encode(line, plain=plain, start=start) != expected:
+            return False
+    return True
+
+
+def with_whole_characters(ids: list[int], reference: Tokenizer) -> list[int]:
+    """Put U+FFFD in the place of each <0x..> token that is part of no character.
+
+    One broken byte costs the library its whole run of such tokens, and weft only itself.
+    """
+    repaired: list[int] = []
+    run = bytearray()
+    for token in [*ids, None]:
+        spelling = "" if token is None else reference.id_to_token(token) or ""
+        if re.fullmatch("<0x[0-9A-F]{2}>", spelling):
+            run.append(int(spelling[3:5], 16))
+            continue
+        whole = re.sub("[\udc80-\udcff]", "\ufffd", run.decode(errors="surrogateescape"))
+        repaired += [reference.token_to_id(f"<0x{byte:02X}>") for byte in whole.encode()]
+        repaired += [] if token is None else [token]
+        run.clear()
+    return repaired
+
+
+def texts_agree(ids: list[int], special: set[int], weft: Weft, reference: Tokenizer) -> bool:
+    """With special tokens spelled out, and dropped."""
+    for keep in (True, False):
+        shown = with_whole_characters([i for i in ids if keep or i not in special], reference)
+        if weft.decode(ids, keep_special=keep) != reference.decode(
+            shown, skip_special_tokens=False
+        ):
+            return False
+    return True
 
 
 def find_tokenizer(model: str) -> Path:
@@ -132,27 +189,34 @@ def main() -> int:
     reference.no_truncation()
     reference.no_padding()
     rng = random.Random(args.seed)
-    lines = [make_line(rng, reference) for _ in range(args.lines)]
-    wrong = [line for line in lines if weft.encode(line) != reference.encode(line).ids]
+    added, size = reference.get_added_tokens_decoder(), reference.get_vocab_size()
+    contents = [token.content for token in added.values()] or ["<s>"]
+    lines = [make_line(rng, reference, contents, size) for _ in range(args.lines)]
+    text = "".join(lines)
+    wrong = [line for line in [*lines, text] if not ids_agree(line, weft, reference)]
     for line in wrong[:5]:
-        print(f"other ids for {line!a}")
-    print(f"encoding: {len(lines) - len(wrong)} of {len(lines)} lines agree")
+        print(f"other ids for {line[:300]!a}")
+    print(f"encoding: {len(lines) + 1 - len(wrong)} of {len(lines) + 1} texts agree")
 
     # Low ids are mostly single bytes, which makes for broken UTF-8.
-    limits = [min(300, reference.get_vocab_size()), reference.get_vocab_size()]
+    limits = [min(300, size), size]
     sequences = [[rng.randrange(rng.choice(limits)) for _ in range(20)] for _ in lines]
-    misread = [ids for ids in sequences if weft.decode(ids) != reference.decode(ids)]
+    sequences += [reference.encode(line).ids for line in lines]
+    special = {i for i, token in added.items() if token.special}
+    misread = [ids for ids in sequences if not texts_agree(ids, special, weft, reference)]
     for ids in misread[:5]:
         print(f"other text for {ids}")
     print(f"decoding: {len(sequences) - len(misread)} of {len(sequences)} sequences agree")
 
-    text = "".join(lines)
     megabytes = len(text.encode()) / 1e6
+    own_seconds = best_seconds(lambda: weft.encode(text))
+    # The library's fastest call, which like weft reports no offsets.
+    reference_seconds = best_seconds(lambda: reference.encode_batch_fast([text])[0].ids)
     print(
         f"load: weft {best_seconds(lambda: Weft(library, file)) * 1e3:.0f} ms, "
         f"tokenizers {best_seconds(lambda: Tokenizer.from_file(str(file))) * 1e3:.0f} ms\n"
-        f"encode: weft {megabytes / best_seconds(lambda: weft.encode(text)):.1f} MB/s, "
-        f"tokenizers {megabytes / best_seconds(lambda: reference.encode(text)):.1f} MB/s"
+        f"encode: weft {megabytes / own_seconds:.1f} MB/s, "
+        f"tokenizers {megabytes / reference_seconds:.1f} MB/s"
     )
     return 1 if wrong or misread else 0
 

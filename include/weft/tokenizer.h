@@ -15,9 +15,20 @@ typedef struct weft_decoder weft_decoder;
 WEFT_API weft_status weft_tokenizer_load(const char *path, weft_tokenizer **out);
 WEFT_API void weft_tokenizer_destroy(weft_tokenizer *tokenizer);
 
+/* When a text gets the start token, if the tokenizer has one. */
+typedef enum weft_start_token {
+    WEFT_START_ALWAYS, /* As the `tokenizers` library does. */
+    WEFT_START_AUTO,   /* Unless the text begins with it, as a prompt in chat form may. */
+    WEFT_START_NEVER,  /* Nor anything else that the tokenizer puts around a text. */
+} weft_start_token;
+
 typedef struct weft_encode_options {
     size_t size;
-    bool bare; /* Leave out what the tokenizer puts around a text, such as a start token. */
+    weft_start_token start_token;
+    bool special_as_text; /* A special token's spelling in the text is ordinary characters. */
+    /* The text follows other text, as after a prefix cache: it gets neither a start token nor the
+     * space that SentencePiece-style tokenizers put in front. */
+    bool continues;
 } weft_encode_options;
 
 /* `text` is `size` bytes of UTF-8. Free the ids with weft_free. */
@@ -28,6 +39,7 @@ WEFT_API weft_status weft_tokenizer_encode(const weft_tokenizer *tokenizer, cons
 typedef struct weft_decoder_options {
     size_t size;
     bool keep_special; /* Spell out special tokens instead of dropping them. */
+    bool continues;    /* The ids follow other text, such as a prompt: keep a leading space. */
 } weft_decoder_options;
 
 /* The tokenizer must outlive the decoder. */
@@ -41,7 +53,8 @@ WEFT_API void weft_decoder_destroy(weft_decoder *decoder);
 WEFT_API weft_status weft_decoder_push(weft_decoder *decoder, int32_t id, const char **text,
                                        size_t *size);
 
-/* Ends the sequence. Gives U+FFFD if a character was left unfinished, else the empty string. */
+/* Ends the sequence, after which the decoder can take another. Gives one U+FFFD or more if a
+ * character was left unfinished, else "". */
 WEFT_API const char *weft_decoder_finish(weft_decoder *decoder);
 
 #endif

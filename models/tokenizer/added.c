@@ -71,7 +71,8 @@ int32_t weft_added_next(weft_added_scan *scan, weft_slice *before) {
         size_t end = begin + 1;
         const weft_added_token *token = token_at(scan->set, text, begin, &end);
         scan->searched = end;
-        if (!token || (token->single_word && touches_word(text, begin, end)))
+        if (!token || (token->special && scan->skips_special) ||
+            (token->single_word && touches_word(text, begin, end)))
             continue;
         if (token->lstrip)
             begin = skip_space_left(text, begin, scan->consumed);

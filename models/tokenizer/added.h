@@ -7,6 +7,7 @@
 
 typedef struct weft_added_token {
     int32_t id;
+    bool special;
     bool single_word;    /* It does not count next to a letter or digit. */
     bool lstrip, rstrip; /* It swallows the white space on that side. */
 } weft_added_token;
@@ -23,10 +24,11 @@ typedef struct weft_added_set {
 weft_status weft_added_put(weft_added_set *set, weft_slice content, weft_added_token token);
 void weft_added_release(weft_added_set *set);
 
-/* A search through one text. Set the first two members. */
+/* A search through one text. Set the first three members. */
 typedef struct weft_added_scan {
     const weft_added_set *set;
     weft_slice text;
+    bool skips_special;
     size_t searched, consumed;
 } weft_added_scan;
 

@@ -2,7 +2,7 @@
 
 #include "models/tokenizer/scan.h"
 
-#include <assert.h>
+#include <stdio.h>
 
 struct weft_merge {
     int32_t left, right, merged;
@@ -19,14 +19,23 @@ static struct weft_merge *find_merge(const weft_bpe *bpe, int32_t left, int32_t 
     }
 }
 
+/* Early files have no type, but each kind of model has a member that the others lack. */
+static const char *implied_type(const json_t *model) {
+    if (json_object_get(model, "merges"))
+        return "BPE";
+    if (json_object_get(model, "max_input_chars_per_word"))
+        return "WordPiece";
+    if (json_object_get(model, "unk_id"))
+        return "Unigram";
+    return json_object_get(model, "unk_token") ? "WordLevel" : NULL;
+}
+
 weft_status weft_bpe_check_kind(const json_t *model) {
-    /* Early files have no type, and only BPE has merges. */
-    const char *type = "BPE";
-    weft_need need = json_object_get(model, "merges") ? WEFT_OPTIONAL : WEFT_REQUIRED;
-    WEFT_RETURN_IF(weft_json_string(model, "type", need, &type));
+    const char *type = implied_type(model);
+    WEFT_RETURN_IF(weft_json_string(model, "type", type ? WEFT_OPTIONAL : WEFT_REQUIRED, &type));
     WEFT_EXPECT(strcmp(type, "BPE") == 0, WEFT_E_UNSUPPORTED, "the type \"%s\" is not supported",
                 type);
-    static const char *const unused[] = {"dropout", "byte_fallback", "continuing_subword_prefix",
+    static const char *const unused[] = {"dropout", "continuing_subword_prefix",
                                          "end_of_word_suffix"};
     for (size_t i = 0; i < WEFT_COUNT(unused); i++) {
         const json_t *value = json_object_get(model, unused[i]);
@@ -37,8 +46,7 @@ weft_status weft_bpe_check_kind(const json_t *model) {
     return WEFT_OK;
 }
 
-/* A merge is written as "left right" or as ["left", "right"]. This joins the two, and says where.
- */
+/* A merge is "left right" or ["left", "right"]. This joins the two, and says where. */
 static bool read_pair(weft_slice merge, weft_text *joined, size_t *seam) {
     joined->count = 0;
     if (merge.data[0] == '"') {
@@ -62,7 +70,7 @@ static bool read_pair(weft_slice merge, weft_text *joined, size_t *seam) {
     return !scan.broken && scan.count == 2;
 }
 
-static weft_status read_merge(const weft_bpe *bpe, weft_slice source, weft_text *joined,
+static weft_status read_merge(weft_bpe *bpe, weft_slice source, weft_text *joined,
                               struct weft_merge *merge) {
     size_t seam = 0;
     bool is_pair = read_pair(source, joined, &seam);
@@ -78,6 +86,8 @@ static weft_status read_merge(const weft_bpe *bpe, weft_slice source, weft_text 
         WEFT_EXPECT(*ids[i] >= 0, WEFT_E_INVALID, "\"%.*s\" is not in the vocabulary",
                     (int)tokens[i].size, tokens[i].data);
     }
+    if (seam > 0 && seam < both.size)
+        bpe->joins[(unsigned char)both.data[seam - 1]][(unsigned char)both.data[seam]] = true;
     return WEFT_OK;
 }
 
@@ -111,11 +121,20 @@ done:
 weft_status weft_bpe_read(const json_t *model, weft_slice vocabulary, weft_slice merges,
                           weft_bpe *bpe) {
     const char *unknown = NULL;
+    bool byte_fallback = false;
+    WEFT_RETURN_IF(weft_json_bool(model, "byte_fallback", WEFT_OPTIONAL, &byte_fallback));
     WEFT_RETURN_IF(weft_json_string(model, "unk_token", WEFT_OPTIONAL, &unknown));
     WEFT_RETURN_IF(weft_json_bool(model, "fuse_unk", WEFT_OPTIONAL, &bpe->fuse_unknown));
     WEFT_RETURN_IF(weft_json_bool(model, "ignore_merges", WEFT_OPTIONAL, &bpe->ignore_merges));
     WEFT_RETURN_IF(weft_vocabulary_read(vocabulary, &bpe->vocabulary));
-    bpe->unknown = unknown ? (int32_t)weft_table_get_name(&bpe->vocabulary.ids, unknown) : -1;
+    bpe->unknown =
+        unknown && *unknown ? (int32_t)weft_table_get_name(&bpe->vocabulary.ids, unknown) : -1;
+    for (size_t byte = 0; byte < WEFT_COUNT(bpe->byte_ids); byte++) {
+        char token[8];
+        snprintf(token, sizeof token, "<0x%02zX>", byte);
+        bpe->byte_ids[byte] =
+            byte_fallback ? (int32_t)weft_table_get_name(&bpe->vocabulary.ids, token) : -1;
+    }
     return read_merges(merges, bpe);
 }
 
@@ -166,40 +185,12 @@ static uint64_t take_least(weft_bpe_scratch *scratch) {
     return least;
 }
 
-/* Starts the linked list of symbols with one per character. */
-static weft_status list_characters(const weft_bpe *bpe, weft_slice word,
-                                   weft_bpe_scratch *scratch) {
-    WEFT_EXPECT(word.size <= INT32_MAX, WEFT_E_RANGE, "the text has a word of over 2 GB");
-    WEFT_RETURN_IF(WEFT_RESERVE(&scratch->symbols, word.size));
-    int32_t count = 0;
-    bool after_unknown = false;
-    for (size_t offset = 0; offset < word.size;) {
-        int32_t character = weft_utf8_next(word, &offset);
-        assert(character < WEFT_ALPHABET_END);
-        int32_t id = bpe->vocabulary.alphabet[character];
-        bool is_unknown = id < 0;
-        if (is_unknown && !(after_unknown && bpe->fuse_unknown))
-            id = bpe->unknown;
-        after_unknown = is_unknown;
-        if (id >= 0) {
-            scratch->symbols.items[count] = (struct weft_symbol){id, count - 1, count + 1};
-            count++;
-        }
-    }
-    if (count)
-        scratch->symbols.items[count - 1].next = -1;
-    scratch->symbols.count = (size_t)count;
-    return WEFT_OK;
-}
-
-weft_status weft_bpe_encode(const weft_bpe *bpe, weft_slice word, weft_bpe_scratch *scratch,
-                            weft_id_list *ids) {
-    int32_t whole = bpe->ignore_merges ? weft_token_id(&bpe->vocabulary, word) : -1;
-    if (whole >= 0)
-        return WEFT_PUSH(ids, whole);
-
-    WEFT_RETURN_IF(list_characters(bpe, word, scratch));
+/* Merges the waiting symbols, and moves what remains of them to `ids`. */
+static weft_status merge_symbols(const weft_bpe *bpe, weft_bpe_scratch *scratch,
+                                 weft_id_list *ids) {
     struct weft_symbol *symbols = scratch->symbols.items;
+    if (scratch->symbols.count)
+        symbols[scratch->symbols.count - 1].next = -1;
     for (size_t i = 0; i < scratch->symbols.count; i++)
         WEFT_RETURN_IF(offer(bpe, scratch, (int32_t)i));
     while (scratch->heap.count) {
@@ -221,7 +212,60 @@ weft_status weft_bpe_encode(const weft_bpe *bpe, weft_slice word, weft_bpe_scrat
     for (size_t i = 0; i < scratch->symbols.count; i++)
         if (symbols[i].id >= 0)
             WEFT_RETURN_IF(WEFT_PUSH(ids, symbols[i].id));
+    scratch->symbols.count = 0;
     return WEFT_OK;
+}
+
+/* Where no merge can join two neighbours, the two sides merge apart. That keeps the heap in the
+ * processor's cache when a whole document is one word. */
+static weft_status add_symbol(const weft_bpe *bpe, int32_t id, weft_bpe_scratch *scratch,
+                              weft_id_list *ids) {
+    weft_slice token = weft_token_spelling(&bpe->vocabulary, id);
+    if (!bpe->joins[scratch->last_byte][(unsigned char)token.data[0]])
+        WEFT_RETURN_IF(merge_symbols(bpe, scratch, ids));
+    scratch->last_byte = token.size ? (unsigned char)token.data[token.size - 1] : 0;
+    WEFT_EXPECT(scratch->symbols.count < INT32_MAX, WEFT_E_RANGE,
+                "the text has a word of over 2 GB");
+    int32_t position = (int32_t)scratch->symbols.count;
+    return WEFT_PUSH(&scratch->symbols, (struct weft_symbol){id, position - 1, position + 1});
+}
+
+static bool has_byte_tokens(const weft_bpe *bpe, weft_slice character) {
+    for (size_t i = 0; i < character.size; i++)
+        if (bpe->byte_ids[(unsigned char)character.data[i]] < 0)
+            return false;
+    return true;
+}
+
+weft_status weft_bpe_encode(const weft_bpe *bpe, weft_slice word, weft_bpe_scratch *scratch,
+                            weft_id_list *ids) {
+    int32_t whole = bpe->ignore_merges ? weft_token_id(&bpe->vocabulary, word) : -1;
+    if (whole >= 0)
+        return WEFT_PUSH(ids, whole);
+
+    /* As in the `tokenizers` library, an unknown character waits for the next that has a token. */
+    bool owes_unknown = false;
+    for (size_t end = 0; end < word.size;) {
+        size_t begin = end;
+        int32_t code = weft_utf8_next(word, &end);
+        weft_slice character = weft_subslice(word, begin, end);
+        int32_t id = code < WEFT_ALPHABET_END ? bpe->vocabulary.alphabet[code]
+                                              : weft_token_id(&bpe->vocabulary, character);
+        if (id < 0 && has_byte_tokens(bpe, character)) {
+            for (size_t i = begin; i < end; i++)
+                WEFT_RETURN_IF(
+                    add_symbol(bpe, bpe->byte_ids[(unsigned char)word.data[i]], scratch, ids));
+            continue;
+        }
+        if (owes_unknown && (id >= 0 || !bpe->fuse_unknown))
+            WEFT_RETURN_IF(add_symbol(bpe, bpe->unknown, scratch, ids));
+        owes_unknown = id < 0 && bpe->unknown >= 0;
+        if (id >= 0)
+            WEFT_RETURN_IF(add_symbol(bpe, id, scratch, ids));
+    }
+    if (owes_unknown)
+        WEFT_RETURN_IF(add_symbol(bpe, bpe->unknown, scratch, ids));
+    return merge_symbols(bpe, scratch, ids);
 }
 
 void weft_bpe_scratch_release(weft_bpe_scratch *scratch) {

@@ -1,14 +1,26 @@
 #include "models/tokenizer/tokenizer.h"
 
-static const char replacement[] = "\xEF\xBF\xBD";
+/* U+FFFD, once for each byte that can be pending. */
+static const char replacements[] = "\xEF\xBF\xBD\xEF\xBF\xBD\xEF\xBF\xBD";
 
 struct weft_decoder {
     const weft_vocabulary *vocabulary;
-    bool keep_special;
+    const weft_normalizer *normalizer;
+    const weft_decoding *steps;
+    weft_decoder_options options;
+    bool is_first; /* The next token starts a text. */
+    int64_t strips_left;
     unsigned char pending[4]; /* The start of a character. */
     size_t pending_count;
+    weft_text rewritten[2];
     weft_text out;
 };
+
+static void restart(weft_decoder *decoder) {
+    decoder->is_first = !decoder->options.continues;
+    decoder->strips_left = decoder->is_first ? decoder->steps->strip_count : 0;
+    decoder->pending_count = 0;
+}
 
 weft_status weft_decoder_create(const weft_tokenizer *tokenizer,
                                 const weft_decoder_options *options, weft_decoder **out) {
@@ -18,13 +30,19 @@ weft_status weft_decoder_create(const weft_tokenizer *tokenizer,
     if (!*out)
         return weft_out_of_memory();
     **out = (weft_decoder){.vocabulary = &tokenizer->bpe.vocabulary,
-                           .keep_special = chosen.keep_special};
+                           .normalizer = &tokenizer->normalizer,
+                           .steps = &tokenizer->decoding,
+                           .options = chosen};
+    restart(*out);
     return WEFT_OK;
 }
 
 void weft_decoder_destroy(weft_decoder *decoder) {
-    if (decoder)
-        weft_text_release(&decoder->out);
+    if (!decoder)
+        return;
+    weft_text_release(&decoder->rewritten[0]);
+    weft_text_release(&decoder->rewritten[1]);
+    weft_text_release(&decoder->out);
     free(decoder);
 }
 
@@ -55,9 +73,28 @@ static bool continues(const weft_decoder *decoder, unsigned char byte) {
     }
 }
 
-static void replace_pending(weft_decoder *decoder) {
-    weft_text_append(&decoder->out, replacement, sizeof replacement - 1);
+/* ByteFallback replaces each byte of a broken character, and ByteLevel the whole of it. */
+static const char *pending_replacement(const weft_decoder *decoder) {
+    size_t count = decoder->pending_count;
+    if (count && decoder->steps->bytes != WEFT_BYTES_FALLBACK)
+        count = 1;
+    return replacements + sizeof replacements - 1 - 3 * count;
+}
+
+/* Ends the pending bytes with `character`. */
+static void emit(weft_decoder *decoder, weft_slice character) {
+    if (decoder->strips_left && weft_starts_with(character, decoder->steps->stripped)) {
+        decoder->strips_left--;
+    } else {
+        decoder->strips_left = 0;
+        weft_append_slice(&decoder->out, character);
+    }
     decoder->pending_count = 0;
+}
+
+static void replace_pending(weft_decoder *decoder) {
+    const char *text = pending_replacement(decoder);
+    emit(decoder, (weft_slice){text, strlen(text)});
 }
 
 static void push_byte(weft_decoder *decoder, unsigned char byte) {
@@ -65,25 +102,71 @@ static void push_byte(weft_decoder *decoder, unsigned char byte) {
         replace_pending(decoder);
     decoder->pending[decoder->pending_count++] = byte;
     size_t size = character_size(decoder->pending[0]);
-    if (size == 0) {
+    if (size == 0)
         replace_pending(decoder);
-    } else if (size == decoder->pending_count) {
-        weft_text_append(&decoder->out, (const char *)decoder->pending, size);
-        decoder->pending_count = 0;
+    else if (size == decoder->pending_count)
+        emit(decoder, (weft_slice){(const char *)decoder->pending, size});
+}
+
+/* An empty buffer other than the one that holds `token`. */
+static weft_text *spare_buffer(weft_decoder *decoder, weft_slice token) {
+    weft_text *buffer = &decoder->rewritten[token.data == decoder->rewritten[0].items];
+    buffer->count = 0;
+    weft_text_append(buffer, "", 0);
+    return buffer;
+}
+
+static weft_status contents(const weft_text *buffer, weft_slice *out) {
+    *out = (weft_slice){buffer->items, buffer->count};
+    return buffer->failed ? weft_out_of_memory() : WEFT_OK;
+}
+
+static weft_status push_token(weft_decoder *decoder, weft_slice token, bool added) {
+    const weft_decoding *steps = decoder->steps;
+    for (size_t i = 0; i < steps->rewrites.count; i++) {
+        weft_token_rewrite rewrite = steps->rewrites.items[i];
+        if (decoder->is_first && rewrite.drops_in_first)
+            rewrite.strings.to.size = 0;
+        weft_text *buffer = spare_buffer(decoder, token);
+        weft_append_replaced(buffer, token, rewrite.strings);
+        WEFT_RETURN_IF(contents(buffer, &token));
     }
+    decoder->is_first = false;
+    if (steps->bytes == WEFT_BYTES_SPELLED && !added) {
+        weft_text *buffer = spare_buffer(decoder, token);
+        weft_unspell_bytes(token, buffer);
+        WEFT_RETURN_IF(contents(buffer, &token));
+    }
+    int byte = steps->bytes == WEFT_BYTES_FALLBACK ? weft_fallback_byte(token) : -1;
+    if (byte >= 0)
+        push_byte(decoder, (unsigned char)byte);
+    else
+        for (size_t i = 0; i < token.size; i++)
+            push_byte(decoder, (unsigned char)token.data[i]);
+    return WEFT_OK;
+}
+
+static weft_status push_id(weft_decoder *decoder, int32_t id) {
+    weft_token_text token = decoder->vocabulary->texts.items[id];
+    if (token.size == 0 || (token.special && !decoder->options.keep_special))
+        return WEFT_OK;
+    weft_status status = WEFT_OK;
+    char *owned = NULL;
+    weft_slice spelling = weft_token_spelling(decoder->vocabulary, id);
+    if (token.normalized) /* Under Prepend, such a token took the space before it. */
+        WEFT_TRY(weft_normalize(decoder->normalizer, spelling, true, &owned, &spelling));
+    WEFT_TRY(push_token(decoder, spelling, token.added));
+done:
+    free(owned);
+    return status;
 }
 
 weft_status weft_decoder_push(weft_decoder *decoder, int32_t id, const char **text, size_t *size) {
-    const weft_vocabulary *vocabulary = decoder->vocabulary;
     WEFT_EXPECT(id >= 0, WEFT_E_RANGE, "the token id %d is negative", id);
-    weft_token_text token = {0};
-    if ((size_t)id < vocabulary->texts.count)
-        token = vocabulary->texts.items[id];
     decoder->out.count = 0;
     weft_text_append(&decoder->out, "", 0);
-    if (decoder->keep_special || !token.special)
-        for (uint32_t i = 0; i < token.size; i++)
-            push_byte(decoder, (unsigned char)vocabulary->text_bytes.items[token.offset + i]);
+    if ((size_t)id < decoder->vocabulary->texts.count)
+        WEFT_RETURN_IF(push_id(decoder, id));
     if (decoder->out.failed)
         return weft_out_of_memory();
     *text = decoder->out.items;
@@ -92,7 +175,7 @@ weft_status weft_decoder_push(weft_decoder *decoder, int32_t id, const char **te
 }
 
 const char *weft_decoder_finish(weft_decoder *decoder) {
-    bool unfinished = decoder->pending_count > 0;
-    decoder->pending_count = 0;
-    return unfinished ? replacement : "";
+    const char *rest = pending_replacement(decoder);
+    restart(decoder);
+    return rest;
 }

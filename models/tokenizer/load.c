@@ -2,33 +2,19 @@
 
 #include "base/file.h"
 #include "models/tokenizer/scan.h"
-#include "models/tokenizer/steps.h"
 
 #include <sys/stat.h>
-#include <utf8proc.h>
 
 static const size_t largest_file = (size_t)256 << 20;
-
-static weft_status read_nfc(void *user, const json_t *step) {
-    (void)step;
-    ((weft_tokenizer *)user)->normal_form = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
-    return WEFT_OK;
-}
-
-static const weft_step_kind normalizer_kinds[] = {{"NFC", read_nfc}, {0}};
-static const weft_step_section normalizer = {"normalizer", "normalizers", normalizer_kinds};
-static const weft_step_kind decoder_kinds[] = {{"ByteLevel", NULL}, {0}};
-static const weft_step_section decoder = {"decoder", "decoders", decoder_kinds};
 
 static weft_status read_added_token(const json_t *json, weft_tokenizer *tokenizer) {
     weft_status status = WEFT_OK;
     char *owned = NULL;
     const char *text = "";
     weft_added_token token = {0};
-    bool special = false;
     WEFT_TRY(weft_json_string(json, "content", WEFT_REQUIRED, &text));
-    WEFT_TRY(weft_json_bool(json, "special", WEFT_OPTIONAL, &special));
-    bool normalized = !special;
+    WEFT_TRY(weft_json_bool(json, "special", WEFT_OPTIONAL, &token.special));
+    bool normalized = !token.special;
     WEFT_TRY(weft_json_bool(json, "normalized", WEFT_OPTIONAL, &normalized));
     WEFT_TRY(weft_json_bool(json, "single_word", WEFT_OPTIONAL, &token.single_word));
     WEFT_TRY(weft_json_bool(json, "lstrip", WEFT_OPTIONAL, &token.lstrip));
@@ -36,8 +22,11 @@ static weft_status read_added_token(const json_t *json, weft_tokenizer *tokenize
     weft_slice content = {text, json_string_length(json_object_get(json, "content"))};
     if (content.size == 0)
         goto done;
-    WEFT_TRY(weft_vocabulary_add(&tokenizer->bpe.vocabulary, content, special, &token.id));
-    WEFT_TRY(weft_normalize(content, normalized ? tokenizer->normal_form : 0, &owned, &content));
+    WEFT_TRY(weft_vocabulary_add(&tokenizer->bpe.vocabulary, content, token.special, &token.id));
+    tokenizer->bpe.vocabulary.texts.items[token.id].normalized = normalized;
+    if (normalized)
+        WEFT_TRY(weft_normalize(&tokenizer->normalizer, content, true, &owned, &content));
+    WEFT_REQUIRE(content.size, WEFT_E_INVALID, "the normalizer leaves nothing of \"%s\"", text);
     WEFT_TRY(weft_added_put(normalized ? &tokenizer->normalized_tokens : &tokenizer->raw_tokens,
                             content, token));
 done:
@@ -71,7 +60,7 @@ static weft_status read_source(weft_slice source, weft_tokenizer *tokenizer) {
     json_t *added = NULL;
     if (strncmp(source.data, "\xEF\xBB\xBF", 3) == 0)
         source = weft_subslice(source, 3, source.size);
-    WEFT_TRY(weft_utf8_check(source));
+    WEFT_TRY(weft_utf8_check(source, 1));
     weft_slice model_source = weft_scan_member(source, "model");
     weft_slice vocabulary = weft_scan_member(model_source, "vocab");
     weft_slice merges = weft_scan_member(model_source, "merges");
@@ -79,10 +68,10 @@ static weft_status read_source(weft_slice source, weft_tokenizer *tokenizer) {
 
     WEFT_TRY(weft_json_object(file, "model", WEFT_REQUIRED, &model));
     WEFT_TRY_IN(weft_bpe_check_kind(model), "model");
-    WEFT_TRY(weft_read_steps(file, &normalizer, tokenizer));
+    WEFT_TRY(weft_normalizer_read(file, &tokenizer->normalizer));
     WEFT_TRY(weft_pretokenizer_read(file, &tokenizer->pretokenizer));
     WEFT_TRY(weft_post_processor_read(file, tokenizer));
-    WEFT_TRY(weft_read_steps(file, &decoder, tokenizer));
+    WEFT_TRY(weft_decoding_read(file, tokenizer->pretokenizer.byte_level, &tokenizer->decoding));
     WEFT_TRY_IN(weft_bpe_read(model, vocabulary, merges, &tokenizer->bpe), "model");
     WEFT_TRY(weft_json_array(file, "added_tokens", WEFT_OPTIONAL, &added));
     for (size_t i = 0; i < json_array_size(added); i++)
@@ -130,6 +119,8 @@ void weft_tokenizer_destroy(weft_tokenizer *tokenizer) {
     weft_added_release(&tokenizer->raw_tokens);
     weft_added_release(&tokenizer->normalized_tokens);
     weft_pretokenizer_release(&tokenizer->pretokenizer);
+    weft_normalizer_release(&tokenizer->normalizer);
+    weft_decoding_release(&tokenizer->decoding);
     weft_bpe_release(&tokenizer->bpe);
     free(tokenizer->before.items);
     free(tokenizer->after.items);

@@ -1,9 +1,5 @@
 #include "models/tokenizer/pretokenizer.h"
 
-#include "models/tokenizer/steps.h"
-
-#include <string.h>
-
 /* GPT-2's rule, which ByteLevel applies without spelling it out in the file. */
 static const char byte_level_pattern[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
@@ -33,16 +29,31 @@ static weft_status add_split(weft_pretokenizer *pretokenizer, const char *regex,
     return add_stage(pretokenizer, stage);
 }
 
-static weft_status read_byte_level(void *pretokenizer, const json_t *step) {
+static weft_status read_byte_level(void *user, const json_t *step) {
+    weft_pretokenizer *pretokenizer = user;
+    pretokenizer->byte_level = true;
     bool add_prefix_space = true;
     bool use_regex = true;
     WEFT_RETURN_IF(weft_json_bool(step, "add_prefix_space", WEFT_REQUIRED, &add_prefix_space));
     WEFT_RETURN_IF(weft_json_bool(step, "use_regex", WEFT_OPTIONAL, &use_regex));
+    weft_stage prefix = {.kind = WEFT_STAGE_MARK_SPACES, .spaces = {{" ", 1}, WEFT_PREPEND_ALWAYS}};
     if (add_prefix_space)
-        WEFT_RETURN_IF(add_stage(pretokenizer, (weft_stage){.kind = WEFT_STAGE_PREFIX_SPACE}));
+        WEFT_RETURN_IF(add_stage(pretokenizer, prefix));
     if (use_regex)
         WEFT_RETURN_IF(add_split(pretokenizer, byte_level_pattern, WEFT_SPLIT_ISOLATED));
     return add_stage(pretokenizer, (weft_stage){.kind = WEFT_STAGE_SPELL_BYTES});
+}
+
+static weft_status read_metaspace(void *user, const json_t *step) {
+    weft_pretokenizer *pretokenizer = user;
+    weft_stage marking = {.kind = WEFT_STAGE_MARK_SPACES};
+    WEFT_RETURN_IF(weft_metaspace_read(step, &pretokenizer->strings, &marking.spaces));
+    WEFT_RETURN_IF(add_stage(pretokenizer, marking));
+    if (!marking.spaces.split)
+        return WEFT_OK;
+    weft_stage cutting = {.kind = WEFT_STAGE_SPLIT, .behavior = WEFT_SPLIT_MERGED_WITH_NEXT};
+    WEFT_RETURN_IF(weft_pattern_literal(marking.spaces.mark.data, &cutting.pattern));
+    return add_stage(pretokenizer, cutting);
 }
 
 static weft_status read_digits(void *pretokenizer, const json_t *step) {
@@ -82,21 +93,19 @@ static weft_status read_split(void *pretokenizer, const json_t *step) {
 }
 
 weft_status weft_pretokenizer_read(const json_t *file, weft_pretokenizer *pretokenizer) {
-    static const weft_step_kind kinds[] = {
-        {"ByteLevel", read_byte_level}, {"Digits", read_digits}, {"Split", read_split}, {0}};
+    static const weft_step_kind kinds[] = {{"ByteLevel", read_byte_level},
+                                           {"Digits", read_digits},
+                                           {"Metaspace", read_metaspace},
+                                           {"Split", read_split},
+                                           {0}};
     static const weft_step_section section = {"pre_tokenizer", "pretokenizers", kinds};
-    WEFT_RETURN_IF(weft_read_steps(file, &section, pretokenizer));
-    size_t spellings = 0;
-    for (size_t i = 0; i < pretokenizer->count; i++)
-        spellings += pretokenizer->stages[i].kind == WEFT_STAGE_SPELL_BYTES;
-    WEFT_EXPECT(spellings == 1, WEFT_E_UNSUPPORTED,
-                "pre_tokenizer: only byte-level BPE is supported, which has one ByteLevel step");
-    return WEFT_OK;
+    return weft_read_steps(file, &section, pretokenizer);
 }
 
 void weft_pretokenizer_release(weft_pretokenizer *pretokenizer) {
     for (size_t i = 0; i < pretokenizer->count; i++)
         pcre2_code_free(pretokenizer->stages[i].pattern);
+    weft_arena_release(&pretokenizer->strings);
 }
 
 static weft_status run_stage(weft_word_stream *stream, size_t index, weft_slice text);
@@ -126,6 +135,7 @@ static bool joins(weft_split_behavior behavior, bool first_matched, bool second_
 
 static weft_status close_piece(cutter *cut) {
     weft_slice piece = weft_subslice(cut->text, cut->begin, cut->end);
+    cut->stream->past_start |= cut->begin > 0;
     cut->begin = cut->end;
     return run_stage(cut->stream, cut->index + 1, piece);
 }
@@ -166,6 +176,16 @@ static weft_status split(weft_word_stream *stream, size_t index, weft_slice text
     return close_piece(&cut);
 }
 
+static void mark_spaces(const weft_word_stream *stream, const weft_metaspace *spaces,
+                        weft_slice text, weft_text *out) {
+    bool at_start = !stream->past_start;
+    bool prepends = at_start ? spaces->prepend != WEFT_PREPEND_NEVER && !stream->continues
+                             : spaces->prepend == WEFT_PREPEND_ALWAYS;
+    if (prepends && text.data[0] != ' ' && !weft_starts_with(text, spaces->mark))
+        weft_append_slice(out, spaces->mark);
+    weft_append_replaced(out, text, (weft_replacement){{" ", 1}, spaces->mark});
+}
+
 static weft_status run_stage(weft_word_stream *stream, size_t index, weft_slice text) {
     if (text.size == 0)
         return WEFT_OK;
@@ -177,12 +197,10 @@ static weft_status run_stage(weft_word_stream *stream, size_t index, weft_slice 
 
     weft_text *rewritten = &stream->rewritten[index];
     rewritten->count = 0;
-    if (stage->kind == WEFT_STAGE_SPELL_BYTES) {
+    if (stage->kind == WEFT_STAGE_SPELL_BYTES)
         weft_spell_bytes(text, rewritten);
-    } else {
-        weft_text_append(rewritten, " ", text.data[0] != ' ');
-        weft_text_append(rewritten, text.data, text.size);
-    }
+    else
+        mark_spaces(stream, &stage->spaces, text, rewritten);
     if (rewritten->failed)
         return weft_out_of_memory();
     return run_stage(stream, index + 1, (weft_slice){rewritten->items, rewritten->count});

@@ -2,8 +2,8 @@
 #ifndef WEFT_MODELS_TOKENIZER_PRETOKENIZER_H
 #define WEFT_MODELS_TOKENIZER_PRETOKENIZER_H
 
-#include "base/json.h"
 #include "models/tokenizer/pattern.h"
+#include "models/tokenizer/steps.h"
 
 #define WEFT_MOST_STAGES 32
 
@@ -18,15 +18,18 @@ typedef enum weft_split_behavior {
 
 /* Each stage hands pieces to the next. One step of the file may be several stages. */
 typedef struct weft_stage {
-    enum { WEFT_STAGE_SPLIT, WEFT_STAGE_PREFIX_SPACE, WEFT_STAGE_SPELL_BYTES } kind;
+    enum { WEFT_STAGE_SPLIT, WEFT_STAGE_MARK_SPACES, WEFT_STAGE_SPELL_BYTES } kind;
     pcre2_code *pattern;
     weft_split_behavior behavior;
     bool invert;
+    weft_metaspace spaces; /* ByteLevel's prefix space is the case where the mark is a space. */
 } weft_stage;
 
 typedef struct weft_pretokenizer {
     weft_stage stages[WEFT_MOST_STAGES];
     size_t count;
+    bool byte_level;
+    weft_arena strings;
 } weft_pretokenizer;
 
 weft_status weft_pretokenizer_read(const json_t *file, weft_pretokenizer *pretokenizer);
@@ -37,6 +40,8 @@ typedef struct weft_word_stream {
     const weft_pretokenizer *pretokenizer;
     weft_status (*on_word)(void *user, weft_slice word);
     void *user;
+    bool continues;  /* The text follows another, so nothing is put before it. */
+    bool past_start; /* Something of the text lies before the piece at hand. */
     weft_matcher matcher;
     weft_text rewritten[WEFT_MOST_STAGES];
 } weft_word_stream;

@@ -2,7 +2,9 @@
 #ifndef WEFT_MODELS_TOKENIZER_STEPS_H
 #define WEFT_MODELS_TOKENIZER_STEPS_H
 
+#include "base/arena.h"
 #include "base/json.h"
+#include "models/tokenizer/unicode.h"
 
 typedef struct weft_step_kind {
     const char *type;
@@ -17,5 +19,26 @@ typedef struct weft_step_section {
 
 /* Reads the section's steps in order. Errors name the section, and a step of any other kind. */
 weft_status weft_read_steps(const json_t *file, const weft_step_section *section, void *user);
+
+/* Members and steps that several sections have. Their text is copied to `strings`, terminated. */
+weft_status weft_step_string(const json_t *step, const char *key, weft_arena *strings,
+                             weft_slice *out);
+weft_status weft_step_character(const json_t *step, const char *key, weft_arena *strings,
+                                weft_slice *out);
+weft_status weft_replacement_read(const json_t *step, weft_arena *strings, weft_replacement *out);
+
+typedef enum weft_prepend_scheme {
+    WEFT_PREPEND_ALWAYS,
+    WEFT_PREPEND_FIRST, /* Only at the very start of the text, so not after an added token. */
+    WEFT_PREPEND_NEVER,
+} weft_prepend_scheme;
+
+typedef struct weft_metaspace {
+    weft_slice mark; /* Stands for a space. */
+    weft_prepend_scheme prepend;
+    bool split;
+} weft_metaspace;
+
+weft_status weft_metaspace_read(const json_t *step, weft_arena *strings, weft_metaspace *out);
 
 #endif

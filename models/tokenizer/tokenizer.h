@@ -4,6 +4,8 @@
 
 #include "models/tokenizer/added.h"
 #include "models/tokenizer/bpe.h"
+#include "models/tokenizer/decoding.h"
+#include "models/tokenizer/normalizer.h"
 #include "models/tokenizer/pretokenizer.h"
 
 #include <weft/tokenizer.h>
@@ -11,11 +13,12 @@
 /* The members are in the order in which text passes through them. */
 struct weft_tokenizer {
     weft_added_set raw_tokens;
-    unsigned normal_form; /* For weft_normalize. */
+    weft_normalizer normalizer;
     weft_added_set normalized_tokens;
     weft_pretokenizer pretokenizer;
     weft_bpe bpe;
     weft_id_list before, after; /* What the post-processor puts around a text. */
+    weft_decoding decoding;
 };
 
 /* Fills in `before` and `after`. */

@@ -1,6 +1,20 @@
 #include "models/tokenizer/unicode.h"
 
+#include <ctype.h>
 #include <utf8proc.h>
+
+void weft_append_replaced(weft_text *out, weft_slice text, weft_replacement replacement) {
+    size_t copied = 0;
+    for (size_t offset = 0; offset < text.size; offset++) {
+        if (offset < copied || text.data[offset] != replacement.from.data[0] ||
+            !weft_starts_with(weft_subslice(text, offset, text.size), replacement.from))
+            continue;
+        weft_append_slice(out, weft_subslice(text, copied, offset));
+        weft_append_slice(out, replacement.to);
+        copied = offset + replacement.from.size;
+    }
+    weft_append_slice(out, weft_subslice(text, copied, text.size));
+}
 
 static utf8proc_ssize_t read_character(weft_slice text, size_t offset, int32_t *character) {
     *character = (unsigned char)text.data[offset];
@@ -10,8 +24,7 @@ static utf8proc_ssize_t read_character(weft_slice text, size_t offset, int32_t *
                             (utf8proc_ssize_t)(text.size - offset), character);
 }
 
-weft_status weft_utf8_check(weft_slice text) {
-    size_t line = 1;
+weft_status weft_utf8_check(weft_slice text, size_t line) {
     for (size_t offset = 0; offset < text.size;) {
         int32_t character;
         utf8proc_ssize_t length = read_character(text, offset, &character);
@@ -37,6 +50,12 @@ int32_t weft_utf8_previous(weft_slice text, size_t *offset) {
     return weft_utf8_next(text, &start);
 }
 
+int32_t weft_single_character(weft_slice text) {
+    size_t end = 0;
+    int32_t first = text.size ? weft_utf8_next(text, &end) : -1;
+    return end == text.size ? first : -1;
+}
+
 bool weft_is_white_space(int32_t character) {
     utf8proc_category_t category = utf8proc_category(character);
     return (character >= '\t' && character <= '\r') || character == 0x85 ||
@@ -49,26 +68,6 @@ bool weft_is_word_character(int32_t character) {
     /* Letters, marks, decimal digits and letter numbers are consecutive categories. */
     return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
            category == UTF8PROC_CATEGORY_PC || is_joiner;
-}
-
-static bool is_ascii(weft_slice text) {
-    for (size_t i = 0; i < text.size; i++)
-        if (text.data[i] & 0x80)
-            return false;
-    return true;
-}
-
-weft_status weft_normalize(weft_slice text, unsigned form, char **owned, weft_slice *out) {
-    *out = text;
-    if (!form || is_ascii(text))
-        return WEFT_OK;
-    utf8proc_uint8_t *result = NULL;
-    utf8proc_ssize_t size = utf8proc_map((const utf8proc_uint8_t *)text.data,
-                                         (utf8proc_ssize_t)text.size, &result, form);
-    WEFT_EXPECT(size >= 0, WEFT_E_MEMORY, "cannot normalize the text: %s", utf8proc_errmsg(size));
-    *owned = (char *)result;
-    *out = (weft_slice){*owned, (size_t)size};
-    return WEFT_OK;
 }
 
 /* Printable Latin-1 stands for itself. The other bytes, which are 0 to 32, 127 to 160 and 173,
@@ -111,4 +110,11 @@ void weft_unspell_bytes(weft_slice token, weft_text *out) {
         }
         weft_text_append(out, &(char){(char)byte}, 1);
     }
+}
+
+int weft_fallback_byte(weft_slice token) {
+    bool is_byte = token.size == 6 && memcmp(token.data, "<0x", 3) == 0 &&
+                   isxdigit((unsigned char)token.data[3]) &&
+                   isxdigit((unsigned char)token.data[4]) && token.data[5] == '>';
+    return is_byte ? (int)strtol(token.data + 3, NULL, 16) : -1;
 }

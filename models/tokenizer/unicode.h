@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 
+#include <string.h>
+
 /* Borrowed bytes. */
 typedef struct weft_slice {
     const char *data;
@@ -14,8 +16,22 @@ static inline weft_slice weft_subslice(weft_slice text, size_t begin, size_t end
     return (weft_slice){text.data + begin, end - begin};
 }
 
-/* Refuses malformed UTF-8, with the line and byte where it starts. */
-weft_status weft_utf8_check(weft_slice text);
+static inline bool weft_starts_with(weft_slice text, weft_slice start) {
+    return text.size >= start.size && memcmp(text.data, start.data, start.size) == 0;
+}
+
+static inline void weft_append_slice(weft_text *out, weft_slice text) {
+    weft_text_append(out, text.data, text.size);
+}
+
+typedef struct weft_replacement {
+    weft_slice from, to; /* `from` is not empty. */
+} weft_replacement;
+
+void weft_append_replaced(weft_text *out, weft_slice text, weft_replacement replacement);
+
+/* Refuses malformed UTF-8, with the line and byte where it starts. The text begins on `line`. */
+weft_status weft_utf8_check(weft_slice text, size_t line);
 
 /* The character at `*offset` of valid UTF-8; moves the offset past it. */
 int32_t weft_utf8_next(weft_slice text, size_t *offset);
@@ -23,12 +39,11 @@ int32_t weft_utf8_next(weft_slice text, size_t *offset);
 /* The character before `*offset` of valid UTF-8; moves the offset to its start. */
 int32_t weft_utf8_previous(weft_slice text, size_t *offset);
 
+/* The character that is all of `text`, or -1. */
+int32_t weft_single_character(weft_slice text);
+
 bool weft_is_white_space(int32_t character);
 bool weft_is_word_character(int32_t character);
-
-/* Applies a normal form, given as utf8proc's options; 0 is none. The result is `text` itself or
- * lies in `*owned`, which the caller frees. */
-weft_status weft_normalize(weft_slice text, unsigned form, char **owned, weft_slice *out);
 
 /* The alphabet's characters are all below this. */
 #define WEFT_ALPHABET_END 324
@@ -38,5 +53,8 @@ void weft_spell_bytes(weft_slice bytes, weft_text *out);
 
 /* Appends the bytes that `token` spells, or the token itself if it is not in the alphabet. */
 void weft_unspell_bytes(weft_slice token, weft_text *out);
+
+/* The byte for which a token such as <0x0A> stands, or -1. */
+int weft_fallback_byte(weft_slice token);
 
 #endif

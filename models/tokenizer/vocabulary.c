@@ -2,14 +2,15 @@
 
 #include "models/tokenizer/scan.h"
 
-/* Makes the bytes appended to `text_bytes` since `offset` the text of `id`. */
-static weft_status set_text(weft_vocabulary *vocabulary, int64_t id, size_t offset) {
+static weft_status set_text(weft_vocabulary *vocabulary, int64_t id, weft_slice token) {
+    size_t offset = vocabulary->text_bytes.count;
+    weft_append_slice(&vocabulary->text_bytes, token);
     if (vocabulary->text_bytes.failed)
         return weft_out_of_memory();
     while (vocabulary->texts.count <= (size_t)id)
         WEFT_RETURN_IF(WEFT_PUSH(&vocabulary->texts, (weft_token_text){0}));
-    vocabulary->texts.items[id] = (weft_token_text){
-        .offset = (uint32_t)offset, .size = (uint32_t)(vocabulary->text_bytes.count - offset)};
+    vocabulary->texts.items[id] =
+        (weft_token_text){.offset = (uint32_t)offset, .size = (uint32_t)token.size};
     return WEFT_OK;
 }
 
@@ -26,14 +27,10 @@ static weft_status read_entry(weft_slice key, weft_slice value, weft_text *buffe
     weft_slice token = {buffer->items, buffer->count};
     WEFT_RETURN_IF(weft_table_put(&vocabulary->ids, token.data, token.size, id));
 
-    size_t first_end = 0;
-    int32_t first = token.size ? weft_utf8_next(token, &first_end) : WEFT_ALPHABET_END;
-    if (first_end == token.size && first < WEFT_ALPHABET_END)
-        vocabulary->alphabet[first] = (int32_t)id;
-
-    size_t offset = vocabulary->text_bytes.count;
-    weft_unspell_bytes(token, &vocabulary->text_bytes);
-    return set_text(vocabulary, id, offset);
+    int32_t character = weft_single_character(token);
+    if (character >= 0 && character < WEFT_ALPHABET_END)
+        vocabulary->alphabet[character] = (int32_t)id;
+    return set_text(vocabulary, id, token);
 }
 
 weft_status weft_vocabulary_read(weft_slice source, weft_vocabulary *vocabulary) {
@@ -59,9 +56,8 @@ weft_status weft_vocabulary_add(weft_vocabulary *vocabulary, weft_slice content,
         *id = (int32_t)weft_table_get(&vocabulary->added_ids, content.data, content.size);
     if (*id < 0) {
         *id = (int32_t)(vocabulary->ids.count + vocabulary->added_ids.count);
-        size_t offset = vocabulary->text_bytes.count;
-        weft_text_append(&vocabulary->text_bytes, content.data, content.size);
-        WEFT_RETURN_IF(set_text(vocabulary, *id, offset));
+        WEFT_RETURN_IF(set_text(vocabulary, *id, content));
+        vocabulary->texts.items[*id].added = true;
         WEFT_RETURN_IF(weft_table_put(&vocabulary->added_ids, content.data, content.size, *id));
     }
     vocabulary->texts.items[*id].special = special;

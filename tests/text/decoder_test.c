@@ -4,7 +4,7 @@
 
 #define BAD "\xEF\xBF\xBD"
 
-static weft_tokenizer *tokenizer;
+static weft_tokenizer *tokenizer, *sentence_piece;
 
 static int32_t id_of_byte(char byte) {
     weft_text token = {0};
@@ -29,21 +29,58 @@ static const stream streams[] = {
     {"past the last character", "\xF4\x90", "|" BAD BAD "|"},
 };
 
-static void yields_whole_characters(void **state) {
-    const stream *row = *state;
+static const stream fallback_streams[] = {
+    {"bytes make a character", "x\xE6\x9D\xB1", "x|||\xE6\x9D\xB1|"},
+    {"each unfinished byte is replaced", "\xF0\x9F\x99", "|||" BAD BAD BAD},
+    {"each interrupted byte is replaced", "\xE6\x9Dx", "||" BAD BAD "x|"},
+    {"only the first space goes", "  x ", "| |x| |"},
+};
+
+static int32_t id_of_fallback(char byte) {
+    return sentence_piece->bpe.byte_ids[(unsigned char)byte];
+}
+
+static void check_stream(const stream *row, const weft_tokenizer *reader, int32_t (*id_of)(char)) {
     weft_decoder *decoder = NULL;
-    assert_ok(weft_decoder_create(tokenizer, NULL, &decoder));
+    assert_ok(weft_decoder_create(reader, NULL, &decoder));
     const char *pieces = "";
     for (const char *byte = row->bytes; *byte; byte++) {
         const char *text = "";
         size_t size = 0;
-        assert_ok(weft_decoder_push(decoder, id_of_byte(*byte), &text, &size));
+        assert_ok(weft_decoder_push(decoder, id_of(*byte), &text, &size));
         assert_int_equal(strlen(text), size);
         pieces = text_of("%s%s|", pieces, text);
     }
     assert_string_equal(text_of("%s%s", pieces, weft_decoder_finish(decoder)), row->pieces);
     assert_string_equal(weft_decoder_finish(decoder), "");
     weft_decoder_destroy(decoder);
+}
+
+static void yields_whole_characters(void **state) {
+    check_stream(*state, tokenizer, id_of_byte);
+}
+
+static void joins_fallback_bytes(void **state) {
+    check_stream(*state, sentence_piece, id_of_fallback);
+}
+
+static void a_continuation_keeps_its_leading_space(void **state) {
+    (void)state;
+    json_t *file = read_fixture("llama2.json");
+    json_object_set_new(file, "decoder",
+                        json_pack("{ssss}", "type", "Metaspace", "replacement", "\xE2\x96\x81"));
+    weft_tokenizer *readers[] = {sentence_piece, NULL};
+    assert_ok(load_json(file, &readers[1]));
+    int32_t *ids = NULL;
+    size_t count = 0;
+    assert_ok(weft_tokenizer_encode(sentence_piece, "word", 4, NULL, &ids, &count));
+    weft_decoder_options options = {.size = sizeof options, .continues = true};
+    for (size_t i = 0; i < WEFT_COUNT(readers); i++) {
+        assert_string_equal(decode(readers[i], ids, count, NULL), "word");
+        assert_string_equal(decode(readers[i], ids, count, &options), " word");
+    }
+    weft_free(ids);
+    weft_tokenizer_destroy(readers[1]);
 }
 
 static void special_tokens_show_only_on_request(void **state) {
@@ -70,13 +107,17 @@ static void added_tokens_decode_to_their_content(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_continuation_keeps_its_leading_space),
         cmocka_unit_test(special_tokens_show_only_on_request),
         cmocka_unit_test(an_id_without_a_token_has_no_text),
         cmocka_unit_test(added_tokens_decode_to_their_content),
     };
     tokenizer = load_fixture("added.json");
+    sentence_piece = load_fixture("llama2.json");
     int failed = RUN_TABLE(streams, yields_whole_characters);
+    failed += RUN_TABLE(fallback_streams, joins_fallback_bytes);
     failed += cmocka_run_group_tests(tests, NULL, NULL);
     weft_tokenizer_destroy(tokenizer);
+    weft_tokenizer_destroy(sentence_piece);
     return failed;
 }
