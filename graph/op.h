@@ -171,8 +171,9 @@ struct weft_op {
     /* Null for the default rule, which splits token axes. */
     void (*shard)(weft_sharding *sharding);
     /* Optional. Called once the inputs are placed, if an output would be partial: may replace the
-     * node by others that give the right global result. */
-    void (*shard_rewrite)(weft_graph *graph, weft_node node, int ranks);
+     * node by others that give the right global result. `home` is where the first input lay before,
+     * if it was split along an axis ahead of its last two, and otherwise replicated. */
+    void (*shard_rewrite)(weft_graph *graph, weft_node node, int ranks, weft_placement home);
     /* Null if no gradient flows through the operator. Errors are noted in the graph. */
     void (*gradient)(weft_gradient *gradient);
     /* Optional: whether the output is just the first input. */

@@ -59,6 +59,13 @@ static void scatter_sums(walk *w, size_t index, const weft_value *given) {
         }
 }
 
+/* Only a token axis is common to an input [...,heads,width] and all results. */
+static weft_placement home_of(const weft_graph *graph, weft_value value) {
+    const weft_type *type = weft_type_of(graph, value);
+    bool by_token = type->placement.spread == WEFT_SPLIT && type->placement.axis < type->rank - 2;
+    return by_token ? type->placement : (weft_placement){0};
+}
+
 static weft_status place_node(walk *w, size_t index) {
     weft_graph *graph = w->placer.graph;
     weft_node node = graph->nodes.items[index];
@@ -83,7 +90,7 @@ static weft_status place_node(walk *w, size_t index) {
     WEFT_RETURN_IF(weft_node_retype(graph, &node));
     graph->nodes.items[index] = node;
     if (node.op->shard_rewrite && weft_is_partial(weft_type_of(graph, node.out[0])->placement))
-        node.op->shard_rewrite(graph, node, w->target->ranks);
+        node.op->shard_rewrite(graph, node, w->target->ranks, home_of(graph, given.in[0]));
     else
         scatter_sums(w, index, given.in);
     return WEFT_OK;

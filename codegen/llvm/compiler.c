@@ -99,6 +99,7 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_attention_backward, weft_cpu_lower_attention_backward},
     {&weft_op_paged_attention, weft_cpu_lower_attention},
     {&weft_op_indexer, weft_cpu_lower_indexer},
+    {&weft_op_merge_choices, weft_cpu_lower_merge_choices},
     {&weft_op_indexer_backward, weft_cpu_lower_indexer_backward},
     {&weft_op_cache_append, weft_cpu_lower_append},
     {&weft_op_sparse_attention, weft_cpu_lower_sparse},

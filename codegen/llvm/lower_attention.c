@@ -93,8 +93,10 @@ int64_t weft_cpu_even_parts(const weft_lowering *lowering, int64_t pieces) {
 
 static int64_t key_parts(const weft_lowering *lowering, const weft_attention *attention,
                          int64_t blocks) {
-    int64_t most = weft_max(key_capacity(attention) / MIN_PART_KEYS, 1);
-    return weft_min(weft_cpu_even_parts(lowering, blocks), most);
+    int64_t parts = weft_cpu_even_parts(lowering, blocks);
+    if (attention->paged) /* A cache grows, and must not come to need another kernel. */
+        return parts;
+    return weft_min(parts, weft_max(attention->keys / MIN_PART_KEYS, 1));
 }
 
 static weft_status emit_max_logit(weft_lowering *lowering, int64_t offset, int64_t rows,

@@ -1,4 +1,4 @@
-/* The indexer and its gradients. */
+/* The indexer, the merge of the ranks' choices, and its gradients. */
 #include "codegen/llvm/lower_attention.h"
 #include "codegen/llvm/lower_tokens.h"
 #include "graph/ops/indexer.h"
@@ -70,8 +70,9 @@ weft_status weft_cpu_lower_indexer(weft_lowering *lowering) {
                                   weft_min(tokens->queries, CPU_INDEXER_QUERIES)),
     };
     int64_t blocks = tokens->batch * weft_ceil_div(tokens->queries, args.block_queries);
-    args.parts = weft_min(weft_cpu_even_parts(lowering, blocks),
-                          weft_max(indexer.key_capacity / MIN_PART_KEYS, 1));
+    args.parts = weft_cpu_even_parts(lowering, blocks);
+    if (!tokens->paged) /* A cache grows, and must not come to need another kernel. */
+        args.parts = weft_min(args.parts, weft_max(indexer.key_capacity / MIN_PART_KEYS, 1));
     bool split = args.parts > 1;
     args.choice = choice_of(&indexer, split ? weft_indexer_slots(&indexer) : indexer.top_k);
     if (split) {
@@ -101,6 +102,28 @@ weft_status weft_cpu_lower_indexer(weft_lowering *lowering) {
     };
     WEFT_RETURN_IF(weft_cpu_emit(lowering, &launch));
     return split ? emit_merge(lowering, &indexer, &args) : WEFT_OK;
+}
+
+weft_status weft_cpu_lower_merge_choices(weft_lowering *lowering) {
+    const weft_type *out = &lowering->call->out[WEFT_INDEXER_INDICES];
+    cpu_merge_choices_args args = {
+        .choice = {.top_k = weft_width(out), .capacity = cpu_list_capacity(weft_width(out))},
+        .rows = weft_rows(out),
+        .parts = lowering->call->in[WEFT_CHOICES_INDICES].dims[0],
+    };
+    static const weft_pointer pointers[] = {
+        WEFT_POINTER(cpu_merge_choices_args, indices, WEFT_SLOT_IN + WEFT_CHOICES_INDICES),
+        WEFT_POINTER(cpu_merge_choices_args, scores, WEFT_SLOT_IN + WEFT_CHOICES_SCORES),
+        WEFT_POINTER(cpu_merge_choices_args, choice.indices, WEFT_SLOT_OUT + WEFT_INDEXER_INDICES),
+        WEFT_POINTER(cpu_merge_choices_args, choice.scores, WEFT_SLOT_OUT + WEFT_INDEXER_SCORES),
+    };
+    weft_cpu_launch launch = {
+        .kernel = WEFT_CPU_merge_choices,
+        WEFT_CPU_ARGS(args, pointers),
+        .tasks = weft_cpu_tasks(lowering, args.rows, 16 * args.parts * args.choice.top_k),
+        .workspace_bytes = CPU_CHOICE_LISTS * cpu_indexer_list(&args.choice) * WEFT_VECTOR_BYTES,
+    };
+    return weft_cpu_emit(lowering, &launch);
 }
 
 static weft_status emit_key_sum(weft_lowering *lowering, int64_t copies) {

@@ -106,7 +106,7 @@ weft_status weft_cpu_lower_sparse(weft_lowering *lowering) {
     weft_cpu_source lses = {WEFT_SLOT_SCRATCH, weft_cpu_take_floats(lowering, rows)};
     args.out = weft_slot_offset(outs.offset);
     args.lse = weft_slot_offset(lses.offset);
-    config.out_dtype = split ? WEFT_F32 : s.dtype;
+    config.out_dtype = split ? WEFT_F32 : s.out_dtype;
     const weft_pointer pointers[] = {
         INPUTS(s),
         WEFT_POINTER(cpu_sparse_forward_args, out,

@@ -20,6 +20,7 @@ cpu_tokens weft_cpu_tokens(const weft_tokens *tokens) {
         .paging = {.pages = paging->pages,
                    .table_width = paging->table_width,
                    .page_size = paging->page_size,
-                   .slot_count = paging->page_size},
+                   .first_slot = paging->first_slot,
+                   .slot_count = paging->slot_count},
     };
 }

@@ -189,6 +189,7 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_attention_backward, weft_nvrtc_lower_attention_backward},
     {&weft_op_paged_attention, weft_nvrtc_lower_attention},
     {&weft_op_indexer, weft_nvrtc_lower_indexer},
+    {&weft_op_merge_choices, weft_nvrtc_lower_merge_choices},
     {&weft_op_indexer_backward, weft_nvrtc_lower_indexer_backward},
     {&weft_op_sparse_attention, weft_nvrtc_lower_sparse},
     {&weft_op_sink_sparse_attention, weft_nvrtc_lower_sparse},

@@ -63,6 +63,14 @@ static void point_choice(weft_instance *instance, weft_cuda_choice *choice, int6
     weft_instance_point(instance, &choice->counts, WEFT_SLOT_SCRATCH, counts);
 }
 
+static weft_status emit_merge(weft_lowering *lowering, weft_cuda_choice choice, int64_t counts) {
+    weft_instance merge = WEFT_INSTANCE("indexer_merge", choice);
+    merge.threads = MERGE_THREADS;
+    point_choice(&merge, &choice, counts);
+    return weft_instance_launch(&merge, lowering,
+                                weft_rows(&lowering->call->out[WEFT_INDEXER_INDICES]), 1, 1);
+}
+
 weft_status weft_nvrtc_lower_indexer(weft_lowering *lowering) {
     weft_indexer indexer = weft_call_indexer(lowering->call);
     const weft_tokens *tokens = &indexer.tokens;
@@ -86,22 +94,42 @@ weft_status weft_nvrtc_lower_indexer(weft_lowering *lowering) {
     int64_t room = (int64_t)resident * lowering->target->processors;
     int64_t tiles = weft_max(weft_ceil_div(indexer.key_capacity, TILE_KEYS), 1);
     int64_t parts = weft_max(weft_min(room / blocks, tiles / WEFT_CUDA_INDEXER_PART_TILES), 1);
+    if (tokens->paged && room / blocks > 1) /* A growing cache must not come to need the merge. */
+        parts = weft_max(parts, 2);
     /* A list that is cut down only when it has doubled costs a constant time for each key. */
+    int64_t least_tiles = parts > 1 ? WEFT_CUDA_INDEXER_PART_TILES : 1;
     int64_t capacity = TILE_KEYS * weft_min(weft_ceil_div(2 * indexer.top_k, TILE_KEYS) + 1,
-                                            weft_ceil_div(tiles, parts));
+                                            weft_max(weft_ceil_div(tiles, parts), least_tiles));
     int64_t grid = weft_min(blocks * parts, room), rows = tokens->batch * tokens->queries;
-    args.choice = (weft_cuda_choice){
-        .top_k = (int)indexer.top_k, .capacity = (int)capacity, .parts = (int)parts};
+    args.choice =
+        (weft_cuda_choice){.top_k = (int)indexer.top_k,
+                           .capacity = (int)capacity,
+                           .parts = (int)parts,
+                           .first = (int)tokens->paging.first_slot,
+                           .run = (int)tokens->paging.slot_count,
+                           .gap = (int)(tokens->paging.page_size - tokens->paging.slot_count)};
     weft_nvrtc_take_floats(lowering, 2 * capacity * (parts > 1 ? rows * parts : grid * queries));
     int64_t counts = weft_nvrtc_take_floats(lowering, parts > 1 ? rows : 0);
     point_choice(&instance, &args.choice, counts);
     WEFT_RETURN_IF(weft_instance_launch(&instance, lowering, grid, 1, 1));
-    if (parts == 1)
-        return WEFT_OK;
-    weft_instance merge = WEFT_INSTANCE("indexer_merge", args.choice);
-    merge.threads = MERGE_THREADS;
-    point_choice(&merge, &args.choice, counts);
-    return weft_instance_launch(&merge, lowering, rows, 1, 1);
+    return parts > 1 ? emit_merge(lowering, args.choice, counts) : WEFT_OK;
+}
+
+weft_status weft_nvrtc_lower_merge_choices(weft_lowering *lowering) {
+    const weft_type *offered = &lowering->call->in[WEFT_CHOICES_INDICES];
+    int top_k = (int)weft_width(offered), parts = (int)offered->dims[0];
+    weft_cuda_interleave_args args = {.choice = {.top_k = top_k, .capacity = top_k, .parts = parts},
+                                      .rows =
+                                          weft_rows(&lowering->call->out[WEFT_INDEXER_INDICES])};
+    weft_instance instance = WEFT_INSTANCE("indexer_interleave", args);
+    (void)weft_instance_size(&instance, (int64_t)parts * top_k, "\"top_k\" times the ranks");
+    weft_nvrtc_take_floats(lowering, 2 * weft_elements(offered));
+    int64_t counts = weft_nvrtc_take_floats(lowering, args.rows);
+    weft_instance_input(&instance, &args.indices, WEFT_CHOICES_INDICES);
+    weft_instance_input(&instance, &args.scores, WEFT_CHOICES_SCORES);
+    point_choice(&instance, &args.choice, counts);
+    WEFT_RETURN_IF(weft_instance_launch_threads(&instance, lowering, weft_elements(offered)));
+    return emit_merge(lowering, args.choice, counts);
 }
 
 static void add_backward_operands(weft_instance *instance, weft_cuda_indexer_backward_args *args,

@@ -5,20 +5,53 @@
 /* The fewest keys that make a split worth its partial result. */
 enum { SPLIT_WORTH = 64 };
 
+/* Where in scratch memory `sparse_held` leaves its results. */
+typedef struct held_slots {
+    int64_t indices, counts;
+} held_slots;
+
+static weft_status pack_held_slots(weft_lowering *lowering, const weft_sparse *sparse,
+                                   held_slots *out) {
+    const weft_paging *paging = &sparse->tokens.paging;
+    int64_t queries = weft_nvrtc_sparse_queries(sparse);
+    weft_cuda_sparse_held_args args = {.slots = (int)sparse->slots,
+                                       .covered = (int)(paging->table_width * paging->page_size),
+                                       .page_size = (int)paging->page_size,
+                                       .first_slot = (int)paging->first_slot,
+                                       .slot_count = (int)paging->slot_count};
+    weft_instance instance = WEFT_INSTANCE("sparse_held", args);
+    out->indices = weft_nvrtc_take_floats(lowering, queries * sparse->slots);
+    out->counts = weft_nvrtc_take_floats(lowering, queries);
+    weft_instance_input(&instance, &args.indices, WEFT_SPARSE_INDICES);
+    weft_instance_point(&instance, &args.held, WEFT_SLOT_SCRATCH, out->indices);
+    weft_instance_point(&instance, &args.counts, WEFT_SLOT_SCRATCH, out->counts);
+    return weft_instance_launch(&instance, lowering, queries, 1, 1);
+}
+
 weft_status weft_nvrtc_lower_sparse(weft_lowering *lowering) {
     weft_sparse sparse = weft_call_sparse(lowering->call);
+    bool dealt_out = weft_tokens_are_dealt_out(&sparse.tokens);
+    held_slots held = {0};
+    if (dealt_out)
+        WEFT_RETURN_IF(pack_held_slots(lowering, &sparse, &held));
     weft_nvrtc_sparse_job job = {&sparse, lowering->target, WEFT_CUDA_SPARSE_OUT, false};
     weft_nvrtc_sparse_tiles tiles = weft_nvrtc_choose_sparse(&job);
     weft_cuda_sparse_args args;
     weft_instance instance = WEFT_INSTANCE(NULL, args);
     weft_nvrtc_start_sparse(&instance, &args, &job, tiles);
     weft_instance_output(&instance, &args.slots_lse, WEFT_SPARSE_SLOTS_LSE);
+    if (dealt_out) {
+        weft_instance_point(&instance, &args.indices, WEFT_SLOT_SCRATCH, held.indices);
+        weft_instance_point(&instance, &args.held_counts, WEFT_SLOT_SCRATCH, held.counts);
+    }
 
     /* The merge makes only one lse. */
-    int64_t keys = sparse.wants_slots_lse ? 0 : sparse.slots + sparse.sinks;
+    int64_t slots = weft_held_keys(&sparse.tokens, sparse.slots); /* If they are spread evenly. */
+    int64_t keys = sparse.wants_slots_lse ? 0 : slots + sparse.sinks;
     int splits = weft_nvrtc_sparse_splits(&job, tiles, keys / SPLIT_WORTH);
     weft_cuda_gradient *out = &args.results[0];
     if (splits == 1) {
+        out->is_f32 = sparse.out_dtype == WEFT_F32;
         weft_instance_output(&instance, &out->data, WEFT_SPARSE_OUT);
         weft_instance_output(&instance, &args.lse, WEFT_SPARSE_LSE);
         return weft_instance_launch(&instance, lowering, tiles.blocks, 1, tiles.slices);

@@ -30,6 +30,8 @@ void weft_instance_tokens(weft_instance *instance, weft_cuda_tokens *to,
         to->pages.count = weft_instance_size(instance, paging->pages, "the number of pages");
         to->pages.table_width = (int)paging->table_width;
         to->pages.page_size = weft_instance_size(instance, paging->page_size, "the page size");
+        to->pages.first_slot = (int)paging->first_slot;
+        to->pages.slot_count = (int)paging->slot_count;
         weft_instance_input(instance, &to->pages.table, tokens->table_port);
         weft_instance_input(instance, &to->pages.positions, tokens->positions_port);
     }

@@ -212,7 +212,8 @@ void weft_nvrtc_start_sparse(weft_instance *instance, weft_cuda_sparse_args *arg
     configure(instance, work, shape);
     weft_instance_tokens(instance, &args->tokens, &sparse->tokens);
     weft_instance_input(instance, &args->q, WEFT_SPARSE_Q);
-    weft_instance_input(instance, &args->indices, WEFT_SPARSE_INDICES);
+    if (!weft_tokens_are_dealt_out(&sparse->tokens)) /* Else the caller packs them first. */
+        weft_instance_input(instance, &args->indices, WEFT_SPARSE_INDICES);
     point_at_keys(instance, &args->slots, sparse, WEFT_SPARSE_K,
                   sparse->latent || sparse->value_width == 0);
     if (sparse->has_sinks)

@@ -30,6 +30,10 @@ weft_placement weft_attention_placement(const weft_node *node, int port, const w
 void weft_shard_attention(weft_sharding *sharding);
 
 void weft_shard_paged_attention(weft_sharding *sharding);
-void weft_merge_across_ranks(weft_graph *graph, weft_node node, int ranks);
+void weft_merge_across_ranks(weft_graph *graph, weft_node node, int ranks, weft_placement home);
+
+/* Adds the `merge_parts` of the ranks' f32 partial results, and returns its `out`, in `home`. */
+weft_value weft_merge_ranks(weft_graph *graph, weft_value out, weft_value lse, weft_dtype dtype,
+                            int ranks, weft_placement home);
 
 #endif

@@ -1,4 +1,5 @@
-/* all_gather, all_reduce, and `shard`, which keeps a rank's share of a replicated value. */
+/* all_gather, all_reduce, `shard`, which keeps a rank's share of a replicated value, and
+ * `as_stack`, which sees the ranks' parts of a partial value as the shares of their stack. */
 #include "graph/ops/collective.h"
 
 #include "graph/graph.h"
@@ -6,18 +7,20 @@
 
 enum { STACK };
 
+static weft_status infer_stack(const weft_node *node, const weft_type *in, weft_type *out) {
+    WEFT_EXPECT(weft_is_partial(in[0].placement) && in[0].rank < WEFT_MAX_RANK, WEFT_E_INVALID,
+                "there are no parts to stack");
+    out[0] = (weft_type){in[0].dtype, in[0].rank + 1, {node->attrs[STACK].integer}};
+    for (int axis = 0; axis < in[0].rank; axis++)
+        out[0].dims[axis + 1] = in[0].dims[axis];
+    return WEFT_OK;
+}
+
 static weft_status infer_gather(const weft_node *node, const weft_type *in, weft_type *out) {
-    int64_t parts = node->attrs[STACK].integer;
-    WEFT_EXPECT(parts ? weft_is_partial(in[0].placement) && in[0].rank < WEFT_MAX_RANK
-                      : in[0].placement.spread == WEFT_SPLIT,
-                WEFT_E_INVALID, "there is nothing to gather");
+    if (node->attrs[STACK].integer)
+        return infer_stack(node, in, out);
+    WEFT_EXPECT(in[0].placement.spread == WEFT_SPLIT, WEFT_E_INVALID, "there is nothing to gather");
     out[0] = in[0];
-    if (parts) {
-        out[0].dims[0] = parts;
-        for (int axis = 0; axis < in[0].rank; axis++)
-            out[0].dims[axis + 1] = in[0].dims[axis];
-        out[0].rank++;
-    }
     return WEFT_OK;
 }
 
@@ -63,6 +66,17 @@ const weft_op weft_op_all_gather = {
     .shard = take_as_placed,
     .cost = weft_no_cost,
     .pieces = gather_pieces,
+};
+
+const weft_op weft_op_as_stack = {
+    .name = "as_stack",
+    .inputs = {{.name = "x"}},
+    .outputs = {{.name = "y"}},
+    .attrs = {[STACK] = {.name = "stack", .kind = WEFT_ATTR_INT}},
+    .internal = true,
+    .is_view = true,
+    .infer = infer_stack,
+    .shard = weft_shard_to_target,
 };
 
 static weft_status infer_reduce(const weft_node *node, const weft_type *in, weft_type *out) {
@@ -152,10 +166,16 @@ weft_value weft_graph_place(weft_graph *graph, weft_value value, weft_placement 
     return weft_graph_add_node(graph, node);
 }
 
-weft_value weft_graph_stack_parts(weft_graph *graph, weft_value value, int ranks) {
-    weft_node node = node_on(&weft_op_all_gather, value);
+weft_value weft_graph_stack_parts(weft_graph *graph, weft_value value, int ranks,
+                                  weft_placement home) {
+    bool everywhere = home.spread == WEFT_REPLICATED;
+    weft_node node = node_on(everywhere ? &weft_op_all_gather : &weft_op_as_stack, value);
     node.attrs[STACK] = (weft_attr){.given = true, .integer = ranks};
-    return weft_graph_add_node(graph, node);
+    if (everywhere)
+        return weft_graph_add_node(graph, node);
+    node.target = (weft_placement){WEFT_SPLIT, 0, WEFT_CONTIGUOUS};
+    home.axis++;
+    return weft_graph_place(graph, weft_graph_add_node(graph, node), home);
 }
 
 int64_t weft_call_sent_bytes(const weft_call *call) {

@@ -7,8 +7,10 @@
 /* `value` with that placement, through a new node if need be. */
 weft_value weft_graph_place(weft_graph *graph, weft_value value, weft_placement placement);
 
-/* Every rank's part of a partial value, stacked along a new first axis. */
-weft_value weft_graph_stack_parts(weft_graph *graph, weft_value value, int ranks);
+/* Every rank's part of a partial value, stacked along a new first axis. A rank receives only
+ * the parts of the elements that it holds in `home`, which is replicated or split. */
+weft_value weft_graph_stack_parts(weft_graph *graph, weft_value value, int ranks,
+                                  weft_placement home);
 
 /* Rules for operators that only move a value, to their node's `target`. */
 void weft_shard_to_target(weft_sharding *sharding);

@@ -25,7 +25,8 @@ static weft_status infer(const weft_node *node, const weft_type *in, weft_type *
 }
 
 /* A mean is the global sum over the global weight, never a mean of the ranks' means. */
-static void shard_mean(weft_graph *graph, weft_node node, int ranks) {
+static void shard_mean(weft_graph *graph, weft_node node, int ranks, weft_placement home) {
+    (void)home;
     (void)ranks;
     if (node.attrs[REDUCTION].integer != WEFT_REDUCE_MEAN)
         return;

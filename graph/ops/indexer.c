@@ -1,8 +1,9 @@
-/* `indexer`, and the operator that gives its gradients. */
+/* `indexer`, the operator that gives its gradients, and the one that merges the ranks' choices. */
 #include "graph/ops/indexer_reference.h"
 
 #include "graph/gradient.h"
 #include "graph/ops/checks.h"
+#include "graph/ops/collective.h"
 
 #include <string.h>
 
@@ -28,7 +29,7 @@ weft_indexer weft_call_indexer(const weft_call *call) {
         .width = weft_width(&call->in[Q]),
         .top_k = node->attrs[TOP_K].integer,
         .key_capacity =
-            tokens.paged ? tokens.paging.table_width * tokens.paging.page_size : tokens.keys,
+            tokens.paged ? tokens.paging.table_width * tokens.paging.slot_count : tokens.keys,
         .dtype = call->in[Q].dtype,
         .scale = node->attrs[SCALE].real,
         .causal = node->attrs[CAUSAL].integer,
@@ -77,8 +78,37 @@ static weft_status infer_backward(const weft_node *node, const weft_type *in, we
     return weft_check_type(node, in, WEFT_INDEXER_DSCORES, forward[WEFT_INDEXER_SCORES]);
 }
 
+static weft_status infer_merge(const weft_node *node, const weft_type *in, weft_type *out) {
+    const weft_type *parts = &in[WEFT_CHOICES_SCORES];
+    WEFT_RETURN_IF(weft_check_float(node, in, WEFT_CHOICES_SCORES, 2, WEFT_MAX_RANK));
+    WEFT_RETURN_IF(
+        weft_check_type(node, in, WEFT_CHOICES_SCORES, weft_leading(parts, parts->rank, WEFT_F32)));
+    weft_type merged = {.dtype = WEFT_F32, .rank = parts->rank - 1};
+    memcpy(merged.dims, parts->dims + 1, (size_t)merged.rank * sizeof *merged.dims);
+    out[WEFT_INDEXER_INDICES] = weft_leading(&merged, merged.rank, WEFT_I32);
+    out[WEFT_INDEXER_SCORES] = merged;
+    return weft_check_type(node, in, WEFT_CHOICES_INDICES,
+                           weft_leading(parts, parts->rank, WEFT_I32));
+}
+
+/* A winner among all keys is one among its rank's, so the ranks exchange nothing else. */
+static void choose_across_ranks(weft_graph *graph, weft_node node, int ranks, weft_placement home) {
+    weft_value own = weft_graph_add_node(graph, node);
+    weft_node merge = weft_node_of(&weft_op_merge_choices);
+    merge.in[WEFT_CHOICES_INDICES] = weft_graph_stack_parts(graph, own, ranks, home);
+    merge.in[WEFT_CHOICES_SCORES] =
+        weft_graph_stack_parts(graph, weft_graph_result(graph, own, "scores"), ranks, home);
+    weft_value indices = weft_graph_add_node(graph, merge);
+    weft_graph_replace(graph, node.out[WEFT_INDEXER_INDICES], indices);
+    if (node.out[WEFT_INDEXER_SCORES])
+        weft_graph_replace(graph, node.out[WEFT_INDEXER_SCORES],
+                           weft_graph_result(graph, indices, "scores"));
+}
+
 static void shard(weft_sharding *sharding) {
     enum { POSITIONS = WEFT_INDEXER_PAGING + 1 };
+    if (weft_shard_by_cache(sharding, ports_of(sharding->node), 0))
+        return;
     weft_shard_queries(sharding, ports_of(sharding->node).layout,
                        1U << Q | 1U << WEIGHTS | 1U << POSITIONS,
                        1U << WEFT_INDEXER_INDICES | 1U << WEFT_INDEXER_SCORES);
@@ -137,9 +167,19 @@ const weft_op weft_op_indexer = {
     .infer = infer,
     .gradient = differentiate,
     .shard = shard,
+    .shard_rewrite = choose_across_ranks,
     .cost = weft_indexer_cost,
     .reference = weft_indexer_reference,
     .explain_fault = explain_fault,
+};
+
+const weft_op weft_op_merge_choices = {
+    .name = "merge_choices",
+    .inputs = {{.name = "indices", .feature_axes = 1}, {.name = "scores", .feature_axes = 1}},
+    .outputs = {{.name = "indices", .feature_axes = 1}, {.name = "scores", .feature_axes = 1}},
+    .internal = true,
+    .infer = infer_merge,
+    .reference = weft_merge_choices_reference,
 };
 
 const weft_op weft_op_indexer_backward = {

@@ -25,10 +25,15 @@ enum { WEFT_INDEXER_INDICES, WEFT_INDEXER_SCORES };
 /* Of `indexer_backward`. dk is f32; it and dweights are optional. Every element is written. */
 enum { WEFT_INDEXER_DQ, WEFT_INDEXER_DK, WEFT_INDEXER_DWEIGHTS };
 
+/* `merge_choices` is internal. Its inputs are the indexer's two outputs over N disjoint sets of
+ * keys, stacked to [N,...,top_k], and its outputs are the indexer's over all those keys. */
+enum { WEFT_CHOICES_INDICES, WEFT_CHOICES_SCORES };
+
+/* Over a cache that is dealt out, a rank chooses among its own keys and gives their positions. */
 typedef struct weft_indexer {
-    weft_tokens tokens; /* The rank holds all keys. */
+    weft_tokens tokens;
     int64_t heads, width, top_k;
-    int64_t key_capacity; /* The most keys that a query can have. */
+    int64_t key_capacity; /* The most keys that a query can have on this rank. */
     weft_dtype dtype;
     double scale;
     bool causal, has_key_mask;

@@ -31,7 +31,7 @@ weft_cost weft_indexer_cost(const weft_call *call, const void *const *in) {
         int64_t most = 0;
         for (int64_t i = 0; i < tokens->queries; i++) {
             weft_query query = weft_locate_query(tokens, in, b, i);
-            int64_t seen = visible_keys(&indexer, &query);
+            int64_t seen = weft_held_keys(tokens, visible_keys(&indexer, &query));
             pairs += backward ? weft_min(seen, indexer.top_k) : seen;
             most = weft_max(most, seen);
         }
@@ -70,7 +70,8 @@ static int64_t list_candidates(const job *work, int64_t b, const weft_query *que
         double total = 0;
         for (int64_t h = query->row * indexer->heads; h < (query->row + 1) * indexer->heads; h++)
             total += input(work, WEFT_INDEXER_WEIGHTS, h) * rectified_dot(work, h, key);
-        list[count++] = (candidate){j, indexer->scale * total};
+        /* Ranks compare their scores in f32, and one rank must see the same ties. */
+        list[count++] = (candidate){j, (float)(indexer->scale * total)};
     }
     return count;
 }
@@ -115,6 +116,27 @@ weft_status weft_indexer_reference(const weft_call *call, const weft_buffers *bu
         if (fits)
             query = weft_locate_query(tokens, work.in, b, row % tokens->queries);
         write_choice(call, buffers, query.row, list, list_candidates(&work, b, &query, list));
+    }
+    free(list);
+    return WEFT_OK;
+}
+
+weft_status weft_merge_choices_reference(const weft_call *call, const weft_buffers *buffers) {
+    const weft_type *out = &call->out[WEFT_INDEXER_INDICES];
+    int64_t parts = call->in[WEFT_CHOICES_INDICES].dims[0], top_k = weft_width(out);
+    candidate *list = weft_zeroed((size_t)(parts * top_k), sizeof *list);
+    if (!list)
+        return weft_out_of_memory();
+    for (int64_t row = 0; row < weft_rows(out); row++) {
+        int64_t count = 0;
+        for (int64_t n = 0; n < parts * top_k; n++) {
+            int64_t slot = n / top_k * weft_elements(out) + row * top_k + n % top_k;
+            list[count] =
+                (candidate){weft_load_int(WEFT_I32, buffers->in[WEFT_CHOICES_INDICES], slot),
+                            weft_load(WEFT_F32, buffers->in[WEFT_CHOICES_SCORES], slot)};
+            count += list[count].index >= 0;
+        }
+        write_choice(call, buffers, row, list, count);
     }
     free(list);
     return WEFT_OK;

@@ -84,9 +84,8 @@ const weft_op weft_op_attention_merge = {
 
 const weft_op weft_op_merge_parts = {
     .name = "merge_parts",
-    .inputs = {{.name = "outs", .feature_axes = WEFT_WHOLE},
-               {.name = "lses", .feature_axes = WEFT_WHOLE}},
-    .outputs = {{.name = "out"}, {.name = "lse"}},
+    .inputs = {{.name = "outs", .feature_axes = 1}, {.name = "lses"}},
+    .outputs = {{.name = "out", .feature_axes = 1}, {.name = "lse"}},
     .attrs = {[WEFT_PARTS_DTYPE] = {.name = "dtype", .kind = WEFT_ATTR_DTYPE}},
     .internal = true,
     .infer = infer_stack,

@@ -1,6 +1,8 @@
 /* `sparse_attention`, its form with sinks, their backward pass, and `indexer_kl_loss`. */
 #include "graph/ops/sparse_rules.h"
 
+#include "graph/graph.h"
+#include "graph/ops/attention_sharding.h"
 #include "graph/ops/checks.h"
 
 #include <math.h>
@@ -28,6 +30,10 @@ static weft_type with_width(weft_type type, weft_dtype dtype, int64_t width) {
     type.dtype = dtype;
     type.dims[type.rank - 1] = width;
     return type;
+}
+
+static weft_dtype out_dtype_of(const weft_node *node, const weft_type *q) {
+    return node->attrs[WEFT_SPARSE_IS_PART].integer ? WEFT_F32 : q->dtype;
 }
 
 /* Checks q, k and the indices. */
@@ -67,7 +73,7 @@ static weft_status infer_forward(const weft_node *node, const weft_type *in, wef
                 (long long)weft_width(q));
     int64_t value_width = node->in[V] ? weft_width(&in[V]) : v_dim->integer;
     WEFT_RETURN_IF(weft_check_type(node, in, V, with_width(in[K], q->dtype, value_width)));
-    out[WEFT_SPARSE_OUT] = with_width(*q, q->dtype, value_width);
+    out[WEFT_SPARSE_OUT] = with_width(*q, out_dtype_of(node, q), value_width);
     out[WEFT_SPARSE_LSE] = out[WEFT_SPARSE_SLOTS_LSE] = weft_leading(q, q->rank - 1, WEFT_F32);
     return check_sinks(node, in, value_width);
 }
@@ -103,7 +109,27 @@ static weft_status infer_loss(const weft_node *node, const weft_type *in, weft_t
     return weft_check_type(node, in, WEFT_KL_SCORES, out[WEFT_KL_DSCORES]);
 }
 
+static void attend_across_ranks(weft_graph *graph, weft_node node, int ranks, weft_placement home) {
+    weft_dtype dtype = weft_type_of(graph, node.in[Q])->dtype;
+    node.attrs[WEFT_SPARSE_IS_PART] = (weft_attr){.given = true, .integer = true};
+    weft_value part = weft_graph_add_node(graph, node);
+    weft_value out =
+        weft_merge_ranks(graph, part, weft_graph_result(graph, part, "lse"), dtype, ranks, home);
+    weft_graph_replace(graph, node.out[WEFT_SPARSE_OUT], out);
+    if (node.out[WEFT_SPARSE_LSE])
+        weft_graph_replace(graph, node.out[WEFT_SPARSE_LSE], weft_graph_result(graph, out, "lse"));
+    if (!node.out[WEFT_SPARSE_SLOTS_LSE])
+        return;
+    /* Of this second merge only the lse has a meaning. */
+    weft_value slots = weft_merge_ranks(graph, part, weft_graph_result(graph, part, "slots_lse"),
+                                        dtype, ranks, home);
+    weft_graph_replace(graph, node.out[WEFT_SPARSE_SLOTS_LSE],
+                       weft_graph_result(graph, slots, "lse"));
+}
+
 static void shard_forward(weft_sharding *sharding) {
+    if (weft_shard_by_cache(sharding, ports_of(sharding->node), V))
+        return;
     weft_shard_queries(sharding, ports_of(sharding->node).layout,
                        1U << Q | 1U << INDICES | 1U << WEFT_SPARSE_POSITIONS, ~0U);
 }
@@ -143,13 +169,15 @@ weft_sparse weft_call_sparse(const weft_call *call) {
         s.wants_dscores = node->out[WEFT_KL_DSCORES];
         return s;
     }
+    s.out_dtype = out_dtype_of(node, q);
     s.latent = !node->in[V];
     s.value_width = s.latent ? node->attrs[WEFT_SPARSE_V_DIM].integer : weft_width(&call->in[V]);
     s.causal = s.tokens.paged || node->attrs[WEFT_SPARSE_CAUSAL].integer;
     s.has_sinks = node->in[SINK_K];
     if (s.has_sinks) {
         s.latent_sinks = !node->in[SINK_V];
-        s.sinks = call->in[SINK_K].dims[0];
+        bool is_later_part = node->attrs[WEFT_SPARSE_IS_PART].integer && call->rank > 0;
+        s.sinks = is_later_part ? 0 : call->in[SINK_K].dims[0];
         s.sink_width = sink_width_of(node, call->in);
         s.sink_scale = scale_of(call, WEFT_SPARSE_SINK_SCALE);
     }
@@ -187,7 +215,8 @@ static const char *const reductions[] = {[MEAN] = "mean", [SUM] = "sum", NULL};
 #define PLAIN_ATTRS                                                                               \
     SHARED_ATTRS,                                                                                 \
     [WEFT_SPARSE_CAUSAL] = {.name = "causal", .kind = WEFT_ATTR_FLAG},                            \
-    [WEFT_SPARSE_V_DIM] = {.name = "v_dim", .kind = WEFT_ATTR_INT, .derived = true}
+    [WEFT_SPARSE_V_DIM] = {.name = "v_dim", .kind = WEFT_ATTR_INT, .derived = true},              \
+    [WEFT_SPARSE_IS_PART] = {.name = "is_part", .kind = WEFT_ATTR_FLAG, .internal = true}
 
 #define SINK_ATTRS                                                                                \
     PLAIN_ATTRS,                                                                                  \
@@ -208,6 +237,7 @@ const weft_op weft_op_sparse_attention = {
     .attrs = {PLAIN_ATTRS},
     .infer = infer_forward,
     .shard = shard_forward,
+    .shard_rewrite = attend_across_ranks,
     .gradient = weft_sparse_gradient,
     .reference = weft_sparse_reference,
     SHARED_RULES,
@@ -224,6 +254,7 @@ const weft_op weft_op_sink_sparse_attention = {
     .internal = true,
     .infer = infer_forward,
     .shard = shard_forward,
+    .shard_rewrite = attend_across_ranks,
     .gradient = weft_sparse_gradient,
     .reference = weft_sparse_reference,
     SHARED_RULES,

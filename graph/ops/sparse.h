@@ -56,11 +56,13 @@ enum { WEFT_KL_LOSS, WEFT_KL_DSCORES };
  * weft_paging keep their plain indices. */
 #define WEFT_INDEX_FAULT ((int64_t)1 << 40)
 
+/* Over a cache that is dealt out, the call gives one rank's part: a slot that names another rank's
+ * key is unused, out is f32, and only the first rank has sinks. */
 typedef struct weft_sparse {
-    weft_tokens tokens; /* Every rank holds all keys. */
+    weft_tokens tokens;
     /* Any may be 0. Head h reads KV head h / (heads / kv_heads), of keys and sinks alike. */
     int64_t heads, kv_heads, key_width, value_width, slots;
-    weft_dtype dtype;
+    weft_dtype dtype, out_dtype;
     double scale;
     bool causal; /* A slot past the diagonal is unused. Always so in a paged call. */
     bool latent; /* There is no v: values are the first channels of the keys. */
@@ -92,6 +94,7 @@ enum {
     WEFT_SPARSE_SCALE,
     WEFT_SPARSE_CAUSAL,
     WEFT_SPARSE_V_DIM,
+    WEFT_SPARSE_IS_PART,
     WEFT_SPARSE_SINK_SCALE,
     WEFT_KL_COEFF = WEFT_SPARSE_CAUSAL,
     WEFT_KL_REDUCTION,

@@ -113,7 +113,7 @@ static void attend(const job *work, const head *h, key *keys, void *const *out) 
         double sum = 0;
         for (const key *k = keys; k < keys + h->keys; k++)
             sum += k->row < 0 ? 0 : k->scale * value(work, k->v_port, k->v_at + c);
-        weft_store(s->dtype, out[WEFT_SPARSE_OUT], h->row * s->value_width + c, sum);
+        weft_store(s->out_dtype, out[WEFT_SPARSE_OUT], h->row * s->value_width + c, sum);
     }
 }
 
@@ -251,8 +251,11 @@ weft_cost weft_sparse_cost(const weft_call *call, const void *const *in) {
         for (int64_t number = 0; number < queries; number++) {
             weft_query query = query_of(&work, number);
             sinks += sinks_seen(s, &query);
-            for (int64_t t = 0; t < s->slots; t++)
-                slots += selected(&work, &query, t) >= 0;
+            for (int64_t t = 0; t < s->slots; t++) {
+                int64_t j = selected(&work, &query, t);
+                if (j >= 0)
+                    slots += weft_held_keys(&s->tokens, j + 1) - weft_held_keys(&s->tokens, j);
+            }
         }
     }
     int64_t bytes = weft_call_bytes(call), widths = s->key_width + s->value_width;

@@ -128,6 +128,28 @@ void weft_shard_queries(weft_sharding *sharding, weft_token_layout layout, unsig
             outputs >> port & 1 ? lead : (weft_placement){.spread = WEFT_PARTIAL_SUM};
 }
 
+bool weft_shard_by_cache(weft_sharding *sharding, weft_token_ports ports, int value_port) {
+    bool has_values = value_port && sharding->node->in[value_port];
+    if (!is_paged(sharding->node, ports) || !weft_is_dealt_out(&sharding->in[K]) ||
+        (has_values && !weft_is_dealt_out(&sharding->in[value_port])))
+        return false;
+    sharding->want[K] = sharding->in[K].placement;
+    if (has_values)
+        sharding->want[value_port] = sharding->in[value_port].placement;
+    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+        sharding->result[port].spread = WEFT_PARTIAL_SOFTMAX;
+    return true;
+}
+
+int64_t weft_held_keys(const weft_tokens *tokens, int64_t count) {
+    const weft_paging *paging = &tokens->paging;
+    if (!tokens->paged)
+        return count;
+    int64_t in_last_page = weft_max(count % paging->page_size - paging->first_slot, 0);
+    return count / paging->page_size * paging->slot_count +
+           weft_min(in_last_page, paging->slot_count);
+}
+
 static int64_t entry(const void *const *in, int port, int64_t index) {
     return weft_load_int(WEFT_I32, in[port], index);
 }

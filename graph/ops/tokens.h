@@ -56,6 +56,18 @@ weft_tokens weft_call_tokens(const weft_call *call, weft_token_ports ports);
 void weft_shard_queries(weft_sharding *sharding, weft_token_layout layout, unsigned inputs,
                         unsigned outputs);
 
+/* If the keys, and the values in `value_port` (0 for none), are caches that are dealt out: leaves
+ * them there, gives every rank all queries, makes each output a rank's part, and returns true. */
+bool weft_shard_by_cache(weft_sharding *sharding, weft_token_ports ports, int value_port);
+
+/* Whether the keys are a cache of which other ranks hold some slots. */
+static inline bool weft_tokens_are_dealt_out(const weft_tokens *tokens) {
+    return tokens->paging.slot_count < tokens->paging.page_size;
+}
+
+/* How many of a sequence's first `count` keys this rank holds. */
+int64_t weft_held_keys(const weft_tokens *tokens, int64_t count);
+
 /* The rest is for references and cost rules. Where `in` holds nulls, a paged query is taken as the
  * last of its table, and packed rows as one sequence. */
 
@@ -78,7 +90,7 @@ weft_query weft_locate_query(const weft_tokens *tokens, const void *const *in, i
                              int64_t index);
 
 /* The row of keys [...,D] that holds head `head` of a query's key j, which is below key_count; or
- * -1, with a fault, if it has no page. The rank holds all keys. */
+ * -1 if it is another rank's or, with a fault, has no page. */
 int64_t weft_key_row(const weft_tokens *tokens, const void *const *in, const weft_query *query,
                      int64_t j, int64_t head, int64_t heads, weft_fault *fault);
 

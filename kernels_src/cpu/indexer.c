@@ -8,28 +8,55 @@ typedef struct query_block {
     top_list lists[CPU_INDEXER_QUERIES];
     vec *panel, *queries;
     int32_t usable[MAX_PANEL_KEYS]; /* All bits, or none, for each key of the panel. */
+    int32_t positions[MAX_PANEL_KEYS];
 } query_block;
 
 static inline bool overlaps(span a, span b) {
     return max(a.begin, b.begin) < min(a.end, b.end);
 }
 
-/* Vector `v` of the panel of these keys. */
-static inline void load_keys(const cpu_indexer_args *args, query_block *block, span keys,
-                             int64_t v) {
+static inline void locate_plain(const cpu_indexer_args *args, query_block *block, span keys,
+                                const void **rows) {
     const cpu_tokens *tokens = &args->in.tokens;
-    const void *rows[CPU_LANES];
-    for (int64_t lane = 0; lane < LANES; lane++) {
-        int64_t key = keys.begin + v * LANES + lane;
-        int64_t row = key_row(tokens, block->entry, min(key, keys.end - 1));
-        bool usable = row >= 0 && key < keys.end &&
-                      (!args->key_mask || args->key_mask[block->entry * tokens->keys + key]);
-        block->usable[v * LANES + lane] = -(int32_t)usable;
-        /* Any readable row will do for a key without a page, and the cache may have none. */
-        rows[lane] =
-            row >= 0 ? element(CONFIG.dtype, args->in.k, row * CONFIG.width) : block->panel;
+    for (int64_t key = keys.begin; key < keys.end; key++) {
+        bool usable = !args->key_mask || args->key_mask[block->entry * tokens->keys + key];
+        block->usable[key - keys.begin] = -(int32_t)usable;
+        block->positions[key - keys.begin] = (int32_t)key;
+        rows[key - keys.begin] =
+            element(CONFIG.dtype, args->in.k, key_row(tokens, block->entry, key) * CONFIG.width);
     }
-    pack_keys(block->panel, v, rows);
+}
+
+/* Goes by runs, since finding a page takes divisions. */
+static inline void locate_cached(const cpu_indexer_args *args, query_block *block, span keys,
+                                 const void **rows) {
+    const cpu_paging *paging = &args->in.tokens.paging;
+    for (int64_t at = 0, count = keys.end - keys.begin; at < count;) {
+        int64_t position = position_of_held(paging, keys.begin + at);
+        cache_run run = find_run(paging, block->entry, position, 0, 1);
+        int64_t length = min(run.count, count - at);
+        for (int64_t i = 0; run.row >= 0 && i < length; i++) {
+            block->usable[at + i] = -1;
+            block->positions[at + i] = (int32_t)(position + i);
+            rows[at + i] = element(CONFIG.dtype, args->in.k, (run.row + i) * CONFIG.width);
+        }
+        at += length;
+    }
+}
+
+static inline void load_panel(const cpu_indexer_args *args, query_block *block, span keys) {
+    const void *rows[MAX_PANEL_KEYS];
+    /* Any readable row will do for a lane without a key, and the cache may have none. */
+    for (int64_t at = 0; at < panel_keys(); at++) {
+        rows[at] = block->panel;
+        block->usable[at] = block->positions[at] = 0;
+    }
+    if (args->in.tokens.paged)
+        locate_cached(args, block, keys, rows);
+    else
+        locate_plain(args, block, keys, rows);
+    for (int64_t v = 0; v < MACHINE.tile_vectors; v++)
+        pack_keys(block->panel, v, rows + v * LANES);
 }
 
 static inline void add_heads(vec *totals, const vec *query, const vec *panel, int64_t head,
@@ -51,10 +78,12 @@ static inline void score_panel(const cpu_indexer_args *args, query_block *block,
     FOR_HEAD_TILES(head, rows, add_heads(totals, query, block->panel, head, rows))
     span seen = block->keys[i];
     for (int64_t v = 0; v < MACHINE.tile_vectors; v++) {
-        ivec indices = (ivec){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} +
+        ivec numbers = (ivec){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} +
                        (int32_t)(first + v * LANES - seen.begin);
         ivec usable = (ivec)load(CPU_F32, block->usable, v * LANES, LANES);
-        usable &= (indices >= 0) & (indices < (int32_t)(seen.end - seen.begin));
+        usable &= (numbers >= 0) & (numbers < (int32_t)(seen.end - seen.begin));
+        ivec indices =
+            (ivec)load(CPU_F32, block->positions, v * LANES, LANES) - (int32_t)seen.begin;
         offer(&block->lists[i], &args->choice, rank_of(totals[v] * args->in.scale, usable),
               indices);
     }
@@ -88,8 +117,8 @@ static inline void choose(const cpu_indexer_args *args, int64_t entry, span quer
         for (int64_t i = 0; i < block.count; i++) {
             if (!overlaps(block.keys[i], keys))
                 continue;
-            for (int64_t v = 0; !loaded && v < MACHINE.tile_vectors; v++)
-                load_keys(args, &block, keys, v);
+            if (!loaded)
+                load_panel(args, &block, keys);
             loaded = true;
             score_panel(args, &block, i, first);
         }

@@ -48,6 +48,15 @@ typedef struct cpu_indexer_merge_args {
     int64_t rows, offered;
 } cpu_indexer_merge_args;
 
+/* See `merge_choices`. The workspace holds CPU_CHOICE_LISTS lists. */
+enum { CPU_CHOICE_LISTS = 3 };
+typedef struct cpu_merge_choices_args {
+    const int32_t *indices;
+    const float *scores;
+    cpu_choice choice;
+    int64_t rows, parts;
+} cpu_merge_choices_args;
+
 /* Each entry of the batch is dealt to `copies` tasks, each of which adds to its own copy of dk. */
 typedef struct cpu_indexer_backward_args {
     cpu_indexer_inputs in;

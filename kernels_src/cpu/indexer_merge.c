@@ -6,13 +6,9 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     span rows = share_of(args->rows, task, tasks);
     for (int64_t row = rows.begin; row < rows.end; row++) {
         top_list list = empty_list(&args->choice, workspace);
-        for (int64_t at = 0; at < args->offered; at += LANES) {
-            int64_t slot = row * args->offered + at, count = min(LANES, args->offered - at);
-            ivec indices = (ivec)load(CPU_F32, args->indices, slot, count);
-            vec scores = load(CPU_F32, args->scores, slot, count);
-            offer(&list, &args->choice, rank_of(scores, (indices >= 0) & first_lanes(count)),
-                  indices);
-        }
+        int64_t first = row * args->offered;
+        offer_winners(&list, &args->choice, args->indices + first, args->scores + first,
+                      args->offered);
         write_winners(&list, &args->choice, row);
     }
 }

@@ -55,7 +55,7 @@ static inline int64_t selected_key(const cpu_sparse_args *args, const selection 
     return j < s->visible ? j : -1;
 }
 
-/* Its row of k and v, or -1. */
+/* Its row of k and v; or -1, also for another rank's key. */
 static inline int64_t selected_row(const cpu_sparse_args *args, const selection *s, int64_t slot) {
     const cpu_tokens *tokens = &args->tokens;
     int64_t j = selected_key(args, s, slot);

@@ -1,4 +1,4 @@
-/* Where queries and keys lie, for kernels whose rank holds all keys. */
+/* Where queries and keys lie, for the indexer and sparse attention. */
 #ifndef WEFT_KERNELS_CPU_TOKEN_ARGS_H
 #define WEFT_KERNELS_CPU_TOKEN_ARGS_H
 

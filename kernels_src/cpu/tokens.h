@@ -42,18 +42,31 @@ static inline query_keys locate_keys(const cpu_tokens *tokens, int64_t entry, in
     return (query_keys){.first = first, .count = keys, .diagonal = position + keys - queries};
 }
 
-/* Those of them that it sees. They begin with key 0 of its sequence. */
+/* How many of a cache's first `count` positions are this rank's. */
+static inline int64_t held_keys(const cpu_paging *paging, int64_t count) {
+    int64_t in_last_page = max(count % paging->page_size - paging->first_slot, 0);
+    return count / paging->page_size * paging->slot_count + min(in_last_page, paging->slot_count);
+}
+
+/* The position of one of them. */
+static inline int64_t position_of_held(const cpu_paging *paging, int64_t key) {
+    return key / paging->slot_count * paging->page_size + paging->first_slot +
+           key % paging->slot_count;
+}
+
+/* Those of them that it sees. They begin with key 0 of its sequence. In a cache they are this
+ * rank's, numbered without gaps. */
 static inline span keys_of_query(const cpu_tokens *tokens, int64_t entry, int64_t query,
                                  bool causal) {
     query_keys keys = locate_keys(tokens, entry, query);
-    return (span){keys.first,
-                  keys.first + (causal || tokens->paged ? max(keys.diagonal + 1, 0) : keys.count)};
+    if (tokens->paged)
+        return (span){0, held_keys(&tokens->paging, keys.diagonal + 1)};
+    return (span){keys.first, keys.first + (causal ? max(keys.diagonal + 1, 0) : keys.count)};
 }
 
-/* The row of a key that has one head; or -1, after a fault, if it has no page. */
+/* The row of a key that has one head, and is not in a cache. */
 static inline int64_t key_row(const cpu_tokens *tokens, int64_t entry, int64_t key) {
-    return tokens->paged ? find_run(&tokens->paging, entry, key, 0, 1).row
-                         : entry * tokens->key_strides.batch + key * tokens->key_strides.token;
+    return entry * tokens->key_strides.batch + key * tokens->key_strides.token;
 }
 
 /* One task of a launch calls this. */

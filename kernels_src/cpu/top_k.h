@@ -78,6 +78,17 @@ static inline void offer(top_list *list, const cpu_choice *choice, ivec ranks, i
     list->count = count;
 }
 
+/* Offers `count` slots that write_winners has filled. */
+static inline void offer_winners(top_list *list, const cpu_choice *choice, const int32_t *indices,
+                                 const float *scores, int64_t count) {
+    for (int64_t at = 0; at < count; at += LANES) {
+        int64_t lanes = min(LANES, count - at);
+        ivec held = (ivec)load(CPU_F32, indices, at, lanes);
+        offer(list, choice,
+              rank_of(load(CPU_F32, scores, at, lanes), (held >= 0) & first_lanes(lanes)), held);
+    }
+}
+
 static inline void write_winners(top_list *list, const cpu_choice *choice, int64_t row) {
     keep_best(list, choice->top_k);
     for (int64_t at = 0; at < choice->top_k; at += LANES) {

@@ -27,7 +27,18 @@ typedef struct weft_cuda_choice {
     void *lists;
     int *counts;
     int top_k, capacity, parts;
+    /* If `gap` is not 0, the lists number only this rank's keys: runs of `run` positions, from
+     * `first` on, with that many between them. */
+    int first, run, gap;
 } weft_cuda_choice;
+
+/* Makes the lists of a choice from the ranks' winners [parts,rows,top_k]. */
+typedef struct weft_cuda_interleave_args {
+    const int *indices;
+    const float *scores;
+    weft_cuda_choice choice;
+    long long rows;
+} weft_cuda_interleave_args;
 
 typedef struct weft_cuda_indexer_args {
     weft_cuda_indexer_inputs in;

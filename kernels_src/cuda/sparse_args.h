@@ -27,6 +27,7 @@ typedef struct weft_cuda_sparse_args {
     weft_cuda_tokens tokens;
     const void *q, *dout;
     const int *indices;
+    const int *held_counts; /* If not null, how many of each query's slots `sparse_held` filled. */
     weft_cuda_sparse_keys slots, sinks;
     float *lse, *slots_lse; /* Written only by WEFT_CUDA_SPARSE_OUT, where either may be null. */
     const float *delta, *dslots_lse;
@@ -38,6 +39,14 @@ typedef struct weft_cuda_sparse_args {
     int row_tiles, result_pitch;
     int causal, keeps_sinks;
 } weft_cuda_sparse_args;
+
+/* Copies the indices that name this rank's keys to the start of each row of `held`. */
+typedef struct weft_cuda_sparse_held_args {
+    const int *indices;
+    int *held, *counts;
+    int slots, covered; /* The latter counts the positions of a page table. */
+    int page_size, first_slot, slot_count;
+} weft_cuda_sparse_held_args;
 
 /* The steps that add the rows of slots' gradients, or *entries*, to those of their keys. The first
  * is taken once, and the others for each batch of entries. */

@@ -17,16 +17,19 @@ struct SlotList {
     i64 row; // Of the query's token.
     int entry;
     QueryKeys keys;
+    int count;
 
     static DEVICE SlotList find(const SparseArgs &args, int number) {
         const int entry = number / args.tokens.held_queries,
                   query = number % args.tokens.held_queries;
-        return {query_row(args.tokens, entry, query), entry, find_query(args.tokens, entry, query)};
+        const i64 row = query_row(args.tokens, entry, query);
+        const QueryKeys keys = find_query(args.tokens, entry, query);
+        const int count = args.held_counts ? __ldg(args.held_counts + row) : args.slots.count;
+        return {row, entry, keys, keys.is_real ? count : 0};
     }
 
     DEVICE int fetch(const SparseArgs &args, int slot) const {
-        const bool exists = keys.is_real && slot < args.slots.count;
-        return exists ? __ldg(args.indices + row * args.slots.count + slot) : -1;
+        return slot < count ? __ldg(args.indices + row * args.slots.count + slot) : -1;
     }
 
     // From what a slot holds to its row of k and v, or -1 if it is unused.
@@ -36,7 +39,13 @@ struct SlotList {
             raise_fault(args.tokens.pages.fault, WEFT_CUDA_INDEX_FAULT + index);
         if (!is_key || (args.causal && keys.all.begin + index >= keys.causal_end))
             return -1;
-        return int(key_row(args.tokens, entry, keys.all.begin + index, kv_head, args.kv_heads));
+        const weft_cuda_pages &pages = args.tokens.pages;
+        if (!pages.page_size)
+            return int(key_row(args.tokens, entry, keys.all.begin + index, kv_head, args.kv_heads));
+        // No other rank's key has got past sparse_held.
+        return int(cached_row(pages, entry, u32(index) / pages.page_size,
+                              u32(index) % pages.page_size - pages.first_slot, kv_head,
+                              args.kv_heads));
     }
 };
 
@@ -240,9 +249,8 @@ template <class C> struct SparseBlock {
             tiles = ceil_div(shared.streamed_heads, C::tile_columns);
         } else {
             // Packed padding sees nothing, but a paged query without a position has the sinks.
-            const bool is_real = shared.slots.keys.is_real;
-            tiles = shared.slot_tiles = is_real ? ceil_div(args.slots.count, C::tile_columns) : 0;
-            if (is_real || !args.tokens.queries.lengths)
+            tiles = shared.slot_tiles = ceil_div(shared.slots.count, C::tile_columns);
+            if (shared.slots.keys.is_real || !args.tokens.queries.lengths)
                 tiles += ceil_div(args.sinks.count, C::tile_sinks);
         }
         shared.tiles = ceil_div(tiles - int(blockIdx.y), gridDim.y);

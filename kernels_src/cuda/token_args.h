@@ -1,4 +1,4 @@
-/* Where queries and keys lie, for kernels whose rank holds all keys; see args.h. */
+/* Where queries and keys lie, for the indexer and sparse attention; see args.h. */
 #ifndef WEFT_KERNELS_CUDA_TOKEN_ARGS_H
 #define WEFT_KERNELS_CUDA_TOKEN_ARGS_H
 

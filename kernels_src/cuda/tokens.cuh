@@ -57,23 +57,36 @@ DEVICE QueryKeys find_query(const weft_cuda_tokens &tokens, int entry, int query
     return {keys, greater(keys.end - (queries.end - 1 - row), keys.begin), true};
 }
 
-// Those that it sees. They begin with key 0 of the query's own sequence.
+// Those that it sees. They begin with key 0 of the query's own sequence. In a cache they are this
+// rank's, numbered without gaps.
 DEVICE KeyRange keys_of_query(const weft_cuda_tokens &tokens, int entry, int query, bool causal) {
+    const weft_cuda_pages &pages = tokens.pages;
     const QueryKeys keys = find_query(tokens, entry, query);
-    return {keys.all.begin, causal || tokens.pages.page_size ? keys.causal_end : keys.all.end};
+    if (!pages.page_size)
+        return {keys.all.begin, causal ? keys.causal_end : keys.all.end};
+    const int in_last_page = greater(keys.causal_end % pages.page_size - pages.first_slot, 0);
+    return {0, keys.causal_end / pages.page_size * pages.slot_count +
+                   lesser(in_last_page, pages.slot_count)};
 }
 
-// The row of one head of a key; or -1, after a fault, if it has no page.
+// The row of one head of this rank's `slot` of a sequence's `nth` page; or -1, after a fault, if
+// there is no such page.
+DEVICE i64 cached_row(const weft_cuda_pages &pages, int entry, u32 nth, u32 slot, int head,
+                      int heads) {
+    const int page = __ldg(pages.table + i64(entry) * pages.table_width + nth);
+    if (page >= 0 && page < pages.count)
+        return (i64(page) * heads + head) * pages.slot_count + slot;
+    raise_fault(pages.fault, nth * pages.page_size + pages.first_slot + slot);
+    return -1;
+}
+
+// The row of one head of a key, which is numbered as in keys_of_query.
 DEVICE i64 key_row(const weft_cuda_tokens &tokens, int entry, u32 key, int head = 0,
                    int heads = 1) {
     const weft_cuda_pages &pages = tokens.pages;
     if (!pages.page_size)
         return (entry * tokens.keys.batch_stride + key * tokens.keys.stride) * heads + head;
-    const int page = __ldg(pages.table + i64(entry) * pages.table_width + key / pages.page_size);
-    if (page >= 0 && page < pages.count)
-        return (i64(page) * heads + head) * pages.page_size + key % pages.page_size;
-    raise_fault(pages.fault, key);
-    return -1;
+    return cached_row(pages, entry, key / pages.slot_count, key % pages.slot_count, head, heads);
 }
 
 // The first block raises the fault of a sequence that is packed wrongly.

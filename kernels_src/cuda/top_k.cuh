@@ -117,15 +117,18 @@ DEVICE int keep_winners(const Candidate *list, int count, Cut cut, int slot, Kee
 
 // One row of the outputs.
 struct ChosenRow {
+    const weft_cuda_choice &choice;
     int *indices;
     float *scores;
 
-    DEVICE ChosenRow(const weft_cuda_choice &choice, i64 row)
-        : indices(choice.indices + row * choice.top_k),
+    DEVICE ChosenRow(const weft_cuda_choice &all, i64 row)
+        : choice(all), indices(choice.indices + row * choice.top_k),
           scores(choice.scores ? choice.scores + row * choice.top_k : nullptr) {}
 
     DEVICE void operator()(int slot, Candidate winner) const {
-        indices[slot] = winner.index;
+        const bool has_gaps = choice.gap && winner.index >= 0;
+        indices[slot] =
+            winner.index + (has_gaps ? choice.first + winner.index / choice.run * choice.gap : 0);
         if (scores)
             scores[slot] = score_of(winner.rank);
     }
