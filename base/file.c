@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -41,6 +42,13 @@ done:
     weft_text_release(&text);
     fclose(stream);
     return status;
+}
+
+/* The pages at both ends are the same file's, so they may go too. */
+void weft_drop_mapped_pages(const void *data, int64_t bytes) {
+    uintptr_t skipped = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
+    if (bytes > 0)
+        madvise((char *)data - skipped, skipped + (size_t)bytes, MADV_DONTNEED);
 }
 
 weft_status weft_make_folders(const char *path) {

@@ -12,6 +12,9 @@ __attribute__((returns_nonnull)) weft_status weft_file_error(const char *path, c
 /* Reads at most `limit` bytes, and refuses a longer file. A zero byte follows the data. */
 weft_status weft_file_read(const char *path, size_t limit, weft_bytes *out);
 
+/* Lets go of the pages under a part of a read-only file mapping. They come back when read. */
+void weft_drop_mapped_pages(const void *data, int64_t bytes);
+
 /* Creates a folder and its parents. */
 weft_status weft_make_folders(const char *path);
 

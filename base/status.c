@@ -97,3 +97,12 @@ void weft_free(void *memory) {
 const char *weft_version(void) {
     return WEFT_VERSION;
 }
+
+weft_status weft_struct_write(void *to, const void *from, size_t size) {
+    size_t room = *(const size_t *)to;
+    WEFT_EXPECT(room >= sizeof room, WEFT_E_INVALID,
+                "set the member size to the size of the struct");
+    memcpy(to, from, room < size ? room : size);
+    *(size_t *)to = room;
+    return WEFT_OK;
+}

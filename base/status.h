@@ -66,4 +66,7 @@ weft_status weft_status_first(weft_status first, weft_status second);
  * older, shorter structs leave defaults; a newer one is refused if it sets what we lack. */
 weft_status weft_options_read(void *to, size_t size, const void *from);
 
+/* The other way: fills as much of a caller's struct as it has room for, and keeps its size. */
+weft_status weft_struct_write(void *to, const void *from, size_t size);
+
 #endif

@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
 """Measure weft beside transformers in f32 on the CPU, in one run on the same cores.
 
-It first checks that both give the same greedy tokens. Needs torch, transformers and GNU time.
+It first checks that both give the same greedy tokens and perplexity.
+Needs torch, transformers and GNU time.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -21,9 +23,11 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
 
 PROMPT = "The three most important ideas in computer science are"
-PREFILL_TOKENS, NEW_TOKENS = 512, 64
+PREFILL_TOKENS, NEW_TOKENS, SCORED_TOKENS = 512, 64, 4096
+GREEDY = ["--greedy", "--repetition-penalty", "1", "--max-new-tokens", str(NEW_TOKENS)]
 
 
 @dataclass
@@ -56,7 +60,7 @@ class Weft:
     def peak_megabytes(self, cache: str) -> float:
         """Of a long prompt and its continuation. GNU time keeps this process's memory out of it."""
         prompt = " ".join([PROMPT] * (PREFILL_TOKENS // len(PROMPT.split()) + 1))
-        command = self.command("generate", "--prompt", prompt, "--ignore-eos")
+        command = self.command("generate", "--prompt", prompt, "--ignore-eos", *GREEDY)
         done = subprocess.run(
             ["time", "-f", "%M", *command],
             env={**os.environ, "WEFT_CACHE_DIR": cache},
@@ -76,6 +80,17 @@ def greedy(model: Any, ids: list[int], count: int) -> tuple[list[int], float]:
         new += feed
         begin = begin or time.perf_counter()
     return new, time.perf_counter() - begin
+
+
+def perplexities_agree(weft: Weft, model: Any, folder: Path, text: Path) -> bool:
+    """Within 0.1%. Each side tokenizes the text itself."""
+    count = min(SCORED_TOKENS, model.config.max_position_embeddings)
+    ours = weft.ask("eval", "--text", str(text), "--max-tokens", str(count))["perplexity"]
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ids = torch.tensor([tokenizer.encode(text.read_text()).ids[:count]])
+    theirs = math.exp(model(ids, labels=ids).loss)
+    print(f"perplexity over {ids.numel()} tokens: weft {ours:.5f}, transformers {theirs:.5f}")
+    return math.isclose(ours, theirs, rel_tol=1e-3)
 
 
 def peer_rates(model: Any) -> tuple[float, float]:
@@ -128,10 +143,11 @@ def main() -> int:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"))
     args = parser.parse_args()
 
     weft = Weft(args.weft, args.model, args.threads)
-    options = ["--prompt", PROMPT, "--max-new-tokens", str(NEW_TOKENS), "--ignore-eos"]
+    options = ["--prompt", PROMPT, "--ignore-eos", *GREEDY]
     ours = weft.ask("generate", *options)["sequences"][0]
     folder = Path(args.model)
     if not folder.is_dir():
@@ -144,7 +160,7 @@ def main() -> int:
     theirs = greedy(model, ours["prompt_ids"], NEW_TOKENS)[0]
     equal = sum(a == b for a, b in zip(ours["new_ids"], theirs, strict=True))
     print(f"greedy tokens: {equal} of {NEW_TOKENS} equal")
-    if equal != NEW_TOKENS:
+    if equal != NEW_TOKENS or not perplexities_agree(weft, model, folder, args.text):
         return 1
     compare_speed(weft, model, args.rounds)
     report_start_up(weft, folder, args.rounds)

@@ -14,6 +14,7 @@ typedef enum value_kind {
     POSITIVE, /* An integer that fits an int, from 1. */
     NATURAL,  /* An integer from 0. */
     FACTOR,   /* A real number above 0. */
+    SHARE,    /* The same, and at most 1. */
 } value_kind;
 
 typedef struct option {
@@ -30,25 +31,49 @@ enum {
     PROMPTED = GENERATE | TOKENIZE,
     ON_GRAPHS = RUN | BENCH | COMPILE | CHECK,
     SIZING = COMPILE | CHECK,
-    EXECUTING = RUN | GENERATE | BENCH | CHECK,
+    EXECUTING = RUN | GENERATE | EVAL | BENCH | CHECK,
     PLANNING = EXECUTING | COMPILE,
     WITH_MODEL = PLANNING | TOKENIZE | DESCRIBE,
     ANY = WITH_MODEL | DOCTOR,
 };
 
 static const option options[] = {
-    {"--inputs", "FILE", TEXT, AT(inputs), ON_GRAPHS, "input tensors, as safetensors"},
-    {"--output", "FILE", TEXT, AT(output), RUN, "where to write the outputs, as safetensors"},
+    {"--inputs", "FILE", TEXT, AT(inputs), ON_GRAPHS | GENERATE, "input tensors, as safetensors"},
+    {"--output", "FILE", TEXT, AT(output), RUN | GENERATE,
+     "where to write the outputs, as safetensors"},
     {"--grad", "", FLAG, AT(grad), ON_GRAPHS, "also compute gradients"},
     {"--prompt", "TEXT", LIST, AT(prompts), PROMPTED, "a prompt"},
     {"--prompt-file", "FILE", LIST, AT(prompts), PROMPTED,
      "a prompt in UTF-8; - is standard input"},
-    {"--ids", "1,2,3", LIST, AT(prompts), GENERATE, "a prompt as token ids"},
-    {"--max-new-tokens", "N", NATURAL, AT(max_new_tokens), GENERATE, "per prompt (default 64)"},
-    {"--greedy", "", FLAG, AT(greedy), GENERATE, "take the likeliest token (the default)"},
+    {"--ids", "1,2,3", LIST, AT(prompts), GENERATE | EVAL, "tokens as ids"},
+    {"--ids-file", "FILE", LIST, AT(prompts), GENERATE | EVAL, "the same, from a file"},
+    {"--text", "FILE", LIST, AT(prompts), EVAL, "a text to score, in UTF-8; - is standard input"},
+    {"--window", "N", POSITIVE, AT(window), EVAL,
+     "tokens that the model sees at once (default: its context)"},
+    {"--max-tokens", "N", POSITIVE, AT(max_tokens), EVAL, "take only the first N tokens of a text"},
+    {"--start-token", "auto|always|never", CHOICE, AT(start_token), PROMPTED | EVAL,
+     "auto adds it unless the text begins with it"},
+    {"--special-as-text", "", FLAG, AT(special_as_text), PROMPTED | EVAL,
+     "read special tokens in a text as ordinary characters"},
+    {"--chunk-size", "N", POSITIVE, AT(chunk_size), GENERATE | EVAL,
+     "tokens to read at a time, which bounds memory"},
+    {"--max-new-tokens", "N", NATURAL, AT(max_new_tokens), GENERATE, "per prompt (default 256)"},
+    {"--greedy", "", FLAG, AT(greedy), GENERATE, "take the likeliest token"},
+    {"--sample", "", FLAG, AT(sample), GENERATE, "draw tokens; the next three imply it"},
+    {"--temperature", "X", FACTOR, AT(temperature), GENERATE, "divides the logits"},
+    {"--top-k", "N", NATURAL, AT(top_k), GENERATE, "draw from the N likeliest; 0 is all"},
+    {"--top-p", "X", SHARE, AT(top_p), GENERATE, "draw from the likeliest that sum to X"},
+    {"--seed", "N", NATURAL, AT(seed), GENERATE, "repeat a sample (default: a new seed)"},
     {"--repetition-penalty", "X", FACTOR, AT(repetition_penalty), GENERATE,
      "above 1, discourages tokens already seen"},
+    {"--stop", "TEXT", LIST, AT(stops), GENERATE, "end a row before this text; may be repeated"},
+    {"--eos-ids", "1,2,3", LIST, AT(eos_ids), GENERATE, "end tokens: once, or once per prompt"},
     {"--ignore-eos", "", FLAG, AT(ignore_eos), GENERATE, "carry on past an end token"},
+    {"--pad-id", "N", NATURAL, AT(pad_id), GENERATE, "pads the rows in --output"},
+    {"--load-cache", "FILE", TEXT, AT(load_cache), GENERATE, "continue from a saved cache"},
+    {"--share-cache", "", FLAG, AT(share_cache), GENERATE, "let every prompt continue its one row"},
+    {"--save-cache", "FILE", TEXT, AT(save_cache), GENERATE, "save all that was read and written"},
+    {"--no-cache", "", FLAG, AT(no_cache), GENERATE, "read the whole sequence for each token"},
     {"--prompt-tokens", "N", POSITIVE, AT(prompt_tokens), BENCH, "to prefill (default 512)"},
     {"--new-tokens", "N", POSITIVE, AT(new_tokens), BENCH, "to decode (default 64)"},
     {"--repeats", "N", POSITIVE, AT(repeats), BENCH,
@@ -57,7 +82,7 @@ static const option options[] = {
     {"--tokens", "N", POSITIVE, AT(tokens), SIZING, "the sequence's length"},
     {"--batch-size", "N", POSITIVE, AT(batch_size), SIZING, "sequences, for a model (default 1)"},
     {"--dim", "NAME=N", LIST, AT(dims), SIZING, "the size of a graph's symbolic dim"},
-    {"--json", "", FLAG, AT(json), PROMPTED | BENCH | SIZING, "print one JSON object"},
+    {"--json", "", FLAG, AT(json), PROMPTED | EVAL | BENCH | SIZING, "print one JSON object"},
 
     {"--dtype", "f32|bf16|f16", CHOICE, AT(dtype), PLANNING,
      "a model's activations (default f32; bf16 on CUDA)"},
@@ -84,17 +109,6 @@ static const option options[] = {
     {"--trace", "FILE", TEXT, AT(trace), PLANNING, "write a Chrome trace, after a failure too"},
     {"--verbose", "", FLAG, AT(verbose), ANY, "say more on standard error"},
     {"--help", "", FLAG, AT(help), ANY, "print this help"},
-};
-
-/* Options that people expect from similar tools. */
-static const struct {
-    const char *name, *reason;
-} unsupported[] = {
-
-    {"--temperature", "generation is greedy"},
-    {"--top-k", "generation is greedy"},
-    {"--top-p", "generation is greedy"},
-    {"--seed", "generation is greedy"},
 };
 
 bool parse_integer(const char *text, int64_t least, int64_t most, int64_t *out) {
@@ -126,11 +140,12 @@ static weft_status store(const option *o, const char *text, arguments *args) {
         if (!parse_integer(text, least, most, member))
             return INVALID("%s takes a whole number from %d, not \"%s\"", o->name, (int)least,
                            text);
-    } else if (o->kind == FACTOR) {
+    } else if (o->kind == FACTOR || o->kind == SHARE) {
         char *end = NULL;
         double number = strtod(text, &end);
-        if (*end || !isfinite(number) || number <= 0)
-            return INVALID("%s takes a number above 0, not \"%s\"", o->name, text);
+        if (*end || !isfinite(number) || number <= 0 || (o->kind == SHARE && number > 1))
+            return INVALID("%s takes a number above 0%s, not \"%s\"", o->name,
+                           o->kind == SHARE ? " and at most 1" : "", text);
         *(double *)member = number;
     } else {
         if (o->kind == CHOICE && !is_among(text, o->value))
@@ -157,20 +172,13 @@ static const option *find_option(const char *word) {
     return NULL;
 }
 
-static weft_status unknown_option(const char *word) {
-    for (size_t i = 0; i < COUNT(unsupported); i++)
-        if (spells(word, unsupported[i].name))
-            return INVALID("%s is not supported: %s", unsupported[i].name, unsupported[i].reason);
-    return INVALID("unknown option %s", word);
-}
-
 /* Reads the option at `*index`, and moves the index to its last word. */
 static weft_status parse_option(unsigned command, int count, char **words, int *index,
                                 arguments *args) {
     const char *word = words[*index];
     const option *o = find_option(word);
     if (!o)
-        return unknown_option(word);
+        return INVALID("unknown option %s", word);
     if (!(o->commands & command))
         return INVALID("%s does not apply to this command", o->name);
     const char *attached = strchr(word, '=');
@@ -185,7 +193,12 @@ static weft_status parse_option(unsigned command, int count, char **words, int *
 
 weft_status parse_arguments(unsigned command, int count, char **words, arguments *out) {
     weft_status status = WEFT_OK;
-    *out = (arguments){.max_new_tokens = 64, .random_seed = -1};
+    *out = (arguments){.command = command,
+                       .max_new_tokens = 256,
+                       .top_k = -1,
+                       .seed = -1,
+                       .pad_id = -1,
+                       .random_seed = -1};
     bool options_ended = false;
     for (int i = 0; i < count && !status; i++) {
         if (!options_ended && strcmp(words[i], "--") == 0)
@@ -204,6 +217,8 @@ weft_status parse_arguments(unsigned command, int count, char **words, arguments
 
 void release_arguments(arguments *args) {
     free(args->prompts.items);
+    free(args->stops.items);
+    free(args->eos_ids.items);
     free(args->dims.items);
     free(args->disabled_passes.items);
 }

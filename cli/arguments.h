@@ -14,6 +14,7 @@ enum {
     DESCRIBE = 32,
     DOCTOR = 64,
     CHECK = 128,
+    EVAL = 256,
 };
 
 /* A value of an option that may be repeated. */
@@ -29,14 +30,21 @@ typedef struct list {
 
 /* Options that were not given are null, false or zero, unless a comment says otherwise. */
 typedef struct arguments {
+    unsigned command;
     const char *source; /* GRAPH or MODEL. */
     bool help, verbose, json, grad;
 
     const char *inputs, *output;
+    const char *start_token;
     list prompts, dims;
-    int64_t max_new_tokens; /* Has a default. */
-    double repetition_penalty;
-    bool greedy, ignore_eos;
+    bool special_as_text;
+    int64_t chunk_size, window, max_tokens;
+    int64_t max_new_tokens;      /* Has a default. */
+    int64_t top_k, seed, pad_id; /* -1 if not given. */
+    double temperature, top_p, repetition_penalty;
+    list stops, eos_ids;
+    const char *load_cache, *save_cache;
+    bool greedy, sample, ignore_eos, share_cache, no_cache;
     int64_t prompt_tokens, new_tokens, repeats, tokens, batch_size;
 
     const char *dtype, *checkpoint, *revision;

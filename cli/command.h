@@ -7,7 +7,7 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <weft/model.h>
+#include <weft/generate.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -56,8 +56,8 @@ typedef struct subcommand {
     weft_status (*run)(cli_job *job);
 } subcommand;
 
-extern const subcommand run_command, generate_command, tokenize_command, bench_command,
-    compile_command, check_command, describe_command, doctor_command;
+extern const subcommand run_command, generate_command, eval_command, tokenize_command,
+    bench_command, compile_command, check_command, describe_command, doctor_command;
 
 /* job.c */
 
@@ -66,6 +66,10 @@ weft_status locate(cli_job *job, bool needs_weights);
 
 /* Locates an argument that may be a graph or a model, and says which it is. */
 weft_status locate_either(cli_job *job, bool needs_weights, bool *is_model);
+
+/* For a file that rank 0 writes last, so that a path that will not do is refused before the work.
+ * A null path is fine. */
+weft_status check_writable(const cli_job *job, const char *path);
 
 /* From here on, an interrupt cancels the context's work instead of ending the process. */
 weft_status open_context(cli_job *job);
@@ -107,6 +111,9 @@ __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 /* The library's callbacks. For the log, `user` is the job. */
 void show_log(void *user, weft_log_level level, const char *message);
 bool show_progress(void *user, const char *task, int64_t done, int64_t total);
+
+/* A bar for tokens that the model reads, if standard error is a terminal and they take a while. */
+bool show_reading(void *user, const char *task, int64_t done, int64_t total);
 
 /* Sends on what was printed. False once standard output takes no more. */
 bool flush_output(void);

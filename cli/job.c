@@ -66,23 +66,29 @@ static void explain_idle_gpu(const cli_job *job) {
     weft_free(offer);
 }
 
-/* The trace is written last, so a path that will not do is refused before the work. */
-static weft_status check_trace_path(cli_job *job) {
-    const char *path = job->args.trace;
+weft_status check_writable(const cli_job *job, const char *path) {
     if (!path || job->rank > 0)
         return WEFT_OK;
-    if (job->args.output && strcmp(job->args.output, path) == 0)
-        return MISUSE(job, "--trace and --output are both %s", path);
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s", path);
     struct stat info;
     bool exists = stat(path, &info) == 0;
-    if (exists && S_ISDIR(info.st_mode))
+    if (exists ? S_ISDIR(info.st_mode) : path[strlen(path) - 1] == '/')
         errno = EISDIR;
-    else if (access(exists && !S_ISREG(info.st_mode) ? path : dirname(folder), W_OK) == 0)
+    else if ((exists || errno == ENOENT) &&
+             access(exists && !S_ISREG(info.st_mode) ? path : dirname(folder), W_OK) == 0)
         return WEFT_OK;
-    job->args.trace = NULL;
     return weft_status_new(WEFT_E_IO, "%s: cannot write: %s", path, strerror(errno));
+}
+
+static weft_status check_trace_path(cli_job *job) {
+    const char *path = job->args.trace;
+    if (path && job->args.output && strcmp(job->args.output, path) == 0)
+        return MISUSE(job, "--trace and --output are both %s", path);
+    weft_status status = check_writable(job, path);
+    if (status)
+        job->args.trace = NULL;
+    return status;
 }
 
 weft_status open_context(cli_job *job) {
@@ -109,7 +115,7 @@ weft_status open_context(cli_job *job) {
         .log = show_log,
         .log_user = job,
         .world = job->world,
-        .outputs_to_first = args->output != NULL,
+        .outputs_to_first = args->command == RUN,
         .timeout = args->timeout,
     };
     TRY(weft_context_create(&options, &job->context));

@@ -7,7 +7,7 @@
 enum { EXIT_USAGE = 2 };
 
 static const subcommand *const commands[] = {
-    &generate_command, &run_command,   &tokenize_command, &bench_command,
+    &generate_command, &eval_command,  &run_command,      &tokenize_command, &bench_command,
     &compile_command,  &check_command, &describe_command, &doctor_command,
 };
 

@@ -49,8 +49,9 @@ static weft_status read_path(const char *path, prompt *p) {
     return status;
 }
 
-/* The text is taken as it is, line ends and all, except that a byte-order mark is no part of it. */
-static weft_status read_file(const cli_job *job, const char *path, prompt *p) {
+/* It is taken as it is, line ends and all, except that a byte-order mark is no part of it. There
+ * is room for one more byte. */
+static weft_status read_text_file(const cli_job *job, const char *path, prompt *p) {
     bool is_stdin = strcmp(path, "-") == 0;
     p->origin = is_stdin ? "standard input" : path;
     weft_status status = is_stdin ? read_standard_input(job, p) : read_path(path, p);
@@ -65,41 +66,66 @@ static weft_status read_file(const cli_job *job, const char *path, prompt *p) {
     return WEFT_OK;
 }
 
-static weft_status parse_ids(cli_job *job, const char *text, prompt *p) {
+/* Commas or white space part the ids, and brackets may surround them. */
+static weft_status parse_ids(const char *text, size_t size, prompt *p) {
+    static const char blanks[] = " \t\r\n";
     weft_status status = WEFT_OK;
-    ALLOCATE(p->ids, strlen(text) / 2);
-    for (const char *next = text;;) {
+    ALLOCATE(p->ids, size / 2);
+    const char *next = text + strspn(text, blanks);
+    bool is_open = *next == '[';
+    for (next += is_open;;) {
         char *end = NULL;
         long long id = strtoll(next, &end, 10);
-        const char *after = end + strspn(end, " \t\r\n");
-        if (end == next || (*after && *after != ','))
-            return MISUSE(job, "expected integers between commas, not \"%s\"", text);
+        if (end == next || (*end && !strchr(" \t\r\n,]", *end)))
+            break;
         if (id < 0 || id > INT32_MAX)
             return weft_status_new(WEFT_E_RANGE, "the id %.*s is outside the vocabulary",
                                    (int)(end - next), next);
         p->ids[p->count++] = (int32_t)id;
-        if (!*after)
-            break;
-        next = after + 1;
+        next = end + strspn(end, blanks);
+        const char *rest = is_open && *next == ']' ? next + 1 + strspn(next + 1, blanks) : next;
+        if (rest == text + size && is_open == (rest != next))
+            return WEFT_OK;
+        next += *next == ',';
     }
+    status = INVALID("expected integers between commas, but after %zu of them comes \"%.*s\"",
+                     p->count, (int)strnlen(next, 20), next);
 done:
     return status;
 }
 
+static weft_status read_ids_file(const cli_job *job, const char *path, prompt *p) {
+    weft_status status = read_text_file(job, path, p);
+    if (!status) {
+        p->text[p->size] = '\0';
+        status = parse_ids(p->text, p->size, p);
+    }
+    free(p->text);
+    p->text = NULL;
+    return status;
+}
+
+bool names_file(listed given) {
+    return strstr(given.option, "-file") || strcmp(given.option, "--text") == 0;
+}
+
 static weft_status read_prompt(cli_job *job, listed given, prompt *p) {
+    bool is_ids = strstr(given.option, "-ids");
     p->origin = given.option;
-    if (strcmp(given.option, "--ids") == 0)
-        return parse_ids(job, given.text, p);
-    if (strcmp(given.option, "--prompt-file") == 0)
-        return read_file(job, given.text, p);
+    if (names_file(given))
+        return is_ids ? read_ids_file(job, given.text, p) : read_text_file(job, given.text, p);
+    if (is_ids) {
+        weft_status status = parse_ids(given.text, strlen(given.text), p);
+        job->misused = weft_status_code(status) == WEFT_E_INVALID;
+        return status;
+    }
     p->size = strlen(given.text);
     p->text = strdup(given.text);
     return p->text ? WEFT_OK : out_of_memory();
 }
 
-weft_status read_prompts(cli_job *job, prompts *out) {
+weft_status read_prompts(cli_job *job, const list *given, prompts *out) {
     weft_status status = WEFT_OK;
-    const list *given = &job->args.prompts;
     ALLOCATE(out->items, given->count);
     for (size_t i = 0; i < given->count; i++) {
         prompt *p = &out->items[out->count++];
@@ -111,14 +137,27 @@ done:
     return status;
 }
 
-weft_status encode_prompts(prompts *all, const weft_tokenizer *tokenizer) {
+weft_encode_options encode_options(const cli_job *job, weft_start_token fallback) {
+    static const char *const names[] = {
+        [WEFT_START_ALWAYS] = "always", [WEFT_START_AUTO] = "auto", [WEFT_START_NEVER] = "never"};
+    weft_encode_options options = {.size = sizeof options,
+                                   .start_token = fallback,
+                                   .special_as_text = job->args.special_as_text};
+    for (size_t i = 0; job->args.start_token && i < COUNT(names); i++)
+        if (strcmp(job->args.start_token, names[i]) == 0)
+            options.start_token = (weft_start_token)i;
+    return options;
+}
+
+weft_status encode_prompts(prompts *all, const weft_tokenizer *tokenizer,
+                           weft_encode_options options) {
     weft_status status = WEFT_OK;
     for (size_t i = 0; i < all->count && !status; i++) {
         prompt *p = &all->items[i];
         if (p->text)
             status = weft_status_wrap(
-                weft_tokenizer_encode(tokenizer, p->text, p->size, NULL, &p->ids, &p->count), "%s",
-                p->origin);
+                weft_tokenizer_encode(tokenizer, p->text, p->size, &options, &p->ids, &p->count),
+                "%s", p->origin);
     }
     return status;
 }
@@ -133,6 +172,18 @@ void release_prompts(prompts *all) {
         free(p->text);
     }
     free(all->items);
+}
+
+weft_status tokens_of(const prompts *all, weft_tokens **out) {
+    weft_status status = WEFT_OK;
+    ALLOCATE(*out, all->count);
+    for (size_t i = 0; i < all->count; i++) {
+        const prompt *p = &all->items[i];
+        TRY(p->count ? WEFT_OK : INVALID("%s: the prompt is empty", p->origin));
+        (*out)[i] = (weft_tokens){p->ids, p->count};
+    }
+done:
+    return status;
 }
 
 /* Whether weft_tokenizer_load takes this path as it is. */

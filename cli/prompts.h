@@ -21,11 +21,21 @@ typedef struct prompts {
 } prompts;
 
 /* Reads the files and parses the ids. Release `out` after a failure too. */
-weft_status read_prompts(cli_job *job, prompts *out);
+weft_status read_prompts(cli_job *job, const list *given, prompts *out);
+
+/* Whether the option's value is a path, or "-" for standard input. */
+bool names_file(listed given);
+
+/* From the command line. `fallback` applies without --start-token. */
+weft_encode_options encode_options(const cli_job *job, weft_start_token fallback);
 
 /* Gives ids to the prompts that are text. */
-weft_status encode_prompts(prompts *all, const weft_tokenizer *tokenizer);
+weft_status encode_prompts(prompts *all, const weft_tokenizer *tokenizer,
+                           weft_encode_options options);
 void release_prompts(prompts *all);
+
+/* Views of their ids. Free the array. */
+weft_status tokens_of(const prompts *all, weft_tokens **out);
 
 /* Loads the located model's tokenizer. It only reads the job, so it may run on another thread. */
 weft_status load_tokenizer(const cli_job *job, weft_tokenizer **out);

@@ -71,7 +71,7 @@ quantity format_quantity(int64_t count, const char *unit) {
     return result;
 }
 
-static void draw_bar(const char *task, int64_t done, int64_t total) {
+static void draw_bar(const char *task, int64_t done, int64_t total, const char *amount) {
     double share = (double)done / (double)total;
     int64_t step = (int64_t)(1000 * share);
     if (step == progress.step)
@@ -80,8 +80,7 @@ static void draw_bar(const char *task, int64_t done, int64_t total) {
     char bar[BAR_WIDTH + 1] = "";
     for (int i = 0; i < BAR_WIDTH; i++)
         bar[i] = i < (int)(BAR_WIDTH * share) ? '#' : '.';
-    fprintf(stderr, "\r%-32.32s [%s] %3d%% of %s", task, bar, (int)(step / 10),
-            format_quantity(total, "B").text);
+    fprintf(stderr, "\r%-32.32s [%s] %3d%% of %s", task, bar, (int)(step / 10), amount);
     fflush(stderr);
     progress.line_open = true;
     if (done == total)
@@ -99,11 +98,26 @@ bool show_progress(void *user, const char *task, int64_t done, int64_t total) {
         progress.step = -1;
     }
     if (total > 0 && isatty(STDERR_FILENO))
-        draw_bar(task, done, total);
+        draw_bar(task, done, total, format_quantity(total, "B").text);
     else if (is_new && total > 0)
         say("downloading %s (%s)", task, format_quantity(total, "B").text);
     else if (is_new)
         say("%s", task);
+    return true;
+}
+
+bool show_reading(void *user, const char *task, int64_t done, int64_t total) {
+    enum { FEW_TOKENS = 256 };
+    (void)user;
+    if (own_rank > 0 || total <= FEW_TOKENS || !isatty(STDERR_FILENO))
+        return true;
+    if (!progress.line_open && done == total)
+        return true;
+    if (!progress.line_open)
+        progress.step = -1;
+    char amount[32];
+    snprintf(amount, sizeof amount, "%lld tokens", (long long)total);
+    draw_bar(task, done, total, amount);
     return true;
 }
 
@@ -121,7 +135,7 @@ weft_status finish_output(void) {
 }
 
 weft_status print_json(json_t *json) {
-    char *text = json_dumps(json, JSON_REAL_PRECISION(6));
+    char *text = json_dumps(json, JSON_REAL_PRECISION(9));
     json_decref(json);
     if (!text)
         return out_of_memory();

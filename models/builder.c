@@ -4,9 +4,6 @@
 
 #include <inttypes.h>
 
-/* A cache is [pages,heads,page_size,width], and the ranks share out each page's slots. */
-enum { CACHE_SLOT_AXIS = 2 };
-
 /* Whether the builder is still without an error. */
 static bool note(weft_model_builder *builder, weft_status status) {
     builder->status = weft_status_first(builder->status, status);
@@ -71,15 +68,48 @@ static const char *layer_label(weft_model_builder *builder, const char *part) {
         builder, weft_arena_format(&builder->arena, "layers.%" PRId64 ".%s", builder->layer, part));
 }
 
-weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_cache_spread spread,
-                            weft_value x, int64_t heads, int64_t width) {
+static weft_value page_table_of(weft_model_builder *builder, size_t pool) {
+    int64_t known = weft_table_get(&builder->page_tables, &pool, sizeof pool);
+    if (known >= 0)
+        return (weft_value)known;
+    const char *name =
+        checked(builder, weft_arena_format(&builder->arena, WEFT_INPUT_PAGE_TABLE, pool));
+    weft_value table =
+        weft_graph_input(builder->graph, name, WEFT_I32,
+                         (int64_t[]){builder->form.batch, builder->form.table_width}, 2);
+    note(builder, weft_table_put(&builder->page_tables, &pool, sizeof pool, table));
+    return table;
+}
+
+void weft_build_enter_window(weft_model_builder *builder, int64_t window) {
+    weft_cache_layout *layout = &builder->catalog->cache;
+    window = window < builder->description->context ? window : 0;
+    builder->pool = 0;
+    while (builder->pool < layout->windows.count && layout->windows.items[builder->pool] != window)
+        builder->pool++;
+    if (builder->pool == layout->windows.count)
+        note(builder, WEFT_PUSH(&layout->windows, window));
+    if (builder->form.purpose != WEFT_FOR_SCORING)
+        builder->page_table = page_table_of(builder, builder->pool);
+}
+
+static void list_cache(weft_model_builder *builder, weft_cache_tensor tensor) {
+    weft_catalog *catalog = builder->catalog;
+    tensor.name = checked(builder, weft_arena_format(&catalog->arena, "%s", tensor.name));
+    note(builder, WEFT_PUSH(&catalog->cache.tensors, tensor));
+}
+
+weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_value x,
+                            int64_t heads, int64_t width) {
     const weft_graph_form *form = &builder->form;
+    const char *label = layer_label(builder, name);
+    if (!builder->catalog->cache.is_complete)
+        list_cache(builder, (weft_cache_tensor){label, builder->pool, heads, width});
     if (form->purpose == WEFT_FOR_SCORING)
         return WEFT_NO_VALUE;
-    int64_t shape[] = {form->pages, heads, form->page_size, width};
-    weft_value cache =
-        weft_graph_state(builder->graph, layer_label(builder, name), form->dtype, shape,
-                         WEFT_COUNT(shape), spread == WEFT_CACHE_DEALT_OUT ? CACHE_SLOT_AXIS : -1);
+    int64_t shape[] = {form->pages[builder->pool], heads, form->page_size, width};
+    weft_value cache = weft_graph_state(builder->graph, label, form->dtype, shape,
+                                        WEFT_COUNT(shape), WEFT_SLOT_AXIS);
     return WEFT_APPLY(builder->graph, "cache_append", WEFT_IN("cache", cache), WEFT_IN("x", x),
                       WEFT_IN("page_table", builder->page_table),
                       WEFT_IN("positions", builder->cache_positions));
@@ -101,8 +131,6 @@ static void declare_inputs(weft_model_builder *builder) {
     if (form->purpose == WEFT_FOR_SCORING)
         return;
     builder->cache_positions = token_input(builder, WEFT_INPUT_CACHE_POSITIONS, WEFT_I32);
-    builder->page_table = weft_graph_input(builder->graph, WEFT_INPUT_PAGE_TABLE, WEFT_I32,
-                                           (int64_t[]){form->batch, form->table_width}, 2);
 }
 
 static weft_value look_up(weft_model_builder *builder, const char *name, int64_t rows,
@@ -136,14 +164,18 @@ static weft_value add_block(weft_model_builder *builder, const char *name, const
     return WEFT_APPLY(builder->graph, "add", WEFT_IN("a", x), WEFT_IN("b", change));
 }
 
+static bool wants_only_last(const weft_graph_form *form) {
+    return (form->purpose == WEFT_FOR_PREFILL || form->purpose == WEFT_FOR_EXTEND) &&
+           !form->has_loss;
+}
+
 static weft_value add_layers(weft_model_builder *builder, weft_value x) {
     const weft_description *description = builder->description;
     for (builder->layer = 0; builder->layer < description->layer_count; builder->layer++) {
         const weft_layer_parts *parts = description->layers[builder->layer];
         x = add_block(builder, "attention", &parts->attention, x);
-        /* Tokens do not meet after the last attention, and prefill wants only the last. */
-        if (builder->form.purpose == WEFT_FOR_PREFILL &&
-            builder->layer == description->layer_count - 1) {
+        /* Tokens do not meet after the last attention. */
+        if (wants_only_last(&builder->form) && builder->layer == description->layer_count - 1) {
             x = WEFT_APPLY(builder->graph, "slice", WEFT_IN("x", x), WEFT_INT("axis", 1),
                            WEFT_INT("start", -1));
             builder->tokens = 1;
@@ -162,14 +194,17 @@ static void add_outputs(weft_model_builder *builder, weft_value x) {
     weft_value logits = weft_linear_part_build(builder, &description->head, 1, x,
                                                description->width, description->vocabulary);
     logits = weft_build_scaled(builder, logits, description->logit_scale, WEFT_F32);
-    weft_graph_output(graph, "logits", logits);
+    bool has_cache = builder->form.purpose != WEFT_FOR_SCORING;
+    if (!has_cache || !builder->form.has_loss)
+        weft_graph_output(graph, "logits", logits);
     if (!builder->form.has_loss)
         return;
     weft_graph_label(graph, "loss");
     weft_value targets = token_input(builder, WEFT_INPUT_TARGETS, WEFT_I32);
-    weft_graph_output(
-        graph, "loss",
-        WEFT_APPLY(graph, "cross_entropy", WEFT_IN("logits", logits), WEFT_IN("targets", targets)));
+    weft_graph_output(graph, "loss",
+                      WEFT_APPLY(graph, "cross_entropy", WEFT_IN("logits", logits),
+                                 WEFT_IN("targets", targets),
+                                 WEFT_TEXT("reduction", has_cache ? "none" : "mean")));
 }
 
 weft_status weft_build_model(const weft_description *description, weft_catalog *catalog,
@@ -183,7 +218,9 @@ weft_status weft_build_model(const weft_description *description, weft_catalog *
         *out = builder.graph;
     else
         weft_graph_destroy(builder.graph);
+    catalog->cache.is_complete = true;
     weft_table_release(&builder.parameters);
+    weft_table_release(&builder.page_tables);
     weft_arena_release(&builder.arena);
     return builder.status;
 }

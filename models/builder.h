@@ -11,12 +11,13 @@
 #define WEFT_INPUT_KEY_MASK "key_mask"               /* bool */
 #define WEFT_INPUT_TARGETS "targets"                 /* Already shifted. */
 #define WEFT_INPUT_CACHE_POSITIONS "cache_positions" /* -1 at padding. */
-#define WEFT_INPUT_PAGE_TABLE "page_table"           /* [B,table_width] */
+#define WEFT_INPUT_PAGE_TABLE "page_table.%zu"       /* [B,table_width], for each pool. */
 #define WEFT_DIM_TOKENS "S"
 
 typedef enum weft_graph_purpose {
     WEFT_FOR_SCORING, /* Every position's logits, with no cache. */
     WEFT_FOR_PREFILL, /* The last position's logits, while it fills an empty cache. */
+    WEFT_FOR_EXTEND,  /* The same, for a cache that may already hold tokens. */
     WEFT_FOR_DECODE,  /* One token of each row, against the cache. */
 } weft_graph_purpose;
 
@@ -25,10 +26,17 @@ typedef struct weft_graph_form {
     weft_graph_purpose purpose;
     weft_dtype dtype;
     int64_t batch;
-    bool has_key_mask, has_loss;
+    bool has_key_mask;
+    bool has_loss;      /* With a cache, it is each token's, and takes the place of the logits. */
     bool has_gradients; /* Of the loss, for every stored parameter. */
-    int64_t pages, page_size, table_width;
+    int64_t page_size, table_width;
+    const int64_t *pages; /* In each pool of the catalog's cache. */
 } weft_graph_form;
+
+/* Whether attention reads its keys from the cache, the new ones included. */
+static inline bool weft_attends_to_cache(const weft_graph_form *form) {
+    return form->purpose == WEFT_FOR_EXTEND || form->purpose == WEFT_FOR_DECODE;
+}
 
 /* The graph's outputs are "logits" and perhaps "loss". Its parameters are entered in `catalog`. */
 weft_status weft_build_model(const weft_description *description, weft_catalog *catalog,
@@ -41,12 +49,15 @@ struct weft_model_builder {
     weft_graph_form form;
     int64_t tokens; /* S, for shapes. */
     int64_t layer;  /* -1 outside the layers. */
-    weft_value positions, key_mask, cache_positions, page_table;
+    weft_value positions, key_mask, cache_positions;
+    size_t pool; /* Of the current layer, as is the table. */
+    weft_value page_table;
     weft_value selection; /* The keys that the latest indexer picked. */
 
     weft_status status;
     weft_catalog *catalog;
     weft_table parameters; /* Values by name, so that a tensor used twice is one parameter. */
+    weft_table page_tables;
     weft_arena arena;
 };
 
@@ -58,12 +69,13 @@ weft_value weft_build_stored(weft_model_builder *builder, const weft_stored_requ
 weft_value weft_build_computed(weft_model_builder *builder, const weft_computed_request *request,
                                weft_dtype dtype);
 
-typedef enum weft_cache_spread { WEFT_CACHE_DEALT_OUT, WEFT_CACHE_REPLICATED } weft_cache_spread;
+/* Says how many of the latest keys the current layer sees, or 0 for all, before it caches any. */
+void weft_build_enter_window(weft_model_builder *builder, int64_t window);
 
 /* Appends x [B,S,heads,width] to the current layer's cache of that name, and returns the cache.
  * A graph without a cache gets WEFT_NO_VALUE. */
-weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_cache_spread spread,
-                            weft_value x, int64_t heads, int64_t width);
+weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_value x,
+                            int64_t heads, int64_t width);
 
 /* x as [B,S,heads,width]. */
 weft_value weft_build_heads(weft_model_builder *builder, weft_value x, int64_t heads,

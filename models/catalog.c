@@ -238,6 +238,8 @@ weft_status weft_catalog_bind(const weft_catalog *catalog, weft_weights *weights
 }
 
 void weft_catalog_release(weft_catalog *catalog) {
+    free(catalog->cache.windows.items);
+    free(catalog->cache.tensors.items);
     free(catalog->entries.items);
     weft_table_release(&catalog->by_name);
     weft_table_release(&catalog->by_settings);

@@ -6,6 +6,7 @@
 #include "base/array.h"
 #include "base/random.h"
 #include "base/table.h"
+#include "models/cache/layout.h"
 #include "models/checkpoint.h"
 
 #include <weft/runtime.h>
@@ -93,6 +94,7 @@ typedef struct weft_catalog {
     weft_quantisation quantisation;
     WEFT_ARRAY(weft_catalog_entry *) entries;
     weft_table by_name, by_settings, used_tensors;
+    weft_cache_layout cache;
     void *drawn; /* The data of random weights. */
     weft_arena arena;
 } weft_catalog;

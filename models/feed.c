@@ -2,11 +2,17 @@
 
 #include "models/host_tensor.h"
 
-static void *add_input(weft_feed *feed, const char *name, weft_dtype dtype) {
-    size_t elements = (size_t)(feed->shape[0] * feed->shape[1]);
-    void *data = weft_arena_alloc(&feed->arena, elements * weft_dtype_size(dtype));
-    feed->tensors[feed->count++] = weft_host_tensor_of(name, dtype, data, feed->shape, 2);
+enum { MOST_INPUTS_BESIDE_TABLES = 6 };
+
+static void *add_matrix(weft_feed *feed, const char *name, weft_dtype dtype, int64_t *shape) {
+    size_t bytes = (size_t)(shape[0] * shape[1]) * weft_dtype_size(dtype);
+    void *data = name ? weft_arena_alloc(&feed->arena, bytes) : NULL;
+    feed->tensors[feed->count++] = weft_host_tensor_of(name, dtype, data, shape, 2);
     return data;
+}
+
+static void *add_input(weft_feed *feed, const char *name, weft_dtype dtype) {
+    return add_matrix(feed, name, dtype, feed->shape);
 }
 
 weft_tensor weft_loss_seed(void) {
@@ -14,10 +20,15 @@ weft_tensor weft_loss_seed(void) {
     return weft_host_tensor_of(WEFT_GRAD "loss", WEFT_F32, (void *)&one, NULL, 0);
 }
 
-weft_status weft_feed_create(const weft_graph_form *form, int64_t tokens, int32_t *page_table,
+weft_status weft_feed_create(const weft_graph_form *form, int64_t tokens, size_t pools,
                              weft_feed *out) {
     *out = (weft_feed){.shape = {form->batch, tokens},
                        .table_shape = {form->batch, form->table_width}};
+    out->tensors =
+        weft_arena_alloc(&out->arena, (MOST_INPUTS_BESIDE_TABLES + pools) * sizeof *out->tensors);
+    out->page_tables = weft_arena_alloc(&out->arena, pools * sizeof *out->page_tables);
+    if (!out->tensors || !out->page_tables)
+        return weft_out_of_memory();
     out->ids = add_input(out, WEFT_INPUT_IDS, WEFT_I32);
     out->positions = add_input(out, WEFT_INPUT_POSITIONS, WEFT_I32);
     if (form->has_key_mask)
@@ -26,11 +37,12 @@ weft_status weft_feed_create(const weft_graph_form *form, int64_t tokens, int32_
         out->targets = add_input(out, WEFT_INPUT_TARGETS, WEFT_I32);
     if (form->has_gradients)
         out->tensors[out->count++] = weft_loss_seed();
-    if (page_table) {
+    if (form->purpose != WEFT_FOR_SCORING)
         out->cache_positions = add_input(out, WEFT_INPUT_CACHE_POSITIONS, WEFT_I32);
-        out->tensors[out->count++] =
-            weft_host_tensor_of(WEFT_INPUT_PAGE_TABLE, WEFT_I32, page_table, out->table_shape, 2);
-    }
+    for (size_t pool = 0; pool < pools; pool++)
+        out->page_tables[pool] =
+            add_matrix(out, weft_arena_format(&out->arena, WEFT_INPUT_PAGE_TABLE, pool), WEFT_I32,
+                       out->table_shape);
     for (size_t i = 0; i < out->count; i++)
         if (!out->tensors[i].tensor.data)
             return weft_out_of_memory();

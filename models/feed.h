@@ -4,7 +4,7 @@
 
 #include "models/builder.h"
 
-enum { WEFT_IGNORED_LABEL = -100, WEFT_MAX_FEED_TENSORS = 6 };
+enum { WEFT_IGNORED_LABEL = -100 };
 
 /* What the names of seeds and gradients start with. */
 #define WEFT_GRAD "grad."
@@ -18,13 +18,14 @@ typedef struct weft_feed {
     int32_t *ids, *positions;
     int32_t *targets, *cache_positions; /* Null where the graph has no such input. */
     bool *key_mask;
-    weft_tensor tensors[WEFT_MAX_FEED_TENSORS];
+    int32_t **page_tables; /* For each pool. */
+    weft_tensor *tensors;
     size_t count;
     weft_arena arena;
 } weft_feed;
 
-/* All tokens start as padding. `page_table` is borrowed, and null for a graph without a cache. */
-weft_status weft_feed_create(const weft_graph_form *form, int64_t tokens, int32_t *page_table,
+/* All tokens start as padding. A graph without a cache has no pools. */
+weft_status weft_feed_create(const weft_graph_form *form, int64_t tokens, size_t pools,
                              weft_feed *out);
 void weft_feed_release(weft_feed *feed);
 

@@ -97,6 +97,25 @@ static weft_status open_checkpoint(weft_model *model, const char *named) {
     return weft_checkpoint_open(model->folder, &model->checkpoint);
 }
 
+/* Reads the file that may lie in `folder`. Its end tokens go into `description`, if there is one.
+ */
+static weft_status read_generation_config(weft_model *model, const char *folder,
+                                          json_t *description) {
+    weft_status status = WEFT_OK;
+    json_t *json = NULL;
+    const char *path = path_in(&model->arena, folder, "generation_config.json");
+    WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
+    if (access(path, F_OK) != 0)
+        goto done;
+    WEFT_TRY(weft_json_read(path, &json));
+    WEFT_TRY_IN(weft_read_generation_config(json, &model->generation), "%s", path);
+    if (description)
+        WEFT_TRY_IN(weft_translate_eos(json, description), "%s", path);
+done:
+    json_decref(json);
+    return status;
+}
+
 static weft_status read_description(weft_model *model, json_t *json, const char *checkpoint) {
     WEFT_RETURN_IF(
         weft_status_wrap(weft_description_read(json, &model->description), "%s", model->path));
@@ -105,25 +124,22 @@ static weft_status read_description(weft_model *model, json_t *json, const char 
         if (!checkpoint)
             return weft_out_of_memory();
     }
-    return open_checkpoint(model, checkpoint);
+    WEFT_RETURN_IF(open_checkpoint(model, checkpoint));
+    return read_generation_config(model, model->folder, NULL);
 }
 
 static weft_status read_config(weft_model *model, const json_t *config, const char *checkpoint) {
     weft_status status = WEFT_OK;
-    json_t *description = NULL, *generation = NULL;
-    const char *generation_path = path_in(&model->arena, model->folder, "generation_config.json");
-    WEFT_REQUIRE(generation_path, WEFT_E_MEMORY, "out of memory");
+    json_t *description = NULL;
+    const char *own_folder = model->folder;
     /* A model that weft cannot run is the more useful news than a fault in its weights. */
     weft_status opened = open_checkpoint(model, checkpoint);
     status = weft_translate_config(config, model->checkpoint, &description);
     WEFT_TRY(weft_status_first(weft_status_wrap(status, "%s", model->path), opened));
-    if (access(generation_path, F_OK) == 0) {
-        WEFT_TRY(weft_json_read(generation_path, &generation));
-        WEFT_TRY_IN(weft_translate_eos(generation, description), "%s", generation_path);
-    }
+    WEFT_TRY_IN(weft_read_pad_id(config, &model->generation), "%s", model->path);
+    WEFT_TRY(read_generation_config(model, own_folder, description));
     WEFT_TRY_IN(weft_description_read(description, &model->description), "%s", model->path);
 done:
-    json_decref(generation);
     json_decref(description);
     return status;
 }
@@ -156,6 +172,7 @@ weft_status weft_model_open(weft_context *context, const char *path,
     model->dtype = chosen.dtype ? chosen.dtype : default_dtype(context);
     model->random_weights = chosen.random_weights;
     model->seed = chosen.seed;
+    model->generation = weft_default_generation_config();
     WEFT_REQUIRE(weft_is_float(model->dtype), WEFT_E_INVALID,
                  "a model's dtype must be f32, f16 or bf16, not %s", weft_dtype_name(model->dtype));
     if (chosen.checkpoint && !chosen.random_weights)
@@ -223,6 +240,13 @@ weft_status weft_model_check_id(const weft_model *model, int64_t id) {
     WEFT_EXPECT(id >= 0 && id < model->description.vocabulary, WEFT_E_RANGE,
                 "id %" PRId64 " is outside the vocabulary of %s, which has ids 0 to %" PRId64, id,
                 model->path, model->description.vocabulary - 1);
+    return WEFT_OK;
+}
+
+weft_status weft_model_check_ids(const weft_model *model, weft_tokens tokens) {
+    WEFT_EXPECT(tokens.ids || !tokens.count, WEFT_E_INVALID, "its ids are null");
+    for (size_t i = 0; i < tokens.count; i++)
+        WEFT_RETURN_IF(weft_model_check_id(model, tokens.ids[i]));
     return WEFT_OK;
 }
 

@@ -3,6 +3,7 @@
 #define WEFT_MODELS_MODEL_H
 
 #include "models/builder.h"
+#include "models/generation/config.h"
 
 #include <weft/model.h>
 
@@ -17,8 +18,11 @@ struct weft_model {
     weft_checkpoint *checkpoint;
     weft_status no_weights; /* Why it cannot run. */
     weft_description description;
+    weft_generation_config generation;
     weft_catalog catalog;
     weft_weights *weights; /* Null until a run needs them. */
+    bool has_fingerprint;
+    uint64_t fingerprint;
     weft_arena arena;
 };
 
@@ -41,6 +45,7 @@ weft_status weft_model_plan_gradients(weft_model *model, int64_t rows, weft_comp
 
 weft_status weft_model_check_context(const weft_model *model);
 weft_status weft_model_check_id(const weft_model *model, int64_t id);
+weft_status weft_model_check_ids(const weft_model *model, weft_tokens tokens);
 weft_status weft_model_check_length(const weft_model *model, int64_t tokens);
 
 #endif

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "models/host_tensor.h"
+#include "models/safetensors_stream.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -247,7 +248,6 @@ static weft_status add_entry(json_t *header, const weft_tensor *entry, size_t of
     const DLTensor *tensor = &entry->tensor;
     const char *type = weft_stored_type_name(tensor->dtype);
     WEFT_EXPECT(type, WEFT_E_UNSUPPORTED, "safetensors has no such dtype");
-    WEFT_RETURN_IF(weft_check_host_tensor(tensor));
     WEFT_EXPECT(!json_object_get(header, entry->name) && strcmp(entry->name, metadata_key) != 0,
                 WEFT_E_INVALID, "the name is taken");
     json_t *shape = json_array();
@@ -267,42 +267,47 @@ static weft_status add_entry(json_t *header, const weft_tensor *entry, size_t of
 }
 
 /* The writer's finish reports a write that failed. */
-static void write_contents(FILE *stream, const char *header, const weft_tensor *tensors,
-                           size_t count) {
-    int64_t length = (int64_t)strlen(header), padded = weft_round_up(length, LENGTH_BYTES);
-    bool written = fwrite(&padded, sizeof padded, 1, stream) == 1 &&
-                   fprintf(stream, "%s%*s", header, (int)(padded - length), "") >= 0;
-    for (size_t i = 0; written && i < count; i++) {
-        size_t bytes = weft_tensor_bytes(&tensors[i].tensor);
-        written = !bytes || fwrite(weft_host_data(&tensors[i].tensor), bytes, 1, stream) == 1;
+weft_status weft_safetensors_begin(const char *path, const weft_tensor *tensors, size_t count,
+                                   weft_file_writer *writer) {
+    weft_status status = WEFT_OK;
+    char *text = NULL;
+    json_t *header = json_object();
+    WEFT_REQUIRE(header, WEFT_E_MEMORY, "out of memory");
+    for (size_t i = 0, offset = 0; i < count; i++) {
+        WEFT_TRY_IN(add_entry(header, &tensors[i], offset), "%s: tensor \"%s\"", path,
+                    tensors[i].name);
+        offset += weft_tensor_bytes(&tensors[i].tensor);
     }
+    WEFT_TRY(weft_json_format(header, JSON_COMPACT, &text));
+    WEFT_TRY(weft_file_begin(path, writer));
+    int64_t length = (int64_t)strlen(text), padded = weft_round_up(length, LENGTH_BYTES);
+    if (fwrite(&padded, sizeof padded, 1, writer->stream) == 1)
+        (void)fprintf(writer->stream, "%s%*s", text, (int)(padded - length), "");
+done:
+    free(text);
+    json_decref(header);
+    return status;
 }
 
 weft_status weft_safetensors_write(const char *path, const weft_tensor *tensors, size_t count) {
     weft_status status = WEFT_OK;
     weft_file_writer writer = {0};
     weft_tensor *sorted = NULL;
-    char *text = NULL;
-    json_t *header = json_object();
-    WEFT_REQUIRE(header, WEFT_E_MEMORY, "out of memory");
     WEFT_ALLOC(sorted, count);
     for (size_t i = 0; i < count; i++) {
         WEFT_REQUIRE(tensors[i].name, WEFT_E_INVALID, "%s: tensor %zu has no name", path, i);
+        WEFT_TRY_IN(weft_check_host_tensor(&tensors[i].tensor), "%s: tensor \"%s\"", path,
+                    tensors[i].name);
         sorted[i] = tensors[i];
     }
     qsort(sorted, count, sizeof *sorted, by_width);
-    for (size_t i = 0, offset = 0; i < count; i++) {
-        WEFT_TRY_IN(add_entry(header, &sorted[i], offset), "%s: tensor \"%s\"", path,
-                    sorted[i].name);
-        offset += weft_tensor_bytes(&sorted[i].tensor);
+    WEFT_TRY(weft_safetensors_begin(path, sorted, count, &writer));
+    for (size_t i = 0; i < count; i++) {
+        size_t bytes = weft_tensor_bytes(&sorted[i].tensor);
+        if (bytes && fwrite(weft_host_data(&sorted[i].tensor), bytes, 1, writer.stream) != 1)
+            break;
     }
-    WEFT_TRY(weft_json_format(header, JSON_COMPACT, &text));
-    WEFT_TRY(weft_file_begin(path, &writer));
-    write_contents(writer.stream, text, sorted, count);
 done:
-    status = weft_file_finish(&writer, status);
-    free(text);
     free(sorted);
-    json_decref(header);
-    return status;
+    return weft_file_finish(&writer, status);
 }

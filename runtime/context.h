@@ -22,7 +22,7 @@ typedef struct weft_rank {
     weft_device *device;
     weft_queue *queue;
     struct weft_courier *courier; /* Made by the first run that overlaps transfers on the host. */
-    _Atomic int64_t used_bytes;
+    _Atomic int64_t used_bytes, cache_bytes;
 } weft_rank;
 
 struct weft_context {

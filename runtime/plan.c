@@ -317,8 +317,6 @@ bool weft_plan_output(const weft_plan *plan, size_t index, weft_tensor *out) {
 weft_status weft_plan_measure(const weft_plan *plan, int rank, weft_plan_usage *usage) {
     int ranks = plan->context->ranks;
     WEFT_EXPECT(rank >= 0 && rank < ranks, WEFT_E_RANGE, "there is no rank %d of %d", rank, ranks);
-    WEFT_EXPECT(usage->size >= sizeof usage->size, WEFT_E_INVALID,
-                "usage: set the member size to the size of the struct");
     const weft_program *program = &plan->programs[rank];
     weft_plan_usage whole = program->usage;
     for (size_t i = 0; i < program->step_count; i++) {
@@ -327,7 +325,5 @@ weft_status weft_plan_measure(const weft_plan *plan, int rank, weft_plan_usage *
         whole.flops += weft_call_cost(&call, NULL).flops;
         whole.sent_bytes += weft_call_sent_bytes(&call);
     }
-    whole.size = usage->size;
-    memcpy(usage, &whole, usage->size < sizeof whole ? usage->size : sizeof whole);
-    return WEFT_OK;
+    return weft_status_wrap(weft_struct_write(usage, &whole, sizeof whole), "usage");
 }

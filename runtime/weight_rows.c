@@ -1,9 +1,8 @@
 #include "runtime/weight_rows.h"
 
+#include "base/file.h"
 #include <math.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 static int64_t bytes_of(const weft_weight_part *part, int64_t elements) {
     return part->dtype == WEFT_MXFP4 ? elements / 2
@@ -138,19 +137,13 @@ void weft_rows_pack(weft_weight_rows rows, const weft_quantised_layout *layout, 
     }
 }
 
-/* The pages at both ends are the same file's, so they may go too. */
-static void drop(const char *data, int64_t bytes) {
-    uintptr_t skipped = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
-    madvise((void *)((uintptr_t)data - skipped), skipped + (size_t)bytes, MADV_DONTNEED);
-}
-
 void weft_rows_drop_pages(weft_weight_rows rows) {
     const weft_weight_part *part = rows.part;
     int64_t last = (rows.count - 1) * part->row_stride + (part->columns - 1) * part->column_stride;
-    drop(weft_rows_data(rows), bytes_of(part, last + 1));
+    weft_drop_mapped_pages(weft_rows_data(rows), bytes_of(part, last + 1));
     if (!weft_part_is_quantised(part))
         return;
     int64_t size = (int64_t)weft_dtype_size(part->scale_dtype);
     int64_t begin = first_scale_of(part, rows.first);
-    drop(part->scales + begin * size, (end_of_scales(rows) - begin) * size);
+    weft_drop_mapped_pages(part->scales + begin * size, (end_of_scales(rows) - begin) * size);
 }

@@ -76,7 +76,9 @@ endforeach()
 
 add_subdirectory(processes)
 
-add_executable(example_graph ${PROJECT_SOURCE_DIR}/examples/graph.c)
-target_link_libraries(example_graph PRIVATE weft weft_sanitize)
-add_test(NAME example_graph COMMAND example_graph reference)
-set_tests_properties(example_graph PROPERTIES PASS_REGULAR_EXPRESSION "^0.0 1.0 2.0 3.0 4.0\n$")
+foreach(example graph pass stream)
+  add_executable(weft-example-${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+  target_link_libraries(weft-example-${example} PRIVATE weft weft_sanitize)
+  set_target_properties(weft-example-${example} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()

@@ -80,7 +80,9 @@ static weft_status time_phase(cli_job *job, const void *setting, double *seconds
     weft_status status = WEFT_OK;
     const phase *p = setting;
     weft_generation *generation = NULL;
-    weft_generate_options options = {.size = sizeof options, .ignore_eos = true};
+    weft_sampling greedy = {sizeof greedy, .temperature = 1, .top_p = 1, .repetition_penalty = 1};
+    weft_generate_options options = {
+        .size = sizeof options, .sampling = &greedy, .ignore_eos = true};
     weft_generation_times times = {.size = sizeof times};
     TRY(weft_generate(job->model, &p->prompt, 1, p->steps + 1, &options, &generation));
     TRY(weft_generation_measure(generation, &times));

@@ -6,10 +6,10 @@ static weft_status tokenize(cli_job *job) {
     weft_status status = WEFT_OK;
     prompts given = {0};
     weft_tokenizer *tokenizer = NULL;
-    TRY(read_prompts(job, &given));
+    TRY(read_prompts(job, &job->args.prompts, &given));
     TRY(locate(job, false));
     TRY(load_tokenizer(job, &tokenizer));
-    TRY(encode_prompts(&given, tokenizer));
+    TRY(encode_prompts(&given, tokenizer, encode_options(job, WEFT_START_ALWAYS)));
     weft_tokens tokens = {given.items[0].ids, given.items[0].count};
     if (job->args.json) {
         TRY(print_json(json_pack("{so}", "ids", ids_to_json(tokens))));

@@ -1,7 +1,7 @@
-/* Language models: opening, scoring and generating. See docs/models.md and docs/descriptions.md.
+/* Language models: opening and scoring. See docs/models.md and docs/descriptions.md.
  *
  * Structs carry their size, as in weft/runtime.h. One thread uses a model at a time. Destroy a
- * model before its context; outputs and generations depend on neither. */
+ * model before its context; outputs depend on neither. */
 #ifndef WEFT_MODEL_H
 #define WEFT_MODEL_H
 
@@ -73,39 +73,5 @@ typedef struct weft_tokens {
     const int32_t *ids;
     size_t count;
 } weft_tokens;
-
-typedef struct weft_generate_options {
-    size_t size;
-    double repetition_penalty; /* Default 1, which is none. */
-    bool ignore_eos;
-    /* Receives each token as it is chosen, an end token too. Return false to end all rows. */
-    bool (*on_token)(void *user, size_t row, int32_t id);
-    void *user;
-} weft_generate_options;
-
-typedef struct weft_generation weft_generation;
-
-/* Continues each prompt greedily, by at most `max_new_tokens`. Prompts may differ in length. */
-WEFT_API weft_status weft_generate(weft_model *model, const weft_tokens *prompts, size_t count,
-                                   int64_t max_new_tokens, const weft_generate_options *options,
-                                   weft_generation **out);
-WEFT_API void weft_generation_destroy(weft_generation *generation);
-
-/* The new tokens of a row, with the end token if it met one. They live as long as `generation`. */
-WEFT_API weft_tokens weft_generation_tokens(const weft_generation *generation, size_t row);
-
-/* Why a row ended: "eos", "length" (max_new_tokens), "context" (it is full) or "stopped". */
-WEFT_API const char *weft_generation_finish_reason(const weft_generation *generation, size_t row);
-
-/* Prefill yields the first new token, and each decode step one more. Their times include choosing
- * the tokens, but neither compiling nor on_token. */
-typedef struct weft_generation_times {
-    size_t size;
-    double compile_seconds, prefill_seconds, decode_seconds;
-    int64_t decode_steps;
-} weft_generation_times;
-
-WEFT_API weft_status weft_generation_measure(const weft_generation *generation,
-                                             weft_generation_times *times);
 
 #endif

@@ -3,8 +3,8 @@
  * Every process then makes the same calls in the same order: weft_context_create, weft_compile,
  * the runs of plans, weft_context_write_trace, all calls that use these, and the calls below.
  * Each passes the same graph, options, weights and whole inputs, and gets whole outputs, so all see
- * the same logits and generate the same tokens. A process may leave out outputs that
- * others ask for. A callback that stops generation must do so at the same token everywhere.
+ * the same logits. A process may leave out outputs that others ask for. In generation, all take
+ * rank 0's tokens, and stop when its callbacks say so.
  *
  * A call that fails in one process fails in all, with the cause in its message, and none waits for
  * another for longer than the timeout. Later calls work if all processes are still there. */

@@ -128,6 +128,14 @@ weft_status weft_translate_eos(const json_t *config, json_t *description) {
     return WEFT_OK;
 }
 
+/* An absent key means 2, and null means none. */
+static weft_status translate_first_eos(const json_t *config, json_t *description) {
+    if (json_object_get(config, "eos_token_id"))
+        return weft_translate_eos(config, description);
+    return json_object_set_new(description, "eos", json_pack("[i]", 2)) == 0 ? WEFT_OK
+                                                                             : weft_out_of_memory();
+}
+
 /* Only a hint: a checkpoint's tensors say for themselves. */
 static const char *storage_of(const json_t *config) {
     const char *key = weft_field_given(config, "dtype") ? "dtype" : "torch_dtype";
@@ -190,7 +198,7 @@ weft_status weft_translate_config(const json_t *config, const weft_checkpoint *c
     json_t *groups = json_object_get(t.description, "layers");
     if (json_array_size(groups) == 1)
         json_object_del(json_array_get(groups, 0), "indices");
-    if (weft_config_note(&t, weft_translate_eos(config, t.description)))
+    if (weft_config_note(&t, translate_first_eos(config, t.description)))
         *out = t.description;
     else
         json_decref(t.description);

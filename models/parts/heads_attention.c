@@ -89,7 +89,7 @@ static weft_value build(weft_model_builder *builder, const void *settings, weft_
     k = weft_rope_part_build(builder, &part->rope, k, 0);
     weft_attention_operands operands = {
         q, k, projected[V], part->heads, part->kv_heads, part->head_width, part->value_width};
-    operands = weft_softmax_part_cache(builder, &part->softmax, operands);
+    operands = weft_softmax_part_cache(builder, operands);
     weft_value mixed = weft_softmax_part_build(builder, &part->softmax, &operands);
     return weft_project_heads(builder, &part->out, mixed, part->heads * part->value_width);
 }

@@ -37,9 +37,8 @@ weft_value weft_indexer_part_build(weft_model_builder *builder, const weft_index
     k = weft_norm_part_build(builder, &part->k_norm, k, part->head_width);
     k = rotated(builder, part, k, 1);
     weft_value weights = weft_linear_part_build(builder, &part->weights, 1, x, width, part->heads);
-    weft_value cache =
-        weft_build_cache(builder, "indexer_keys", WEFT_CACHE_REPLICATED, k, 1, part->head_width);
-    bool paged = builder->form.purpose == WEFT_FOR_DECODE;
+    weft_value cache = weft_build_cache(builder, "indexer_keys", k, 1, part->head_width);
+    bool paged = weft_attends_to_cache(&builder->form) || builder->form.purpose == WEFT_FOR_EXTEND;
     return WEFT_APPLY(builder->graph, "indexer", WEFT_IN("q", q), WEFT_IN("k", paged ? cache : k),
                       WEFT_IN("weights", weights),
                       WEFT_IN("key_mask", paged ? WEFT_NO_VALUE : builder->key_mask),

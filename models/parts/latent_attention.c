@@ -151,9 +151,9 @@ static weft_value build(weft_model_builder *builder, const void *settings, weft_
                                       .value_width = part->latent_width};
     latent.k =
         join(builder, weft_build_heads(builder, keys.latent, 1, part->latent_width), keys.rotated);
-    latent = weft_softmax_part_cache(builder, &part->softmax, latent);
+    latent = weft_softmax_part_cache(builder, latent);
     /* Learned sinks are latents too. */
-    bool absorbs = builder->form.purpose == WEFT_FOR_DECODE || part->softmax.selection ||
+    bool absorbs = weft_attends_to_cache(&builder->form) || part->softmax.selection ||
                    part->softmax.sink_count;
     weft_value mixed = absorbs ? attend_absorbed(builder, part, q, latent)
                                : attend_expanded(builder, part, q, keys);

@@ -44,23 +44,21 @@ weft_status weft_softmax_part_read(const json_t *json, int64_t head_width, weft_
 
 void weft_softmax_part_select(weft_model_builder *builder, const weft_softmax_part *part,
                               weft_value x, weft_value source, int64_t source_width) {
+    weft_build_enter_window(builder, part->window);
     if (part->selection == WEFT_OWN_SELECTION)
         builder->selection =
             weft_indexer_part_build(builder, &part->indexer, x, source, source_width);
 }
 
 weft_attention_operands weft_softmax_part_cache(weft_model_builder *builder,
-                                                const weft_softmax_part *part,
                                                 weft_attention_operands operands) {
     weft_attention_operands cached = operands;
-    /* A selection may name any key, so every rank keeps them all. */
-    weft_cache_spread spread = part->selection ? WEFT_CACHE_REPLICATED : WEFT_CACHE_DEALT_OUT;
-    cached.k = weft_build_cache(builder, operands.v ? "keys" : "latent", spread, operands.k,
+    cached.k = weft_build_cache(builder, operands.v ? "keys" : "latent", operands.k,
                                 operands.kv_heads, operands.key_width);
     if (operands.v)
-        cached.v = weft_build_cache(builder, "values", spread, operands.v, operands.kv_heads,
+        cached.v = weft_build_cache(builder, "values", operands.v, operands.kv_heads,
                                     operands.value_width);
-    return builder->form.purpose == WEFT_FOR_DECODE ? cached : operands;
+    return weft_attends_to_cache(&builder->form) ? cached : operands;
 }
 
 /* The operators take either the port "v" or the attribute "v_dim". */
@@ -71,7 +69,7 @@ static weft_arg values_of(const weft_attention_operands *in) {
 static weft_value attend_to_all(weft_model_builder *builder, const weft_softmax_part *part,
                                 const weft_attention_operands *in, weft_value sink) {
     int64_t left = part->window - 1;
-    if (builder->form.purpose == WEFT_FOR_DECODE)
+    if (weft_attends_to_cache(&builder->form))
         return WEFT_APPLY(builder->graph, "paged_attention", WEFT_IN("q", in->q),
                           WEFT_IN("k", in->k), values_of(in), WEFT_IN("sink", sink),
                           WEFT_IN("page_table", builder->page_table),
@@ -87,7 +85,7 @@ static weft_value attend_to_all(weft_model_builder *builder, const weft_softmax_
 /* The indexer has already left out later keys and padding. */
 static weft_value attend_to_selected(weft_model_builder *builder, const weft_softmax_part *part,
                                      const weft_attention_operands *in) {
-    bool paged = builder->form.purpose == WEFT_FOR_DECODE;
+    bool paged = weft_attends_to_cache(&builder->form);
     return WEFT_APPLY(builder->graph, "sparse_attention", WEFT_IN("q", in->q), WEFT_IN("k", in->k),
                       values_of(in), WEFT_IN("indices", builder->selection),
                       WEFT_IN("page_table", paged ? builder->page_table : WEFT_NO_VALUE),

@@ -45,9 +45,8 @@ typedef struct weft_attention_operands {
 } weft_attention_operands;
 
 /* Appends k and v to the layer's caches. Returns what the graph attends to: the same operands or,
- * when it decodes, those caches. */
+ * when it continues a cache, that cache. */
 weft_attention_operands weft_softmax_part_cache(weft_model_builder *builder,
-                                                const weft_softmax_part *part,
                                                 weft_attention_operands operands);
 
 /* Causal attention, to [B,S,heads,value_width]. */

@@ -169,9 +169,9 @@ static void a_bad_trace_path_is_refused_before_the_work(void **state) {
 static void tokenizes_text_from_anywhere(void **state) {
     (void)state;
     const char *cases = read_whole(source_path("tests/fixtures/tokenizers/cases.json"));
-    require(strcmp(json_at(cases, "cases/3/name"), "qwen") == 0);
+    require(strcmp(json_at(cases, "cases/4/name"), "qwen") == 0);
     const char *text = json_at(cases, "texts/0");
-    const char *ids = json_at(cases, "cases/3/ids/0");
+    const char *ids = json_at(cases, "cases/4/ids/0");
     write_scratch("marked.txt", text_of("\xEF\xBB\xBF%s", text));
     assert_string_equal(json_at(succeed("tokenize model --json --prompt '%s'", text), "ids"), ids);
     const char *plain = text_of("%.*s\n", (int)strlen(ids) - 2, ids + 1);
@@ -179,6 +179,18 @@ static void tokenizes_text_from_anywhere(void **state) {
     assert_string_equal(succeed("tokenize model/tokenizer.json --prompt-file - <marked.txt"),
                         plain);
     assert_string_equal(json_at(succeed("tokenize model --json --prompt ''"), "ids"), "[]");
+}
+
+static void a_prompt_in_chat_form_gets_one_start_token(void **state) {
+    (void)state;
+    write_scratch("chat/tokenizer.json",
+                  read_whole(source_path("tests/fixtures/tokenizers/llama3.json")));
+    assert_string_equal(succeed("tokenize chat --prompt '<s></s>' --start-token auto"), "0,1\n");
+    assert_string_equal(succeed("tokenize chat --prompt '<s></s>' --start-token always"),
+                        "0,0,1\n");
+    assert_string_equal(succeed("tokenize chat --prompt '</s>' --start-token never"), "1\n");
+    assert_string_not_equal(
+        succeed("tokenize chat --prompt '</s>' --start-token never --special-as-text"), "1\n");
 }
 
 static void benchmarks_graphs_and_models(void **state) {
@@ -255,6 +267,7 @@ int main(void) {
         cmocka_unit_test(a_failure_keeps_the_old_output_and_writes_the_trace),
         cmocka_unit_test(a_bad_trace_path_is_refused_before_the_work),
         cmocka_unit_test(tokenizes_text_from_anywhere),
+        cmocka_unit_test(a_prompt_in_chat_form_gets_one_start_token),
         cmocka_unit_test(benchmarks_graphs_and_models),
         cmocka_unit_test(compiles_a_graph_at_any_size),
         cmocka_unit_test(compiles_a_model_without_weights),

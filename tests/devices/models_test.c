@@ -87,8 +87,10 @@ static void check_scores(weft_model *model, const char *fixture) {
 
 static void check_tokens(weft_model *model, const fixture_prompts *known, size_t first,
                          size_t count, double penalty) {
+    weft_sampling sampling = sampling_of(model);
+    sampling.repetition_penalty = penalty;
     weft_generate_options options = {
-        .size = sizeof options, .ignore_eos = true, .repetition_penalty = penalty};
+        .size = sizeof options, .sampling = &sampling, .ignore_eos = true};
     weft_generation *generation = NULL;
     assert_ok(
         weft_generate(model, known->prompts + first, count, NEW_TOKENS, &options, &generation));

@@ -151,7 +151,9 @@ static weft_plan_usage usage_of(const char *path, weft_phase phase, int ranks) {
     weft_plan *plan = NULL;
     assert_ok(weft_context_create(&options, &opened.context));
     assert_ok(weft_model_open(opened.context, path, NULL, &opened.model));
-    assert_error(weft_model_compile(opened.model, phase, 1, 4097, &plan), WEFT_E_RANGE, "context");
+    int64_t too_long = weft_model_context_length(opened.model) + 1;
+    assert_error(weft_model_compile(opened.model, phase, 1, too_long, &plan), WEFT_E_RANGE,
+                 "context");
     assert_ok(weft_model_compile(opened.model, phase, 1, 1024, &plan));
     assert_ok(weft_plan_measure(plan, ranks - 1, &usage));
     weft_plan_destroy(plan);

@@ -10,7 +10,7 @@
 
 #include <string.h>
 #include <unistd.h>
-#include <weft/model.h>
+#include <weft/generate.h>
 #include <weft/safetensors.h>
 
 static inline const char *fixture_path(const char *fixture, const char *file) {
@@ -28,15 +28,20 @@ typedef struct test_model {
     weft_model *model;
 } test_model;
 
-static inline test_model open_model_on(const char *device, int ranks, const char *path,
-                                       weft_model_options options) {
+static inline test_model open_model_with(weft_context_options settings, const char *path,
+                                         weft_model_options options) {
     test_model opened = {0};
-    weft_context_options settings = {
-        .size = sizeof settings, .device = device, .ranks = ranks, .strict = true};
+    settings.size = sizeof settings;
+    settings.strict = true;
     options.size = sizeof options;
     assert_ok(weft_context_create(&settings, &opened.context));
     assert_ok(weft_model_open(opened.context, path, &options, &opened.model));
     return opened;
+}
+
+static inline test_model open_model_on(const char *device, int ranks, const char *path,
+                                       weft_model_options options) {
+    return open_model_with((weft_context_options){.device = device, .ranks = ranks}, path, options);
 }
 
 static inline test_model open_model(const char *path) {
@@ -46,6 +51,12 @@ static inline test_model open_model(const char *path) {
 static inline void close_model(test_model opened) {
     weft_model_destroy(opened.model);
     weft_context_destroy(opened.context);
+}
+
+static inline weft_sampling sampling_of(const weft_model *model) {
+    weft_sampling sampling = {.size = sizeof sampling};
+    assert_ok(weft_model_sampling(model, &sampling));
+    return sampling;
 }
 
 static inline weft_safetensors *open_tensors(const char *path) {

@@ -1,7 +1,5 @@
-/* How generation ends, streams and refuses. tests/devices checks its tokens. */
+/* How generation ends, pads and calls back. tests/devices checks its tokens. */
 #include "tests/models/edit.h"
-
-#include "models/choice.h"
 
 #include <math.h>
 
@@ -65,35 +63,63 @@ static void a_full_context_ends_a_row(void **state) {
     weft_generation_destroy(generation);
 }
 
-/* The rows cross pages and ranks, in prefill and in decoding. Scoring uses no cache. */
-static void cached_tokens_equal_uncached_ones(void **state) {
+static void end_ids_may_differ_by_row(void **state) {
     (void)state;
-    enum { STEPS = 8, ROWS = 3 };
-    static const size_t lengths[ROWS] = {125, 1, 61};
-    int32_t ids[ROWS][125 + STEPS];
-    weft_tokens prompts[ROWS];
-    for (size_t row = 0; row < ROWS; row++) {
-        for (size_t i = 0; i < lengths[row]; i++)
-            ids[row][i] = (int32_t)((i * i + row) % 67);
-        prompts[row] = (weft_tokens){ids[row], lengths[row]};
-    }
-    test_model opened = open_model_on("reference", 2, fixture_path("qwen3_layer_types", "model"),
-                                      (weft_model_options){0});
-    weft_generation *generation = NULL;
-    assert_ok(weft_generate(opened.model, prompts, ROWS, STEPS, &ignoring_eos, &generation));
-    for (size_t row = 0; row < ROWS; row++) {
-        memcpy(&ids[row][lengths[row]], weft_generation_tokens(generation, row).ids,
-               STEPS * sizeof(int32_t));
-        int64_t shape[] = {1, (int64_t)lengths[row] + STEPS};
-        weft_tensor input = weft_host_tensor_of("input_ids", WEFT_I32, ids[row], shape, 2);
-        weft_outputs *outputs = NULL;
-        assert_ok(weft_model_run(opened.model, &input, 1, &outputs));
-        const float *logits = output_of(outputs, "logits")->data;
-        for (size_t at = lengths[row]; at < lengths[row] + STEPS; at++)
-            assert_int_equal(ids[row][at], weft_argmax(logits + (at - 1) * 67, 67));
-        weft_outputs_destroy(outputs);
-    }
+    fixture_prompts known;
+    read_prompts("mistral", &known);
+    weft_tokens ends[] = {{known.new_ids[0], 1}, {0}, {known.new_ids[2], 1}};
+    weft_generate_options options = {.size = sizeof options, .eos_ids = ends, .eos_list_count = 3};
+    const char *folder = fixture_model("mistral");
+    weft_generation *generation = generate(folder, known.prompts, 3, NEW_TOKENS, &options);
+    assert_row(generation, 0, known.new_ids[0], 1, "eos");
+    assert_row(generation, 1, known.new_ids[1], NEW_TOKENS, "length");
+    assert_row(generation, 2, known.new_ids[2], 1, "eos");
     weft_generation_destroy(generation);
+
+    options.eos_ids = &(weft_tokens){&known.new_ids[1][5], 1};
+    options.eos_list_count = 1;
+    check_ends(folder, &known, known.new_ids[1][5], &options);
+}
+
+static void check_matrix(const weft_generation *generation, const fixture_prompts *known,
+                         size_t new_tokens) {
+    weft_outputs *matrix = NULL;
+    assert_ok(weft_generation_matrix(generation, 9, &matrix));
+    const DLTensor *ids = output_of(matrix, "input_ids"),
+                   *mask = output_of(matrix, "attention_mask");
+    size_t width = known->prompts[1].count + new_tokens; /* That prompt is the longest. */
+    assert_memory_equal(ids->shape, ((int64_t[]){3, (int64_t)width}), 2 * sizeof(int64_t));
+    for (size_t at = 0; at < 3 * width; at++) {
+        size_t row = at / width, column = at % width, given = known->prompts[row].count;
+        bool is_real = column < given + new_tokens;
+        assert_int_equal(((int32_t *)mask->data)[at], is_real);
+        assert_int_equal(((int32_t *)ids->data)[at], column < given ? known->ids[row][column]
+                                                     : is_real ? known->new_ids[row][column - given]
+                                                               : 9);
+    }
+    weft_outputs_destroy(matrix);
+}
+
+static void a_left_padded_matrix_comes_back_right_padded(void **state) {
+    (void)state;
+    fixture_prompts known;
+    read_prompts("mistral", &known);
+    int32_t ids[3][LONGEST_PROMPT] = {0}, mask[3][LONGEST_PROMPT] = {0};
+    for (size_t row = 0; row < 3; row++)
+        for (size_t i = 0, count = known.prompts[row].count; i < count; i++) {
+            ids[row][LONGEST_PROMPT - count + i] = known.ids[row][i];
+            mask[row][LONGEST_PROMPT - count + i] = 1;
+        }
+    int64_t shape[] = {3, LONGEST_PROMPT};
+    weft_tensor inputs[] = {weft_host_tensor_of("input_ids", WEFT_I32, ids, shape, 2),
+                            weft_host_tensor_of("attention_mask", WEFT_I32, mask, shape, 2)};
+    test_model opened = open_model(fixture_model("mistral"));
+    for (int64_t count = 0; count <= NEW_TOKENS; count += NEW_TOKENS) {
+        weft_generation *generation = NULL;
+        assert_ok(weft_generate_padded(opened.model, inputs, 2, count, &ignoring_eos, &generation));
+        check_matrix(generation, &known, (size_t)count);
+        weft_generation_destroy(generation);
+    }
     close_model(opened);
 }
 
@@ -129,31 +155,83 @@ static void the_callback_streams_and_stops(void **state) {
     weft_generation_destroy(generation);
 }
 
-/* The example has no weights, so any work would fail in another way. */
-static void bad_requests_are_refused_before_any_work(void **state) {
-    (void)state;
-    test_model opened = open_model(source_path("examples/tiny-llama.json"));
-    weft_model *model = opened.model;
-    weft_generation *out = NULL;
-    static const int32_t zeros[4097];
-    weft_tokens good = {zeros, 2}, prompts[] = {good, {(int32_t[]){1, 256}, 2}};
-    assert_error(weft_generate(model, prompts, 2, 1, NULL, &out), WEFT_E_RANGE,
-                 "prompt 2: id 256 is outside the vocabulary of");
-    assert_error(weft_generate(model, &(weft_tokens){(int32_t[]){-1}, 1}, 1, 1, NULL, &out),
-                 WEFT_E_RANGE, "id -1");
-    assert_error(weft_generate(model, &(weft_tokens){zeros, 4097}, 1, 1, NULL, &out), WEFT_E_RANGE,
-                 "4097 tokens exceed the context of");
-    assert_error(weft_generate(model, &(weft_tokens){zeros, 0}, 1, 1, NULL, &out), WEFT_E_INVALID,
-                 "prompt 1: it has no tokens");
-    assert_error(weft_generate(model, &good, 0, 1, NULL, &out), WEFT_E_INVALID, "no prompt");
-    assert_error(weft_generate(model, &good, 1, -1, NULL, &out), WEFT_E_RANGE, "max_new_tokens");
-    weft_generate_options options = {.size = sizeof options, .repetition_penalty = NAN};
-    assert_error(weft_generate(model, &good, 1, 1, &options, &out), WEFT_E_RANGE, "penalty");
-    assert_null(out);
+typedef struct hooks {
+    int32_t favourite;
+    size_t calls, prompt_length;
+    float spoiler;
+} hooks;
 
-    assert_ok(weft_generate(model, &good, 1, 0, NULL, &out));
-    assert_row(out, 0, zeros, 0, "length");
+static weft_status favour_one(void *user, size_t row, weft_tokens ids, float *logits) {
+    hooks *h = user;
+    assert_int_equal(row, 0);
+    assert_int_equal(ids.count, h->prompt_length + h->calls++);
+    for (int id = 0; id < 67; id++)
+        logits[id] = id == h->favourite ? 3 : id == h->favourite + 1 ? 2 : 0;
+    return WEFT_OK;
+}
+
+static weft_status double_all(void *user, size_t row, weft_tokens ids, float *logits) {
+    (void)user, (void)row, (void)ids;
+    for (int id = 0; id < 67; id++)
+        logits[id] *= 2;
+    return WEFT_OK;
+}
+
+static weft_status stop_after_three(void *user, const weft_tokens *rows, size_t count,
+                                    const float *logits, bool *stop) {
+    const hooks *h = user;
+    assert_int_equal(count, 1);
+    assert_int_equal(rows[0].count, h->prompt_length + h->calls);
+    assert_true(logits[h->favourite] == 6); /* After both processors, and before the penalty. */
+    *stop = h->calls == 3;
+    return WEFT_OK;
+}
+
+static void processors_run_in_order_and_before_the_penalty(void **state) {
+    (void)state;
+    test_model opened = open_model(fixture_model("llama_biased"));
+    hooks h = {.favourite = 40, .prompt_length = 2};
+    weft_sampling sampling = sampling_of(opened.model);
+    sampling.repetition_penalty = 2;
+    weft_generate_options options = ignoring_eos;
+    options.sampling = &sampling;
+    options.processors = (weft_logits_processor[]){{favour_one, &h}, {double_all}};
+    options.processor_count = 2;
+    options.criteria = &(weft_stopping_criterion){stop_after_three, &h};
+    options.criterion_count = 1;
+    weft_generation *out = NULL;
+    assert_ok(
+        weft_generate(opened.model, &(weft_tokens){(int32_t[]){5, 6}, 2}, 1, 9, &options, &out));
+    assert_row(out, 0, (int32_t[]){40, 41, 40}, 3, "stopped");
     weft_generation_destroy(out);
+    close_model(opened);
+}
+
+static weft_status spoil(void *user, size_t row, weft_tokens ids, float *logits) {
+    (void)row, (void)ids;
+    const hooks *h = user;
+    for (int id = 0; id < 67; id++)
+        logits[id] = h->spoiler;
+    return h->spoiler == 0 ? weft_status_new(WEFT_E_IO, "no grammar") : WEFT_OK;
+}
+
+static void a_processor_that_fails_is_blamed(void **state) {
+    (void)state;
+    test_model opened = open_model(fixture_model("llama_biased"));
+    hooks h = {0};
+    weft_generate_options options = ignoring_eos;
+    options.processors = &(weft_logits_processor){spoil, &h};
+    options.processor_count = 1;
+    weft_tokens prompt = {(int32_t[]){5}, 1};
+    weft_generation *out = NULL;
+    assert_error(weft_generate(opened.model, &prompt, 1, 2, &options, &out), WEFT_E_IO,
+                 "logits processor 1: no grammar");
+    h.spoiler = NAN;
+    assert_error(weft_generate(opened.model, &prompt, 1, 2, &options, &out), WEFT_E_RANGE,
+                 "processors left a NaN");
+    h.spoiler = -INFINITY;
+    assert_error(weft_generate(opened.model, &prompt, 1, 2, &options, &out), WEFT_E_RANGE,
+                 "ruled out every token");
     close_model(opened);
 }
 
@@ -169,28 +247,16 @@ static void damaged_weights_are_an_error_and_not_token_0(void **state) {
     close_model(opened);
 }
 
-static void argmax_takes_the_first_of_the_largest(void **state) {
-    (void)state;
-    enum { COUNT = 200 };
-    for (int64_t winner = 0; winner < COUNT; winner++) {
-        float logits[COUNT];
-        for (int64_t i = 0; i < COUNT; i++)
-            logits[i] = i == winner || (i > winner && i % 3) ? -1 : i % 2 ? -2 : -INFINITY;
-        assert_int_equal(weft_argmax(logits, COUNT), winner);
-        logits[COUNT - 1 - winner] = NAN;
-        assert_int_equal(weft_argmax(logits, COUNT), -1);
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_end_token_ends_only_its_row),
         cmocka_unit_test(a_full_context_ends_a_row),
-        cmocka_unit_test(cached_tokens_equal_uncached_ones),
+        cmocka_unit_test(end_ids_may_differ_by_row),
+        cmocka_unit_test(a_left_padded_matrix_comes_back_right_padded),
         cmocka_unit_test(the_callback_streams_and_stops),
-        cmocka_unit_test(bad_requests_are_refused_before_any_work),
+        cmocka_unit_test(processors_run_in_order_and_before_the_penalty),
+        cmocka_unit_test(a_processor_that_fails_is_blamed),
         cmocka_unit_test(damaged_weights_are_an_error_and_not_token_0),
-        cmocka_unit_test(argmax_takes_the_first_of_the_largest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -87,6 +87,27 @@ static void generation_equals_that_of_threads(void **state) {
     assert_string_equal(check_success(result, __FILE__, __LINE__), expected);
 }
 
+static void a_cache_moves_between_processes_and_threads(void **state) {
+    (void)state;
+    const char *rest =
+        "--temperature 5 --seed 1 --max-new-tokens 9 --ignore-eos --device reference";
+    const char *ids = "1";
+    for (int id = 2; id < 150; id++)
+        ids = text_of("%s,%d", ids, id);
+    const char *read = "--random-weights 1 --max-new-tokens 0 --device reference";
+    check_success(on(3, text_of("generate ../long --ids %s --chunk-size 80 --save-cache ../kv %s",
+                                ids, read)),
+                  __FILE__, __LINE__);
+    const char *expected = succeed("generate long --random-weights 1 --ids %s,7 %s", ids, rest);
+    assert_string_equal(
+        succeed("generate long --random-weights 1 --load-cache kv --ids 7 %s", rest), expected);
+    outcome result =
+        on(2, text_of("generate ../long --random-weights 1 --load-cache ../kv --ids 7 %s", rest));
+    assert_string_equal(check_success(result, __FILE__, __LINE__), expected);
+    assert_all_say(on(2, "generate ../model --load-cache ../kv --ids 7 --device reference"), 3,
+                   "another model");
+}
+
 static void a_benchmark_ends_on_all_ranks_at_once(void **state) {
     (void)state;
     outcome result =
@@ -216,6 +237,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_the_first_rank_writes),
         cmocka_unit_test(generation_equals_that_of_threads),
+        cmocka_unit_test(a_cache_moves_between_processes_and_threads),
         cmocka_unit_test(a_benchmark_ends_on_all_ranks_at_once),
         cmocka_unit_test(check_compares_the_processes_with_the_reference),
         cmocka_unit_test(cp_must_be_the_number_of_processes),

@@ -6,15 +6,15 @@
 #include <string.h>
 #include <unistd.h>
 
-static json_t *select_events(weft_context *context, const char *category, int rank) {
+static json_t *select_events(weft_context *context, const char *key, const char *value, int rank) {
     const char *path = scratch_path(text_of("trace-%d.json", (int)getpid()));
     json_t *trace = NULL, *selected = json_array(), *event;
     size_t i;
     assert_ok(weft_context_write_trace(context, path));
     assert_ok(weft_json_read(path, &trace));
     json_array_foreach(json_object_get(trace, "traceEvents"), i, event) {
-        const char *its = json_string_value(json_object_get(event, "cat"));
-        if (its && strcmp(its, category) == 0 &&
+        const char *its = json_string_value(json_object_get(event, key));
+        if (its && strcmp(its, value) == 0 &&
             json_number_value(json_object_get(event, "pid")) == rank)
             json_array_append(selected, event);
     }
@@ -23,7 +23,7 @@ static json_t *select_events(weft_context *context, const char *category, int ra
 }
 
 const char *trace_list(weft_context *context, const char *category, int rank, const char *arg) {
-    json_t *events = select_events(context, category, rank), *event;
+    json_t *events = select_events(context, "cat", category, rank), *event;
     weft_text text = {0};
     size_t i;
     json_array_foreach(events, i, event) {
@@ -40,7 +40,7 @@ const char *trace_list(weft_context *context, const char *category, int rank, co
 }
 
 int64_t trace_total(weft_context *context, const char *category, int rank, const char *arg) {
-    json_t *events = select_events(context, category, rank), *event;
+    json_t *events = select_events(context, "cat", category, rank), *event;
     int64_t total = 0, value = 0;
     size_t i;
     json_array_foreach(events, i, event) {
@@ -49,4 +49,16 @@ int64_t trace_total(weft_context *context, const char *category, int rank, const
     }
     json_decref(events);
     return total;
+}
+
+int64_t trace_peak(weft_context *context, const char *counter, int rank) {
+    json_t *events = select_events(context, "name", counter, rank), *event;
+    int64_t peak = 0, value = 0;
+    size_t i;
+    json_array_foreach(events, i, event) {
+        require(weft_json_as_int(json_object_get(json_object_get(event, "args"), "bytes"), &value));
+        peak = value > peak ? value : peak;
+    }
+    json_decref(events);
+    return peak;
 }

@@ -1,0 +1,18 @@
+/* Keeping processes in step between runs. Models use this header; it is not installed. Thread ranks
+ * have nothing to do here. */
+#ifndef WEFT_RUNTIME_CONSENSUS_H
+#define WEFT_RUNTIME_CONSENSUS_H
+
+#include <weft/runtime.h>
+
+/* Whether this process has rank 0. */
+bool weft_context_is_first(const weft_context *context);
+
+/* Returns `outcome`. If that is an error of this process alone, the others' next call fails. */
+weft_status weft_fail_together(weft_context *context, weft_status outcome);
+
+/* The same for an error. Otherwise the processes meet, and `data` becomes rank 0's. */
+weft_status weft_follow_first_rank(weft_context *context, const char *topic, weft_status outcome,
+                                   void *data, size_t size);
+
+#endif
