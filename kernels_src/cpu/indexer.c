@@ -45,7 +45,7 @@ static inline void locate_cached(const cpu_indexer_args *args, query_block *bloc
 }
 
 static inline void load_panel(const cpu_indexer_args *args, query_block *block, span keys) {
-    const void *rows[MAX_PANEL_KEYS];
+    const void *rows[MAX_PANEL_KEYS] = {0};
     /* Any readable row will do for a lane without a key, and the cache may have none. */
     for (int64_t at = 0; at < panel_keys(); at++) {
         rows[at] = block->panel;

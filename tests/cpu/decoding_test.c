@@ -24,7 +24,7 @@ static int64_t bytes_sent_by_a_step(test_model opened, weft_cache *cache, int64_
 /* Its layers cache so many numbers for each token. */
 typedef struct example {
     const char *name;
-    int64_t numbers;
+    int numbers;
 } example;
 
 static const example examples[] = {{"tiny-llama", 4 * 2 * 2 * 32},
@@ -38,7 +38,7 @@ static void ranks_share_the_cache_and_never_send_it(void **state) {
     int64_t early = bytes_sent_by_a_step(opened, cache, 100);
     assert_true(early > 0);
     assert_int_equal(bytes_sent_by_a_step(opened, cache, LONG - 1), early);
-    int64_t share = LONG * row->numbers * (int64_t)sizeof(float) / RANKS;
+    int64_t share = (int64_t)sizeof(float) * LONG * row->numbers / RANKS;
     for (int rank = 0; rank < RANKS; rank++)
         assert_in_range(trace_peak(opened.context, "cache", rank), share, share + share / 10);
     weft_cache_destroy(cache);

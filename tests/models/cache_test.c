@@ -160,7 +160,7 @@ static void cached_uncached_and_continued_runs_agree(void **state) {
     close_model(opened);
 }
 
-#define FOR(test, fixture) {#test " for " fixture, test, .initial_state = fixture}
+#define FOR(test, fixture) {#test " for " fixture, test, .initial_state = (fixture)}
 
 int main(void) {
     const struct CMUnitTest tests[] = {

@@ -166,7 +166,7 @@ static weft_status favour_one(void *user, size_t row, weft_tokens ids, float *lo
     assert_int_equal(row, 0);
     assert_int_equal(ids.count, h->prompt_length + h->calls++);
     for (int id = 0; id < 67; id++)
-        logits[id] = id == h->favourite ? 3 : id == h->favourite + 1 ? 2 : 0;
+        logits[id] = id == h->favourite ? 3.0F : id == h->favourite + 1 ? 2.0F : 0.0F;
     return WEFT_OK;
 }
 
