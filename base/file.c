@@ -4,6 +4,8 @@
 #include "base/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -69,6 +71,29 @@ weft_status weft_make_folders(const char *path) {
     return status;
 }
 
+typedef struct link_path {
+    char text[32];
+} link_path;
+
+static link_path link_to(int descriptor) {
+    link_path path;
+    (void)snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", descriptor);
+    return path;
+}
+
+/* A file without a name, of which a kill leaves nothing. Null where the system has none. */
+static FILE *open_unnamed(const char *beside) {
+    char *copy = strdup(beside);
+    int descriptor = copy ? open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+    free(copy);
+    if (descriptor < 0)
+        return NULL;
+    FILE *stream = access(link_to(descriptor).text, F_OK) == 0 ? fdopen(descriptor, "wb") : NULL;
+    if (!stream)
+        close(descriptor);
+    return stream;
+}
+
 weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
     *writer = (weft_file_writer){0};
     struct stat info;
@@ -82,7 +107,10 @@ weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
                             (unsigned long long)weft_now_ns()) < 0)
         return weft_file_finish(writer, weft_out_of_memory());
     writer->temporary = temporary;
-    writer->stream = direct ? fopen(path, "wbe") : fopen(writer->temporary, "wbxe");
+    writer->stream = direct ? fopen(path, "wbe") : open_unnamed(writer->path);
+    writer->is_unnamed = !direct && writer->stream;
+    if (!direct && !writer->stream)
+        writer->stream = fopen(writer->temporary, "wbxe");
     if (!writer->stream)
         return weft_file_finish(writer, weft_file_error(path, "write"));
     if (exists && !direct)
@@ -92,7 +120,10 @@ weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
 
 weft_status weft_file_finish(weft_file_writer *writer, weft_status status) {
     if (writer->stream) {
-        bool failed = ferror(writer->stream);
+        bool failed = fflush(writer->stream) != 0 || ferror(writer->stream);
+        if (writer->is_unnamed && !failed && !status)
+            failed = linkat(AT_FDCWD, link_to(fileno(writer->stream)).text, AT_FDCWD,
+                            writer->temporary, AT_SYMLINK_FOLLOW) != 0;
         if ((fclose(writer->stream) != 0 || failed) && !status)
             status = weft_file_error(writer->path, "write");
         if (writer->temporary && !status && rename(writer->temporary, writer->path) != 0)

@@ -23,6 +23,7 @@ weft_status weft_make_folders(const char *path);
 typedef struct weft_file_writer {
     FILE *stream;
     char *path, *temporary;
+    bool is_unnamed; /* It is at `temporary` only once it is whole. */
 } weft_file_writer;
 
 weft_status weft_file_begin(const char *path, weft_file_writer *writer);

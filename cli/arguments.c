@@ -138,8 +138,8 @@ static weft_status store(const option *o, const char *text, arguments *args) {
         int64_t least = o->kind == POSITIVE;
         int64_t most = o->kind == POSITIVE ? INT32_MAX : INT64_MAX;
         if (!parse_integer(text, least, most, member))
-            return INVALID("%s takes a whole number from %d, not \"%s\"", o->name, (int)least,
-                           text);
+            return INVALID("%s takes a whole number from %d to %lld, not \"%s\"", o->name,
+                           (int)least, (long long)most, text);
     } else if (o->kind == FACTOR || o->kind == SHARE) {
         char *end = NULL;
         double number = strtod(text, &end);

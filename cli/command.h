@@ -80,6 +80,12 @@ weft_status open_model(cli_job *job);
 /* Writes the trace, and releases all but the world. Returns the first error. */
 weft_status finish_job(cli_job *job, weft_status status);
 
+/* destinations.c */
+
+/* These refuse a file to be written that another argument names, or that is part of a model. */
+weft_status protect_arguments(cli_job *job);
+weft_status protect_model(cli_job *job, const char *folder);
+
 /* processes.c */
 
 void find_launch(cli_job *job);

@@ -10,6 +10,16 @@ static void print_id(size_t index, int32_t id) {
     printf(index ? ",%d" : "%d", id);
 }
 
+/* A reader that has left does not cut short what is saved. */
+static bool goes_on(const first_row *first) {
+    if (flush_output() || !first->is_saved)
+        return flush_output();
+    weft_status status = finish_output();
+    bool has_failed = status != WEFT_OK;
+    weft_status_free(status);
+    return !has_failed;
+}
+
 static bool on_token(void *user, size_t row, int32_t id) {
     first_row *first = user;
     if (row > 0)
@@ -19,14 +29,13 @@ static bool on_token(void *user, size_t row, int32_t id) {
     if (!first->as_text)
         print_id(first->tokens, id);
     first->tokens++;
-    return flush_output();
+    return goes_on(first);
 }
 
 static bool on_text(void *user, size_t row, const char *text, size_t size) {
-    (void)user;
     if (row == 0)
         fwrite(text, 1, size, stdout);
-    return flush_output();
+    return goes_on(user);
 }
 
 void stream_first_row(first_row *first, weft_generate_options *options) {

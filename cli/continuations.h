@@ -7,7 +7,7 @@
 typedef struct first_row {
     size_t rows; /* Of the batch. */
     size_t tokens;
-    bool as_text;
+    bool as_text, is_saved;
 } first_row;
 
 /* Sets the options' callbacks. The row is shown as text if they have a tokenizer. */

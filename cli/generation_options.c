@@ -1,34 +1,8 @@
 #include "generation_options.h"
 
-#include "prompts.h"
-
 #include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
-
-static bool is_same_file(const char *a, const char *b) {
-    struct stat first, second;
-    if (!a || !b)
-        return false;
-    if (stat(a, &first) != 0 || stat(b, &second) != 0)
-        return strcmp(a, b) == 0;
-    return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-/* A cache may replace the one that it continues, and a matrix likewise, but no other file. */
-static weft_status check_destination(cli_job *job, const char *option, const char *path,
-                                     const char *other_input, const char *other_output) {
-    const arguments *args = &job->args;
-    bool is_taken = is_same_file(path, other_input) || is_same_file(path, other_output) ||
-                    is_same_file(path, args->trace) || is_same_file(path, args->source);
-    for (size_t i = 0; i < args->prompts.count; i++)
-        is_taken |=
-            names_file(args->prompts.items[i]) && is_same_file(path, args->prompts.items[i].text);
-    if (is_taken)
-        return MISUSE(job, "%s would overwrite %s, which another argument names", option, path);
-    return check_writable(job, path);
-}
 
 weft_status check_generation_options(cli_job *job) {
     const arguments *args = &job->args;
@@ -50,10 +24,8 @@ weft_status check_generation_options(cli_job *job) {
     for (size_t i = 0; i < COUNT(misuses); i++)
         if (misuses[i].applies)
             return MISUSE(job, "%s", misuses[i].message);
-    weft_status status =
-        check_destination(job, "--save-cache", args->save_cache, args->inputs, args->output);
-    return status ? status
-                  : check_destination(job, "--output", args->output, args->load_cache, NULL);
+    weft_status status = check_writable(job, args->save_cache);
+    return status ? status : check_writable(job, args->output);
 }
 
 weft_status choose_sampling(const cli_job *job, weft_sampling *out) {

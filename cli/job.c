@@ -83,8 +83,6 @@ weft_status check_writable(const cli_job *job, const char *path) {
 
 static weft_status check_trace_path(cli_job *job) {
     const char *path = job->args.trace;
-    if (path && job->args.output && strcmp(job->args.output, path) == 0)
-        return MISUSE(job, "--trace and --output are both %s", path);
     weft_status status = check_writable(job, path);
     if (status)
         job->args.trace = NULL;
@@ -138,7 +136,8 @@ weft_status open_model(cli_job *job) {
         .random_weights = args->random_seed >= 0,
         .seed = args->random_seed >= 0 ? (uint64_t)args->random_seed : 0,
     };
-    return weft_model_open(job->context, job->path, &options, &job->model);
+    weft_status status = weft_model_open(job->context, job->path, &options, &job->model);
+    return status ? status : protect_model(job, weft_model_folder(job->model));
 }
 
 static weft_status write_trace(cli_job *job) {

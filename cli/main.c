@@ -48,6 +48,8 @@ static weft_status run_subcommand(cli_job *job, const subcommand *chosen, int co
     if (chosen->operand && !job->args.source)
         return MISUSE(job, "%s needs %s", chosen->name, chosen->operand);
     status = chosen->has_ranks ? join_processes(job) : WEFT_OK;
+    if (!status)
+        status = protect_arguments(job);
     return status ? status : chosen->run(job);
 }
 

@@ -1,5 +1,6 @@
 #include "prompts.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -66,14 +67,29 @@ static weft_status read_text_file(const cli_job *job, const char *path, prompt *
     return WEFT_OK;
 }
 
+static const char blanks[] = " \t\r\n";
+
+static const char *past_blanks(const char *text) {
+    return text + strspn(text, blanks);
+}
+
+static int line_at(const char *text, const char *place) {
+    int line = 1;
+    for (; text < place; text++)
+        line += *text == '\n';
+    return line;
+}
+
 /* Commas or white space part the ids, and brackets may surround them. */
 static weft_status parse_ids(const char *text, size_t size, prompt *p) {
-    static const char blanks[] = " \t\r\n";
     weft_status status = WEFT_OK;
     ALLOCATE(p->ids, size / 2);
-    const char *next = text + strspn(text, blanks);
-    bool is_open = *next == '[';
-    for (next += is_open;;) {
+    const char *next = past_blanks(text);
+    bool is_open = *next == '[', has_commas = false, after_comma = false;
+    for (next = past_blanks(next + is_open);;) {
+        const char *rest = is_open && *next == ']' ? past_blanks(next + 1) : next;
+        if (!after_comma && rest == text + size && is_open == (rest != next))
+            return WEFT_OK;
         char *end = NULL;
         long long id = strtoll(next, &end, 10);
         if (end == next || (*end && !strchr(" \t\r\n,]", *end)))
@@ -82,14 +98,18 @@ static weft_status parse_ids(const char *text, size_t size, prompt *p) {
             return weft_status_new(WEFT_E_RANGE, "the id %.*s is outside the vocabulary",
                                    (int)(end - next), next);
         p->ids[p->count++] = (int32_t)id;
-        next = end + strspn(end, blanks);
-        const char *rest = is_open && *next == ']' ? next + 1 + strspn(next + 1, blanks) : next;
-        if (rest == text + size && is_open == (rest != next))
-            return WEFT_OK;
-        next += *next == ',';
+        next = past_blanks(end);
+        after_comma = *next == ',';
+        has_commas |= after_comma;
+        if (has_commas && isdigit((unsigned char)*next) && memchr(end, '\n', (size_t)(next - end)))
+            return INVALID("line %d starts a new list, but a file is one prompt",
+                           line_at(text, next));
+        next = past_blanks(next + after_comma);
     }
-    status = INVALID("expected integers between commas, but after %zu of them comes \"%.*s\"",
-                     p->count, (int)strnlen(next, 20), next);
+    size_t length = strcspn(next, blanks);
+    status = INVALID(
+        "expected integers between commas, but after %zu of them, in line %d, comes \"%.*s\"",
+        p->count, line_at(text, next), (int)(length < 20 ? length : 20), next);
 done:
     return status;
 }
@@ -179,7 +199,8 @@ weft_status tokens_of(const prompts *all, weft_tokens **out) {
     ALLOCATE(*out, all->count);
     for (size_t i = 0; i < all->count; i++) {
         const prompt *p = &all->items[i];
-        TRY(p->count ? WEFT_OK : INVALID("%s: the prompt is empty", p->origin));
+        bool may_be_empty = strcmp(p->origin, "--eos-ids") == 0;
+        TRY(p->count || may_be_empty ? WEFT_OK : INVALID("%s: the prompt is empty", p->origin));
         (*out)[i] = (weft_tokens){p->ids, p->count};
     }
 done:

@@ -287,7 +287,12 @@ weft_status weft_context_begin_call(const weft_context *context) {
 weft_status weft_context_end_call(const weft_context *context, weft_status status) {
     if (context->world && weft_status_code(status) == WEFT_E_CANCELLED)
         *context->cancelled = false; /* The request has been answered. */
-    return weft_world_end(context->world, status);
+    status = weft_world_end(context->world, status);
+    /* A launcher allows about a second between its interrupt and its kill. */
+    enum { EVENTS_WRITTEN_IN_TIME = 50000 };
+    if (context->world && weft_status_code(status) == WEFT_E_CANCELLED)
+        weft_trace_keep_newest(context->trace, EVENTS_WRITTEN_IN_TIME / (size_t)context->ranks);
+    return status;
 }
 
 void weft_context_warn(const weft_context *context, weft_status status) {

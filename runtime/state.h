@@ -36,7 +36,7 @@ typedef struct weft_paged_tensor {
 /* In a world, all processes make the calls below together. */
 
 /* Gives the tensors at least `pages`, of which the new ones are zeros. Nothing leaves its device.
- */
+ * They have equally many, also after a failure, which gives back what it took. */
 weft_status weft_state_grow(weft_state *state, const weft_paged_tensor *tensors, size_t count,
                             int64_t pages);
 weft_status weft_state_copy_page(weft_state *state, const weft_paged_tensor *tensors, size_t count,

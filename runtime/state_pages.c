@@ -49,14 +49,17 @@ static weft_type type_of(const weft_context *context, const weft_paged_tensor *t
 }
 
 /* A rank's share is replaced by itself, so the old and the new memory of only one exist at once. */
-static weft_status grow_share(weft_context *context, int rank, int64_t bytes, weft_memory *share) {
-    if (share->bytes >= bytes)
+static weft_status resize_share(weft_context *context, int rank, int64_t bytes,
+                                weft_memory *share) {
+    if (bytes == 0)
+        weft_memory_release(context, share);
+    if (share->bytes == bytes)
         return WEFT_OK;
     const weft_backend *backend = context->backend;
     weft_queue *queue = context->rank[rank].queue;
     weft_memory grown = {0};
     WEFT_RETURN_IF(weft_memory_alloc(context, rank, bytes, &grown));
-    weft_block old = weft_flat_block(share->bytes);
+    weft_block old = weft_flat_block(weft_min(share->bytes, bytes));
     weft_status status = backend->zero(queue, grown.address, bytes);
     if (!status && share->bytes)
         status = backend->copy(queue, WEFT_ON_DEVICE, grown.address, share->address, &old);
@@ -70,7 +73,8 @@ static weft_status grow_share(weft_context *context, int rank, int64_t bytes, we
     return WEFT_OK;
 }
 
-static weft_status grow_tensor(weft_state *state, const weft_paged_tensor *wanted, int64_t pages) {
+static weft_status resize_tensor(weft_state *state, const weft_paged_tensor *wanted,
+                                 int64_t pages) {
     weft_context *context = state->context;
     weft_state_tensor *tensor = weft_state_named(state, wanted->name);
     weft_type type = type_of(context, wanted, pages);
@@ -81,10 +85,10 @@ static weft_status grow_tensor(weft_state *state, const weft_paged_tensor *wante
     int64_t bytes = weft_capacity_bytes(&type, context->ranks);
     for (int rank = context->first_local; weft_is_local(context, rank); rank++) {
         int64_t before = tensor->shares[rank].bytes;
-        WEFT_RETURN_IF(grow_share(context, rank, bytes, &tensor->shares[rank]));
+        WEFT_RETURN_IF(resize_share(context, rank, bytes, &tensor->shares[rank]));
         weft_count_cache(context, rank, tensor->shares[rank].bytes - before);
     }
-    tensor->type.dims[0] = weft_max(tensor->type.dims[0], pages);
+    tensor->type.dims[0] = pages;
     return WEFT_OK;
 }
 
@@ -94,8 +98,16 @@ weft_status weft_state_grow(weft_state *state, const weft_paged_tensor *tensors,
                 "the context has only a target, and so no memory");
     WEFT_RETURN_IF(begin(state->context));
     weft_status status = WEFT_OK;
+    const weft_state_tensor *first = count ? weft_state_named(state, tensors[0].name) : NULL;
+    int64_t before = first ? first->type.dims[0] : 0, bytes = 0;
     for (size_t i = 0; i < count && !status; i++)
-        status = grow_tensor(state, &tensors[i], pages);
+        status = resize_tensor(state, &tensors[i], weft_max(pages, before));
+    for (size_t i = count; status && i-- > 0;) {
+        weft_type page = type_of(state->context, &tensors[i], 1);
+        bytes += weft_capacity_bytes(&page, state->context->ranks);
+        weft_status_free(resize_tensor(state, &tensors[i], before));
+    }
+    status = weft_status_wrap(status, "%.1f MB for each rank", (double)bytes * (double)pages / 1e6);
     return end(state->context, "growing a cache", status);
 }
 

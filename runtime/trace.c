@@ -88,6 +88,25 @@ void weft_trace_record(weft_trace *trace, weft_event event) {
     pthread_mutex_unlock(&trace->lock);
 }
 
+void weft_trace_keep_newest(weft_trace *trace, size_t count) {
+    if (!trace)
+        return;
+    pthread_mutex_lock(&trace->lock);
+    size_t kept = 0, total = trace->events.count;
+    for (size_t i = 0; i < total; i++) {
+        const weft_event *event = &trace->events.items[i];
+        if (i + count >= total || !event->category || event->lane >= WEFT_LANE_PASSES)
+            trace->events.items[kept++] = *event;
+    }
+    trace->events.count = kept;
+    pthread_mutex_unlock(&trace->lock);
+    if (kept < total)
+        weft_trace_record(trace,
+                          (weft_event){.name = "dropped",
+                                       .begin_ns = weft_now_ns(),
+                                       .args = {{"events", .number = (int64_t)(total - kept)}}});
+}
+
 /* In microseconds, without the locale's decimal point. */
 static void write_time(FILE *file, const char *key, int64_t ns) {
     ns = weft_max(ns, 0);

@@ -34,6 +34,9 @@ void weft_trace_record(weft_trace *trace, weft_event event);
 void weft_trace_assign(weft_trace *trace, int rank, int64_t origin_ns);
 int64_t weft_trace_origin(const weft_trace *trace);
 
+/* Drops the oldest events of the queues beyond `count`, and notes how many in a counter. */
+void weft_trace_keep_newest(weft_trace *trace, size_t count);
+
 /* Appends the events, for another process to write. */
 weft_status weft_trace_format(weft_trace *trace, weft_text *out);
 weft_status weft_trace_write(weft_trace *trace, const weft_text *of_others, const char *path);

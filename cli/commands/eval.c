@@ -44,6 +44,7 @@ done:
 static weft_status choose_window(evaluation *e) {
     const arguments *args = &e->job->args;
     int64_t context = weft_model_context_length(e->job->model), longest = 0;
+    int64_t vocabulary = weft_model_vocabulary_size(e->job->model);
     if (args->window > context)
         return weft_status_new(WEFT_E_RANGE, "--window: the model's context holds at most %lld",
                                (long long)context);
@@ -54,6 +55,11 @@ static weft_status choose_window(evaluation *e) {
         if (text->count < 2)
             return INVALID("%s: it has %zu of the two tokens that a score needs", text->origin,
                            text->count);
+        for (size_t at = 0; at < text->count; at++)
+            if (text->ids[at] >= vocabulary)
+                return weft_status_new(WEFT_E_RANGE,
+                                       "%s: the id %d is outside the vocabulary of %lld",
+                                       text->origin, text->ids[at], (long long)vocabulary);
         e->tokens += (int64_t)text->count;
         e->to_score += (int64_t)text->count - 1;
         longest = (int64_t)text->count > longest ? (int64_t)text->count : longest;

@@ -151,7 +151,7 @@ static weft_status generate_all(generation *g) {
         .chunk_tokens = args->chunk_size,
         .progress = show_reading,
     };
-    first_row first = {.rows = g->rows};
+    first_row first = {.rows = g->rows, .is_saved = args->save_cache || args->output};
     if (!args->json)
         stream_first_row(&first, &options);
     status = g->matrix ? continue_matrix(g, &options) : continue_prompts(g, &options);
@@ -212,10 +212,11 @@ static weft_status generate(cli_job *job) {
     else
         print_other_rows(g.result);
     TRY(was_interrupted() ? weft_status_new(WEFT_E_CANCELLED, "cancelled") : WEFT_OK);
-    if (args->save_cache)
-        TRY(weft_cache_save(g.cache, args->save_cache));
+    TRY(finish_output());
     if (args->output)
         TRY(write_matrix(&g));
+    if (args->save_cache) /* Last, as it may replace the cache that a second try would need. */
+        TRY(weft_cache_save(g.cache, args->save_cache));
     TRY(report(&g));
 done:
     weft_generation_destroy(g.result);

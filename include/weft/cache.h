@@ -19,6 +19,9 @@ WEFT_API size_t weft_cache_rows(const weft_cache *cache);
 /* The tokens that a row has read, or 0 if there is no such row. */
 WEFT_API int64_t weft_cache_length(const weft_cache *cache, size_t row);
 
+/* Those tokens themselves, until the cache next changes. */
+WEFT_API weft_tokens weft_cache_tokens(const weft_cache *cache, size_t row);
+
 /* The device memory that each rank has set aside for this cache and its forks together. */
 WEFT_API int64_t weft_cache_bytes(const weft_cache *cache);
 

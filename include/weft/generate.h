@@ -12,7 +12,7 @@
 /* How a token is chosen. Zero is no default here: start from weft_model_sampling. */
 typedef struct weft_sampling {
     size_t size;
-    bool do_sample;            /* False is greedy, which ignores the next four. */
+    bool do_sample;            /* False is greedy, which only checks the next four. */
     double temperature;        /* Above 0. */
     int64_t top_k;             /* 0 keeps all. */
     double top_p;              /* Above 0, and at most 1. */

@@ -50,6 +50,7 @@ static weft_status create_in(weft_page_store *store, size_t rows, weft_cache **o
     cache->store = store;
     store->users++;
     WEFT_ALLOC(cache->lengths, rows);
+    WEFT_ALLOC(cache->ids, rows);
     WEFT_ALLOC(cache->runs, rows * store->pool_count);
     cache->rows = rows;
     *out = cache;
@@ -78,7 +79,10 @@ void weft_cache_destroy(weft_cache *cache) {
     weft_cache_clear(cache);
     for (size_t i = 0; i < cache->rows * cache->store->pool_count; i++)
         free(cache->runs[i].pages.items);
+    for (size_t row = 0; row < cache->rows; row++)
+        free(cache->ids[row].items);
     leave_store(cache->store);
+    free(cache->ids);
     free(cache->lengths);
     free(cache->runs);
     free(cache);
@@ -90,6 +94,20 @@ size_t weft_cache_rows(const weft_cache *cache) {
 
 int64_t weft_cache_length(const weft_cache *cache, size_t row) {
     return row < cache->rows ? cache->lengths[row] : 0;
+}
+
+weft_tokens weft_cache_tokens(const weft_cache *cache, size_t row) {
+    return row < cache->rows ? (weft_tokens){cache->ids[row].items, (size_t)cache->lengths[row]}
+                             : (weft_tokens){0};
+}
+
+weft_status weft_cache_note_ids(weft_cache *cache, size_t row, weft_tokens tokens) {
+    weft_row_ids *ids = &cache->ids[row];
+    size_t length = (size_t)cache->lengths[row];
+    WEFT_RETURN_IF(WEFT_RESERVE(ids, length + tokens.count));
+    if (tokens.count)
+        memmove(ids->items + length, tokens.ids, tokens.count * sizeof *tokens.ids);
+    return WEFT_OK;
 }
 
 int64_t weft_cache_bytes(const weft_cache *cache) {
@@ -155,6 +173,7 @@ weft_status weft_cache_truncate(weft_cache *cache, size_t row, int64_t length) {
 
 static weft_status share_row(weft_cache *to, size_t to_row, const weft_cache *from, size_t row) {
     WEFT_RETURN_IF(check_row(from, row));
+    WEFT_RETURN_IF(weft_cache_note_ids(to, to_row, weft_cache_tokens(from, row)));
     to->lengths[to_row] = from->lengths[row];
     for (size_t pool = 0; pool < from->store->pool_count; pool++) {
         const weft_page_run *source = weft_cache_run(from, row, pool);

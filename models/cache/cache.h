@@ -28,10 +28,13 @@ typedef struct weft_page_run {
     WEFT_ARRAY(int32_t) pages;
 } weft_page_run;
 
+typedef WEFT_ARRAY(int32_t) weft_row_ids;
+
 struct weft_cache {
     weft_page_store *store;
     size_t rows;
     int64_t *lengths;
+    weft_row_ids *ids;   /* Of each row. Those past its length mean nothing. */
     int64_t foreseen;    /* Decode steps that are likely to come. */
     weft_page_run *runs; /* By row, then by pool. */
 };
@@ -49,6 +52,9 @@ int64_t weft_page_size(const weft_model *model);
 
 /* Grows the pools without a window at once, for `counts[r]` more tokens in each row r. */
 weft_status weft_cache_expect(weft_cache *cache, const int64_t *counts);
+
+/* Notes the ids that are to follow what a row holds. */
+weft_status weft_cache_note_ids(weft_cache *cache, size_t row, weft_tokens tokens);
 
 /* Gives each row pages of its own for that many more tokens. Close the cache in any case. */
 weft_status weft_cache_open(weft_cache *cache, const int64_t *counts);

@@ -8,6 +8,7 @@
 #define WEFT_CACHE_FORMAT "weft-cache/1"
 #define WEFT_CACHE_HEADER "header"
 #define WEFT_CACHE_LENGTHS "lengths"
+#define WEFT_CACHE_IDS "ids"
 #define WEFT_CACHE_CHECKSUM "checksum"
 
 /* The header that this model's caches have. */

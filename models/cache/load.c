@@ -113,10 +113,26 @@ static weft_status check_tensor(const loader *l, const weft_page_pool *pool,
     return WEFT_OK;
 }
 
+static weft_status read_ids(const loader *l) {
+    const DLTensor *ids = vector_called(l, WEFT_CACHE_IDS, 32);
+    int64_t total = 0;
+    for (size_t row = 0; row < l->rows; row++)
+        total += l->lengths[row];
+    WEFT_EXPECT(ids && ids->shape[0] == total, WEFT_E_SHAPE,
+                "its lengths call for %" PRId64 " \"" WEFT_CACHE_IDS "\" of I32", total);
+    weft_tokens next = {ids->data};
+    for (size_t row = 0; row < l->rows; row++, next.ids += next.count) {
+        next.count = (size_t)l->lengths[row];
+        WEFT_RETURN_IF(weft_cache_note_ids(l->cache, row, next));
+    }
+    return WEFT_OK;
+}
+
 static weft_status check_file(loader *l) {
     WEFT_RETURN_IF(check_header(l));
     WEFT_RETURN_IF(read_lengths(l));
     WEFT_RETURN_IF(weft_cache_create(l->model, l->rows, &l->cache));
+    WEFT_RETURN_IF(read_ids(l));
     const weft_page_store *store = l->cache->store;
     for (size_t p = 0; p < store->pool_count; p++)
         for (size_t i = 0; i < store->pools[p].tensors.count; i++)

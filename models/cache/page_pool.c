@@ -36,7 +36,7 @@ weft_status weft_pool_reserve(weft_page_pool *pool, int64_t needed, int64_t spar
         weft_status_free(status);
         status = grow(pool, least);
     }
-    return weft_status_wrap(status, "growing the KV cache");
+    return weft_status_wrap(status, "the KV cache cannot grow");
 }
 
 int32_t weft_pool_take(weft_page_pool *pool) {

@@ -25,13 +25,14 @@ static weft_status check_row(const weft_cache *cache, size_t row, weft_tokens to
 
 static weft_status take_rows(reader *r) {
     weft_reading *reading = &r->reading;
-    const weft_cache *cache = reading->cache;
+    weft_cache *cache = reading->cache;
     for (size_t row = 0; row < cache->rows; row++) {
         int64_t count = (int64_t)reading->tokens[row].count;
         WEFT_RETURN_IF(
             weft_status_wrap(check_row(cache, row, reading->tokens[row]), "row %zu", row));
         WEFT_EXPECT(!reading->losses || reading->losses[row] || count < 2, WEFT_E_INVALID,
                     "row %zu has nowhere to put its losses", row);
+        WEFT_RETURN_IF(weft_cache_note_ids(cache, row, reading->tokens[row]));
         r->rows[row] = (weft_chunk_row){row, count};
         r->counts[row] = count;
         r->total += count;

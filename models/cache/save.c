@@ -7,6 +7,8 @@
 
 #include <xxhash.h>
 
+enum { LEADING_TENSORS = 3 };
+
 typedef struct saver {
     const weft_cache *cache;
     weft_file_writer writer; /* Only rank 0 has a stream. */
@@ -31,6 +33,13 @@ static weft_tensor bytes_called(const char *name, void *data, int64_t *size) {
     return tensor;
 }
 
+static weft_status join_ids(const weft_cache *cache, weft_row_ids *out) {
+    for (size_t row = 0; row < cache->rows; row++)
+        for (int64_t i = 0; i < cache->lengths[row]; i++)
+            WEFT_RETURN_IF(WEFT_PUSH(out, cache->ids[row].items[i]));
+    return WEFT_OK;
+}
+
 /* Lists all tensors, and writes those that come before the pages. */
 static weft_status start_file(saver *s, const char *path) {
     weft_status status = WEFT_OK;
@@ -40,7 +49,9 @@ static weft_status start_file(saver *s, const char *path) {
     int64_t *shapes = NULL;
     json_t *header = NULL;
     char *text = NULL;
-    WEFT_ALLOC(tensors, cached + 3);
+    weft_row_ids ids = {0};
+    WEFT_TRY(join_ids(s->cache, &ids));
+    WEFT_ALLOC(tensors, cached + LEADING_TENSORS + 1);
     WEFT_ALLOC(shapes, 3 * cached);
     WEFT_TRY(weft_cache_header(store->model, &header));
     WEFT_TRY(weft_json_format(header, JSON_COMPACT, &text));
@@ -53,18 +64,21 @@ static weft_status start_file(saver *s, const char *path) {
     tensors[count++] = bytes_called(WEFT_CACHE_HEADER, text, &padded);
     tensors[count++] =
         weft_host_tensor_of(WEFT_CACHE_LENGTHS, WEFT_I64, s->cache->lengths, &rows, 1);
+    int64_t id_count = (int64_t)ids.count;
+    tensors[count++] = weft_host_tensor_of(WEFT_CACHE_IDS, WEFT_I32, ids.items, &id_count, 1);
     for (size_t p = 0; p < store->pool_count; p++)
         for (size_t i = 0; i < store->pools[p].tensors.count; i++) {
             const weft_paged_tensor *tensor = &store->pools[p].tensors.items[i];
-            int64_t *shape = shapes + 3 * (count - 2);
+            int64_t *shape = shapes + 3 * (count - LEADING_TENSORS);
             weft_saved_shape(&store->pools[p], tensor, s->cache->lengths, s->cache->rows, shape);
             tensors[count++] = weft_host_tensor_of(tensor->name, tensor->dtype, NULL, shape, 3);
         }
     tensors[count++] = bytes_called(WEFT_CACHE_CHECKSUM, NULL, &checksum_bytes);
     WEFT_TRY(weft_safetensors_begin(path, tensors, count, &s->writer));
-    WEFT_TRY(put_tensor(s, &tensors[0]));
-    WEFT_TRY(put_tensor(s, &tensors[1]));
+    for (size_t i = 0; i < LEADING_TENSORS; i++)
+        WEFT_TRY(put_tensor(s, &tensors[i]));
 done:
+    free(ids.items);
     free(text);
     json_decref(header);
     free(shapes);

@@ -1,5 +1,6 @@
 #include "models/generation/chooser.h"
 
+#include "base/random.h"
 #include "models/generation/logits.h"
 #include "models/generation/penalty.h"
 #include "models/generation/sampler.h"
@@ -9,8 +10,9 @@
 
 typedef struct row_state {
     weft_seen_ids seen;
-    size_t counted;  /* Ids that `seen` knows of. */
-    uint64_t stream; /* Of random numbers. */
+    size_t counted, hashed; /* The row's ids that `seen` and `history` know of. */
+    uint64_t history;       /* A hash of those and of the prefix. */
+    uint64_t repeat;        /* How many earlier rows began alike. */
 } row_state;
 
 struct weft_chooser {
@@ -21,17 +23,26 @@ struct weft_chooser {
     float *penalised;      /* Null without a penalty. */
 };
 
-static bool are_equal(weft_tokens a, weft_tokens b) {
-    return a.count == b.count && memcmp(a.ids, b.ids, a.count * sizeof *a.ids) == 0;
+static void extend_history(row_state *state, weft_tokens ids, size_t first) {
+    for (size_t i = first; i < ids.count; i++) {
+        uint64_t mixed = state->history ^ (uint64_t)ids.ids[i];
+        state->history = weft_random_bits(&mixed);
+    }
 }
 
-/* A row draws what it would draw alone, unless it repeats an earlier row's prompt. */
-static void assign_streams(weft_chooser *chooser) {
-    const weft_tokens *prompts = chooser->request->prompts;
-    for (size_t row = 1; row < chooser->request->count; row++)
-        for (size_t earlier = row; earlier-- > 0 && !chooser->rows[row].stream;)
-            if (are_equal(prompts[earlier], prompts[row]))
-                chooser->rows[row].stream = chooser->rows[earlier].stream + 1;
+/* A row draws what it would draw alone or unbroken, unless it repeats an earlier row. */
+static void start_histories(weft_chooser *chooser) {
+    const weft_request *request = chooser->request;
+    for (size_t row = 0; row < request->count; row++) {
+        row_state *state = &chooser->rows[row];
+        if (request->options.prefix)
+            extend_history(state, weft_cache_tokens(request->options.prefix, row), 0);
+        extend_history(state, request->prompts[row], 0);
+        state->hashed = request->prompts[row].count;
+        for (size_t earlier = row; earlier-- > 0 && !state->repeat;)
+            if (chooser->rows[earlier].history == state->history)
+                state->repeat = chooser->rows[earlier].repeat + 1;
+    }
 }
 
 weft_status weft_chooser_create(const weft_request *request, weft_chooser **out) {
@@ -45,7 +56,7 @@ weft_status weft_chooser_create(const weft_request *request, weft_chooser **out)
         WEFT_ALLOC(chooser->penalised, (size_t)chooser->vocabulary);
     if (request->sampling.do_sample) {
         WEFT_TRY(weft_sampler_create(&request->sampling, chooser->vocabulary, &chooser->sampler));
-        assign_streams(chooser);
+        start_histories(chooser);
     }
     *out = chooser;
     chooser = NULL;
@@ -116,9 +127,9 @@ weft_status weft_choose(weft_chooser *chooser, size_t row, weft_tokens ids, floa
     WEFT_RETURN_IF(find_best(chooser, logits, out));
     if (!chooser->sampler)
         return WEFT_OK;
-    /* Counting from the prefix's start, a continued run draws as an unbroken one would. */
-    uint64_t position = (uint64_t)weft_prefix_length(request, row) + ids.count;
+    extend_history(state, ids, state->hashed);
+    state->hashed = ids.count;
     *out = weft_sample(chooser->sampler, logits, *out,
-                       weft_uniform_at(request->sampling.seed, state->stream, position));
+                       weft_uniform_at(request->sampling.seed, state->repeat, state->history));
     return WEFT_OK;
 }

@@ -12,7 +12,14 @@ static weft_status read_sampling(weft_request *request) {
     WEFT_RETURN_IF(weft_status_wrap(
         weft_options_read(&request->sampling, sizeof request->sampling, request->options.sampling),
         "sampling"));
-    weft_status status = weft_check_sampling(&request->sampling);
+    weft_sampling *s = &request->sampling;
+    if (!s->do_sample) { /* The checkpoint's values do no harm then, but a caller's are a mistake.
+                          */
+        s->temperature = s->temperature == defaults->temperature ? 1 : s->temperature;
+        s->top_k = s->top_k == defaults->top_k ? 0 : s->top_k;
+        s->top_p = s->top_p == defaults->top_p ? 1 : s->top_p;
+    }
+    weft_status status = weft_check_sampling(s);
     weft_status in_file = weft_check_sampling(defaults);
     if (status && in_file && strcmp(weft_status_message(status), weft_status_message(in_file)) == 0)
         status = weft_status_wrap(status, "generation_config.json");
@@ -36,6 +43,29 @@ static weft_status check_end_ids(const weft_request *request) {
     return WEFT_OK;
 }
 
+/* Text leaves out special tokens, so such a stop string would never be met. */
+static weft_status check_plain(const weft_tokenizer *tokenizer, const char *stop) {
+    weft_status status = WEFT_OK;
+    int32_t *ids[2] = {0};
+    size_t counts[2] = {0};
+    for (int as_text = 0; as_text < 2; as_text++) {
+        weft_encode_options options = {
+            .size = sizeof options, .special_as_text = as_text, .continues = true};
+        WEFT_TRY(weft_tokenizer_encode(tokenizer, stop, strlen(stop), &options, &ids[as_text],
+                                       &counts[as_text]));
+    }
+    WEFT_REQUIRE(
+        counts[0] == counts[1] && memcmp(ids[0], ids[1], counts[0] * sizeof **ids) == 0,
+        WEFT_E_INVALID,
+        "the stop string \"%s\" holds a special token, which text leaves out: make that an "
+        "end token instead",
+        stop);
+done:
+    weft_free(ids[0]);
+    weft_free(ids[1]);
+    return status;
+}
+
 static weft_status check_callbacks(const weft_request *request) {
     const weft_generate_options *options = &request->options;
     for (size_t i = 0; i < options->processor_count; i++)
@@ -46,7 +76,10 @@ static weft_status check_callbacks(const weft_request *request) {
                     "stopping criterion %zu has no function", i + 1);
     WEFT_EXPECT(options->tokenizer || (!options->stop_string_count && !options->on_text),
                 WEFT_E_INVALID, "stop strings and on_text need a tokenizer");
-    return weft_check_stop_strings(weft_request_stops(request));
+    WEFT_RETURN_IF(weft_check_stop_strings(weft_request_stops(request)));
+    for (size_t i = 0; i < options->stop_string_count; i++)
+        WEFT_RETURN_IF(check_plain(options->tokenizer, options->stop_strings[i]));
+    return WEFT_OK;
 }
 
 static bool is_empty(const weft_cache *cache) {

@@ -196,8 +196,8 @@ int32_t weft_sample(weft_sampler *sampler, const float *logits, int32_t best, do
     return draw_candidate(sampler, uniform, best);
 }
 
-double weft_uniform_at(uint64_t seed, uint64_t stream, uint64_t position) {
+double weft_uniform_at(uint64_t seed, uint64_t stream, uint64_t history) {
     uint64_t state = weft_random_bits(&seed) ^ stream;
-    state = weft_random_bits(&state) ^ position;
+    state = weft_random_bits(&state) ^ history;
     return (double)(weft_random_bits(&state) >> 11) * 0x1p-53;
 }

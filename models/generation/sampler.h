@@ -18,6 +18,6 @@ void weft_sampler_destroy(weft_sampler *sampler);
 int32_t weft_sample(weft_sampler *sampler, const float *logits, int32_t best, double uniform);
 
 /* A number in [0, 1) that depends on nothing but the arguments. */
-double weft_uniform_at(uint64_t seed, uint64_t stream, uint64_t position);
+double weft_uniform_at(uint64_t seed, uint64_t stream, uint64_t history);
 
 #endif

@@ -2,6 +2,7 @@
 #include "tests/cli/samples.h"
 
 #include <math.h>
+#include <unistd.h>
 #include <weft/safetensors.h>
 
 #define SIX " --max-new-tokens 6 --ignore-eos --device reference"
@@ -9,7 +10,7 @@
 
 static void a_document_is_read_once_and_asked_about_often(void **state) {
     (void)state;
-    write_scratch("document", "[1 2 3\n4, 5]\n");
+    write_scratch("document", "[1 2 3,\n4, 5]\n");
     assert_string_equal(succeed("generate bare --ids-file document --save-cache kv --cp 2" READ),
                         "");
     const char *whole = succeed("generate bare --ids 1,2,3,4,5,9 --ids 1,2,3,4,5,7,8" SIX);
@@ -25,6 +26,18 @@ static void a_document_is_read_once_and_asked_about_often(void **state) {
     result = invoke("generate bare --random-weights 1 --load-cache kv --ids 8" SIX);
     assert_int_equal(result.status, 1);
     assert_contains(result.err, "kv: it is a cache of another model");
+}
+
+static void a_failing_output_cuts_no_cache_short(void **state) {
+    (void)state;
+    succeed("generate bare --ids 1,2 --save-cache whole" SIX);
+    assert_int_equal(invoke("generate bare --ids 1,2 --save-cache full >/dev/full" SIX).status, 1);
+    assert_false(scratch_exists("full"));
+    child running = start("generate bare --ids 1,2 --save-cache piped" SIX);
+    close(running.out);
+    running.out = -1;
+    check_success(finish(running), __FILE__, __LINE__);
+    assert_int_equal(system(text_of("cmp %s %s", scratch_path("whole"), scratch_path("piped"))), 0);
 }
 
 static void a_matrix_goes_in_and_comes_out(void **state) {
@@ -73,6 +86,7 @@ static void eval_reads_text_beyond_the_context(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_document_is_read_once_and_asked_about_often),
+        cmocka_unit_test(a_failing_output_cuts_no_cache_short),
         cmocka_unit_test(a_matrix_goes_in_and_comes_out),
         cmocka_unit_test(eval_gives_the_loss_of_run),
         cmocka_unit_test(eval_reads_text_beyond_the_context),

@@ -36,6 +36,21 @@ static const failure failures[] = {
      "generate model --prompt-file long.txt --save-cache long.txt",
      2,
      {"would overwrite long.txt"}},
+    {"a trace over the ids",
+     "eval model --ids-file long.txt --trace ./long.txt",
+     2,
+     {"would overwrite"}},
+    {"two new files in one",
+     "generate model --ids 1 --save-cache out --output ./out",
+     2,
+     {"would overwrite"}},
+    {"a cache over the weights",
+     GENERATE("model --ids 1 --save-cache model/model.safetensors"),
+     2,
+     {"part of the model"}},
+    {"a special stop", GENERATE("model --ids 1 --stop '</s>'"), 1, {"special token"}},
+    {"two lists of ids", GENERATE("model --ids-file lists.txt"), 1, {"lists.txt", "line 2"}},
+    {"id to score", "eval model --ids 1,400 --device reference", 1, {"--ids: the id 400"}},
     {"nothing to evaluate", "eval model", 2, {"--text"}},
     {"unknown mode",
      RUN("graph.json") " --cp-mode star",
@@ -116,6 +131,7 @@ static void write_bad_samples(void) {
     write_scratch("odd.json", "{\"format\": \"weft-graph/1\", \"inputs\": [], \"outputs\": [\"y\"],"
                               "\"nodes\": [{\"op\": \"twirl\", \"inputs\": {}, \"outputs\": {}}]}");
     write_scratch("long.txt", text_of("%040d", 0));
+    write_scratch("lists.txt", "1,2\n3,4\n");
     write_scratch("latin.txt", "caf\xE9");
     write_scratch("wide.txt", "\xFF\xFEx");
 }

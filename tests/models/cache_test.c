@@ -89,6 +89,23 @@ static void it_grows_on_demand_and_reuses_what_is_cleared(void **state) {
     close_model(opened);
 }
 
+static void a_growth_that_fails_gives_back_what_it_took(void **state) {
+    (void)state;
+    static const int32_t ids[3900];
+    test_model opened = open_model_with(
+        (weft_context_options){.device = "reference", .memory_limit = 9000000},
+        source_path("examples/tiny-llama.json"), (weft_model_options){.random_weights = true});
+    weft_cache *cache = new_cache(opened.model, 1);
+    assert_ok(weft_cache_read(cache, &(weft_tokens){ids, 3}, 1, NULL, NULL));
+    int64_t bytes = weft_cache_bytes(cache);
+    assert_error(weft_cache_read(cache, &(weft_tokens){ids, 3900}, 1, NULL, NULL), WEFT_E_MEMORY,
+                 "the KV cache cannot grow: 8.0 MB for each rank");
+    assert_int_equal(weft_cache_bytes(cache), bytes);
+    assert_ok(weft_cache_read(cache, &(weft_tokens){ids, 3}, 1, NULL, NULL));
+    weft_cache_destroy(cache);
+    close_model(opened);
+}
+
 static bool give_up_halfway(void *user, const char *task, int64_t done, int64_t total) {
     (void)task;
     const char **seen = user;
@@ -169,6 +186,7 @@ int main(void) {
         FOR(truncating_leaves_a_fork_whole, "glm_moe_dsa"),
         cmocka_unit_test(a_window_bounds_the_cache_and_how_far_it_is_cut),
         cmocka_unit_test(it_grows_on_demand_and_reuses_what_is_cleared),
+        cmocka_unit_test(a_growth_that_fails_gives_back_what_it_took),
         cmocka_unit_test(a_cancelled_read_can_be_taken_up),
         FOR(cached_uncached_and_continued_runs_agree, "gpt2_rescaled"),
         FOR(cached_uncached_and_continued_runs_agree, "gpt_oss"),

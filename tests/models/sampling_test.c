@@ -133,20 +133,22 @@ static void a_seed_draws_the_same_on_any_ranks_in_a_batch_and_after_a_prefix(voi
     const char *path = fixture_model("llama_biased");
     test_model one = open_model(path);
     test_model three = open_model_on("reference", 3, path, (weft_model_options){0});
-    weft_tokens prompts[] = {{(int32_t[]){8}, 1}, {(int32_t[]){5, 6, 7}, 3}};
+    weft_tokens prompts[] = {{(int32_t[]){8, 9, 7}, 3}, {(int32_t[]){5, 6, 7}, 3}};
+    weft_tokens heads[] = {{prompts[0].ids, 2}, {prompts[1].ids, 2}},
+                tail = {prompts[1].ids + 2, 1};
     weft_cache *prefix = NULL;
-    assert_ok(weft_cache_create(three.model, 1, &prefix));
-    assert_ok(weft_cache_read(prefix, &(weft_tokens){prompts[1].ids, 2}, 1, NULL, NULL));
+    assert_ok(weft_cache_create(three.model, 2, &prefix));
+    assert_ok(weft_cache_read(prefix, heads, 2, NULL, NULL));
     weft_sampling sampling = sampling_for(&cuts[1], 42);
     weft_generation *runs[] = {
         draw(one.model, &prompts[1], 1, 12, sampling, NULL),
         draw(three.model, prompts, 2, 12, sampling, NULL),
-        draw(three.model, &(weft_tokens){prompts[1].ids + 2, 1}, 1, 12, sampling, prefix),
+        draw(three.model, (weft_tokens[]){tail, tail}, 2, 12, sampling, prefix),
         draw(one.model, &prompts[1], 1, 12, sampling_for(&cuts[1], 43), NULL),
     };
     const int32_t *alone = weft_generation_tokens(runs[0], 0).ids;
     assert_row(runs[1], 1, alone, 12, "length");
-    assert_row(runs[2], 0, alone, 12, "length");
+    assert_row(runs[2], 1, alone, 12, "length");
     assert_memory_not_equal(weft_generation_tokens(runs[3], 0).ids, alone, 12 * sizeof *alone);
     for (size_t i = 0; i < WEFT_COUNT(runs); i++)
         weft_generation_destroy(runs[i]);
@@ -185,7 +187,11 @@ static void defaults_come_from_the_checkpoint(void **state) {
     weft_generation_destroy(by_default);
     close_model(opened);
 
-    opened = open_with_settings("{'top_p':1.5}");
+    opened = open_with_settings("{'top_p':0}");
+    assert_ok(weft_generate(opened.model, &prompt, 1, 1, NULL, &given));
+    weft_generation_destroy(given);
+    close_model(opened);
+    opened = open_with_settings("{'do_sample':true,'top_p':1.5}");
     assert_error(weft_generate(opened.model, &prompt, 1, 8, NULL, &given), WEFT_E_RANGE,
                  "generation_config.json: top_p");
     close_model(opened);

@@ -64,6 +64,8 @@ static inline void read_rows(weft_cache *cache, const sequence *rows, const int6
     assert_ok(weft_cache_read(cache, tokens, count, &options, logits));
     for (size_t r = 0; r < count; r++) {
         assert_int_equal(weft_cache_length(cache, r), ends[r]);
+        assert_memory_equal(weft_cache_tokens(cache, r).ids, rows[r].ids,
+                            (size_t)ends[r] * sizeof(int32_t));
         if (tokens[r].count)
             assert_logits(logits + r * (size_t)rows[r].vocabulary, &rows[r], ends[r]);
     }
