@@ -1,5 +1,7 @@
 #include "models/tokenizer/blocks.h"
 
+#include "base/parallel.h"
+
 #include <errno.h>
 
 /* The bytes on each side of a seam that show whether a token spans it. Those on the left are also
@@ -68,13 +70,14 @@ typedef struct seam {
     int32_t last_id; /* Of the margin. */
 } seam;
 
-static weft_status find_seam(const weft_block_encoder *encoder, seam *out) {
+/* Searches back from `offset`, and stays a margin away from `floor`. */
+static weft_status find_seam(const weft_block_encoder *encoder, size_t floor, size_t offset,
+                             seam *out) {
     weft_status status = WEFT_OK;
     weft_id_list left = {0};
     weft_id_list both = {0};
     const char *text = encoder->text.items;
-    size_t offset = encoder->text.count > MARGIN ? encoder->text.count - MARGIN - 1 : 0;
-    for (int trials = 0; offset > encoder->given_size + MARGIN && trials < MOST_TRIALS; offset--) {
+    for (int trials = 0; offset > floor + MARGIN && trials < MOST_TRIALS; offset--) {
         if (!is_space(text[offset]) || is_space(text[offset - 1]))
             continue;
         trials++;
@@ -103,16 +106,86 @@ static void move_past(weft_block_encoder *encoder, seam cut) {
     encoder->given_count = cut.margin_count;
 }
 
+typedef struct part {
+    seam start;
+    size_t end;
+    weft_id_list ids; /* The margin's come first. */
+} part;
+
+typedef struct division {
+    const weft_block_encoder *encoder;
+    part *parts;
+    size_t count;
+} division;
+
+static weft_status place_part(void *user, size_t index) {
+    const division *d = user;
+    size_t size = d->encoder->part_size;
+    return find_seam(d->encoder, index ? index * size : d->encoder->given_size, (index + 1) * size,
+                     &d->parts[index + 1].start);
+}
+
+static weft_status encode_part(void *user, size_t index) {
+    const division *d = user;
+    part *p = &d->parts[index];
+    return encode(d->encoder, p->start.margin_start, p->end, &p->ids);
+}
+
+/* A word longer than the margin may end in another token than the one that was tried. */
+static bool ends_as_tried(const weft_id_list *ids, seam cut) {
+    return ids->count > 0 && ids->items[ids->count - 1] == cut.last_id;
+}
+
+/* Replaces `ids` with those of the text before `end`, unless a seam between parts does not hold. */
+static weft_status encode_in_parts(weft_block_encoder *encoder, size_t end, bool *joined) {
+    weft_status status = WEFT_OK;
+    size_t most = end / encoder->part_size;
+    division d = {.encoder = encoder};
+    WEFT_ALLOC(d.parts, most);
+    WEFT_TRY(weft_parallel_for(most - 1, encoder->threads, place_part, &d));
+    for (size_t i = 1; i < most; i++) {
+        if (!d.parts[i].start.offset)
+            continue;
+        d.parts[d.count++].end = d.parts[i].start.offset;
+        d.parts[d.count].start = d.parts[i].start;
+    }
+    d.parts[d.count++].end = end;
+    WEFT_TRY(weft_parallel_for(d.count, encoder->threads, encode_part, &d));
+    weft_id_list *ids = &encoder->ids;
+    ids->count = 0;
+    for (const part *p = d.parts; p < d.parts + d.count; p++) {
+        if (p->ids.count < p->start.margin_count || (p > d.parts && !ends_as_tried(ids, p->start)))
+            goto done;
+        size_t count = p->ids.count - p->start.margin_count;
+        WEFT_TRY(WEFT_RESERVE(ids, ids->count + count + 1));
+        memcpy(ids->items + ids->count, p->ids.items + p->start.margin_count,
+               count * sizeof *ids->items);
+        ids->count += count;
+    }
+    *joined = true;
+done:
+    for (size_t i = 0; i < d.count; i++)
+        free(d.parts[i].ids.items);
+    free(d.parts);
+    return status;
+}
+
+static weft_status encode_block(weft_block_encoder *encoder, size_t end) {
+    bool joined = false;
+    if (encoder->part_size / 2 >= MARGIN && end / 2 >= encoder->part_size)
+        WEFT_RETURN_IF(encode_in_parts(encoder, end, &joined));
+    return joined ? WEFT_OK : encode(encoder, 0, end, &encoder->ids);
+}
+
 /* Encodes the text up to a seam, if it has one. */
 static weft_status encode_to_seam(weft_block_encoder *encoder, seam *out) {
     seam cut = {0};
-    WEFT_RETURN_IF(find_seam(encoder, &cut));
+    size_t last = encoder->text.count > MARGIN ? encoder->text.count - MARGIN - 1 : 0;
+    WEFT_RETURN_IF(find_seam(encoder, encoder->given_size, last, &cut));
     if (!cut.offset)
         return WEFT_OK;
-    weft_id_list *ids = &encoder->ids;
-    WEFT_RETURN_IF(encode(encoder, 0, cut.offset, ids));
-    /* A word longer than the margin may end in another token than the one that was tried. */
-    if (ids->count > 0 && ids->items[ids->count - 1] == cut.last_id)
+    WEFT_RETURN_IF(encode_block(encoder, cut.offset));
+    if (ends_as_tried(&encoder->ids, cut))
         *out = cut;
     return WEFT_OK;
 }
@@ -126,7 +199,7 @@ weft_status weft_block_encoder_next(weft_block_encoder *encoder, const int32_t *
             WEFT_RETURN_IF(encode_to_seam(encoder, &cut));
     }
     if (!cut.offset)
-        WEFT_RETURN_IF(encode(encoder, 0, encoder->text.count, &encoder->ids));
+        WEFT_RETURN_IF(encode_block(encoder, encoder->text.count));
     WEFT_EXPECT(encoder->ids.count >= encoder->given_count, WEFT_E_UNSUPPORTED,
                 "the tokenizer looks too far ahead to encode the text in blocks");
     *ids = encoder->ids.items + encoder->given_count;

@@ -6,12 +6,14 @@
 
 #include <stdio.h>
 
-/* Set the first four members. */
+/* Set the first six members. */
 typedef struct weft_block_encoder {
     const weft_tokenizer *tokenizer;
     FILE *stream;
     size_t block_size; /* In bytes, and at least 4. */
     bool special_as_text;
+    size_t part_size; /* If 1,024 or more, threads share a block in parts of about this size. */
+    int threads;
     WEFT_ARRAY(char) text;          /* The end of what has been given, and then what has not. */
     size_t given_size, given_count; /* Of that end, in bytes and in ids. */
     size_t lines_before;            /* Line ends that came before `text`. */

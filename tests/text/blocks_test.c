@@ -39,13 +39,15 @@ static void close_encoder(weft_block_encoder *encoder) {
     weft_block_encoder_release(encoder);
 }
 
-/* Releases the tokenizer and the text. */
-static void check_blocks(weft_tokenizer *tokenizer, weft_text text) {
+static void check_sizes(const weft_tokenizer *tokenizer, weft_text text, size_t part_size) {
     weft_encode_options bare = {.size = sizeof bare, .start_token = WEFT_START_NEVER};
     int32_t *whole = NULL;
     size_t total = 0;
     assert_ok(weft_tokenizer_encode(tokenizer, text.items, text.count, &bare, &whole, &total));
     weft_block_encoder encoder = open_encoder(tokenizer, text_of("\xEF\xBB\xBF%s", text.items));
+    encoder.block_size += 4 * part_size;
+    encoder.part_size = part_size;
+    encoder.threads = 3;
     size_t seen = 0;
     while (!encoder.finished) {
         const int32_t *ids = NULL;
@@ -59,6 +61,12 @@ static void check_blocks(weft_tokenizer *tokenizer, weft_text text) {
     assert_true(encoder.text.capacity < text.count / 2);
     close_encoder(&encoder);
     weft_free(whole);
+}
+
+/* Releases the tokenizer and the text. */
+static void check_blocks(weft_tokenizer *tokenizer, weft_text text) {
+    check_sizes(tokenizer, text, 0);
+    check_sizes(tokenizer, text, 1024);
     weft_text_release(&text);
     weft_tokenizer_destroy(tokenizer);
 }
