@@ -33,3 +33,8 @@ endforeach()
 add_executable(processes_command_test command_test.c ../cli/invoke.c ../cli/samples.c)
 target_link_libraries(processes_command_test PRIVATE weft_testing)
 weft_add_process_test(processes_command reference processes_command_test)
+
+add_executable(processes_loader_test loader_test.c ../data/letters.c)
+target_link_libraries(processes_loader_test PRIVATE weft_testing)
+weft_add_process_test(processes_loader reference ${MPIEXEC_EXECUTABLE}
+  --oversubscribe --bind-to none -n 3 $<TARGET_FILE:processes_loader_test>)

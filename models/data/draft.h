@@ -1,0 +1,33 @@
+/* A large file in the making. Unlike a weft_file_writer, it can be read back, several can be made
+ * ready before any is published, and where the file system allows it has no name until then, so
+ * that a killed process leaves nothing behind. */
+#ifndef WEFT_MODELS_DATA_DRAFT_H
+#define WEFT_MODELS_DATA_DRAFT_H
+
+#include "base/file.h"
+
+typedef struct weft_draft {
+    FILE *stream;
+    const char *path; /* Borrowed. */
+    char *temporary;
+    bool is_named; /* The temporary name exists. */
+} weft_draft;
+
+/* `path` lies in `folder`. Release the draft, after a failure too. */
+weft_status weft_draft_begin(const char *folder, const char *path, weft_draft *out);
+
+weft_status weft_draft_write(weft_draft *draft, const void *data, size_t size);
+
+/* Cuts the file to `size` bytes, after which it may be mapped. */
+weft_status weft_draft_cut(weft_draft *draft, int64_t size);
+
+/* Does all that may need room on the disk. */
+weft_status weft_draft_ready(weft_draft *draft);
+
+/* Puts a ready draft in the place of whatever has its path. */
+weft_status weft_draft_publish(weft_draft *draft);
+
+/* Discards it, unless it was published. A zeroed draft is fine. */
+void weft_draft_release(weft_draft *draft);
+
+#endif
