@@ -33,11 +33,25 @@ enum {
     SIZING = COMPILE | CHECK,
     EXECUTING = RUN | GENERATE | EVAL | BENCH | CHECK,
     PLANNING = EXECUTING | COMPILE,
-    WITH_MODEL = PLANNING | TOKENIZE | DESCRIBE,
+    WITH_MODEL = PLANNING | TOKENIZE | DESCRIBE | PACK,
     ANY = WITH_MODEL | DOCTOR,
 };
 
 static const option options[] = {
+    {"--input", "FILE", LIST, AT(input_files), PACK,
+     "JSON Lines or text; - is standard input; may be repeated"},
+    {"--output", "PREFIX", TEXT, AT(output), PACK, "where to write PREFIX.bin and PREFIX.idx"},
+    {"--seq-len", "N", POSITIVE, AT(seq_len), PACK, "cut into sequences of N + 1 tokens"},
+    {"--format", "auto|jsonl|text|paragraphs|lines", CHOICE, AT(format), PACK,
+     "a document is a JSON line, a file, a paragraph or a line"},
+    {"--text-field", "NAME", TEXT, AT(text_field), PACK, "of each JSON line (default text)"},
+    {"--prompt-field", "NAME", TEXT, AT(prompt_field), PACK, "instead: a prompt, never scored"},
+    {"--answer-field", "NAME", TEXT, AT(answer_field), PACK, "and its answer"},
+    {"--end-token", "TEXT", TEXT, AT(end_token), PACK, "ends each document (default: the model's)"},
+    {"--end-id", "N", NATURAL, AT(end_id), PACK, "the same, as an id"},
+    {"--no-end-token", "", FLAG, AT(no_end_token), PACK, "put nothing after a document"},
+    {"--threads", "N", POSITIVE, AT(threads), PACK, "that tokenise (default: the cores)"},
+
     {"--inputs", "FILE", TEXT, AT(inputs), ON_GRAPHS | GENERATE, "input tensors, as safetensors"},
     {"--output", "FILE", TEXT, AT(output), RUN | GENERATE,
      "where to write the outputs, as safetensors"},
@@ -51,9 +65,9 @@ static const option options[] = {
     {"--window", "N", POSITIVE, AT(window), EVAL,
      "tokens that the model sees at once (default: its context)"},
     {"--max-tokens", "N", POSITIVE, AT(max_tokens), EVAL, "take only the first N tokens of a text"},
-    {"--start-token", "auto|always|never", CHOICE, AT(start_token), PROMPTED | EVAL,
+    {"--start-token", "auto|always|never", CHOICE, AT(start_token), PROMPTED | EVAL | PACK,
      "auto adds it unless the text begins with it"},
-    {"--special-as-text", "", FLAG, AT(special_as_text), PROMPTED | EVAL,
+    {"--special-as-text", "", FLAG, AT(special_as_text), PROMPTED | EVAL | PACK,
      "read special tokens in a text as ordinary characters"},
     {"--chunk-size", "N", POSITIVE, AT(chunk_size), GENERATE | EVAL,
      "tokens to read at a time, which bounds memory"},
@@ -82,7 +96,8 @@ static const option options[] = {
     {"--tokens", "N", POSITIVE, AT(tokens), SIZING, "the sequence's length"},
     {"--batch-size", "N", POSITIVE, AT(batch_size), SIZING, "sequences, for a model (default 1)"},
     {"--dim", "NAME=N", LIST, AT(dims), SIZING, "the size of a graph's symbolic dim"},
-    {"--json", "", FLAG, AT(json), PROMPTED | EVAL | BENCH | SIZING, "print one JSON object"},
+    {"--json", "", FLAG, AT(json), PROMPTED | EVAL | BENCH | SIZING | PACK,
+     "print one JSON object"},
 
     {"--dtype", "f32|bf16|f16", CHOICE, AT(dtype), PLANNING,
      "a model's activations (default f32; bf16 on CUDA)"},
@@ -163,20 +178,22 @@ static bool spells(const char *word, const char *name) {
     return strncmp(word, name, size) == 0 && (word[size] == '\0' || word[size] == '=');
 }
 
-static const option *find_option(const char *word) {
+/* Commands may have rows of their own for one name. */
+static const option *find_option(unsigned command, const char *word) {
+    const option *found = NULL;
     if (strcmp(word, "-h") == 0)
         word = "--help";
     for (size_t i = 0; i < COUNT(options); i++)
-        if (spells(word, options[i].name))
-            return &options[i];
-    return NULL;
+        if (spells(word, options[i].name) && (!found || options[i].commands & command))
+            found = &options[i];
+    return found;
 }
 
 /* Reads the option at `*index`, and moves the index to its last word. */
 static weft_status parse_option(unsigned command, int count, char **words, int *index,
                                 arguments *args) {
     const char *word = words[*index];
-    const option *o = find_option(word);
+    const option *o = find_option(command, word);
     if (!o)
         return INVALID("unknown option %s", word);
     if (!(o->commands & command))
@@ -198,6 +215,7 @@ weft_status parse_arguments(unsigned command, int count, char **words, arguments
                        .top_k = -1,
                        .seed = -1,
                        .pad_id = -1,
+                       .end_id = -1,
                        .random_seed = -1};
     bool options_ended = false;
     for (int i = 0; i < count && !status; i++) {
@@ -217,6 +235,7 @@ weft_status parse_arguments(unsigned command, int count, char **words, arguments
 
 void release_arguments(arguments *args) {
     free(args->prompts.items);
+    free(args->input_files.items);
     free(args->stops.items);
     free(args->eos_ids.items);
     free(args->dims.items);

@@ -15,6 +15,7 @@ enum {
     DOCTOR = 64,
     CHECK = 128,
     EVAL = 256,
+    PACK = 1024,
 };
 
 /* A value of an option that may be repeated. */
@@ -46,6 +47,12 @@ typedef struct arguments {
     const char *load_cache, *save_cache;
     bool greedy, sample, ignore_eos, share_cache, no_cache;
     int64_t prompt_tokens, new_tokens, repeats, tokens, batch_size;
+
+    list input_files;
+    const char *format, *text_field, *prompt_field, *answer_field, *end_token;
+    int64_t seq_len;
+    int64_t end_id; /* -1 if not given. */
+    bool no_end_token;
 
     const char *dtype, *checkpoint, *revision;
     int64_t random_seed; /* -1 if not given. */

@@ -57,7 +57,7 @@ typedef struct subcommand {
 } subcommand;
 
 extern const subcommand run_command, generate_command, eval_command, tokenize_command,
-    bench_command, compile_command, check_command, describe_command, doctor_command;
+    bench_command, compile_command, check_command, describe_command, doctor_command, pack_command;
 
 /* job.c */
 
@@ -101,6 +101,7 @@ weft_status write_results(const cli_job *job, const weft_tensor *tensors, size_t
 
 /* interrupt.c */
 
+/* Without a context, the work must ask was_interrupted. */
 weft_status watch_interrupts(weft_context *context);
 void stop_watching_interrupts(void);
 bool was_interrupted(void);
@@ -120,6 +121,9 @@ bool show_progress(void *user, const char *task, int64_t done, int64_t total);
 
 /* A bar for tokens that the model reads, if standard error is a terminal and they take a while. */
 bool show_reading(void *user, const char *task, int64_t done, int64_t total);
+
+/* A bar for bytes of input, if standard error is a terminal. An interrupt cancels. */
+bool show_packing(void *user, const char *task, int64_t done, int64_t total);
 
 /* Sends on what was printed. False once standard output takes no more. */
 bool flush_output(void);

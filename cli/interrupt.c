@@ -22,7 +22,7 @@ static void on_signal(int number) {
 static void *watch(void *context) {
     while (sem_wait(&wake) != 0)
         continue;
-    if (interrupted)
+    if (interrupted && context)
         weft_context_cancel(context);
     return NULL;
 }

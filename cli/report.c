@@ -121,6 +121,20 @@ bool show_reading(void *user, const char *task, int64_t done, int64_t total) {
     return true;
 }
 
+bool show_packing(void *user, const char *task, int64_t done, int64_t total) {
+    enum { MEGABYTE = 1000000 };
+    (void)user;
+    bool is_shown = done >= MEGABYTE && isatty(STDERR_FILENO);
+    if (is_shown && total > 0) {
+        draw_bar(task, done, total, format_quantity(total, "B").text);
+    } else if (is_shown && progress.step != -done / MEGABYTE) { /* Negative, unlike a bar's. */
+        progress.step = -done / MEGABYTE;
+        fprintf(stderr, "\r%-32.32s %-10s", task, format_quantity(done, "B").text);
+        progress.line_open = true;
+    }
+    return !was_interrupted();
+}
+
 bool flush_output(void) {
     if (!output_error && (fflush(stdout) != 0 || ferror(stdout)))
         output_error = errno ? errno : EIO;
