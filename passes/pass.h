@@ -27,6 +27,7 @@ typedef struct weft_pass_target {
     int ranks;
     weft_cp_mode cp_mode;
     bool gradients;
+    bool recompute;   /* Only with gradients. */
     bool cp_fallback; /* A mode has failed: gather all keys, whatever the window. */
     weft_rates rates;
 } weft_pass_target;
@@ -40,7 +41,7 @@ typedef struct weft_pass {
     const void *data; /* Of a user's pass. */
 } weft_pass;
 
-extern const weft_pass weft_pass_autodiff, weft_pass_simplify_backward;
+extern const weft_pass weft_pass_autodiff, weft_pass_simplify_backward, weft_pass_recompute;
 extern const weft_pass weft_pass_fuse_sink_sparse, weft_pass_fuse_moe, weft_pass_local_experts;
 extern const weft_pass weft_pass_simplify, weft_pass_context_parallel, weft_pass_fuse_elementwise,
     weft_pass_schedule, weft_pass_plan_memory;

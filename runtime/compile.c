@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "passes/phases.h"
+#include "passes/recompute.h"
 #include "runtime/dims.h"
 #include "runtime/plan.h"
 #include "runtime/value_check.h"
@@ -191,14 +192,19 @@ static weft_status compile(weft_context *context, const weft_graph *graph,
     d.target = (weft_pass_target){.ranks = context->ranks,
                                   .cp_mode = context->cp_mode,
                                   .gradients = given.gradients,
+                                  .recompute = given.gradients && given.recompute,
                                   .rates = typical_rates(context)};
     WEFT_ALLOC(d.failed, context->stages.count);
     WEFT_ALLOC(d.rolled_back, context->stages.count);
     WEFT_TRY(weft_bind_dims(graph, &given, &bound));
     WEFT_TRY(dump(context, bound, 0, "input"));
-    WEFT_TRY(weft_agree_on_graph(context, bound, given.gradients));
+    WEFT_TRY(weft_agree_on_graph(context, bound, &d.target));
     if (given.gradients)
         weft_context_warn(context, why_gradients_are_idle(bound));
+    if (d.target.recompute && !weft_has_layers(bound))
+        weft_context_warn(context, WEFT_FAIL(WEFT_E_INVALID,
+                                             "nothing is recomputed: no node has a label that "
+                                             "names a layer, such as \"layers.0.attention\""));
     if (context->options.verify_passes)
         WEFT_TRY(weft_value_check_create(context, bound, &given, &d.value_check));
     for (bool agreed = false; !agreed;) {

@@ -119,6 +119,9 @@ typedef struct weft_compile_options {
      * "grad.X". Float outputs Y gain an input "grad.Y", their seed, which every run must supply:
      * all of them or, if there are `inputs`, those whose seeds are among them. */
     bool gradients;
+    /* With gradients: compute each layer's activations again for its backward nodes, instead of
+     * keeping them. Labels name the layers: "layers.12.attention" is in "layers.12". */
+    bool recompute;
 } weft_compile_options;
 
 /* The plan does not refer to `graph` afterwards. */

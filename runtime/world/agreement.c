@@ -48,11 +48,13 @@ static weft_status compare_graphs(const weft_context *context, const char *topic
 }
 
 weft_status weft_agree_on_graph(const weft_context *context, const weft_graph *bound,
-                                bool gradients) {
+                                const weft_pass_target *target) {
     if (!context->world)
         return WEFT_OK;
     return compare_graphs(context, "comparing graphs", bound,
-                          gradients ? "gradients on\n" : "gradients off\n");
+                          target->recompute   ? "gradients on, with recomputation\n"
+                          : target->gradients ? "gradients on\n"
+                                              : "gradients off\n");
 }
 
 weft_status weft_agree_on_rollbacks(const weft_context *context, const bool *rolled_back,

@@ -11,7 +11,7 @@ weft_status weft_agree_on_context(weft_context *context);
 
 /* Of the graph as it was given, with its dims bound. */
 weft_status weft_agree_on_graph(const weft_context *context, const weft_graph *bound,
-                                bool gradients);
+                                const weft_pass_target *target);
 
 /* Per stage, `first_rank` gets the lowest rank that has rolled it back, or -1. Unless all have
  * rolled back the same, they follow suit and ask again. */

@@ -119,7 +119,7 @@ static void sound_passes_survive_checking(void **state) {
     assert_string_equal(trace_list(p.context, "pass", 0, "status"),
                         "simplify:committed fuse-sink-sparse:unchanged "
                         "fuse-moe:unchanged local-experts:unchanged "
-                        "autodiff:unchanged simplify-backward:unchanged "
+                        "autodiff:unchanged simplify-backward:unchanged recompute:unchanged "
                         "context-parallel:committed fuse-elementwise:committed "
                         "schedule:committed plan-memory:committed ");
     assert_string_equal(trace_list(p.context, "kernel", 0, NULL), "");

@@ -10,6 +10,7 @@
  *     x: f32[4,8] grad             wants a gradient, which is the output "grad.x"
  *     c: state f32[4,2,16,8] split 2
  *     o,lse = attention(q=x, k=x, v=x, causal=true, window=[4,0], scale=0.5, layout=bshd)
+ *     @layers.0.attention          the label of the nodes that follow
  * The left side names the operator's outputs in order; `_` skips one. Every result that no node
  * reads is an output, and so is a value whose name ends in `!` where it is defined.
  *
@@ -37,6 +38,7 @@ typedef struct sketch {
     weft_scaled_matrix scaled[SKETCH_TENSORS]; /* All but the codes of quantised parameters. */
     weft_dtype coarsest;                       /* Of the floats in the graph. */
     bool gradients;                            /* The seeds are then among the inputs. */
+    bool recompute;                            /* For the test to set. */
     weft_arena arena;
 } sketch;
 

@@ -269,6 +269,12 @@ static weft_arg parse_arg(parser *p, const weft_op *op) {
     return (weft_arg)WEFT_TEXT(name, text);
 }
 
+static void parse_label(parser *p) {
+    int length = (int)strcspn(p->at, ";\n");
+    weft_graph_label(p->sketch->graph, text_of("%.*s", length, p->at));
+    p->at += length;
+}
+
 static void parse_statement(parser *p) {
     const char *names[WEFT_MAX_OUTPUTS];
     bool forced[WEFT_MAX_OUTPUTS];
@@ -306,7 +312,7 @@ void sketch_parse(const char *text, sketch *out) {
     out->graph->allows_internal = true;
     parser p = {.sketch = out, .at = text, .random = {7, 11, 13}};
     for (p.at += strspn(p.at, " ;\n"); *p.at; p.at += strspn(p.at, " ;\n"))
-        (accept(&p, "seed ") ? parse_seed : parse_statement)(&p);
+        (accept(&p, "seed ") ? parse_seed : accept(&p, "@") ? parse_label : parse_statement)(&p);
     for (size_t i = 0; i < p.name_count; i++)
         if (p.names[i].forced || !p.names[i].needed)
             weft_graph_output(out->graph, p.names[i].name, p.names[i].value);

@@ -30,7 +30,8 @@ weft_status sketch_compile(const sketch *s, weft_context_options options, sketch
                                     .inputs = s->inputs.items,
                                     .input_count = s->inputs.count,
                                     .weights = out->weights,
-                                    .gradients = s->gradients};
+                                    .gradients = s->gradients,
+                                    .recompute = s->recompute};
     return weft_compile(out->context, s->graph, &compile, &out->plan);
 }
 
@@ -67,9 +68,9 @@ weft_status sketch_run(sketch *s, weft_context_options options, tensor_list *out
 }
 
 weft_status sketch_run_plainly(sketch *s, tensor_list *outputs) {
-    static const char *const passes[] = {
-        "simplify",          "fuse-sink-sparse", "fuse-moe",         "local-experts",
-        "simplify-backward", "context-parallel", "fuse-elementwise", "plan-memory"};
+    static const char *const passes[] = {"simplify",         "fuse-sink-sparse",  "fuse-moe",
+                                         "local-experts",    "simplify-backward", "recompute",
+                                         "context-parallel", "fuse-elementwise",  "plan-memory"};
     weft_context_options options = {.device = "reference",
                                     .disabled_passes = passes,
                                     .disabled_pass_count = WEFT_COUNT(passes)};
