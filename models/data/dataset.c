@@ -30,6 +30,7 @@ static weft_status read_header(weft_dataset *d) {
     WEFT_EXPECT(size == needed || size == needed + sequences, WEFT_E_INVALID,
                 "it has %zu bytes, but its header calls for %zu", size, needed);
     d->token_type = header.token_type;
+    d->token_size = weft_token_size(header.token_type);
     d->sequence_count = (int64_t)sequences;
     d->document_count = (int64_t)bounds - 1;
     d->lengths = d->index.data + sizeof header;
@@ -39,7 +40,7 @@ static weft_status read_header(weft_dataset *d) {
 }
 
 static weft_status check_sequences(weft_dataset *d) {
-    int64_t token_size = weft_token_size(d->token_type), bytes = 0;
+    int64_t bytes = 0;
     int32_t common = d->sequence_count ? WEFT_UNALIGNED(int32_t, d->lengths, 0) : 0;
     for (int64_t i = 0; i < d->sequence_count; i++) {
         int32_t length = WEFT_UNALIGNED(int32_t, d->lengths, i);
@@ -48,11 +49,11 @@ static weft_status check_sequences(weft_dataset *d) {
                     "sequence %" PRId64 " starts at byte %" PRId64
                     ", but those before it end at %" PRId64,
                     i, offset, bytes);
-        WEFT_EXPECT(length >= 0 && !__builtin_add_overflow(bytes, length * token_size, &bytes),
+        WEFT_EXPECT(length >= 0 && !__builtin_add_overflow(bytes, length * d->token_size, &bytes),
                     WEFT_E_INVALID, "sequence %" PRId64 " has a length of %d", i, length);
         common = length == common ? common : 0;
     }
-    d->token_count = bytes / token_size;
+    d->token_count = bytes / d->token_size;
     d->packed_length = weft_max(common - 1, 0);
     return WEFT_OK;
 }
@@ -74,7 +75,7 @@ static weft_status check_documents(const weft_dataset *d) {
 }
 
 static weft_status check_token_file(const weft_dataset *d) {
-    size_t needed = (size_t)(d->token_count * weft_token_size(d->token_type));
+    size_t needed = (size_t)(d->token_count * d->token_size);
     WEFT_EXPECT(d->tokens.size == needed, WEFT_E_INVALID,
                 "%s: it has %zu bytes, but %s calls for %zu: it %s", d->paths.tokens,
                 d->tokens.size, d->paths.index, needed,
@@ -133,13 +134,12 @@ int64_t weft_dataset_document_start(const weft_dataset *dataset, int64_t documen
     int64_t sequence = WEFT_UNALIGNED(int64_t, dataset->document_bounds, document);
     if (sequence == dataset->sequence_count)
         return dataset->token_count;
-    return WEFT_UNALIGNED(int64_t, dataset->offsets, sequence) /
-           weft_token_size(dataset->token_type);
+    return WEFT_UNALIGNED(int64_t, dataset->offsets, sequence) / dataset->token_size;
 }
 
 weft_status weft_dataset_read(const weft_dataset *dataset, int64_t position, int64_t count,
                               int32_t *ids) {
-    const char *tokens = dataset->tokens.data + position * weft_token_size(dataset->token_type);
+    const char *tokens = dataset->tokens.data + position * dataset->token_size;
     int64_t valid = weft_tokens_to_ids(dataset->token_type, tokens, count, ids);
     WEFT_EXPECT(valid == count, WEFT_E_RANGE,
                 "%s: token %" PRId64 " is not a whole number from 0 to %d", dataset->paths.tokens,

@@ -12,6 +12,7 @@ struct weft_dataset {
     weft_mapping index, tokens;
     weft_marks marks;
     weft_token_type token_type;
+    int64_t token_size; /* In bytes. */
     int64_t token_count, sequence_count, document_count;
     const char *lengths, *offsets, *document_bounds; /* The index's arrays. */
     int64_t packed_length;

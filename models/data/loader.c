@@ -3,6 +3,7 @@
 #include "models/data/shuffle_index.h"
 #include "runtime/consensus.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <xxhash.h>
 
@@ -110,6 +111,7 @@ static weft_status take(weft_loader *l, int64_t position, int64_t count, int32_t
 static weft_status fill_window(weft_loader *l, int64_t number, int32_t *ids, int64_t *filled) {
     const weft_dataset *d = l->rule.dataset;
     const int64_t *words = l->index.words;
+    assert(words);
     memset(l->flags, 0, (size_t)l->window);
     if (!weft_is_stream(&l->rule))
         return take(l, words[number] * l->window, l->window, ids, filled);

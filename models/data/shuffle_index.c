@@ -89,8 +89,8 @@ static bool remove_old_files(const weft_order_rule *rule, int64_t epoch) {
         return false;
     char oldest[NAME_MAX + 1] = "";
     time_t oldest_time = 0;
-    int others = 0;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
+    int others = 0, at = dirfd(folder);
+    for (const struct dirent *entry; at >= 0 && (entry = readdir(folder));) {
         uint64_t key = 0;
         int64_t own_epoch = 0;
         struct stat info;
@@ -98,14 +98,14 @@ static bool remove_old_files(const weft_order_rule *rule, int64_t epoch) {
             continue;
         if (key == weft_order_key(rule)) {
             if (own_epoch != epoch && own_epoch != epoch - 1)
-                unlinkat(dirfd(folder), entry->d_name, 0);
-        } else if (fstatat(dirfd(folder), entry->d_name, &info, 0) == 0 &&
+                unlinkat(at, entry->d_name, 0);
+        } else if (fstatat(at, entry->d_name, &info, 0) == 0 &&
                    (others++ == 0 || info.st_mtime < oldest_time)) {
             oldest_time = info.st_mtime;
             snprintf(oldest, sizeof oldest, "%s", entry->d_name);
         }
     }
-    bool removed = others > MOST_OTHERS && unlinkat(dirfd(folder), oldest, 0) == 0;
+    bool removed = others > MOST_OTHERS && unlinkat(at, oldest, 0) == 0;
     closedir(folder);
     return removed;
 }

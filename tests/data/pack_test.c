@@ -2,6 +2,8 @@
 #include "tests/data/letters.h"
 
 #include "base/text.h"
+#include "models/data/dataset.h"
+#include "models/data/writer.h"
 
 #include <signal.h>
 #include <string.h>
@@ -50,6 +52,29 @@ static void the_files_are_megatrons(void **state) {
         assert_same_files(scratch_path("m"), fixture_path(is_wide ? "letters_wide" : "letters"));
         weft_tokenizer_destroy(tokenizer);
     }
+}
+
+/* The real limit is what a length can hold. */
+static void a_huge_document_has_several_sequences(void **state) {
+    (void)state;
+    weft_data_paths paths = {0};
+    weft_data_writer writer;
+    assert_ok(weft_data_paths_make(scratch_path("huge"), &paths));
+    assert_ok(weft_data_writer_begin(&paths, 30, 0, &writer));
+    writer.longest = 2;
+    for (size_t count = 4; count <= 5; count++) {
+        assert_ok(weft_data_writer_add(&writer, (int32_t[]){1, 2, 3, 4, 5}, count, true));
+        assert_ok(weft_data_writer_end_document(&writer));
+    }
+    assert_ok(weft_data_writer_finish(&writer));
+    assert_ok(weft_data_writer_publish(&writer));
+    weft_data_writer_release(&writer);
+    weft_dataset *dataset = NULL;
+    assert_ok(weft_dataset_open(paths.prefix, &dataset));
+    require(dataset->sequence_count == 5 && dataset->document_count == 2);
+    assert_string_equal(spell_epoch(paths.prefix, as_one), "abcd|abcd>bcd-bcde");
+    weft_dataset_close(dataset);
+    weft_arena_release(&paths.arena);
 }
 
 typedef struct input_case {
@@ -244,6 +269,7 @@ static void cancelling_or_a_full_disk_changes_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_files_are_megatrons),
+        cmocka_unit_test(a_huge_document_has_several_sequences),
         cmocka_unit_test(only_answers_are_scored),
         cmocka_unit_test(a_document_has_one_start_token),
         cmocka_unit_test(marks_are_tied_to_their_data),
