@@ -72,6 +72,7 @@ typedef struct weft_lowering {
     WEFT_ARRAY(weft_launch) launches;
     size_t early_launches; /* Of a collective: how many come before the transport's part. */
     weft_arena *arena;
+    const struct weft_compiler *compiler; /* Set by weft_lower. */
 } weft_lowering;
 
 /* Appends a launch, with copies of all that it points at. A node's launches run in order. */
@@ -90,6 +91,9 @@ typedef struct weft_lowering_rule {
     const weft_op *op;
     weft_status (*lower)(weft_lowering *lowering);
 } weft_lowering_rule;
+
+/* The rule for `linear_cross_entropy`, which is made of a compiler's other rules. */
+weft_status weft_lower_linear_loss(weft_lowering *lowering);
 
 typedef struct weft_compiler {
     /* Fills in a target from its name, with typical figures. */

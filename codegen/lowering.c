@@ -63,6 +63,7 @@ done:
 weft_status weft_lower(const weft_compiler *compiler, weft_lowering *lowering) {
     const weft_call *call = lowering->call;
     const weft_op *op = call->node->op;
+    lowering->compiler = compiler;
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
         lowering->forms[port] = (weft_form){.dtype = call->in[port].dtype};
     if (op->is_view || weft_call_is_empty(call))

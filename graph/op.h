@@ -8,7 +8,7 @@
 
 #include <weft/graph.h>
 
-enum { WEFT_MAX_INPUTS = 16, WEFT_MAX_OUTPUTS = 4, WEFT_MAX_ATTRS = 14 };
+enum { WEFT_MAX_INPUTS = 16, WEFT_MAX_OUTPUTS = 5, WEFT_MAX_ATTRS = 14 };
 
 typedef struct weft_op weft_op;
 

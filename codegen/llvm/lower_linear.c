@@ -104,7 +104,9 @@ weft_status weft_cpu_lower_linear(weft_lowering *lowering) {
         WEFT_POINTER(cpu_linear_args, x, WEFT_SLOT_IN + WEFT_LINEAR_X),
         WEFT_POINTER(cpu_linear_args, w, WEFT_SLOT_IN + WEFT_LINEAR_W),
         WEFT_POINTER(cpu_linear_args, scales, WEFT_SLOT_IN + WEFT_LINEAR_W),
-        WEFT_POINTER(cpu_linear_args, bias, WEFT_SLOT_IN + WEFT_LINEAR_BIAS),
+        matmul.has_addend
+            ? (weft_pointer)WEFT_POINTER(cpu_linear_args, addend, WEFT_SLOT_IN + WEFT_LINEAR_ADDEND)
+            : (weft_pointer)WEFT_POINTER(cpu_linear_args, bias, WEFT_SLOT_IN + WEFT_LINEAR_BIAS),
         WEFT_POINTER(cpu_linear_args, y, WEFT_SLOT_OUT),
     };
     weft_cpu_launch launch = {

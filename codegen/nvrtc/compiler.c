@@ -185,6 +185,7 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_grouped_bias_gradient, weft_nvrtc_lower_bias_gradient},
     {&weft_op_cross_entropy, weft_nvrtc_lower_loss},
     {&weft_op_cross_entropy_backward, weft_nvrtc_lower_loss_backward},
+    {&weft_op_linear_cross_entropy, weft_lower_linear_loss},
     {&weft_op_attention, weft_nvrtc_lower_attention},
     {&weft_op_attention_backward, weft_nvrtc_lower_attention_backward},
     {&weft_op_paged_attention, weft_nvrtc_lower_attention},

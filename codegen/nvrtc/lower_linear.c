@@ -31,7 +31,10 @@ weft_status weft_nvrtc_lower_linear(weft_lowering *lowering) {
         args.part_depth = (int)part_depth(args.depth, tiles, lowering->target->processors);
         parts = weft_max(weft_ceil_div(args.depth, args.part_depth), 1);
     }
-    weft_instance_input(&instance, &args.bias, WEFT_LINEAR_BIAS);
+    if (product.matmul.has_addend)
+        weft_instance_input(&instance, &args.addend, WEFT_LINEAR_ADDEND);
+    else
+        weft_instance_input(&instance, &args.bias, WEFT_LINEAR_BIAS);
     weft_instance_point(&instance, &args.y, parts > 1 ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT, 0);
     WEFT_RETURN_IF(weft_instance_launch(&instance, lowering, tiles, parts, 1));
     if (parts == 1)

@@ -1,12 +1,13 @@
+#include "graph/ops/cross_entropy.h"
+
 #include "graph/graph.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/collective.h"
-#include "graph/ops/rowwise.h"
 
 #include <math.h>
 
-enum { IGNORE_INDEX, REDUCTION };
-static const char *const reductions[] = {"mean", "sum", "none", NULL};
+enum { IGNORE_INDEX = WEFT_LOSS_IGNORE_INDEX, REDUCTION = WEFT_LOSS_REDUCTION };
+const char *const weft_reduction_names[] = {"mean", "sum", "none", NULL};
 
 static weft_status infer(const weft_node *node, const weft_type *in, weft_type *out) {
     const weft_type *logits = &in[WEFT_LOSS_LOGITS];
@@ -72,16 +73,17 @@ static void gradient(weft_gradient *g) {
 
 weft_loss weft_call_loss(const weft_call *call) {
     const weft_type *logits = &call->in[WEFT_LOSS_LOGITS];
-    return (weft_loss){.tokens = weft_rows(logits),
-                       .classes = weft_width(logits),
-                       .ignore_index = call->node->attrs[IGNORE_INDEX].integer,
-                       .dtype = logits->dtype,
-                       .target_dtype = call->in[WEFT_LOSS_TARGETS].dtype,
-                       .reduction = (weft_reduction)call->node->attrs[REDUCTION].integer,
-                       .has_mask = call->node->in[WEFT_LOSS_MASK] != WEFT_NO_VALUE,
-                       .has_class_weights =
-                           call->node->in[WEFT_LOSS_CLASS_WEIGHTS] != WEFT_NO_VALUE,
-                       .wants_weight = call->node->out[WEFT_LOSS_WEIGHT] != WEFT_NO_VALUE};
+    bool projects = call->node->op == &weft_op_linear_cross_entropy;
+    return (weft_loss){
+        .tokens = weft_rows(logits),
+        .classes = projects ? weft_rows(&call->in[WEFT_LINEAR_LOSS_W]) : weft_width(logits),
+        .ignore_index = call->node->attrs[IGNORE_INDEX].integer,
+        .dtype = logits->dtype,
+        .target_dtype = call->in[WEFT_LOSS_TARGETS].dtype,
+        .reduction = (weft_reduction)call->node->attrs[REDUCTION].integer,
+        .has_mask = call->node->in[WEFT_LOSS_MASK] != WEFT_NO_VALUE,
+        .has_class_weights = call->node->in[WEFT_LOSS_CLASS_WEIGHTS] != WEFT_NO_VALUE,
+        .wants_weight = call->node->out[WEFT_LOSS_WEIGHT] != WEFT_NO_VALUE};
 }
 
 static weft_cost cost(const weft_call *call, const void *const *in) {
@@ -93,8 +95,7 @@ typedef struct scored {
     double loss, weight;
 } scored;
 
-/* The token's class, or -1 unless it is live. */
-static int64_t live_target(const weft_loss *loss, const weft_buffers *buffers, int64_t token) {
+int64_t weft_live_target(const weft_loss *loss, const weft_buffers *buffers, int64_t token) {
     int64_t target = weft_load_int(loss->target_dtype, buffers->in[WEFT_LOSS_TARGETS], token);
     if (target == loss->ignore_index ||
         (loss->has_mask && !weft_load_int(WEFT_BOOL, buffers->in[WEFT_LOSS_MASK], token)))
@@ -105,7 +106,7 @@ static int64_t live_target(const weft_loss *loss, const weft_buffers *buffers, i
     return -1;
 }
 
-static double class_weight(const weft_loss *loss, const weft_buffers *buffers, int64_t target) {
+double weft_class_weight(const weft_loss *loss, const weft_buffers *buffers, int64_t target) {
     return loss->has_class_weights
                ? weft_load(WEFT_F32, buffers->in[WEFT_LOSS_CLASS_WEIGHTS], target)
                : 1;
@@ -125,10 +126,10 @@ static double log_sum_exp(const weft_loss *loss, const weft_buffers *buffers, in
 }
 
 static scored score_token(const weft_loss *loss, const weft_buffers *buffers, int64_t token) {
-    int64_t target = live_target(loss, buffers, token);
+    int64_t target = weft_live_target(loss, buffers, token);
     if (target < 0)
         return (scored){0};
-    double weight = class_weight(loss, buffers, target);
+    double weight = weft_class_weight(loss, buffers, target);
     return (scored){
         weight * (log_sum_exp(loss, buffers, token) - logit(loss, buffers, token, target)), weight};
 }
@@ -160,14 +161,14 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
 static weft_status backward_reference(const weft_call *call, const weft_buffers *buffers) {
     weft_loss loss = weft_call_loss(call);
     for (int64_t token = 0; token < loss.tokens; token++) {
-        int64_t target = live_target(&loss, buffers, token), row = token * loss.classes;
+        int64_t target = weft_live_target(&loss, buffers, token), row = token * loss.classes;
         if (target < 0) {
             for (int64_t c = 0; c < loss.classes; c++)
                 weft_store(loss.dtype, buffers->out[0], row + c, 0);
             continue;
         }
         double lse = log_sum_exp(&loss, buffers, token);
-        double factor = class_weight(&loss, buffers, target) *
+        double factor = weft_class_weight(&loss, buffers, target) *
                         weft_load(WEFT_F32, buffers->in[WEFT_LOSS_SEED],
                                   loss.reduction == WEFT_REDUCE_NONE ? token : 0);
         for (int64_t c = 0; c < loss.classes; c++)
@@ -177,26 +178,16 @@ static weft_status backward_reference(const weft_call *call, const weft_buffers 
     return WEFT_OK;
 }
 
-static weft_status explain_fault(const weft_call *call, int64_t index) {
+weft_status weft_explain_target(const weft_call *call, int64_t index) {
     return WEFT_FAIL(WEFT_E_RANGE, "input \"targets\" holds %lld, outside the %lld classes",
-                     (long long)index, (long long)weft_width(&call->in[WEFT_LOSS_LOGITS]));
+                     (long long)index, (long long)weft_call_loss(call).classes);
 }
 
-#define LOSS_INPUTS                                                                                \
-    {.name = "logits", .feature_axes = 1}, {.name = "targets"},                                    \
-        {.name = "mask", .optional = true}, {                                                      \
-        .name = "class_weights", .optional = true, .feature_axes = WEFT_WHOLE, .no_gradient = true \
-    }
-#define LOSS_RULES                                                                                \
-    .attrs = {[IGNORE_INDEX] = {.name = "ignore_index", .kind = WEFT_ATTR_INT, .fallback = -100}, \
-              [REDUCTION] = {.name = "reduction",                                                 \
-                             .kind = WEFT_ATTR_CHOICE,                                            \
-                             .choices = reductions}},                                             \
-    .cost = cost, .explain_fault = explain_fault
+#define LOSS_RULES .attrs = {WEFT_LOSS_ATTRS}, .cost = cost, .explain_fault = weft_explain_target
 
 const weft_op weft_op_cross_entropy = {
     .name = "cross_entropy",
-    .inputs = {LOSS_INPUTS},
+    .inputs = {WEFT_LOSS_INPUTS("logits")},
     .outputs = {{.name = "loss"}, {.name = "weight", .no_gradient = true}},
     .infer = infer,
     .shard_rewrite = shard_mean,
@@ -207,7 +198,7 @@ const weft_op weft_op_cross_entropy = {
 
 const weft_op weft_op_cross_entropy_backward = {
     .name = "cross_entropy_backward",
-    .inputs = {LOSS_INPUTS, {.name = "seed"}},
+    .inputs = {WEFT_LOSS_INPUTS("logits"), {.name = "seed"}},
     .outputs = {{.name = "dlogits", .feature_axes = 1}},
     .internal = true,
     .infer = infer_backward,

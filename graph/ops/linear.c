@@ -51,6 +51,7 @@ static weft_status infer_weight_gradient(const weft_node *node, const weft_type 
     x.dims[x.rank - 1] = weft_width(&in[1]);
     out[0] =
         (weft_type){.dtype = WEFT_F32, .rank = 2, .dims = {weft_width(&in[0]), weft_width(&in[1])}};
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_LINEAR_ADDEND, out[0]));
     return weft_check_type(node, in, 1, x);
 }
 
@@ -90,7 +91,8 @@ weft_matmul weft_call_matmul(const weft_call *call) {
                           .out_dtype = call->out[0].dtype,
                           .w_transposed = w_transposed,
                           .x_transposed = over_tokens,
-                          .has_bias = call->in[WEFT_LINEAR_BIAS].dtype != WEFT_DTYPE_NONE};
+                          .has_bias = !over_tokens && call->in[WEFT_LINEAR_BIAS].dtype,
+                          .has_addend = over_tokens && call->in[WEFT_LINEAR_ADDEND].dtype};
     if (call->node->op != &weft_op_fused_linear) {
         weft_expr_input(&matmul.epilogue, WEFT_EPILOGUE_PRODUCT);
         return matmul;
@@ -151,6 +153,8 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
     for (int64_t row = 0; row < m.rows; row++) {
         for (int64_t f = 0; f < m.features; f++) {
             double sum = m.has_bias ? weft_load(m.dtype, buffers->in[WEFT_LINEAR_BIAS], f) : 0;
+            if (m.has_addend)
+                sum = weft_load(WEFT_F32, buffers->in[WEFT_LINEAR_ADDEND], row * m.features + f);
             for (int64_t i = 0; i < m.depth; i++)
                 sum += (double)x[row * m.depth + i] * w[f * m.depth + i];
             products[f] = sum;
@@ -208,7 +212,9 @@ const weft_op weft_op_fused_linear = {
 
 const weft_op weft_op_linear_weight_gradient = {
     .name = "linear_weight_gradient",
-    .inputs = {{.name = "dy", .feature_axes = 1}, {.name = "x", .feature_axes = 1}},
+    .inputs = {{.name = "dy", .feature_axes = 1},
+               {.name = "x", .feature_axes = 1},
+               {.name = "addend", .optional = true, .feature_axes = WEFT_WHOLE}},
     .outputs = {{.name = "dw", .feature_axes = WEFT_WHOLE}},
     .internal = true,
     .infer = infer_weight_gradient,

@@ -7,6 +7,10 @@
 enum { WEFT_LINEAR_X, WEFT_LINEAR_W, WEFT_LINEAR_BIAS, WEFT_LINEAR_EXTRA };
 enum { WEFT_MAX_EXTRAS = 4 };
 
+/* `linear_weight_gradient` can start from an f32 addend, which may be its result's own memory. Each
+ * rank would add it, so it is only for the parts of a lowering. */
+enum { WEFT_LINEAR_ADDEND = WEFT_LINEAR_BIAS };
+
 /* The attributes of `fused_linear`. `linear` has the first, with which it gives x w. */
 enum { WEFT_LINEAR_TRANSPOSED, WEFT_LINEAR_EPILOGUE, WEFT_LINEAR_PAIRING, WEFT_LINEAR_DTYPE };
 
@@ -24,9 +28,9 @@ typedef struct weft_matmul {
     weft_dtype dtype; /* Of x and the bias, and of w unless a kernel asks for it as stored. */
     weft_dtype out_dtype;
     /* For gradients: w lies as [depth, features], and x as [depth, rows]. If x does, so does w, the
-     * depth counts tokens, and the result is the bare product in f32. */
+     * depth counts tokens, and the result is the bare product in f32, plus any addend. */
     bool w_transposed, x_transposed;
-    bool has_bias;
+    bool has_bias, has_addend;
     weft_pairing pairing;
     weft_expr epilogue; /* For plain `linear`, just the product. */
     int extra_count;

@@ -52,7 +52,8 @@ double weft_rope_frequency(const weft_rope *rope, int64_t pair);
 enum { WEFT_LOSS_LOGITS, WEFT_LOSS_TARGETS, WEFT_LOSS_MASK, WEFT_LOSS_CLASS_WEIGHTS };
 
 /* `cross_entropy_backward` also takes the gradient of the tokens' losses, f32 [...], or of their
- * sum, f32 []; `reduction` says which. It gives the logits' gradient. */
+ * sum, f32 []; `reduction` says which. It gives the logits' gradient, which kernels can
+ * write over the logits. */
 enum { WEFT_LOSS_SEED = WEFT_LOSS_CLASS_WEIGHTS + 1 };
 
 /* Both f32: the loss, and weight?, which is each token's weight, or their sum when reduced. */

@@ -109,6 +109,7 @@ typedef struct cpu_linear_config {
 
 typedef struct cpu_linear_args {
     const void *x, *w, *scales, *bias;
+    const float *addend; /* With a transposed x: null, or what y starts from. It may be y. */
     void *y, *products;
     int64_t rows, columns, depth;
     int64_t w_row_bytes, scales_row_bytes;

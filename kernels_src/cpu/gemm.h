@@ -170,11 +170,12 @@ static inline void finish_tile(const cpu_linear_args *args, span rows, int64_t f
 /* A bare f32 product can gather its blocks of depth in y. */
 static inline void add_tile(const cpu_linear_args *args, const gemm_step *step, span rows,
                             const vec *sums) {
+    const void *before = step->depth.begin ? args->y : args->addend;
     for (int64_t row = rows.begin; row < rows.end; row++, sums += STRIP_VECTORS) {
         UNROLL (v, STRIP_VECTORS) {
             int64_t column = step->column + v * LANES, at = row * args->columns + column;
             int64_t count = min(LANES, args->columns - column);
-            vec earlier = step->depth.begin ? load(CPU_F32, args->y, at, count) : 0;
+            vec earlier = before ? load(CPU_F32, before, at, count) : 0;
             store(CPU_F32, args->y, at, count, earlier + sums[v]);
             prefetch(element(CPU_F32, args->y, at + MACHINE.tile_rows * args->columns));
         }

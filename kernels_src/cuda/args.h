@@ -58,6 +58,7 @@ typedef struct weft_cuda_groups {
 typedef struct weft_cuda_linear_args {
     const void *x, *w, *bias; /* The bias may be null. */
     const void *scales;       /* Of a quantised w. */
+    const float *addend; /* With a transposed x: null, or added to the first part. It may be y. */
     void *y;
     void *products; /* Unless null, a grouped product with a pairing also stores these. */
     const void *extras[WEFT_CUDA_MAX_EXTRAS];

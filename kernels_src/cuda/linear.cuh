@@ -144,7 +144,10 @@ template <class C> struct LinearBlock {
         constexpr int lanes = C::tile_features / span, pass_rows = C::threads / lanes;
         constexpr int passes = C::tile_rows / pass_rows;
         // The extras of several rows are loaded together, which hides most of their latency.
-        constexpr int batch = Extras::size == 0 || passes < 4 ? 1 : passes < 32 ? 4 : 8;
+        constexpr bool may_add = C::x_transposed && C::grouping == ungrouped;
+        constexpr int batch = (Extras::size == 0 && !may_add) || passes < 4 ? 1
+                              : passes < 32                                 ? 4
+                                                                            : 8;
 
         __syncthreads();
         const int feature = threadIdx.x % lanes * span;
@@ -161,6 +164,7 @@ template <class C> struct LinearBlock {
 
         NO_UNROLL for (int first = threadIdx.x / lanes; first < rows; first += batch * pass_rows) {
             Extras extras[batch];
+            Pack<f32, C::run> addends[batch] = {};
             UNROLL for (int b = 0; b < batch; b++) {
                 i64 offsets[Extras::size + 1],
                     row = first_row + lesser(first + b * pass_rows, rows - 1);
@@ -168,6 +172,10 @@ template <class C> struct LinearBlock {
                     offsets[k] = row * args.extra_row_strides[k];
                 }
                 extras[b].load(args.extras, offsets, column);
+                // Past the tile's end, `row` is one that another thread may be writing.
+                if (may_add && args.addend && part == 0 && first + b * pass_rows < rows)
+                    addends[b] =
+                        addends[b].load_coherent(args.addend + row * args.y_pitch + column);
             }
             UNROLL for (int b = 0; b < batch; b++) {
                 const int row = first + b * pass_rows;
@@ -188,7 +196,7 @@ template <class C> struct LinearBlock {
                         values[k] = products.at[i * per_result + k];
                     }
                     extras[b].get(values + 2, i);
-                    results[i] = C::formula(values);
+                    results[i] = may_add ? C::formula(values) + addends[b][i] : C::formula(values);
                 }
                 const i64 y_row = C::x_transposed ? part * args.rows + first_row + row
                                                   : stored_row(first_row + row);

@@ -59,8 +59,9 @@ struct ExpSum {
 
 template <int threads, class T> DEVICE ExpSum sum_of_row(const T *row, i64 classes) {
     ExpSum sum;
-    walk_row<threads>(row, classes,
-                      [&](i64 at, auto run) { sum.add(Pack<T, run.size>::load(row + at)); });
+    walk_row<threads>(row, classes, [&](i64 at, auto run) {
+        sum.add(Pack<T, run.size>::load_coherent(row + at));
+    });
     sum.raise_top(reduce<threads>(sum.top, Max()));
     sum.total = reduce<threads>(sum.total, Sum());
     return sum;

@@ -1,4 +1,5 @@
-// dlogits = seed weight (softmax - one hot), in two passes over a token's logits. Config: T.
+// dlogits = seed weight (softmax - one hot), in two passes over a token's logits, which it may
+// overwrite. Config: T.
 #pragma once
 #include "loss.cuh"
 
@@ -18,7 +19,7 @@ template <class C> DEVICE void loss_backward(const weft_cuda_loss_backward_args 
     const float factor =
         args.seeds[token * args.seed_stride] * class_weight(args.in, target) / sum.total;
     walk_row<C::threads>(row, classes, [&](i64 at, auto run) {
-        const auto logits = Pack<T, run.size>::load(row + at);
+        const auto logits = Pack<T, run.size>::load_coherent(row + at);
         float results[run.size];
         UNROLL for (int i = 0; i < run.size; i++) {
             results[i] =

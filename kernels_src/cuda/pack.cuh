@@ -60,6 +60,22 @@ template <class T, int count> struct Pack {
         return pack;
     }
 
+    // From memory that the kernel may go on to write.
+    static DEVICE Pack load_coherent(const T *from) {
+        static_assert(bytes == 2 || bytes == 4 || bytes == 8 || bytes == 16);
+        if constexpr (bytes == 2) {
+            return {*reinterpret_cast<const u16 *>(from)};
+        } else if constexpr (bytes == 4) {
+            return {*reinterpret_cast<const u32 *>(from)};
+        } else if constexpr (bytes == 8) {
+            const uint2 two = *reinterpret_cast<const uint2 *>(from);
+            return {two.x, two.y};
+        } else {
+            const uint4 four = *reinterpret_cast<const uint4 *>(from);
+            return {four.x, four.y, four.z, four.w};
+        }
+    }
+
     // For data that is read once, and so should not displace anything from the L1 cache.
     static DEVICE Pack stream(const T *from) {
         if constexpr (bytes == 16) {

@@ -118,7 +118,7 @@ static void sound_passes_survive_checking(void **state) {
     assert_ok(sketch_compile(&s, options, &p));
     assert_string_equal(trace_list(p.context, "pass", 0, "status"),
                         "simplify:committed fuse-sink-sparse:unchanged "
-                        "fuse-moe:unchanged local-experts:unchanged "
+                        "fuse-moe:unchanged local-experts:unchanged fuse-linear-loss:unchanged "
                         "autodiff:unchanged simplify-backward:unchanged recompute:unchanged "
                         "context-parallel:committed fuse-elementwise:committed "
                         "schedule:committed plan-memory:committed ");

@@ -48,6 +48,10 @@ static const rule_case cases[] = {
                            "y,w = cross_entropy(logits=x, targets=t, mask=m, class_weights=c)"},
     {"other losses", LOGITS "s = cross_entropy(logits=x, targets=t, reduction=sum);"
                             "n = cross_entropy(logits=x, targets=t, reduction=none)"},
+    {"a loss with its projection",
+     LOGITS "w: f32[6,5] grad; b: f32[6] grad; c: f32[6] = 1,2,0.5,3; m: bool[2,3] = 1,1,1,0,1,1;"
+            "y = linear_cross_entropy(x=x, w=w, bias=b, targets=t, mask=m, class_weights=c, "
+            "reduction=sum, scale=0.7)"},
     {"the indexer's scores",
      "q: f32[2,3,2,2] = 1,-2,0.5,1.5,-1,3,2 grad; k: f32[2,4,1,2] = 2,0.7,-1,1.6,0.3 grad;"
      "w: f32[2,3,2] = 1,-0.6,0.8,1.3,0.5 grad;"

@@ -68,9 +68,10 @@ weft_status sketch_run(sketch *s, weft_context_options options, tensor_list *out
 }
 
 weft_status sketch_run_plainly(sketch *s, tensor_list *outputs) {
-    static const char *const passes[] = {"simplify",         "fuse-sink-sparse",  "fuse-moe",
-                                         "local-experts",    "simplify-backward", "recompute",
-                                         "context-parallel", "fuse-elementwise",  "plan-memory"};
+    static const char *const passes[] = {"simplify",      "fuse-sink-sparse", "fuse-moe",
+                                         "local-experts", "fuse-linear-loss", "simplify-backward",
+                                         "recompute",     "context-parallel", "fuse-elementwise",
+                                         "plan-memory"};
     weft_context_options options = {.device = "reference",
                                     .disabled_passes = passes,
                                     .disabled_pass_count = WEFT_COUNT(passes)};
