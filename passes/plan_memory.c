@@ -1,6 +1,7 @@
 /* plan-memory: gives inputs and results offsets in one arena, reusing what is no longer needed.
  * All ranks share the plan, so each value gets room for its largest share. A transfer keeps its
  * input and its result until the last node that runs beside it. */
+#include "passes/lifetimes.h"
 #include "passes/pass.h"
 #include "passes/phases.h"
 #include "passes/repack.h"
@@ -86,24 +87,9 @@ static weft_status end_life(planner *p, weft_value owner) {
     return give_back(p, (gap){offset, offset + room_for(p, owner)});
 }
 
-static void use_until(planner *p, weft_value value, size_t node) {
-    size_t *last_use = &p->last_use[p->owners[value]];
-    *last_use = *last_use == SIZE_MAX || node > *last_use ? node : *last_use;
-}
-
 static void find_last_uses(planner *p) {
     const weft_graph *graph = p->graph;
-    for (size_t value = 0; value < graph->values.count; value++)
-        p->last_use[value] = SIZE_MAX;
-    for (size_t i = 0; i < graph->nodes.count; i++) {
-        const weft_node *node = &graph->nodes.items[i];
-        for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-            use_until(p, node->in[port], i + (size_t)node->overlap);
-        for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
-            use_until(p, node->out[port], i + (size_t)node->overlap);
-    }
-    for (size_t i = 0; i < graph->outputs.count; i++)
-        p->last_use[p->owners[graph->outputs.items[i].value]] = SIZE_MAX;
+    weft_find_last_uses(graph, p->owners, p->last_use);
     for (weft_value value = 1; (size_t)value < graph->values.count; value++)
         if (p->last_use[value] < graph->nodes.count) {
             p->next_ending[value] = p->first_ending[p->last_use[value]];

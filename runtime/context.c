@@ -189,8 +189,12 @@ static weft_status fill_in(weft_context *context, bool with_passes) {
     context->rank = calloc((size_t)context->ranks, sizeof *context->rank);
     if (!context->rank)
         return weft_out_of_memory();
-    if (context->options.trace)
+    if (context->options.trace) {
         WEFT_RETURN_IF(weft_trace_create(context->ranks, &context->trace));
+        WEFT_RETURN_IF(weft_snapshot_create(context->ranks, &context->snapshot));
+        if (context->options.trace_paused)
+            weft_trace_set_recording(context->trace, WEFT_RECORD_NOTHING);
+    }
     WEFT_RETURN_IF(choose_devices(context));
     context->collectives = context->world && weft_on_host(context) ? &weft_process_collectives
                                                                    : context->backend->collectives;
@@ -244,6 +248,7 @@ void weft_context_destroy(weft_context *context) {
     weft_kernels_destroy(context->kernels);
     close_devices(context);
     weft_trace_destroy(context->trace);
+    weft_snapshot_destroy(context->snapshot);
     weft_arena_release(&context->arena);
     pthread_mutex_destroy(&context->turn);
     free(context->stages.items);
@@ -261,23 +266,6 @@ int weft_context_ranks(const weft_context *context) {
 
 void weft_context_cancel(weft_context *context) {
     *context->cancelled = true;
-}
-
-weft_status weft_context_write_trace(weft_context *context, const char *path) {
-    WEFT_EXPECT(context->trace, WEFT_E_INVALID, "%s: the context was created without a trace",
-                path);
-    weft_status status = WEFT_OK;
-    weft_text events = {0};
-    if (context->first_local > 0)
-        status = weft_trace_format(context->trace, &events);
-    if (context->world)
-        status = weft_status_first(status, weft_world_collect(context->world, &events,
-                                                              context->options.timeout,
-                                                              context->cancelled));
-    if (context->first_local == 0)
-        status = weft_status_first(status, weft_trace_write(context->trace, &events, path));
-    weft_text_release(&events);
-    return status;
 }
 
 weft_status weft_context_begin_call(const weft_context *context) {
@@ -304,10 +292,9 @@ void weft_context_warn(const weft_context *context, weft_status status) {
 
 static void count_memory(weft_context *context, int rank, int64_t change) {
     int64_t used = context->rank[rank].used_bytes += change;
-    weft_trace_record(context->trace, (weft_event){.name = "memory",
-                                                   .rank = rank,
-                                                   .begin_ns = weft_now_ns(),
-                                                   .args = {{"bytes", .number = used}}});
+    weft_trace_count(context->trace, "memory", rank, weft_now_ns(), used);
+    if (weft_trace_recording(context->trace) == WEFT_RECORD_MEMORY)
+        weft_snapshot_note_allocated(context->snapshot, rank, used);
 }
 
 weft_status weft_memory_alloc(weft_context *context, int rank, int64_t bytes, weft_memory *out) {

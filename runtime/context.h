@@ -4,6 +4,7 @@
 
 #include "passes/pass.h"
 #include "runtime/backend.h"
+#include "runtime/snapshot.h"
 #include "runtime/team.h"
 #include "runtime/trace.h"
 
@@ -45,6 +46,7 @@ struct weft_context {
     unsigned compile_count;
     struct weft_kernels *kernels;
     weft_trace *trace;
+    weft_snapshot *snapshot; /* With a trace. */
     pthread_mutex_t turn;
     atomic_bool own_cancel;
     atomic_bool *cancelled; /* Its own, or that of the context whose passes it checks. */

@@ -146,7 +146,8 @@ static weft_status run_program(executor *e) {
         e->skipped += program->steps[i].node->overlap > 0;
     e->started = e->awaited = e->skipped;
 
-    WEFT_RETURN_IF(weft_timeline_begin(&e->timeline, e->plan, e->rank));
+    size_t first_node = phase == WEFT_BACKWARD_ONLY ? e->plan->forward_nodes : 0;
+    WEFT_RETURN_IF(weft_timeline_begin(&e->timeline, e->plan, e->rank, first_node));
     WEFT_RETURN_IF(open_transfer_queue(e));
     WEFT_RETURN_IF(mark(e, WEFT_SPAN_IDLE, NULL));
     memcpy(program->addresses, program->homes, e->plan->graph->values.count * sizeof(weft_address));

@@ -85,6 +85,7 @@ static weft_status adopt_lowering(builder *b, draft *d, const weft_lowering *low
         step->staged = lowering->scratch_bytes > 0;
         plan->communicates = true;
     }
+    step->scratch_bytes = lowering->scratch_bytes;
     step->borrows_scratch = can_borrow(plan->graph, step->node, lowering->scratch_bytes);
     int64_t *scratch_bytes = &d->scratch_bytes[weft_scratch_for(plan, step->node)];
     if (!step->borrows_scratch)

@@ -20,6 +20,7 @@ typedef struct weft_step {
     weft_address weights[WEFT_MAX_INPUTS]; /* Where a port is a parameter. */
     int64_t collective_bytes;              /* Of the input, as every rank reserves it. */
     bool staged;                           /* The collective goes into scratch memory. */
+    int64_t scratch_bytes;
     bool borrows_scratch; /* Its scratch memory is the node's spare part of the arena. */
     size_t awaits;        /* How many of the program's transfers end before it starts. */
     int round_count;      /* 0 unless the collective is an exchange, or comes to some. */

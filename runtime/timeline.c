@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "graph/ops/collective.h"
+#include "runtime/history.h"
 
 static bool make_track(weft_timeline *timeline, size_t marks, weft_track *track) {
     track->spans = weft_arena_alloc(&timeline->arena, marks * sizeof *track->spans);
@@ -9,9 +10,10 @@ static bool make_track(weft_timeline *timeline, size_t marks, weft_track *track)
     return track->spans && track->times;
 }
 
-weft_status weft_timeline_begin(weft_timeline *timeline, const weft_plan *plan, int rank) {
-    *timeline = (weft_timeline){.plan = plan, .rank = rank};
-    if (!plan->context->trace)
+weft_status weft_timeline_begin(weft_timeline *timeline, const weft_plan *plan, int rank,
+                                size_t first_node) {
+    *timeline = (weft_timeline){.plan = plan, .rank = rank, .first_node = first_node};
+    if (weft_trace_recording(plan->context->trace) == WEFT_RECORD_NOTHING)
         return WEFT_OK;
     const weft_program *program = &plan->programs[rank];
     timeline->steering =
@@ -104,12 +106,40 @@ static weft_status record_track(const weft_timeline *timeline, const weft_track 
     return WEFT_OK;
 }
 
+/* The node whose turn comes once a span of the compute queue has ended. */
+static size_t node_after(const weft_timeline *timeline, weft_span span) {
+    if (!span.step)
+        return timeline->first_node;
+    const weft_node *node = span.step->node;
+    return (size_t)(node - timeline->plan->graph->nodes.items + node->overlap) + 1;
+}
+
+/* Nodes that the compute queue does not run take no time. */
+static weft_status record_history(const weft_timeline *timeline) {
+    const weft_track *track = &timeline->compute;
+    size_t end = timeline->first_node;
+    int64_t *clock = weft_zeroed(timeline->plan->graph->nodes.count + 1, sizeof *clock);
+    if (!clock)
+        return weft_out_of_memory();
+    for (size_t i = 0; i < track->count && track->spans[i].kind != WEFT_SPAN_OUTPUTS; i++) {
+        for (size_t next = node_after(timeline, track->spans[i]); end < next; end++)
+            clock[end + 1] = clock[end];
+        clock[end] = track->times[i];
+    }
+    weft_status status =
+        weft_record_history(timeline->plan, timeline->rank, timeline->first_node, end, clock);
+    free(clock);
+    return status;
+}
+
 weft_status weft_timeline_end(weft_timeline *timeline, bool queues_finished) {
     weft_status status = WEFT_OK;
     /* A failed device cannot say what it ran. */
     if (queues_finished || !timeline->plan->context->backend->read_marks) {
         WEFT_TRY(record_track(timeline, &timeline->compute));
         WEFT_TRY(record_track(timeline, &timeline->transfers));
+        if (weft_trace_recording(timeline->plan->context->trace) == WEFT_RECORD_MEMORY)
+            WEFT_TRY(record_history(timeline));
     }
 done:
     weft_arena_release(&timeline->arena);

@@ -1,4 +1,4 @@
-/* Times one rank's run for the trace. Without a trace, every call returns at once. */
+/* Times one rank's run for the trace. While nothing is recorded, every call returns at once. */
 #ifndef WEFT_RUNTIME_TIMELINE_H
 #define WEFT_RUNTIME_TIMELINE_H
 
@@ -28,13 +28,15 @@ typedef struct weft_track {
 typedef struct weft_timeline {
     const weft_plan *plan;
     int rank;
+    size_t first_node;             /* Of the run: a backward call skips the forward nodes. */
     weft_track compute, transfers; /* Each is marked by one thread at a time. */
     const void **steering;         /* Per value: a host copy for the cost rules, or null. */
     int64_t *exposed_ns;           /* Per step: how long the compute queue waited for it. */
     weft_arena arena;
 } weft_timeline;
 
-weft_status weft_timeline_begin(weft_timeline *timeline, const weft_plan *plan, int rank);
+weft_status weft_timeline_begin(weft_timeline *timeline, const weft_plan *plan, int rank,
+                                size_t first_node);
 
 /* Ends a span on a track, once `site`'s queue gets here. */
 weft_status weft_timeline_mark(weft_track *track, const weft_site *site, weft_span span);

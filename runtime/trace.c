@@ -6,9 +6,11 @@
 #include "base/table.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 struct weft_trace {
     pthread_mutex_t lock;
+    _Atomic weft_recording recording;
     int ranks;
     int sole_rank; /* Or -1 if the ranks are threads. */
     int64_t origin_ns;
@@ -24,6 +26,7 @@ weft_status weft_trace_create(int ranks, weft_trace **out) {
     if (!trace)
         return weft_out_of_memory();
     pthread_mutex_init(&trace->lock, NULL);
+    trace->recording = WEFT_RECORD_EVENTS;
     trace->ranks = ranks;
     trace->sole_rank = -1;
     trace->origin_ns = weft_now_ns();
@@ -80,8 +83,16 @@ static weft_status keep(weft_trace *trace, weft_event event) {
     return WEFT_PUSH(&trace->events, event);
 }
 
+weft_recording weft_trace_recording(const weft_trace *trace) {
+    return trace ? trace->recording : WEFT_RECORD_NOTHING;
+}
+
+void weft_trace_set_recording(weft_trace *trace, weft_recording what) {
+    trace->recording = what;
+}
+
 void weft_trace_record(weft_trace *trace, weft_event event) {
-    if (!trace)
+    if (weft_trace_recording(trace) == WEFT_RECORD_NOTHING)
         return;
     pthread_mutex_lock(&trace->lock);
     trace->failure = weft_status_first(trace->failure, keep(trace, event));
@@ -107,20 +118,29 @@ void weft_trace_keep_newest(weft_trace *trace, size_t count) {
                                        .args = {{"events", .number = (int64_t)(total - kept)}}});
 }
 
+void weft_trace_count(weft_trace *trace, const char *name, int rank, int64_t at_ns, int64_t bytes) {
+    weft_trace_record(trace, (weft_event){.name = name,
+                                          .rank = rank,
+                                          .begin_ns = at_ns,
+                                          .args = {{"bytes", .number = bytes}}});
+}
+
 /* In microseconds, without the locale's decimal point. */
 static void write_time(FILE *file, const char *key, int64_t ns) {
     ns = weft_max(ns, 0);
     fprintf(file, ",\"%s\":%lld.%03d", key, (long long)(ns / 1000), (int)(ns % 1000));
 }
 
-static void write_event(FILE *file, const weft_event *event, int64_t origin_ns) {
-    fprintf(file, ",\n{\"name\":%s,\"ph\":\"%c\",\"pid\":%d,\"tid\":%d", event->name,
-            event->category ? 'X' : 'C', event->rank, event->lane);
-    write_time(file, "ts", event->begin_ns - origin_ns);
-    if (event->category) {
-        write_time(file, "dur", event->end_ns - event->begin_ns);
+/* Leaves the object open. */
+static void write_head(FILE *file, const weft_event *event, char phase, int64_t ns) {
+    fprintf(file, ",\n{\"name\":%s,\"ph\":\"%c\",\"pid\":%d,\"tid\":%d", event->name, phase,
+            event->rank, event->lane);
+    write_time(file, "ts", ns);
+    if (event->category)
         fprintf(file, ",\"cat\":\"%s\"", event->category);
-    }
+}
+
+static void write_args(FILE *file, const weft_event *event) {
     fputs(",\"args\":{", file);
     for (size_t i = 0; i < WEFT_COUNT(event->args) && event->args[i].name; i++) {
         fprintf(file, "%s\"%s\":", i ? "," : "", event->args[i].name);
@@ -129,7 +149,23 @@ static void write_event(FILE *file, const weft_event *event, int64_t origin_ns) 
         else
             fprintf(file, "%lld", (long long)event->args[i].number);
     }
-    fputs("}}", file);
+    fputs("}", file);
+}
+
+/* An event that overlaps others is a pair, which `id` ties together within its rank. */
+static void write_event(FILE *file, const weft_event *event, size_t id, int64_t origin_ns) {
+    const char *phases = event->overlaps ? "be" : event->category ? "X" : "C";
+    for (const char *phase = phases; *phase; phase++) {
+        write_head(file, event, *phase,
+                   (*phase == 'e' ? event->end_ns : event->begin_ns) - origin_ns);
+        if (*phase == 'X')
+            write_time(file, "dur", event->end_ns - event->begin_ns);
+        if (event->overlaps)
+            fprintf(file, ",\"id2\":{\"local\":\"0x%zx\"}", id);
+        if (*phase != 'e')
+            write_args(file, event);
+        fputs("}", file);
+    }
 }
 
 static void write_names(FILE *file, const weft_trace *trace) {
@@ -150,7 +186,7 @@ static void write_names(FILE *file, const weft_trace *trace) {
 
 static void write_events(FILE *file, const weft_trace *trace) {
     for (size_t i = 0; i < trace->events.count; i++)
-        write_event(file, &trace->events.items[i], trace->origin_ns);
+        write_event(file, &trace->events.items[i], i, trace->origin_ns);
 }
 
 weft_status weft_trace_format(weft_trace *trace, weft_text *out) {

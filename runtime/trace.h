@@ -1,8 +1,10 @@
-/* Events for a Chrome trace. Any thread may record; a null trace records nothing. */
+/* Events for a Chrome trace. Any thread may record; a null or paused trace records nothing. */
 #ifndef WEFT_RUNTIME_TRACE_H
 #define WEFT_RUNTIME_TRACE_H
 
 #include "base/text.h"
+
+#include <weft/runtime.h>
 
 typedef struct weft_trace weft_trace;
 
@@ -21,6 +23,7 @@ typedef struct weft_event {
     int rank, lane;
     int64_t begin_ns, end_ns;
     weft_event_arg args[4];
+    bool overlaps; /* It need not nest among its neighbours, so it has no lane. */
 } weft_event;
 
 weft_status weft_trace_create(int ranks, weft_trace **out);
@@ -28,6 +31,13 @@ void weft_trace_destroy(weft_trace *trace);
 
 /* Copies the event. If memory runs out, writing reports it. */
 void weft_trace_record(weft_trace *trace, weft_event event);
+
+/* Records a counter's new value. */
+void weft_trace_count(weft_trace *trace, const char *name, int rank, int64_t at_ns, int64_t bytes);
+
+/* A new trace records events. */
+weft_recording weft_trace_recording(const weft_trace *trace);
+void weft_trace_set_recording(weft_trace *trace, weft_recording what);
 
 /* For the trace of one process among several: all its events are those of `rank`, and its times
  * count from `origin_ns`. */

@@ -53,6 +53,8 @@ typedef struct weft_context_options {
     weft_world *world;
     bool outputs_to_first; /* A run leaves outputs that are split among the ranks to rank 0. */
     double timeout; /* Seconds that a rank waits for another. Default: the world's, else 600. */
+
+    bool trace_paused; /* With `trace`: record nothing until weft_context_record says so. */
 } weft_context_options;
 
 WEFT_API weft_status weft_context_create(const weft_context_options *options, weft_context **out);
@@ -65,8 +67,19 @@ WEFT_API int weft_context_ranks(const weft_context *context);
 /* From any thread: the run in progress, or else the next one, ends with WEFT_E_CANCELLED. */
 WEFT_API void weft_context_cancel(weft_context *context);
 
+typedef enum weft_recording {
+    WEFT_RECORD_NOTHING, /* Runs cost what they do without a trace. */
+    WEFT_RECORD_EVENTS,  /* As a context with `trace` starts. */
+    WEFT_RECORD_MEMORY,  /* Events, and when each tensor of a run is in use. */
+} weft_recording;
+
+/* Chooses what a context with `trace` records from now on. It waits for a call in progress. In a
+ * world it affects only this process, and the others need not call it. */
+WEFT_API weft_status weft_context_record(weft_context *context, weft_recording what);
+
 /* Writes all events so far as a Chrome trace, atomically. It also works after a failure. In a
- * world, rank 0 writes its own and those of every process that still answers. */
+ * world, rank 0 writes its own and those of every process that still answers. If memory
+ * was recorded, its snapshot goes beside the trace, with ".memory.json" in place of ".json". */
 WEFT_API weft_status weft_context_write_trace(weft_context *context, const char *path);
 
 /* Describes what "cpu", "cuda" or "reference" offers here (free with weft_free), or says why not.

@@ -260,6 +260,36 @@ static void a_rollback_on_one_rank_is_followed_by_all(void **state) {
     follow_a_rollback(ATTENTION_OF(16), "rewrite:context-parallel");
 }
 
+static void the_snapshot_has_the_processes_that_recorded(void **state) {
+    (void)state;
+    sketch s;
+    sketch_plan p;
+    tensor_list outputs;
+    sketch_parse(ATTENTION_OF(16), &s);
+    weft_context_options options = shared_options();
+    options.trace = options.trace_paused = true;
+    assert_ok(sketch_compile(&s, options, &p));
+    if (rank % 2)
+        assert_ok(weft_context_record(p.context, WEFT_RECORD_MEMORY));
+    assert_ok(sketch_execute(&s, &p, &outputs));
+    assert_ok(weft_context_write_trace(p.context, scratch_path("odd.json")));
+    json_t *trace = json_load_file(scratch_path("odd.json"), 0, NULL);
+    json_t *snapshot = json_load_file(scratch_path("odd.memory.json"), 0, NULL);
+    int ranks[2] = {0};
+    json_t *tensors = NULL;
+    if (rank == 0) {
+        require(trace && !json_unpack(snapshot, "{s[{si} {si s{so}}!]}", "ranks", "rank", &ranks[0],
+                                      "rank", &ranks[1], "peak", "tensors", &tensors));
+        require(ranks[0] == 1 && ranks[1] == 3 && json_array_size(tensors) > 0);
+    } else {
+        assert_null(snapshot);
+    }
+    json_decref(trace);
+    json_decref(snapshot);
+    sketch_plan_release(&p);
+    sketch_release(&s);
+}
+
 static void stall(weft_context *context) {
     (void)context;
     wait_for_all(); /* Until the others have given up. */
@@ -347,6 +377,7 @@ int main(void) {
         cmocka_unit_test(a_plan_runs_again_after_failures),
         cmocka_unit_test(a_rank_may_ask_for_no_outputs),
         cmocka_unit_test(a_rollback_on_one_rank_is_followed_by_all),
+        cmocka_unit_test(the_snapshot_has_the_processes_that_recorded),
         cmocka_unit_test(a_stalled_rank_is_named),
         cmocka_unit_test(processes_share_the_cores_and_the_cards),
         cmocka_unit_test(misuse_of_mpi_is_refused),
