@@ -84,14 +84,29 @@ static link_path link_to(int descriptor) {
 /* A file without a name, of which a kill leaves nothing. Null where the system has none. */
 static FILE *open_unnamed(const char *beside) {
     char *copy = strdup(beside);
-    int descriptor = copy ? open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+    int descriptor = copy ? open(dirname(copy), O_TMPFILE | O_RDWR | O_CLOEXEC, 0666) : -1;
     free(copy);
     if (descriptor < 0)
         return NULL;
-    FILE *stream = access(link_to(descriptor).text, F_OK) == 0 ? fdopen(descriptor, "wb") : NULL;
+    FILE *stream = access(link_to(descriptor).text, F_OK) == 0 ? fdopen(descriptor, "w+b") : NULL;
     if (!stream)
         close(descriptor);
     return stream;
+}
+
+FILE *weft_open_temporary(const char *beside, char **name, bool *is_unnamed) {
+    if (asprintf(name, "%s.%d-%llx.tmp", beside, (int)gettid(), (unsigned long long)weft_now_ns()) <
+        0) {
+        *name = NULL;
+        return NULL;
+    }
+    FILE *stream = open_unnamed(beside);
+    *is_unnamed = stream != NULL;
+    return stream ? stream : fopen(*name, "w+bxe");
+}
+
+bool weft_name_temporary(FILE *stream, const char *name) {
+    return linkat(AT_FDCWD, link_to(fileno(stream)).text, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
 }
 
 weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
@@ -102,15 +117,9 @@ weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
     writer->path = exists && !direct ? realpath(path, NULL) : strdup(path);
     if (!writer->path)
         return weft_file_error(path, "write");
-    char *temporary = NULL;
-    if (!direct && asprintf(&temporary, "%s.%d-%llx.tmp", writer->path, (int)gettid(),
-                            (unsigned long long)weft_now_ns()) < 0)
-        return weft_file_finish(writer, weft_out_of_memory());
-    writer->temporary = temporary;
-    writer->stream = direct ? fopen(path, "wbe") : open_unnamed(writer->path);
-    writer->is_unnamed = !direct && writer->stream;
-    if (!direct && !writer->stream)
-        writer->stream = fopen(writer->temporary, "wbxe");
+    writer->stream =
+        direct ? fopen(path, "wbe")
+               : weft_open_temporary(writer->path, &writer->temporary, &writer->is_unnamed);
     if (!writer->stream)
         return weft_file_finish(writer, weft_file_error(path, "write"));
     if (exists && !direct)
@@ -122,8 +131,7 @@ weft_status weft_file_finish(weft_file_writer *writer, weft_status status) {
     if (writer->stream) {
         bool failed = fflush(writer->stream) != 0 || ferror(writer->stream);
         if (writer->is_unnamed && !failed && !status)
-            failed = linkat(AT_FDCWD, link_to(fileno(writer->stream)).text, AT_FDCWD,
-                            writer->temporary, AT_SYMLINK_FOLLOW) != 0;
+            failed = !weft_name_temporary(writer->stream, writer->temporary);
         if ((fclose(writer->stream) != 0 || failed) && !status)
             status = weft_file_error(writer->path, "write");
         if (writer->temporary && !status && rename(writer->temporary, writer->path) != 0)
@@ -134,6 +142,22 @@ weft_status weft_file_finish(weft_file_writer *writer, weft_status status) {
     free(writer->path);
     free(writer->temporary);
     *writer = (weft_file_writer){0};
+    return status;
+}
+
+weft_status weft_file_finish_durably(weft_file_writer *writer, weft_status status) {
+    if (status || !writer->temporary)
+        return weft_file_finish(writer, status);
+    char *copy = strdup(writer->path);
+    int folder = copy ? open(dirname(copy), O_RDONLY | O_CLOEXEC) : -1;
+    free(copy);
+    if (fflush(writer->stream) != 0 || fsync(fileno(writer->stream)) != 0)
+        status = weft_file_error(writer->path, "write");
+    status = weft_file_finish(writer, status);
+    if (folder >= 0) {
+        fsync(folder); /* Some file systems refuse this, and keep their names without it. */
+        close(folder);
+    }
     return status;
 }
 

@@ -18,6 +18,11 @@ void weft_drop_mapped_pages(const void *data, int64_t bytes);
 /* Creates a folder and its parents. */
 weft_status weft_make_folders(const char *path);
 
+/* Opens a new file that can be read back, or sets errno. Where the file system allows, it lacks its
+ * `name` until it is given it, so that a kill leaves nothing. Free the name in any case. */
+FILE *weft_open_temporary(const char *beside, char **name, bool *is_unnamed);
+bool weft_name_temporary(FILE *stream, const char *name);
+
 /* A file that appears whole or not at all. Write to `stream`, then finish. Links are followed, and
  * a device or pipe is written directly. */
 typedef struct weft_file_writer {
@@ -31,6 +36,10 @@ weft_status weft_file_begin(const char *path, weft_file_writer *writer);
 /* Publishes the file if `status` is WEFT_OK and every write succeeded, else discards it. Returns
  * the first error. A zeroed writer is fine. */
 weft_status weft_file_finish(weft_file_writer *writer, weft_status status);
+
+/* The same, but the file is on the disk before it has its name, and has that before this returns.
+ */
+weft_status weft_file_finish_durably(weft_file_writer *writer, weft_status status);
 
 /* Begins, writes and finishes. */
 weft_status weft_file_write(const char *path, const void *data, size_t size);

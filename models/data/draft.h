@@ -1,6 +1,5 @@
-/* A large file in the making. Unlike a weft_file_writer, it can be read back, several can be made
- * ready before any is published, and where the file system allows it has no name until then, so
- * that a killed process leaves nothing behind. */
+/* A large file in the making. Unlike a weft_file_writer, it can be read back, and several can be
+ * made ready before any is published. */
 #ifndef WEFT_MODELS_DATA_DRAFT_H
 #define WEFT_MODELS_DATA_DRAFT_H
 
@@ -13,8 +12,8 @@ typedef struct weft_draft {
     bool is_named; /* The temporary name exists. */
 } weft_draft;
 
-/* `path` lies in `folder`. Release the draft, after a failure too. */
-weft_status weft_draft_begin(const char *folder, const char *path, weft_draft *out);
+/* Release the draft, after a failure too. */
+weft_status weft_draft_begin(const char *path, weft_draft *out);
 
 weft_status weft_draft_write(weft_draft *draft, const void *data, size_t size);
 

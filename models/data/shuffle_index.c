@@ -58,7 +58,7 @@ static weft_status save(const char *path, const weft_order_rule *rule,
     weft_status status = WEFT_OK;
     weft_draft draft = {0};
     file_header header = header_for(rule, index->epoch, index->words);
-    WEFT_TRY(weft_draft_begin(rule->dataset->paths.folder, path, &draft));
+    WEFT_TRY(weft_draft_begin(path, &draft));
     WEFT_TRY(weft_draft_write(&draft, &header, sizeof header));
     WEFT_TRY(weft_draft_write(&draft, index->words, weft_order_words(rule) * sizeof(int64_t)));
     WEFT_TRY(weft_draft_ready(&draft));

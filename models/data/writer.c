@@ -17,10 +17,10 @@ weft_status weft_data_writer_begin(const weft_data_paths *paths, int64_t vocabul
         .is_packed = sequence_length > 0,
         .longest = sequence_length ? sequence_length + 1 : INT32_MAX,
     };
-    WEFT_RETURN_IF(weft_draft_begin(paths->folder, paths->tokens, &out->tokens));
-    WEFT_RETURN_IF(weft_draft_begin(paths->folder, paths->index, &out->index));
-    WEFT_RETURN_IF(weft_draft_begin(paths->folder, paths->marks, &out->marks));
-    WEFT_RETURN_IF(weft_draft_begin(paths->folder, paths->index, &out->lengths));
+    WEFT_RETURN_IF(weft_draft_begin(paths->tokens, &out->tokens));
+    WEFT_RETURN_IF(weft_draft_begin(paths->index, &out->index));
+    WEFT_RETURN_IF(weft_draft_begin(paths->marks, &out->marks));
+    WEFT_RETURN_IF(weft_draft_begin(paths->index, &out->lengths));
     /* The header is filled in at the end. */
     return weft_draft_write(&out->marks, &(weft_marks_header){0}, sizeof(weft_marks_header));
 }
