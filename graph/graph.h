@@ -22,6 +22,10 @@ typedef struct weft_value_info {
     weft_dtype storage; /* Of a parameter. */
     int split_axis;     /* The axis of an input or state that ranks may share out, or -1. */
     bool wants_grad;
+    bool holds_terms; /* A state that is the sum of what the ranks hold. */
+    /* The state that this source's gradient is added to, instead of being an output, and the scalar
+     * that says whether to keep what that held. */
+    weft_value gradient_state, keeps_gradient;
     const char *seed_of;    /* The output whose gradient this input is. It is placed as that is. */
     int32_t producer;       /* A node, or -1. */
     weft_value replacement; /* Readers follow it when the graph is tidied. A dead value keeps it. */

@@ -1,6 +1,7 @@
 /* autodiff: walks the nodes backwards from the seeds, and has each operator's rule append the nodes
  * that give its inputs' gradients. Binding the graph has added the seeds. */
 #include "graph/gradient.h"
+#include "graph/ops/state_updates.h"
 #include "graph/ops/zeros.h"
 #include "passes/autodiff_sums.h"
 #include "passes/pass.h"
@@ -12,6 +13,7 @@ typedef struct differentiator {
     weft_graph *graph;
     bool *varies; /* With something that wants a gradient. */
     weft_gradient_sum *sums;
+    weft_value *versions; /* The latest of each source's gradient_state. */
 } differentiator;
 
 static bool passes_gradient(const differentiator *d, const weft_node *node, int port) {
@@ -73,6 +75,22 @@ static weft_status check_part(const weft_graph *graph, const weft_gradient *grad
     return WEFT_OK;
 }
 
+/* A part goes into a state at once, so that its memory is free for the next. */
+static void add_part(differentiator *d, weft_value value, weft_value part) {
+    weft_graph *graph = d->graph;
+    weft_gradient_sum *sum = &d->sums[value];
+    weft_gradient_sum_add(graph, sum, part);
+    weft_value_info info = *weft_info(graph, value);
+    if (!info.gradient_state)
+        return;
+    part = weft_gradient_sum_finish(graph, sum, weft_type_of(graph, part)->dtype);
+    sum->total = WEFT_NO_VALUE;
+    weft_value *version = &d->versions[value];
+    *version = *version
+                   ? weft_graph_add_to_state(graph, *version, part, WEFT_NO_VALUE)
+                   : weft_graph_add_to_state(graph, info.gradient_state, part, info.keeps_gradient);
+}
+
 static weft_status differentiate(differentiator *d, size_t index) {
     weft_graph *graph = d->graph;
     weft_gradient gradient = {.graph = graph, .node = graph->nodes.items[index], .index = index};
@@ -96,7 +114,7 @@ static weft_status differentiate(differentiator *d, size_t index) {
         if (!gradient.wanted[port] || !gradient.dx[port])
             continue;
         WEFT_RETURN_IF(check_part(graph, &gradient, port));
-        weft_gradient_sum_add(graph, &d->sums[node->in[port]], gradient.dx[port]);
+        add_part(d, node->in[port], gradient.dx[port]);
     }
     return WEFT_OK;
 }
@@ -104,6 +122,8 @@ static weft_status differentiate(differentiator *d, size_t index) {
 static void add_output(differentiator *d, weft_value source) {
     weft_graph *graph = d->graph;
     weft_value_info info = *weft_info(graph, source);
+    if (info.gradient_state)
+        return;
     weft_dtype dtype = info.origin == WEFT_FROM_PARAMETER ? WEFT_F32 : info.type.dtype;
     label_after(graph, info.name);
     weft_value total = weft_gradient_sum_finish(graph, &d->sums[source], dtype);
@@ -122,6 +142,7 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
     size_t values = graph->values.count, nodes = graph->nodes.count;
     WEFT_ALLOC(d.varies, values);
     WEFT_ALLOC(d.sums, values);
+    WEFT_ALLOC(d.versions, values);
     mark_varying(&d);
     for (size_t i = 0; i < graph->sources.count; i++)
         plant_seed(&d, graph->sources.items[i]);
@@ -136,6 +157,7 @@ done:
     for (size_t value = 0; d.sums && value < values; value++)
         free(d.sums[value].pads.items);
     free(d.sums);
+    free(d.versions);
     free(d.varies);
     return status;
 }

@@ -11,6 +11,22 @@ weft_value weft_graph_state(weft_graph *graph, const char *name, weft_dtype dtyp
     return weft_graph_add_source(graph, info, shape);
 }
 
+weft_value weft_graph_terms(weft_graph *graph, const char *name, int64_t length) {
+    weft_value terms = weft_graph_state(graph, name, WEFT_F32, &length, 1, -1);
+    if (terms)
+        weft_info(graph, terms)->holds_terms = true;
+    return terms;
+}
+
+void weft_graph_accumulate_gradient(weft_graph *graph, weft_value parameter, weft_value terms,
+                                    weft_value keep) {
+    weft_graph_want_gradient(graph, parameter);
+    if (graph->error)
+        return;
+    weft_info(graph, parameter)->gradient_state = terms;
+    weft_info(graph, parameter)->keeps_gradient = keep;
+}
+
 weft_status weft_state_create(weft_context *context, weft_state **out) {
     weft_state *state = calloc(1, sizeof *state);
     if (!state)

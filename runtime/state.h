@@ -12,6 +12,14 @@ typedef struct weft_state weft_state;
 weft_value weft_graph_state(weft_graph *graph, const char *name, weft_dtype dtype,
                             const int64_t *shape, int rank, int split_axis);
 
+/* Declares an f32 vector of which each rank holds a term. Ranks add them up when it is read. */
+weft_value weft_graph_terms(weft_graph *graph, const char *name, int64_t length);
+
+/* Has each run add the gradient of `parameter` to those terms, instead of giving it as an output.
+ * They start from zeros if the f32 scalar `keep` is 0, and from what they held if it is 1. */
+void weft_graph_accumulate_gradient(weft_graph *graph, weft_value parameter, weft_value terms,
+                                    weft_value keep);
+
 /* Holds state tensors by name. The first plan to run with one fixes its shape. */
 weft_status weft_state_create(weft_context *context, weft_state **out);
 void weft_state_destroy(weft_state *state);
@@ -33,7 +41,27 @@ typedef struct weft_paged_tensor {
     int64_t page_shape[WEFT_PAGE_RANK];
 } weft_paged_tensor;
 
+/* Makes plans read a parameter where the state `tensor` starts, so that runs can update it. Plans
+ * must declare it with that dtype as its storage. It keeps its source, for checking passes. */
+weft_status weft_weights_redirect(weft_weights *weights, const char *parameter,
+                                  const weft_state *state, const char *tensor);
+
 /* In a world, all processes make the calls below together. */
+
+/* Adds zeros [rows, length], or [length] if `rows` is 0. Ranks share out the last axis if `split`.
+ */
+weft_status weft_state_declare(weft_state *state, const char *name, weft_dtype dtype, int64_t rows,
+                               int64_t length, bool split);
+
+/* Some elements within one row of such a tensor. */
+typedef struct weft_state_span {
+    const char *name;
+    int64_t row, first, count;
+} weft_state_span;
+
+/* Every process gives the whole span, or room for it. Only the one with rank 0 receives it. */
+weft_status weft_state_write(weft_state *state, weft_state_span span, const void *data);
+weft_status weft_state_read(weft_state *state, weft_state_span span, void *out);
 
 /* Gives the tensors at least `pages`, of which the new ones are zeros. Nothing leaves its device.
  * They have equally many, also after a failure, which gives back what it took. */

@@ -1,8 +1,8 @@
 /* States whose first axis counts pages: growing them, and moving pages. */
 #include "base/clock.h"
 #include "runtime/consensus.h"
+#include "runtime/state_call.h"
 #include "runtime/state_tensor.h"
-#include "runtime/world/trade.h"
 
 #include <assert.h>
 
@@ -14,29 +14,6 @@ void weft_count_cache(weft_context *context, int rank, int64_t change) {
                                                    .rank = rank,
                                                    .begin_ns = weft_now_ns(),
                                                    .args = {{"bytes", .number = bytes}}});
-}
-
-static weft_status begin(weft_context *context) {
-    pthread_mutex_lock(&context->turn);
-    weft_status status = weft_context_begin_call(context);
-    if (status)
-        pthread_mutex_unlock(&context->turn);
-    return status;
-}
-
-/* Even after a failure: queued copies must not outlive their memory. */
-static weft_status await_ranks(const weft_context *context, weft_status status) {
-    for (int rank = context->first_local; weft_is_local(context, rank); rank++)
-        status = weft_status_first(status, context->backend->finish(context->rank[rank].queue));
-    return status;
-}
-
-static weft_status end(weft_context *context, const char *topic, weft_status status) {
-    if (!status && context->world)
-        status = weft_world_meet(context->world, topic, NULL, 0, NULL);
-    status = weft_context_end_call(context, status);
-    pthread_mutex_unlock(&context->turn);
-    return status;
 }
 
 static weft_type type_of(const weft_context *context, const weft_paged_tensor *tensor,
@@ -96,7 +73,7 @@ weft_status weft_state_grow(weft_state *state, const weft_paged_tensor *tensors,
                             int64_t pages) {
     WEFT_EXPECT(state->context->has_devices, WEFT_E_INVALID,
                 "the context has only a target, and so no memory");
-    WEFT_RETURN_IF(begin(state->context));
+    WEFT_RETURN_IF(weft_state_call_begin(state->context));
     weft_status status = WEFT_OK;
     const weft_state_tensor *first = count ? weft_state_named(state, tensors[0].name) : NULL;
     int64_t before = first ? first->type.dims[0] : 0, bytes = 0;
@@ -108,7 +85,7 @@ weft_status weft_state_grow(weft_state *state, const weft_paged_tensor *tensors,
         weft_status_free(resize_tensor(state, &tensors[i], before));
     }
     status = weft_status_wrap(status, "%.1f MB for each rank", (double)bytes * (double)pages / 1e6);
-    return end(state->context, "growing a cache", status);
+    return weft_state_call_end(state->context, "growing a cache", status);
 }
 
 /* One page of a tensor, and what each rank holds of it. */
@@ -143,7 +120,7 @@ weft_status weft_state_copy_page(weft_state *state, const weft_paged_tensor *ten
                                  int32_t to, int32_t from) {
     weft_status status = WEFT_OK;
     weft_context *context = state->context;
-    WEFT_RETURN_IF(begin(context));
+    WEFT_RETURN_IF(weft_state_call_begin(context));
     for (size_t i = 0; i < count; i++) {
         page_view view = view_of(state, &tensors[i]);
         for (int rank = context->first_local; weft_is_local(context, rank); rank++)
@@ -151,7 +128,7 @@ weft_status weft_state_copy_page(weft_state *state, const weft_paged_tensor *ten
                                 address_of(&view, rank, from)));
     }
 done:
-    return end(context, "copying a page", await_ranks(context, status));
+    return weft_state_call_end(context, "copying a page", weft_await_ranks(context, status));
 }
 
 /* Between whole pages and one rank's shares of them, both packed and on the host. */
@@ -176,24 +153,7 @@ static weft_status move_shares(const page_view *view, int rank, weft_direction d
         status = direction == WEFT_TO_HOST ? copy_share(view, rank, direction, host, device)
                                            : copy_share(view, rank, direction, device, host);
     }
-    return await_ranks(view->context, status);
-}
-
-static weft_status hand_to_first(const page_view *view, int rank, char *shares, int64_t bytes) {
-    weft_context *context = view->context;
-    weft_trade trade = {0};
-    weft_status status = weft_context_is_first(context)
-                             ? WEFT_PUSH(&trade.receives, (weft_parcel){rank, shares, bytes})
-                             : WEFT_PUSH(&trade.sends, (weft_parcel){0, shares, bytes});
-    status = status ? status : weft_world_trade(context->world, &trade);
-    weft_trade_release(&trade);
-    return status;
-}
-
-/* Saving and loading are long enough to be cancelled, like runs. */
-static weft_status check_cancelled(const weft_context *context) {
-    WEFT_EXPECT(!atomic_exchange(context->cancelled, false), WEFT_E_CANCELLED, "cancelled");
-    return WEFT_OK;
+    return weft_await_ranks(view->context, status);
 }
 
 weft_status weft_state_fetch(weft_state *state, const weft_paged_tensor *tensor,
@@ -203,21 +163,21 @@ weft_status weft_state_fetch(weft_state *state, const weft_paged_tensor *tensor,
     page_view view = view_of(state, tensor);
     bool is_first = weft_context_is_first(context);
     char *shares = NULL;
-    WEFT_RETURN_IF(begin(context));
-    WEFT_TRY(check_cancelled(context));
+    WEFT_RETURN_IF(weft_state_call_begin(context));
+    WEFT_TRY(weft_check_cancelled(context));
     WEFT_ALLOC(shares, (size_t)(count * view.share_bytes));
     for (int rank = 0; rank < context->ranks; rank++) {
         bool is_local = weft_is_local(context, rank);
         if (is_local)
             WEFT_TRY(move_shares(&view, rank, WEFT_TO_HOST, pages, count, shares));
         if (is_local != is_first)
-            WEFT_TRY(hand_to_first(&view, rank, shares, count * view.share_bytes));
+            WEFT_TRY(weft_hand_to_first(context, rank, shares, count * view.share_bytes));
         if (is_first)
             repack(&view, rank, count, false, out, shares);
     }
 done:
     free(shares);
-    return end(context, "fetching pages", status);
+    return weft_state_call_end(context, "fetching pages", status);
 }
 
 weft_status weft_state_store(weft_state *state, const weft_paged_tensor *tensor,
@@ -226,8 +186,8 @@ weft_status weft_state_store(weft_state *state, const weft_paged_tensor *tensor,
     weft_context *context = state->context;
     page_view view = view_of(state, tensor);
     char *shares = NULL;
-    WEFT_RETURN_IF(begin(context));
-    WEFT_TRY(check_cancelled(context));
+    WEFT_RETURN_IF(weft_state_call_begin(context));
+    WEFT_TRY(weft_check_cancelled(context));
     WEFT_ALLOC(shares, (size_t)(count * view.share_bytes));
     for (int rank = context->first_local; weft_is_local(context, rank); rank++) {
         repack(&view, rank, count, true, shares, data);
@@ -235,5 +195,5 @@ weft_status weft_state_store(weft_state *state, const weft_paged_tensor *tensor,
     }
 done:
     free(shares);
-    return end(context, "storing pages", status);
+    return weft_state_call_end(context, "storing pages", status);
 }

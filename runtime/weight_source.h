@@ -21,6 +21,8 @@ typedef struct weft_weight_source {
     const char *name;
     weft_type type; /* Of the whole. The dtype is the first part's, or f32 if that is quantised. */
     bool mapped;
+    const struct weft_memory *live; /* Per rank, if a state holds its present values; else null. */
+    weft_dtype live_dtype;
     WEFT_ARRAY(weft_weight_part) parts; /* In an arena. */
 } weft_weight_source;
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/table.h"
+#include "runtime/state_tensor.h"
 #include "runtime/weight_copy.h"
 
 /* Widening a quantised parameter with more elements than this is a fallback. */
@@ -103,8 +104,22 @@ weft_status weft_weights_add_scaled(weft_weights *weights, const char *name,
 }
 
 weft_status weft_weights_copy_sources(weft_weights *to, const weft_weights *from) {
-    for (size_t i = 0; i < from->sources.count; i++)
-        WEFT_RETURN_IF(add_source(to, from->sources.items[i]));
+    for (size_t i = 0; i < from->sources.count; i++) {
+        weft_weight_source source = from->sources.items[i];
+        source.live = NULL;
+        WEFT_RETURN_IF(add_source(to, source));
+    }
+    return WEFT_OK;
+}
+
+weft_status weft_weights_redirect(weft_weights *weights, const char *parameter,
+                                  const weft_state *state, const char *tensor) {
+    int64_t index = weft_table_get_name(&weights->source_index, parameter);
+    const weft_state_tensor *home = weft_state_named(state, tensor);
+    WEFT_EXPECT(index >= 0 && home, WEFT_E_NOT_FOUND, "there is no \"%s\" to put in \"%s\"",
+                parameter, tensor);
+    weights->sources.items[index].live = home->shares;
+    weights->sources.items[index].live_dtype = home->type.dtype;
     return WEFT_OK;
 }
 
@@ -155,7 +170,10 @@ static weft_status plan_copy(batch *b, const weft_weight_request *request) {
     WEFT_EXPECT(key.source >= 0, WEFT_E_NOT_FOUND, "it is not among the weights");
     weft_weight_copy copy = {&weights->sources.items[key.source], type, key.form, .rank = key.rank};
     WEFT_RETURN_IF(weft_source_check(copy.source, type, request->parameter->storage));
-    if (weft_table_get(&weights->residents, &key, sizeof key) >= 0 ||
+    WEFT_EXPECT(!copy.source->live ||
+                    (key.form.dtype == copy.source->live_dtype && !key.form.packing),
+                WEFT_E_UNSUPPORTED, "it changes between runs, but a kernel needs a copy of it");
+    if (copy.source->live || weft_table_get(&weights->residents, &key, sizeof key) >= 0 ||
         weft_table_get(&b->planned, &key, sizeof key) >= 0)
         return WEFT_OK;
     int64_t bytes = weft_form_bytes(weights->context, key.form, type);
@@ -216,7 +234,10 @@ weft_status weft_weights_load(weft_weights *weights, const weft_weight_request *
     }
     for (size_t i = 0; i < count; i++) {
         copy_key key = key_of(weights, &requests[i]);
-        *requests[i].address = (weft_address)weft_table_get(&weights->residents, &key, sizeof key);
+        const weft_memory *live = weights->sources.items[key.source].live;
+        *requests[i].address =
+            live ? live[requests[i].rank].address
+                 : (weft_address)weft_table_get(&weights->residents, &key, sizeof key);
     }
 done:
     release_slabs(weights, slabs_in_use);

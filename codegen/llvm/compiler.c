@@ -78,6 +78,8 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_head_linear, weft_cpu_lower_grouped},
     {&weft_op_grouped_weight_gradient, weft_cpu_lower_grouped},
     {&weft_op_sum, weft_cpu_lower_sum},
+    {&weft_op_reduce_sum, weft_cpu_lower_sum},
+    {&weft_op_adamw, weft_cpu_lower_adamw},
     {&weft_op_embedding, weft_cpu_lower_embedding},
     {&weft_op_embedding_backward, weft_cpu_lower_embedding_backward},
     {&weft_op_rms_norm, weft_cpu_lower_norm},

@@ -56,6 +56,7 @@ weft_status weft_cpu_lower_merge_choices(weft_lowering *lowering);
 weft_status weft_cpu_lower_indexer_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_rope(weft_lowering *lowering);
 weft_status weft_cpu_lower_glu_backward(weft_lowering *lowering);
+weft_status weft_cpu_lower_adamw(weft_lowering *lowering);
 weft_status weft_cpu_lower_route(weft_lowering *lowering);
 weft_status weft_cpu_lower_sort(weft_lowering *lowering);
 weft_status weft_cpu_lower_spread(weft_lowering *lowering);

@@ -168,6 +168,8 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_head_linear, weft_nvrtc_lower_grouped},
     {&weft_op_grouped_weight_gradient, weft_nvrtc_lower_grouped},
     {&weft_op_sum, weft_nvrtc_lower_sum},
+    {&weft_op_reduce_sum, weft_nvrtc_lower_sum},
+    {&weft_op_adamw, weft_nvrtc_lower_adamw},
     {&weft_op_embedding, weft_nvrtc_lower_embedding},
     {&weft_op_embedding_backward, weft_nvrtc_lower_embedding_backward},
     {&weft_op_rms_norm, weft_nvrtc_lower_norm},

@@ -17,6 +17,7 @@ weft_status weft_nvrtc_lower_indexer(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_merge_choices(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_indexer_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_rope(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_adamw(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_glu_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_route(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_sort(weft_lowering *lowering);

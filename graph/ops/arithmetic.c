@@ -3,6 +3,7 @@
 #include "graph/map.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/elementwise.h"
+#include "graph/sharding.h"
 
 static weft_status infer_binary(const weft_node *node, const weft_type *in, weft_type *out) {
     WEFT_RETURN_IF(weft_check_float(node, in, 0, 0, WEFT_MAX_RANK));
@@ -35,7 +36,17 @@ BINARY_RULES(sub, WEFT_TERM_SUB, x[0] - x[1])
 BINARY_RULES(mul, WEFT_TERM_MUL, x[0] * x[1])
 BINARY_RULES(ratio, WEFT_TERM_RATIO, x[1] == 0 ? 0 : x[0] / x[1])
 
-const weft_op weft_op_add = {BINARY_ENTRY(add)};
+/* Each rank adds its own terms, so a chain of sums is reduced once. */
+static void shard_add(weft_sharding *sharding) {
+    const weft_placement partial = {.spread = WEFT_PARTIAL_SUM};
+    if (weft_same_placement(sharding->in[0].placement, partial) &&
+        weft_same_placement(sharding->in[1].placement, partial))
+        weft_shard_as_placed(sharding);
+    else
+        weft_shard_tokens(sharding);
+}
+
+const weft_op weft_op_add = {BINARY_ENTRY(add), .shard = shard_add};
 const weft_op weft_op_sub = {BINARY_ENTRY(sub)};
 const weft_op weft_op_mul = {BINARY_ENTRY(mul)};
 /* A mean from its global sum and weight. */

@@ -6,7 +6,7 @@
 #include "graph/sharding.h"
 
 bool weft_is_pointwise(const weft_graph *graph, const weft_node *node) {
-    if (!node->op->formula || node->op->pairing)
+    if (!node->op->formula || node->op->pairing || node->op->updates_state)
         return false;
     if (!node->op->custom_map)
         return true;

@@ -31,6 +31,14 @@ const weft_op weft_op_identity = {
     .is_identity = keeps_shape,
 };
 
+const weft_op weft_op_stop_gradient = {
+    .name = "stop_gradient",
+    .inputs = {{.name = "x", .no_gradient = true}},
+    .outputs = {{.name = "y"}},
+    .is_view = true,
+    .infer = infer_identity,
+};
+
 static int64_t nonzero_product(const weft_type *type) {
     int64_t product = 1;
     for (int axis = 0; axis < type->rank; axis++)
@@ -65,6 +73,8 @@ static weft_status infer_reshape(const weft_node *node, const weft_type *in, wef
 static void shard_reshape(weft_sharding *sharding) {
     const weft_type *x = &sharding->in[0], *y = &sharding->out[0];
     weft_placement split = x->placement;
+    if (weft_same_placement(split, (weft_placement){.spread = WEFT_PARTIAL_SUM}))
+        sharding->want[0] = sharding->result[0] = split;
     for (int axis = 0; axis < y->rank && split.spread == WEFT_SPLIT; axis++)
         if (y->dims[axis] == x->dims[split.axis] &&
             weft_dims_product(y, 0, axis) == weft_dims_product(x, 0, split.axis)) {

@@ -1,14 +1,33 @@
 #include "graph/ops/sum.h"
 
+#include "graph/gradient.h"
 #include "graph/graph.h"
 #include "graph/map.h"
 #include "graph/ops/checks.h"
+#include "graph/ops/zeros.h"
 
 /* The last two are sets of axes. A reduced axis that is not dropped stays, with size 1. */
 enum { FORMULA, REDUCED, DROPPED };
 
-static bool has_axis(const weft_node *node, int set, int axis) {
-    return node->attrs[set].integer >> axis & 1;
+/* `reduce_sum` is the public form, whose attributes say the same in other ways. */
+enum { SQUARES, AXES, KEEP_DIMS };
+
+static bool has_axis(const weft_node *node, int set, const weft_type *joint, int axis) {
+    if (node->op == &weft_op_sum)
+        return node->attrs[set].integer >> axis & 1;
+    const weft_attr *axes = &node->attrs[AXES];
+    bool reduced = !axes->given;
+    for (int64_t i = 0; i < axes->integer; i++)
+        reduced |= weft_axis_of(joint, axes->list[i]) == axis;
+    return reduced && (set == REDUCED || !node->attrs[KEEP_DIMS].integer);
+}
+
+static weft_type reduced_type(const weft_node *node, const weft_type *joint, bool drops) {
+    weft_type type = {.dtype = WEFT_F32};
+    for (int axis = 0; axis < joint->rank; axis++)
+        if (!drops || !has_axis(node, DROPPED, joint, axis))
+            type.dims[type.rank++] = has_axis(node, REDUCED, joint, axis) ? 1 : joint->dims[axis];
+    return type;
 }
 
 static weft_status join_shapes(const weft_type *in, weft_type *joint) {
@@ -34,10 +53,7 @@ static weft_status infer(const weft_node *node, const weft_type *in, weft_type *
     WEFT_EXPECT(reduced >> joint.rank == 0 && (dropped & ~reduced) == 0, WEFT_E_SHAPE,
                 "it names axes that %s lacks, or drops one that it keeps",
                 weft_name_type(&joint).text);
-    out[0].dtype = WEFT_F32;
-    for (int axis = 0; axis < joint.rank; axis++)
-        if (!has_axis(node, DROPPED, axis))
-            out[0].dims[out[0].rank++] = has_axis(node, REDUCED, axis) ? 1 : joint.dims[axis];
+    out[0] = reduced_type(node, &joint, true);
     return WEFT_OK;
 }
 
@@ -51,9 +67,9 @@ static void split_along(weft_sharding *sharding, const weft_type *joint, int axi
     }
     int kept = 0;
     for (int before = 0; before < axis; before++)
-        kept += !has_axis(sharding->node, DROPPED, before);
+        kept += !has_axis(sharding->node, DROPPED, joint, before);
     sharding->result[0] =
-        has_axis(sharding->node, REDUCED, axis)
+        has_axis(sharding->node, REDUCED, joint, axis)
             ? (weft_placement){.spread = WEFT_PARTIAL_SUM}
             : (weft_placement){.spread = WEFT_SPLIT, .axis = kept, .layout = layout};
 }
@@ -94,7 +110,7 @@ weft_sum weft_call_sum(const weft_call *call) {
         weft_broadcast_strides(&call->in[k], &joint, strides[k]);
     }
     for (int axis = 0; axis < joint.rank; axis++) {
-        bool reduced = has_axis(call->node, REDUCED, axis);
+        bool reduced = has_axis(call->node, REDUCED, &joint, axis);
         weft_sum_walk *walk = reduced ? &sum.reduced : &sum.kept;
         for (int k = 0; k < sum.operand_count; k++)
             walk->strides[k][walk->rank] = strides[k][axis];
@@ -104,6 +120,8 @@ weft_sum weft_call_sum(const weft_call *call) {
     }
     const weft_expr *formula = call->node->attrs[FORMULA].expr;
     sum.formula = formula ? *formula : product_of(sum.operand_count);
+    if (call->node->op == &weft_op_reduce_sum && call->node->attrs[SQUARES].integer)
+        weft_expr_binary(&sum.formula, WEFT_TERM_MUL, 0, 0);
     merge_walk(&sum.kept, sum.operand_count);
     merge_walk(&sum.reduced, sum.operand_count);
     return sum;
@@ -158,6 +176,52 @@ const weft_op weft_op_sum = {
     .internal = true,
     .infer = infer,
     .shard = shard,
+    .cost = cost,
+    .reference = reference,
+};
+
+static weft_status infer_public(const weft_node *node, const weft_type *in, weft_type *out) {
+    WEFT_RETURN_IF(weft_check_float(node, in, 0, 0, WEFT_MAX_RANK));
+    for (int64_t i = 0; i < node->attrs[AXES].integer; i++)
+        WEFT_RETURN_IF(weft_check_axis(in, node->attrs[AXES].list[i]));
+    out[0] = reduced_type(node, in, true);
+    return WEFT_OK;
+}
+
+/* A rank needs only its share of a vector's terms, which is also what `adamw` needs. */
+static void shard_public(weft_sharding *sharding) {
+    const weft_type *x = &sharding->in[0];
+    if (x->rank == 1 && weft_same_placement(x->placement, (weft_placement){WEFT_PARTIAL_SUM}))
+        split_along(sharding, x, 0, WEFT_CONTIGUOUS);
+    else
+        shard(sharding);
+}
+
+static void gradient(weft_gradient *g) {
+    weft_graph *graph = g->graph;
+    weft_value x = g->node.in[0];
+    weft_type type = *weft_type_of(graph, x);
+    weft_formula f = {.graph = graph};
+    int dy = weft_formula_read(
+        &f, weft_graph_reshape(graph, g->dy[0], reduced_type(&g->node, &type, false)));
+    int dx = g->node.attrs[SQUARES].integer
+                 ? weft_expr_binary(&f.expr, WEFT_TERM_MUL, weft_expr_scale(&f.expr, dy, 2),
+                                    weft_formula_read(&f, x))
+                 : weft_expr_binary(&f.expr, WEFT_TERM_ADD, dy,
+                                    weft_formula_read(&f, weft_graph_zeros(graph, x, type.dtype)));
+    g->dx[0] = weft_formula_map(&f, dx, type.dtype);
+}
+
+const weft_op weft_op_reduce_sum = {
+    .name = "reduce_sum",
+    .inputs = {{.name = "x"}},
+    .outputs = {{.name = "y"}},
+    .attrs = {[SQUARES] = {.name = "squares", .kind = WEFT_ATTR_FLAG},
+              [AXES] = {.name = "axes", .kind = WEFT_ATTR_INTS, .derived = true},
+              [KEEP_DIMS] = {.name = "keep_dims", .kind = WEFT_ATTR_FLAG}},
+    .infer = infer_public,
+    .shard = shard_public,
+    .gradient = gradient,
     .cost = cost,
     .reference = reference,
 };
