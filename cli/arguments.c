@@ -15,6 +15,7 @@ typedef enum value_kind {
     NATURAL,  /* An integer from 0. */
     FACTOR,   /* A real number above 0. */
     SHARE,    /* The same, and at most 1. */
+    AMOUNT,   /* A real number from 0. */
 } value_kind;
 
 typedef struct option {
@@ -31,13 +32,52 @@ enum {
     PROMPTED = GENERATE | TOKENIZE,
     ON_GRAPHS = RUN | BENCH | COMPILE | CHECK,
     SIZING = COMPILE | CHECK,
-    EXECUTING = RUN | GENERATE | EVAL | BENCH | CHECK,
+    EXECUTING = RUN | GENERATE | EVAL | BENCH | CHECK | TRAIN,
     PLANNING = EXECUTING | COMPILE,
     WITH_MODEL = PLANNING | TOKENIZE | DESCRIBE | PACK,
     ANY = WITH_MODEL | DOCTOR,
 };
 
 static const option options[] = {
+    {"--data", "PREFIX", TEXT, AT(data), TRAIN, "a data set, as weft pack or Megatron writes it"},
+    {"--batch", "FILE", TEXT, AT(batch), TRAIN,
+     "instead: one batch for every step, as safetensors"},
+    {"--seq-len", "N", POSITIVE, AT(seq_len), TRAIN, "tokens in an example (default: as packed)"},
+    {"--mask-documents", "", FLAG, AT(mask_documents), TRAIN, "a token sees only its own document"},
+    {"--seed", "N", NATURAL, AT(seed), TRAIN, "of the examples' order (default 0)"},
+    {"--steps", "N", POSITIVE, AT(steps), TRAIN, "updates in all, with those before resuming"},
+    {"--epochs", "N", POSITIVE, AT(epochs), TRAIN, "instead: passes over the data (default 1)"},
+    {"--batch-size", "N", POSITIVE, AT(batch_size), TRAIN, "examples in a step (default 1)"},
+    {"--micro-batch-size", "N", POSITIVE, AT(micro_batch_size), TRAIN,
+     "examples at once, which bounds memory (default 1)"},
+    {"--recompute", "", FLAG, AT(recompute), TRAIN, "save memory by computing each layer twice"},
+    {"--lr", "X", AMOUNT, AT(lr), TRAIN, "the highest learning rate (default 2e-5)"},
+    {"--warmup", "N", NATURAL, AT(warmup), TRAIN, "steps over which it rises (default 0)"},
+    {"--schedule", "cosine|constant", CHOICE, AT(schedule), TRAIN,
+     "what it does then (default cosine)"},
+    {"--min-lr", "X", AMOUNT, AT(min_lr), TRAIN, "where the cosine ends (default 0)"},
+    {"--betas", "B1,B2", TEXT, AT(betas), TRAIN, "of AdamW (default 0.9,0.95)"},
+    {"--eps", "X", FACTOR, AT(eps), TRAIN, "of AdamW (default 1e-8)"},
+    {"--weight-decay", "X", AMOUNT, AT(weight_decay), TRAIN, "of matrices (default 0)"},
+    {"--clip-norm", "X", AMOUNT, AT(clip_norm), TRAIN, "of the gradient (default 1; 0 is none)"},
+    {"--freeze", "PATTERN", LIST, AT(frozen), TRAIN,
+     "tensors to leave, as in '*.mlp.*'; may be repeated"},
+    {"--balance-loss", "X", AMOUNT, AT(balance_loss), TRAIN,
+     "weight of the routers' loss (default 0)"},
+    {"--indexer-loss", "X", AMOUNT, AT(indexer_loss), TRAIN,
+     "weight of the indexers' KL loss (default 0)"},
+    {"--validation", "PREFIX", TEXT, AT(validation), TRAIN, "a data set to score, first and last"},
+    {"--validate-every", "N", POSITIVE, AT(validate_every), TRAIN, "and after every N steps"},
+    {"--validation-examples", "N", POSITIVE, AT(validation_examples), TRAIN,
+     "at most so many (default 100)"},
+    {"--out", "FOLDER", TEXT, AT(out), TRAIN, "where to save the model and its optimizer"},
+    {"--save-every", "N", POSITIVE, AT(save_every), TRAIN, "steps (default: only at the end)"},
+    {"--resume", "", FLAG, AT(resume), TRAIN,
+     "go on from the checkpoint in --out, if there is one"},
+    {"--profile-steps", "A:B", TEXT, AT(profile_steps), TRAIN,
+     "trace only steps A to B - 1, with their memory"},
+    {"--json", "", FLAG, AT(json), TRAIN, "print a JSON object for each step"},
+
     {"--input", "FILE", LIST, AT(input_files), PACK,
      "JSON Lines or text; - is standard input; may be repeated"},
     {"--output", "PREFIX", TEXT, AT(output), PACK, "where to write PREFIX.bin and PREFIX.idx"},
@@ -155,6 +195,12 @@ static weft_status store(const option *o, const char *text, arguments *args) {
         if (!parse_integer(text, least, most, member))
             return INVALID("%s takes a whole number from %d to %lld, not \"%s\"", o->name,
                            (int)least, (long long)most, text);
+    } else if (o->kind == AMOUNT) {
+        char *end = NULL;
+        double number = strtod(text, &end);
+        if (end == text || *end || !isfinite(number) || number < 0)
+            return INVALID("%s takes a number from 0, not \"%s\"", o->name, text);
+        *(double *)member = number;
     } else if (o->kind == FACTOR || o->kind == SHARE) {
         char *end = NULL;
         double number = strtod(text, &end);
@@ -216,6 +262,8 @@ weft_status parse_arguments(unsigned command, int count, char **words, arguments
                        .seed = -1,
                        .pad_id = -1,
                        .end_id = -1,
+                       .lr = -1,
+                       .clip_norm = -1,
                        .random_seed = -1};
     bool options_ended = false;
     for (int i = 0; i < count && !status; i++) {
@@ -236,6 +284,7 @@ weft_status parse_arguments(unsigned command, int count, char **words, arguments
 void release_arguments(arguments *args) {
     free(args->prompts.items);
     free(args->input_files.items);
+    free(args->frozen.items);
     free(args->stops.items);
     free(args->eos_ids.items);
     free(args->dims.items);

@@ -15,6 +15,7 @@ enum {
     DOCTOR = 64,
     CHECK = 128,
     EVAL = 256,
+    TRAIN = 512,
     PACK = 1024,
 };
 
@@ -47,6 +48,14 @@ typedef struct arguments {
     const char *load_cache, *save_cache;
     bool greedy, sample, ignore_eos, share_cache, no_cache;
     int64_t prompt_tokens, new_tokens, repeats, tokens, batch_size;
+
+    const char *data, *batch, *validation, *out, *schedule, *betas, *profile_steps;
+    int64_t steps, epochs, micro_batch_size, warmup, save_every, validate_every,
+        validation_examples;
+    double lr, eps, min_lr, weight_decay, balance_loss, indexer_loss;
+    double clip_norm; /* -1 if not given, as is lr. */
+    list frozen;
+    bool recompute, mask_documents, resume;
 
     list input_files;
     const char *format, *text_field, *prompt_field, *answer_field, *end_token;

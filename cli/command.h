@@ -57,7 +57,8 @@ typedef struct subcommand {
 } subcommand;
 
 extern const subcommand run_command, generate_command, eval_command, tokenize_command,
-    bench_command, compile_command, check_command, describe_command, doctor_command, pack_command;
+    bench_command, compile_command, check_command, describe_command, doctor_command, pack_command,
+    train_command;
 
 /* job.c */
 
@@ -103,6 +104,9 @@ weft_status write_results(const cli_job *job, const weft_tensor *tensors, size_t
 
 /* Without a context, the work must ask was_interrupted. */
 weft_status watch_interrupts(weft_context *context);
+
+/* From here on, an interrupt cancels nothing, and the work must ask was_interrupted. */
+void defer_interrupts(void);
 void stop_watching_interrupts(void);
 bool was_interrupted(void);
 
@@ -124,6 +128,12 @@ bool show_reading(void *user, const char *task, int64_t done, int64_t total);
 
 /* A bar for bytes of input, if standard error is a terminal. An interrupt cancels. */
 bool show_packing(void *user, const char *task, int64_t done, int64_t total);
+
+/* On a terminal it replaces the last such line. A log gets a line each time. */
+void show_status(const char *text);
+
+/* Leaves that line, so that standard output does not run into it. */
+void close_progress_line(void);
 
 /* Sends on what was printed. False once standard output takes no more. */
 bool flush_output(void);

@@ -42,7 +42,7 @@ static bool is_same_file(const char *a, const char *b) {
 }
 
 static bool is_an_input(const arguments *args, const destination *d) {
-    const char *inputs[] = {args->source, args->inputs, args->load_cache};
+    const char *inputs[] = {args->source, args->inputs, args->load_cache, args->batch};
     bool found = false;
     for (size_t i = 0; i < COUNT(inputs); i++)
         found |= inputs[i] != d->may_replace && is_same_file(d->path, inputs[i]);

@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-static atomic_bool interrupted;
+static atomic_bool interrupted, deferred;
 static sem_t wake;
 static pthread_t watcher;
 static bool watching;
@@ -22,7 +22,7 @@ static void on_signal(int number) {
 static void *watch(void *context) {
     while (sem_wait(&wake) != 0)
         continue;
-    if (interrupted && context)
+    if (interrupted && context && !deferred)
         weft_context_cancel(context);
     return NULL;
 }
@@ -42,6 +42,10 @@ weft_status watch_interrupts(weft_context *context) {
             sigaction(signals[i], &action, NULL);
     }
     return WEFT_OK;
+}
+
+void defer_interrupts(void) {
+    deferred = true;
 }
 
 void stop_watching_interrupts(void) {

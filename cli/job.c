@@ -115,6 +115,7 @@ weft_status open_context(cli_job *job) {
         .world = job->world,
         .outputs_to_first = args->command == RUN,
         .timeout = args->timeout,
+        .trace_paused = args->profile_steps != NULL,
     };
     TRY(weft_context_create(&options, &job->context));
     TRY(watch_interrupts(job->context));

@@ -7,8 +7,9 @@
 enum { EXIT_USAGE = 2 };
 
 static const subcommand *const commands[] = {
-    &generate_command, &eval_command,  &run_command,      &tokenize_command, &bench_command,
-    &compile_command,  &check_command, &describe_command, &doctor_command,   &pack_command,
+    &generate_command, &eval_command,     &train_command,  &pack_command,
+    &run_command,      &tokenize_command, &bench_command,  &compile_command,
+    &check_command,    &describe_command, &doctor_command,
 };
 
 static const char model_help[] =
@@ -64,10 +65,6 @@ static weft_status run_other(cli_job *job, const char *word, const char *next) {
             print_help(topic);
         else
             print_overview(stdout);
-    } else if (strcmp(word, "train") == 0) {
-        return MISUSE(
-            job, "%s is not supported: weft has no optimizer; run --grad gives a model's gradients",
-            word);
     } else if (strcmp(word, "report") == 0) {
         return MISUSE(job, "report is not supported: open the trace in Perfetto");
     } else {

@@ -17,7 +17,7 @@ static struct {
 static int output_error;
 static int own_rank = -1; /* For one process. */
 
-static void close_progress_line(void) {
+void close_progress_line(void) {
     if (progress.line_open)
         fputc('\n', stderr);
     progress.line_open = false;
@@ -133,6 +133,14 @@ bool show_packing(void *user, const char *task, int64_t done, int64_t total) {
         progress.line_open = true;
     }
     return !was_interrupted();
+}
+
+void show_status(const char *text) {
+    if (own_rank > 0)
+        return;
+    progress.line_open = isatty(STDERR_FILENO);
+    fprintf(stderr, progress.line_open ? "\r%s\033[K" : "%s\n", text);
+    fflush(stderr);
 }
 
 bool flush_output(void) {

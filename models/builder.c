@@ -29,8 +29,13 @@ static weft_value declare(weft_model_builder *builder, const weft_catalog_entry 
     int64_t known = weft_table_get_name(&builder->parameters, entry->name);
     if (known >= 0)
         return (weft_value)known;
-    weft_value value = weft_graph_parameter(builder->graph, entry->name, dtype, entry->storage,
-                                            entry->shape, entry->rank);
+    const weft_training_form *training = builder->form.training;
+    bool trains = training && entry->role != WEFT_ROLE_COMPUTED && training->trains[entry->index];
+    weft_value value =
+        weft_graph_parameter(builder->graph, entry->name, dtype, trains ? dtype : entry->storage,
+                             entry->shape, entry->rank);
+    if (trains && builder->form.has_gradients)
+        weft_build_gradient_sum(builder, entry, value);
     note(builder, weft_table_put_name(&builder->parameters, entry->name, value));
     return value;
 }
@@ -38,6 +43,8 @@ static weft_value declare(weft_model_builder *builder, const weft_catalog_entry 
 weft_value weft_build_stored_as(weft_model_builder *builder, const weft_stored_request *request,
                                 weft_dtype dtype) {
     weft_stored_request named = *request;
+    named.dtype = dtype;
+    named.of_indexer = builder->in_indexer;
     for (size_t i = 0; i < WEFT_MAX_JOINED && named.names[i]; i++)
         named.names[i] =
             checked(builder, name_in_layer(&builder->arena, named.names[i], builder->layer));
@@ -46,7 +53,7 @@ weft_value weft_build_stored_as(weft_model_builder *builder, const weft_stored_r
         !note(builder, weft_catalog_stored(builder->catalog, &named, &entry)))
         return WEFT_NO_VALUE;
     weft_value value = declare(builder, entry, dtype);
-    if (builder->form.has_gradients && entry->has_gradient)
+    if (builder->form.has_gradients && entry->has_gradient && !builder->form.training)
         weft_graph_want_gradient(builder->graph, value);
     return value;
 }
@@ -128,6 +135,8 @@ static void declare_inputs(weft_model_builder *builder) {
     builder->positions = token_input(builder, WEFT_INPUT_POSITIONS, WEFT_I32);
     if (form->has_key_mask)
         builder->key_mask = token_input(builder, WEFT_INPUT_KEY_MASK, WEFT_BOOL);
+    if (form->training)
+        weft_build_training_inputs(builder);
     if (form->purpose == WEFT_FOR_SCORING)
         return;
     builder->cache_positions = token_input(builder, WEFT_INPUT_CACHE_POSITIONS, WEFT_I32);
@@ -195,7 +204,8 @@ static void add_outputs(weft_model_builder *builder, weft_value x) {
                                                description->width, description->vocabulary);
     logits = weft_build_scaled(builder, logits, description->logit_scale, WEFT_F32);
     bool has_cache = builder->form.purpose != WEFT_FOR_SCORING;
-    if (!has_cache || !builder->form.has_loss)
+    bool is_training = builder->form.training != NULL;
+    if (!builder->form.has_loss || (!has_cache && !is_training))
         weft_graph_output(graph, "logits", logits);
     if (!builder->form.has_loss)
         return;
@@ -204,7 +214,11 @@ static void add_outputs(weft_model_builder *builder, weft_value x) {
     weft_graph_output(graph, "loss",
                       WEFT_APPLY(graph, "cross_entropy", WEFT_IN("logits", logits),
                                  WEFT_IN("targets", targets),
-                                 WEFT_TEXT("reduction", has_cache ? "none" : "mean")));
+                                 WEFT_TEXT("reduction", has_cache     ? "none"
+                                                        : is_training ? "sum"
+                                                                      : "mean")));
+    if (is_training)
+        weft_build_side_losses(builder);
 }
 
 weft_status weft_build_model(const weft_description *description, weft_catalog *catalog,

@@ -4,6 +4,7 @@
 
 #include "models/catalog.h"
 #include "models/description.h"
+#include "models/training/form.h"
 
 /* The inputs of a model's graphs, all [B,S] and i32 unless said otherwise. */
 #define WEFT_INPUT_IDS "input_ids"
@@ -30,7 +31,8 @@ typedef struct weft_graph_form {
     bool has_loss;      /* With a cache, it is each token's, and takes the place of the logits. */
     bool has_gradients; /* Of the loss, for every stored parameter. */
     int64_t page_size, table_width;
-    const int64_t *pages; /* In each pool of the catalog's cache. */
+    const int64_t *pages;               /* In each pool of the catalog's cache. */
+    const weft_training_form *training; /* Or null. Its outputs are the sums of the losses. */
 } weft_graph_form;
 
 /* Whether attention reads its keys from the cache, the new ones included. */
@@ -53,6 +55,8 @@ struct weft_model_builder {
     size_t pool; /* Of the current layer, as is the table. */
     weft_value page_table;
     weft_value selection; /* The keys that the latest indexer picked. */
+    bool in_indexer;
+    weft_training_values training;
 
     weft_status status;
     weft_catalog *catalog;
@@ -80,6 +84,15 @@ weft_value weft_build_cache(weft_model_builder *builder, const char *name, weft_
 /* x as [B,S,heads,width]. */
 weft_value weft_build_heads(weft_model_builder *builder, weft_value x, int64_t heads,
                             int64_t width);
+
+/* Where documents are packed, attention takes x [1,S,heads,width] as [S,heads,width], and these
+ * arguments. Otherwise they change nothing. */
+weft_value weft_build_packed(weft_model_builder *builder, weft_value x, int64_t heads,
+                             int64_t width);
+#define WEFT_PACKING(builder)                                                \
+    WEFT_TEXT("layout", (builder)->training.document_ends ? "thd" : "bshd"), \
+        WEFT_IN("cu_seqlens_q", (builder)->training.document_ends),          \
+        WEFT_IN("cu_seqlens_q_padded", (builder)->training.document_rows)
 
 /* A run of the last axis. */
 weft_value weft_build_channels(weft_model_builder *builder, weft_value x, int64_t start,

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 
 static weft_status add_entry(weft_catalog *catalog, weft_catalog_entry *entry) {
+    entry->index = catalog->entries.count;
     WEFT_RETURN_IF(WEFT_PUSH(&catalog->entries, entry));
     return weft_table_put_name(&catalog->by_name, entry->name, (int64_t)catalog->entries.count - 1);
 }
@@ -88,6 +89,9 @@ static weft_status add_stored(weft_catalog *catalog, const char *name,
     *entry =
         (weft_catalog_entry){.name = weft_arena_format(arena, "%s", name),
                              .role = request->role,
+                             .dtype = request->dtype,
+                             .decays = request->role == WEFT_ROLE_MATRIX && !request->never_decays,
+                             .of_indexer = request->of_indexer,
                              .transposed = is_transposed(request),
                              .experts = request->experts,
                              .part_count = count,

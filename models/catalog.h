@@ -32,7 +32,9 @@ typedef struct weft_stored_request {
     int64_t shape[2];                   /* Of each, for one expert, as the graph sees it. */
     bool transposed;
     int64_t experts;
-    bool frozen;      /* It has no gradient. */
+    bool frozen; /* It has no gradient. */
+    bool never_decays, of_indexer;
+    weft_dtype dtype; /* In which operators see it. */
     bool quantisable; /* Without a checkpoint, an FP8 model quantises it, as it does experts. */
 } weft_stored_request;
 
@@ -69,8 +71,9 @@ typedef struct weft_part_origin {
 typedef struct weft_catalog_entry {
     const char *name;
     weft_role role;
-    weft_dtype storage;
-    bool has_gradient;
+    size_t index;
+    weft_dtype storage, dtype;
+    bool has_gradient, decays, of_indexer;
     int rank;
     int64_t shape[3];
 
@@ -82,6 +85,13 @@ typedef struct weft_catalog_entry {
     int64_t part_shape[2], strides[2], code_shape[2], scale_shape[2]; /* What the parts point at. */
     weft_random_matrix *random; /* Stands for the parts of a quantised entry that was drawn. */
 } weft_catalog_entry;
+
+static inline int64_t weft_entry_elements(const weft_catalog_entry *entry) {
+    int64_t count = 1;
+    for (int axis = 0; axis < entry->rank; axis++)
+        count *= entry->shape[axis];
+    return count;
+}
 
 static inline bool weft_has_scales(const weft_scaled_matrix *part) {
     return part->scales.ndim > 0;

@@ -141,9 +141,12 @@ static weft_status read_eos(const json_t *json, weft_description *out) {
     out->eos = weft_arena_alloc(&out->arena, (out->eos_count + 1) * sizeof *out->eos);
     if (!out->eos)
         return weft_out_of_memory();
-    for (size_t i = 0; i < out->eos_count; i++)
-        WEFT_EXPECT(weft_json_as_int(json_array_get(ids, i), &out->eos[i]), WEFT_E_INVALID,
-                    "\"eos\" must list token ids");
+    for (size_t i = 0; i < out->eos_count; i++) {
+        int64_t id = 0;
+        WEFT_EXPECT(weft_json_as_int(json_array_get(ids, i), &id) && id == (int32_t)id,
+                    WEFT_E_INVALID, "\"eos\" must list token ids");
+        out->eos[i] = (int32_t)id;
+    }
     return WEFT_OK;
 }
 

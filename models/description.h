@@ -20,7 +20,7 @@ typedef struct weft_description {
     weft_quantisation quantisation;
     int64_t vocabulary, width, context;
     double embedding_scale, residual_scale, logit_scale;
-    int64_t *eos;
+    int32_t *eos;
     size_t eos_count;
     const char *token_table, *position_table; /* Positions are null unless they are learned. */
     int64_t layer_count;

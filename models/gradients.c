@@ -3,15 +3,6 @@
 #include "models/feed.h"
 #include "models/host_tensor.h"
 
-/* In tiles, so that both sides stay in the cache. */
-static void add_transposed(float *to, const float *from, int64_t rows, int64_t columns) {
-    enum { TILE = 32 };
-    for (int64_t top = 0; top < rows; top += TILE)
-        for (int64_t column = 0; column < columns; column++)
-            for (int64_t row = top; row < weft_min(top + TILE, rows); row++)
-                to[column * rows + row] += from[row * columns + column];
-}
-
 typedef struct unpacking {
     weft_outputs *outputs;
     weft_table by_name; /* Indices of the outputs. */
@@ -37,10 +28,14 @@ static weft_status add_part(unpacking *u, const weft_catalog_entry *entry, size_
     const weft_tensor *whole = &u->outputs->tensors.items[weft_table_get_name(&u->by_name, name)];
     float *to = (float *)whole->tensor.data + origin->place * rows * columns;
     const float *from = joined + (int64_t)part * rows * columns;
-    if (entry->transposed)
-        add_transposed(to, from, rows, columns);
-    for (int64_t i = 0; !entry->transposed && i < rows * columns; i++)
-        to[i] += from[i];
+    float *turned = entry->transposed ? malloc((size_t)(rows * columns) * sizeof *turned) : NULL;
+    if (entry->transposed && !turned)
+        return weft_out_of_memory();
+    if (turned)
+        weft_transpose(turned, from, rows, columns);
+    for (int64_t i = 0; i < rows * columns; i++)
+        to[i] += (turned ? turned : from)[i];
+    free(turned);
     return WEFT_OK;
 }
 

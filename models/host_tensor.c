@@ -32,3 +32,12 @@ weft_shape_words weft_shape_in_words(const int64_t *shape, int rank) {
     words.text[length] = ']';
     return words;
 }
+
+/* In tiles, so that both sides stay in the cache. */
+void weft_transpose(float *to, const float *from, int64_t rows, int64_t columns) {
+    enum { TILE = 32 };
+    for (int64_t top = 0; top < rows; top += TILE)
+        for (int64_t column = 0; column < columns; column++)
+            for (int64_t row = top; row < rows && row < top + TILE; row++)
+                to[column * rows + row] = from[row * columns + column];
+}

@@ -19,6 +19,9 @@ static inline const char *weft_host_data(const DLTensor *tensor) {
 /* Refuses a caller's tensor unless it is contiguous and in host memory. */
 weft_status weft_check_host_tensor(const DLTensor *tensor);
 
+/* `from` is [rows, columns]. */
+void weft_transpose(float *to, const float *from, int64_t rows, int64_t columns);
+
 /* A shape for messages: "[2, 64]". */
 typedef struct weft_shape_words {
     char text[WEFT_MAX_RANK * 22 + 3];

@@ -132,6 +132,7 @@ static weft_status read_config(weft_model *model, const json_t *config, const ch
     weft_status status = WEFT_OK;
     json_t *description = NULL;
     const char *own_folder = model->folder;
+    model->has_config = true;
     /* A model that weft cannot run is the more useful news than a fault in its weights. */
     weft_status opened = open_checkpoint(model, checkpoint);
     status = weft_translate_config(config, model->checkpoint, &description);
@@ -230,6 +231,10 @@ int64_t weft_model_context_length(const weft_model *model) {
     return model->description.context;
 }
 
+weft_tokens weft_model_end_ids(const weft_model *model) {
+    return (weft_tokens){model->description.eos, model->description.eos_count};
+}
+
 weft_status weft_model_check_context(const weft_model *model) {
     WEFT_EXPECT(model->context, WEFT_E_INVALID,
                 "%s was opened without a context, so it can only be described", model->path);
@@ -257,7 +262,7 @@ weft_status weft_model_check_length(const weft_model *model, int64_t tokens) {
     return WEFT_OK;
 }
 
-static weft_status load_weights(weft_model *model) {
+weft_status weft_model_bind_weights(weft_model *model, weft_weights **out) {
     weft_status status = WEFT_OK;
     weft_weights *weights = NULL;
     WEFT_TRY(weft_status_copy(model->no_weights));
@@ -265,7 +270,7 @@ static weft_status load_weights(weft_model *model) {
         WEFT_TRY(weft_catalog_draw(&model->catalog, model->seed));
     WEFT_TRY(weft_weights_create(model->context, &weights));
     WEFT_TRY(weft_catalog_bind(&model->catalog, weights));
-    model->weights = weights;
+    *out = weights;
     weights = NULL;
 done:
     weft_weights_destroy(weights);
@@ -285,7 +290,7 @@ weft_status weft_model_options_for(weft_model *model, const weft_graph_form *for
                                    const weft_tensor *inputs, size_t input_count,
                                    weft_compile_options *out) {
     if (!model->weights)
-        WEFT_RETURN_IF(load_weights(model));
+        WEFT_RETURN_IF(weft_model_bind_weights(model, &model->weights));
     *out = (weft_compile_options){.size = sizeof *out,
                                   .inputs = inputs,
                                   .input_count = input_count,

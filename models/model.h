@@ -13,6 +13,7 @@ struct weft_model {
     const char *path;   /* The config or the description, for messages. */
     const char *folder; /* Of the checkpoint, or where one was looked for. */
     bool names_folder;  /* It is more than the place where a lone file happens to lie. */
+    bool has_config;    /* The path is a config, and no description. */
     bool random_weights;
     uint64_t seed;
     weft_checkpoint *checkpoint;
@@ -25,6 +26,9 @@ struct weft_model {
     uint64_t fingerprint;
     weft_arena arena;
 };
+
+/* New weights with all of the catalog's entries. */
+weft_status weft_model_bind_weights(weft_model *model, weft_weights **out);
 
 /* Options with the model's weights, for the shapes of `inputs`. */
 weft_status weft_model_options_for(weft_model *model, const weft_graph_form *form,

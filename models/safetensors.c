@@ -24,6 +24,7 @@ struct weft_safetensors {
     size_t size;
     weft_tensor *tensors;
     size_t count;
+    json_t *metadata;
     weft_arena arena;
 };
 
@@ -189,6 +190,7 @@ static weft_status read_header(weft_safetensors *file) {
     WEFT_ALLOC(file->tensors, json_object_size(header));
     const char *name;
     json_t *entry;
+    file->metadata = json_incref(json_object_get(header, metadata_key));
     json_object_foreach(header, name, entry) {
         if (strcmp(name, metadata_key) == 0)
             continue;
@@ -223,6 +225,7 @@ void weft_safetensors_close(weft_safetensors *file) {
     if (file->bytes)
         munmap(file->bytes, file->size);
     free(file->tensors);
+    json_decref(file->metadata);
     weft_arena_release(&file->arena);
     free(file);
 }
@@ -267,12 +270,27 @@ static weft_status add_entry(json_t *header, const weft_tensor *entry, size_t of
 }
 
 /* The writer's finish reports a write that failed. */
+static weft_status add_notes(json_t *header, const char *const *notes) {
+    json_t *metadata = json_object();
+    int failed = 0;
+    for (; *notes; notes += 2)
+        failed |= json_object_set_new(metadata, notes[0], json_string(notes[1]));
+    failed |= json_object_set_new(header, metadata_key, metadata);
+    return failed ? weft_out_of_memory() : WEFT_OK;
+}
+
+const char *weft_safetensors_note(const weft_safetensors *file, const char *key) {
+    return json_string_value(json_object_get(file->metadata, key));
+}
+
 weft_status weft_safetensors_begin(const char *path, const weft_tensor *tensors, size_t count,
-                                   weft_file_writer *writer) {
+                                   const char *const *notes, weft_file_writer *writer) {
     weft_status status = WEFT_OK;
     char *text = NULL;
     json_t *header = json_object();
     WEFT_REQUIRE(header, WEFT_E_MEMORY, "out of memory");
+    if (notes)
+        WEFT_TRY(add_notes(header, notes));
     for (size_t i = 0, offset = 0; i < count; i++) {
         WEFT_TRY_IN(add_entry(header, &tensors[i], offset), "%s: tensor \"%s\"", path,
                     tensors[i].name);
@@ -301,7 +319,7 @@ weft_status weft_safetensors_write(const char *path, const weft_tensor *tensors,
         sorted[i] = tensors[i];
     }
     qsort(sorted, count, sizeof *sorted, by_width);
-    WEFT_TRY(weft_safetensors_begin(path, sorted, count, &writer));
+    WEFT_TRY(weft_safetensors_begin(path, sorted, count, NULL, &writer));
     for (size_t i = 0; i < count; i++) {
         size_t bytes = weft_tensor_bytes(&sorted[i].tensor);
         if (bytes && fwrite(weft_host_data(&sorted[i].tensor), bytes, 1, writer.stream) != 1)

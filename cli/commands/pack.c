@@ -63,19 +63,12 @@ static bool has_model(const char *path) {
 static weft_status find_model_end(const char *path, int64_t *out) {
     weft_status status = WEFT_OK;
     weft_model *model = NULL;
-    char *text = NULL;
-    json_t *description = NULL;
     weft_model_options unweighted = {.size = sizeof unweighted, .random_weights = true};
     TRY(weft_model_open(NULL, path, &unweighted, &model));
-    TRY(weft_model_describe(model, &text));
-    TRY((description = json_loads(text, JSON_DECODE_INT_AS_REAL, NULL)) ? WEFT_OK
-                                                                        : out_of_memory());
-    const json_t *first = json_array_get(json_object_get(description, "eos"), 0);
-    if (first && json_number_value(first) <= INT32_MAX)
-        *out = (int64_t)json_number_value(first);
+    weft_tokens ends = weft_model_end_ids(model);
+    if (ends.count)
+        *out = ends.ids[0];
 done:
-    json_decref(description);
-    weft_free(text);
     weft_model_destroy(model);
     return weft_status_wrap(status, "finding the end token, which --end-token can name");
 }

@@ -74,4 +74,7 @@ typedef struct weft_tokens {
     size_t count;
 } weft_tokens;
 
+/* The ids that end a text. They live as long as the model. */
+WEFT_API weft_tokens weft_model_end_ids(const weft_model *model);
+
 #endif

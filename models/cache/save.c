@@ -74,7 +74,7 @@ static weft_status start_file(saver *s, const char *path) {
             tensors[count++] = weft_host_tensor_of(tensor->name, tensor->dtype, NULL, shape, 3);
         }
     tensors[count++] = bytes_called(WEFT_CACHE_CHECKSUM, NULL, &checksum_bytes);
-    WEFT_TRY(weft_safetensors_begin(path, tensors, count, &s->writer));
+    WEFT_TRY(weft_safetensors_begin(path, tensors, count, NULL, &s->writer));
     for (size_t i = 0; i < LEADING_TENSORS; i++)
         WEFT_TRY(put_tensor(s, &tensors[i]));
 done:

@@ -131,15 +131,10 @@ weft_status weft_request_read(weft_request *request, const weft_generate_options
 
 bool weft_ends_row(const weft_request *request, size_t row, int32_t id) {
     const weft_generate_options *options = &request->options;
-    const weft_description *description = &request->model->description;
+    weft_tokens list = options->eos_ids ? options->eos_ids[options->eos_list_count > 1 ? row : 0]
+                                        : weft_model_end_ids(request->model);
     bool ends = false;
-    if (options->eos_ids) {
-        weft_tokens list = options->eos_ids[options->eos_list_count > 1 ? row : 0];
-        for (size_t i = 0; i < list.count; i++)
-            ends |= list.ids[i] == id;
-    } else if (!options->ignore_eos) {
-        for (size_t i = 0; i < description->eos_count; i++)
-            ends |= description->eos[i] == id;
-    }
-    return ends;
+    for (size_t i = 0; i < list.count; i++)
+        ends |= list.ids[i] == id;
+    return ends && !options->ignore_eos;
 }

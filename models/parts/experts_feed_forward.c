@@ -88,12 +88,17 @@ static weft_value route(weft_model_builder *builder, const experts_feed_forward 
                                    .shape = {part->count},
                                    .frozen = true};
     weft_value correction = weft_build_stored_as(builder, &request, WEFT_F32);
-    return WEFT_APPLY(builder->graph, "moe_route", WEFT_IN("logits", logits),
-                      WEFT_IN("correction_bias", correction), WEFT_INT("top_k", how->top_k),
-                      WEFT_TEXT("score", scores[how->score]), WEFT_INT("groups", how->groups),
-                      WEFT_INT("top_groups", how->top_groups),
-                      WEFT_INT("group_top", how->group_top), WEFT_FLAG("normalize", how->normalize),
-                      WEFT_FLOAT("scale", how->scale));
+    weft_value chosen =
+        WEFT_APPLY(builder->graph, "moe_route", WEFT_IN("logits", logits),
+                   WEFT_IN("correction_bias", correction), WEFT_INT("top_k", how->top_k),
+                   WEFT_TEXT("score", scores[how->score]), WEFT_INT("groups", how->groups),
+                   WEFT_INT("top_groups", how->top_groups), WEFT_INT("group_top", how->group_top),
+                   WEFT_FLAG("normalize", how->normalize), WEFT_FLOAT("scale", how->scale));
+    if (weft_build_wants(builder, WEFT_BALANCE_LOSS))
+        weft_build_balance_loss(builder,
+                                &(weft_router){logits, chosen, &part->count, how->top_k,
+                                               strcmp(scores[how->score], "sigmoid") == 0});
+    return chosen;
 }
 
 static weft_value build(weft_model_builder *builder, const void *settings, weft_value x) {

@@ -77,7 +77,7 @@ static weft_value attend_to_all(weft_model_builder *builder, const weft_softmax_
                           WEFT_FLOAT("scale", part->scale), WEFT_INTS("window", left, -1));
     return WEFT_APPLY(builder->graph, "attention", WEFT_IN("q", in->q), WEFT_IN("k", in->k),
                       values_of(in), WEFT_IN("sink", sink), WEFT_IN("key_mask", builder->key_mask),
-                      WEFT_TEXT("softmax", sink ? "learnable" : "vanilla"),
+                      WEFT_TEXT("softmax", sink ? "learnable" : "vanilla"), WEFT_PACKING(builder),
                       WEFT_FLAG("causal", true), WEFT_FLOAT("scale", part->scale),
                       WEFT_INTS("window", left, -1));
 }
@@ -87,7 +87,7 @@ static weft_value attend_to_selected(weft_model_builder *builder, const weft_sof
                                      const weft_attention_operands *in) {
     bool paged = weft_attends_to_cache(&builder->form);
     return WEFT_APPLY(builder->graph, "sparse_attention", WEFT_IN("q", in->q), WEFT_IN("k", in->k),
-                      values_of(in), WEFT_IN("indices", builder->selection),
+                      values_of(in), WEFT_IN("indices", builder->selection), WEFT_PACKING(builder),
                       WEFT_IN("page_table", paged ? builder->page_table : WEFT_NO_VALUE),
                       WEFT_IN("positions", paged ? builder->cache_positions : WEFT_NO_VALUE),
                       WEFT_FLOAT("scale", part->scale));
@@ -95,8 +95,10 @@ static weft_value attend_to_selected(weft_model_builder *builder, const weft_sof
 
 static weft_value learned(weft_model_builder *builder, const char *name, int64_t count,
                           int64_t heads, int64_t width) {
-    weft_stored_request request = {
-        .role = WEFT_ROLE_MATRIX, .names = {name}, .shape = {count, heads * width}};
+    weft_stored_request request = {.role = WEFT_ROLE_MATRIX,
+                                   .names = {name},
+                                   .shape = {count, heads * width},
+                                   .never_decays = true};
     weft_value flat = weft_build_stored(builder, &request);
     return WEFT_APPLY(builder->graph, "reshape", WEFT_IN("x", flat),
                       WEFT_INTS("shape", count, heads, width));
@@ -110,19 +112,18 @@ static weft_value merge_sinks(weft_model_builder *builder, const weft_softmax_pa
     weft_value k = learned(builder, part->sink_keys, part->sink_count, in->kv_heads, in->key_width);
     weft_value v =
         learned(builder, part->sink_values, part->sink_count, in->kv_heads, in->value_width);
-    weft_value sinks =
-        WEFT_APPLY(graph, "attention", WEFT_IN("q", in->q), WEFT_IN("k", k), WEFT_IN("v", v),
-                   WEFT_FLAG("shared_kv", true), WEFT_FLOAT("scale", part->scale));
+    weft_value sinks = WEFT_APPLY(graph, "attention", WEFT_IN("q", in->q), WEFT_IN("k", k),
+                                  WEFT_IN("v", v), WEFT_PACKING(builder),
+                                  WEFT_FLAG("shared_kv", true), WEFT_FLOAT("scale", part->scale));
     weft_value sinks_lse = weft_graph_result(graph, sinks, "lse");
     return WEFT_APPLY(graph, "attention_merge", WEFT_IN("out_a", out), WEFT_IN("lse_a", lse),
                       WEFT_IN("out_b", sinks), WEFT_IN("lse_b", sinks_lse));
 }
 
 /* A further logit with no value leaves the keys sigmoid(lse - logit) of their weight. */
-static weft_value discount(weft_model_builder *builder, weft_value out, weft_value sink,
-                           int64_t heads) {
+static weft_value discount(weft_model_builder *builder, weft_value out, weft_value lse,
+                           weft_value sink, int64_t heads) {
     weft_graph *graph = builder->graph;
-    weft_value lse = weft_graph_result(graph, out, "lse");
     weft_value share = WEFT_APPLY(graph, "sub", WEFT_IN("a", lse), WEFT_IN("b", sink));
     share = WEFT_APPLY(graph, "activation", WEFT_IN("x", share), WEFT_TEXT("function", "sigmoid"));
     share = WEFT_APPLY(graph, "cast", WEFT_IN("x", share),
@@ -131,14 +132,35 @@ static weft_value discount(weft_model_builder *builder, weft_value out, weft_val
     return WEFT_APPLY(graph, "mul", WEFT_IN("a", out), WEFT_IN("b", share));
 }
 
+static void teach_indexer(weft_model_builder *builder, const weft_softmax_part *part,
+                          const weft_attention_operands *in) {
+    weft_value scores = weft_graph_result(builder->graph, builder->selection, "scores");
+    weft_build_side_loss(builder, WEFT_INDEXER_LOSS,
+                         WEFT_APPLY(builder->graph, "indexer_kl_loss", WEFT_IN("q", in->q),
+                                    WEFT_IN("k", in->k), WEFT_IN("indices", builder->selection),
+                                    WEFT_IN("scores", scores), WEFT_PACKING(builder),
+                                    WEFT_FLOAT("scale", part->scale),
+                                    WEFT_TEXT("reduction", "sum")));
+}
+
 weft_value weft_softmax_part_build(weft_model_builder *builder, const weft_softmax_part *part,
                                    const weft_attention_operands *operands) {
+    weft_attention_operands in = *operands;
+    in.q = weft_build_packed(builder, in.q, in.heads, in.key_width);
+    in.k = weft_build_packed(builder, in.k, in.kv_heads, in.key_width);
+    in.v = weft_build_packed(builder, in.v, in.kv_heads, in.value_width);
     weft_stored_request request = {
-        .role = WEFT_ROLE_BIAS, .names = {part->sink_logits}, .shape = {operands->heads}};
+        .role = WEFT_ROLE_BIAS, .names = {part->sink_logits}, .shape = {in.heads}};
     weft_value sink = weft_build_stored_as(builder, &request, WEFT_F32);
-    weft_value out = part->selection ? attend_to_selected(builder, part, operands)
-                                     : attend_to_all(builder, part, operands, sink);
+    if (part->selection == WEFT_OWN_SELECTION && weft_build_wants(builder, WEFT_INDEXER_LOSS))
+        teach_indexer(builder, part, &in);
+    weft_value out = part->selection ? attend_to_selected(builder, part, &in)
+                                     : attend_to_all(builder, part, &in, sink);
     if (part->sink_count)
-        out = merge_sinks(builder, part, operands, out);
-    return part->selection && sink ? discount(builder, out, sink, operands->heads) : out;
+        out = merge_sinks(builder, part, &in, out);
+    weft_value lse =
+        part->selection && sink ? weft_graph_result(builder->graph, out, "lse") : WEFT_NO_VALUE;
+    if (builder->training.document_ends)
+        out = weft_build_heads(builder, out, in.heads, in.value_width);
+    return lse ? discount(builder, out, lse, sink, in.heads) : out;
 }

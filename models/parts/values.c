@@ -7,6 +7,14 @@ weft_value weft_build_heads(weft_model_builder *builder, weft_value x, int64_t h
                       WEFT_INTS("shape", builder->form.batch, builder->tokens, heads, width));
 }
 
+weft_value weft_build_packed(weft_model_builder *builder, weft_value x, int64_t heads,
+                             int64_t width) {
+    if (!x || !builder->training.document_ends)
+        return x;
+    return WEFT_APPLY(builder->graph, "reshape", WEFT_IN("x", x),
+                      WEFT_INTS("shape", builder->tokens, heads, width));
+}
+
 weft_value weft_build_channels(weft_model_builder *builder, weft_value x, int64_t start,
                                int64_t count) {
     return WEFT_APPLY(builder->graph, "slice", WEFT_IN("x", x), WEFT_INT("start", start),

@@ -1,0 +1,152 @@
+#include "training_data.h"
+#include "training_log.h"
+#include "training_options.h"
+
+#include <time.h>
+
+typedef struct training {
+    cli_job *job;
+    weft_training settings;
+    training_data data;
+    weft_trainer *trainer;
+    weft_training_state state;
+    training_log log;
+    step_range profiled;
+    bool has_waited; /* This process was interrupted a step ago, and rank 0 was not. */
+} training;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static weft_status create_trainer(training *t) {
+    weft_status status = WEFT_OK;
+    const arguments *args = &t->job->args;
+    const char **patterns = NULL;
+    ALLOCATE(patterns, args->frozen.count);
+    for (size_t i = 0; i < args->frozen.count; i++)
+        patterns[i] = args->frozen.items[i].text;
+    weft_training settings = t->settings;
+    settings.frozen = patterns;
+    settings.frozen_count = args->frozen.count;
+    settings.total_steps = t->data.steps;
+    settings.data_id = t->data.id;
+    TRY(weft_trainer_create(t->job->model, &settings, &t->trainer));
+    TRY(weft_trainer_state(t->trainer, &t->state));
+    /* A resumed run may have another batch size. */
+    t->log = (training_log){args, t->data.steps};
+    if (args->data && !args->steps) {
+        int64_t left = t->data.examples - t->state.examples;
+        t->log.total_steps = t->state.steps + (left > 0 ? (left - 1) / t->data.batch_size + 1 : 0);
+    }
+    if (t->log.total_steps != t->data.steps && t->log.total_steps > t->state.steps)
+        TRY(MISUSE(t->job, "the checkpoint had another --batch-size, so give --steps"));
+    if (args->profile_steps &&
+        (t->profiled.first > t->data.steps || t->profiled.end <= t->state.steps + 1))
+        TRY(MISUSE(t->job, "--profile-steps names none of the steps %lld to %lld",
+                   (long long)t->state.steps + 1, (long long)t->data.steps));
+done:
+    free(patterns);
+    return status;
+}
+
+static weft_status validate(training *t) {
+    weft_step_report report = {.size = sizeof report};
+    weft_status status = validate_on(t->job, &t->data, t->trainer, &report);
+    return status ? status : log_validation(&t->log, t->state.steps, &report);
+}
+
+static weft_status take_step(training *t) {
+    weft_status status = WEFT_OK;
+    cli_job *job = t->job;
+    int64_t step = t->state.steps + 1;
+    bool is_profiled = step >= t->profiled.first && step < t->profiled.end;
+    weft_step_report report = {.size = sizeof report};
+    if (is_profiled)
+        TRY(weft_context_record(job->context, WEFT_RECORD_MEMORY));
+    double start = now();
+    TRY(train_on_next(job, &t->data, t->trainer, t->state.examples, &report));
+    TRY(log_step(&t->log, step, &report, now() - start));
+    TRY(weft_trainer_state(t->trainer, &t->state));
+    if (is_profiled)
+        TRY(weft_context_record(job->context, WEFT_RECORD_NOTHING));
+    if (step + 1 == t->profiled.end) { /* The run may go on for days. */
+        TRY(weft_context_write_trace(job->context, job->args.trace));
+        job->args.trace = NULL;
+    }
+done:
+    return status;
+}
+
+/* Processes follow rank 0. Nothing but the log would be left of a run without --out. */
+static weft_status decide_to_stop(training *t, bool *stops) {
+    bool is_unread = !flush_output() && !t->job->args.out;
+    *stops = was_interrupted() || is_unread;
+    weft_status status = weft_world_broadcast(t->job->world, stops, sizeof *stops);
+    if (!status && t->has_waited && !*stops)
+        return weft_status_new(WEFT_E_CANCELLED, "cancelled");
+    t->has_waited = was_interrupted();
+    return status;
+}
+
+static bool is_due(int64_t step, int64_t every) {
+    return every > 0 && step % every == 0;
+}
+
+static weft_status run_steps(training *t) {
+    weft_status status = WEFT_OK;
+    const arguments *args = &t->job->args;
+    if (args->validation)
+        TRY(validate(t));
+    if (args->out) /* An interrupt then costs no step. */
+        defer_interrupts();
+    bool stops = false;
+    while (!stops && t->state.steps < t->log.total_steps) {
+        TRY(take_step(t));
+        TRY(decide_to_stop(t, &stops));
+        bool is_last = t->state.steps == t->log.total_steps;
+        if (args->out && (stops || is_last || is_due(t->state.steps, args->save_every))) {
+            TRY(weft_trainer_save(t->trainer));
+            TRY(log_saved(&t->log, t->state.steps));
+        }
+        if (args->validation && !stops && (is_last || is_due(t->state.steps, args->validate_every)))
+            TRY(validate(t));
+    }
+    if (stops && (args->out || was_interrupted()))
+        TRY(weft_status_new(WEFT_E_CANCELLED, "cancelled"));
+done:
+    close_progress_line();
+    return status;
+}
+
+static weft_status train(cli_job *job) {
+    weft_status status = WEFT_OK;
+    training t = {job, .state.size = sizeof t.state};
+    TRY(read_training_options(job, &t.settings, &t.profiled));
+    TRY(open_training_data(&job->args, &t.data));
+    TRY(locate(job, true));
+    TRY(open_context(job));
+    TRY(open_model(job));
+    TRY(order_training_data(job, &t.data));
+    TRY(create_trainer(&t));
+    TRY(log_start(&t.log, &t.state));
+    TRY(run_steps(&t));
+done:
+    weft_trainer_destroy(t.trainer);
+    close_training_data(&t.data);
+    return status;
+}
+
+const subcommand train_command = {
+    .name = "train",
+    .bit = TRAIN,
+    .operand = "a MODEL",
+    .summary = "fine-tune a model",
+    .has_ranks = true,
+    .usage = "weft train MODEL --data PREFIX | --batch FILE [--out FOLDER]\n\n"
+             "Trains with AdamW on a data set that weft pack made. FOLDER becomes a model, which\n"
+             "weft and transformers load. An interrupt ends the step, and saves it.",
+    .run = train,
+};

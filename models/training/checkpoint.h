@@ -1,0 +1,32 @@
+/* What saving and resuming share. docs/training.md gives the format. */
+#ifndef WEFT_MODELS_TRAINING_CHECKPOINT_H
+#define WEFT_MODELS_TRAINING_CHECKPOINT_H
+
+#include "models/training/trainer.h"
+
+#include <inttypes.h>
+
+#define WEFT_TRAINING_FORMAT "weft-training/1"
+#define WEFT_TRAINING_NOTE "weft_training" /* In the metadata of both files. */
+#define WEFT_WEIGHTS_FILE "model.safetensors"
+#define WEFT_OPTIMIZER_FILE "optimizer-%" PRId64 ".safetensors"
+
+/* What precedes a tensor's name in the optimizer's file, for each weft_optimizer_row. */
+extern const char *const weft_optimizer_prefixes[];
+
+/* A zeroed one is no checkpoint. */
+typedef struct weft_resumable {
+    weft_safetensors *weights, *optimizer;
+    weft_training_progress progress;
+} weft_resumable;
+
+/* Makes sure that the trainer's folder can take its checkpoints, and opens any that it is to go
+ * on from. */
+weft_status weft_open_training_folder(weft_trainer *trainer, weft_resumable *out);
+weft_status weft_resume(weft_trainer *trainer, const weft_resumable *saved);
+void weft_resumable_release(weft_resumable *saved);
+
+/* Writes the folder's config.json, and copies the tokenizer's files and the like. */
+weft_status weft_save_companions(const weft_model *model, const char *folder);
+
+#endif

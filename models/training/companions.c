@@ -1,0 +1,92 @@
+/* The files that make a folder of weights a model. */
+#include "base/file.h"
+#include "base/text.h"
+#include "models/training/checkpoint.h"
+
+#include <unistd.h>
+
+enum { LARGEST_FILE = 1 << 30 };
+
+/* Leaves an equal file alone, which it is in every checkpoint but the first. */
+static weft_status put(const char *path, weft_bytes content) {
+    weft_bytes present = {0};
+    weft_status_free(weft_file_read(path, LARGEST_FILE, &present));
+    bool is_there = present.data && present.size == content.size &&
+                    memcmp(present.data, content.data, content.size) == 0;
+    free(present.data);
+    if (is_there)
+        return WEFT_OK;
+    weft_file_writer writer;
+    weft_status status = weft_file_begin(path, &writer);
+    if (!status)
+        (void)fwrite(content.data, 1, content.size, writer.stream);
+    return weft_file_finish_durably(&writer, status);
+}
+
+/* transformers would round the weights to the config's dtype. The text is edited, since weft
+ * reads every number as a real. */
+static void append_retyped(weft_text *out, const char *config, weft_dtype dtype) {
+    const char *name = dtype == WEFT_F32 ? "float32" : dtype == WEFT_F16 ? "float16" : "bfloat16";
+    for (const char *key; (key = strstr(config, "dtype\""));) {
+        const char *value = key + strlen("dtype\"");
+        value += strspn(value, ": \t\r\n");
+        weft_text_append(out, config, (size_t)(value - config));
+        config = value;
+        if (strncmp(value, "\"bfloat16\"", 10) == 0 || strncmp(value, "\"float16\"", 9) == 0) {
+            weft_text_printf(out, "\"%s", name);
+            config = strchr(value + 1, '"');
+        }
+    }
+    weft_text_append(out, config, strlen(config));
+}
+
+static weft_status save_config(const weft_model *model, const char *path) {
+    weft_status status = WEFT_OK;
+    weft_bytes source = {0};
+    weft_text text = {0};
+    if (model->has_config) {
+        WEFT_TRY(weft_file_read(model->path, LARGEST_FILE, &source));
+        append_retyped(&text, source.data, model->dtype);
+    } else {
+        WEFT_TRY(weft_description_format(&model->description, NULL, &source.data));
+        weft_text_printf(&text, "%s", source.data);
+    }
+    WEFT_TRY(text.failed ? weft_out_of_memory() : put(path, (weft_bytes){text.items, text.count}));
+done:
+    free(source.data);
+    weft_text_release(&text);
+    return status;
+}
+
+weft_status weft_save_companions(const weft_model *model, const char *folder) {
+    static const char *const names[] = {"config.json",
+                                        "generation_config.json",
+                                        "tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "special_tokens_map.json",
+                                        "added_tokens.json",
+                                        "chat_template.jinja",
+                                        "tokenizer.model",
+                                        "vocab.json",
+                                        "merges.txt"};
+    weft_status status = WEFT_OK;
+    weft_arena arena = {0};
+    weft_bytes content = {0};
+    for (size_t i = 0; i < WEFT_COUNT(names); i++) {
+        const char *from = weft_arena_format(&arena, "%s/%s", model->folder, names[i]);
+        const char *to = weft_arena_format(&arena, "%s/%s", folder, names[i]);
+        WEFT_REQUIRE(from && to, WEFT_E_MEMORY, "out of memory");
+        if (i == 0) {
+            WEFT_TRY(save_config(model, to));
+        } else if (access(from, F_OK) == 0) {
+            WEFT_TRY(weft_file_read(from, LARGEST_FILE, &content));
+            WEFT_TRY(put(to, content));
+            free(content.data);
+            content.data = NULL;
+        }
+    }
+done:
+    free(content.data);
+    weft_arena_release(&arena);
+    return status;
+}

@@ -1,0 +1,50 @@
+#include "models/builder.h"
+#include "runtime/state.h"
+
+const char *const weft_loss_names[] = {"loss", "balance_loss", "indexer_loss"};
+
+void weft_build_training_inputs(weft_model_builder *builder) {
+    weft_graph *graph = builder->graph;
+    weft_training_values *values = &builder->training;
+    int64_t bounds = builder->form.training->documents + 1;
+    int64_t each_token[] = {builder->form.batch, builder->tokens, 1};
+    values->keep = weft_graph_input(graph, WEFT_INPUT_KEEP, WEFT_F32, NULL, 0);
+    if (bounds > 1) {
+        values->document_ends =
+            weft_graph_input(graph, WEFT_INPUT_DOCUMENT_ENDS, WEFT_I32, &bounds, 1);
+        values->document_rows =
+            weft_graph_input(graph, WEFT_INPUT_DOCUMENT_ROWS, WEFT_I32, &bounds, 1);
+    }
+    if (weft_build_wants(builder, WEFT_BALANCE_LOSS)) {
+        values->is_real = weft_graph_input(graph, WEFT_INPUT_IS_REAL, WEFT_F32, each_token, 3);
+        values->example_share =
+            weft_graph_input(graph, WEFT_INPUT_EXAMPLE_SHARE, WEFT_F32, each_token, 3);
+    }
+}
+
+void weft_build_gradient_sum(weft_model_builder *builder, const weft_catalog_entry *entry,
+                             weft_value parameter) {
+    const char *name = weft_arena_format(&builder->arena, WEFT_GRADIENT_STATE, entry->name);
+    weft_value terms = weft_graph_terms(builder->graph, name, weft_entry_elements(entry));
+    weft_graph_accumulate_gradient(builder->graph, parameter, terms, builder->training.keep);
+}
+
+bool weft_build_wants(const weft_model_builder *builder, weft_loss_part part) {
+    return builder->form.training && builder->form.training->has_part[part];
+}
+
+void weft_build_side_loss(weft_model_builder *builder, weft_loss_part part, weft_value term) {
+    weft_value *total = &builder->training.totals[part];
+    *total =
+        *total ? WEFT_APPLY(builder->graph, "add", WEFT_IN("a", *total), WEFT_IN("b", term)) : term;
+    builder->training.layers[part]++;
+}
+
+void weft_build_side_losses(weft_model_builder *builder) {
+    const weft_training_values *values = &builder->training;
+    for (int part = 0; part < WEFT_LOSS_PARTS; part++)
+        if (values->totals[part])
+            weft_graph_output(builder->graph, weft_loss_names[part],
+                              weft_build_scaled(builder, values->totals[part],
+                                                1 / (double)values->layers[part], WEFT_F32));
+}

@@ -1,0 +1,149 @@
+/* Checks a folder's checkpoint against the trainer, and only then loads it. */
+#include "base/file.h"
+#include "models/host_tensor.h"
+#include "models/safetensors_stream.h"
+#include "models/training/checkpoint.h"
+#include "models/training/tensors.h"
+#include "runtime/consensus.h"
+
+#include <unistd.h>
+
+static weft_status read_progress(const json_t *json, const char *data_id,
+                                 weft_training_progress *out) {
+    const char *format = "", *data = "";
+    WEFT_RETURN_IF(weft_json_string(json, "format", WEFT_REQUIRED, &format));
+    WEFT_EXPECT(strcmp(format, WEFT_TRAINING_FORMAT) == 0, WEFT_E_UNSUPPORTED,
+                "its format is \"%s\", but this weft reads " WEFT_TRAINING_FORMAT, format);
+    WEFT_RETURN_IF(weft_json_int(json, "steps", WEFT_REQUIRED, &out->steps));
+    WEFT_RETURN_IF(weft_json_int(json, "updates", WEFT_REQUIRED, &out->updates));
+    WEFT_RETURN_IF(weft_json_int(json, "examples", WEFT_REQUIRED, &out->examples));
+    WEFT_RETURN_IF(weft_json_int(json, "finite_steps", WEFT_REQUIRED, &out->finite_steps));
+    WEFT_RETURN_IF(weft_json_real(json, "loss_scale", WEFT_REQUIRED, &out->loss_scale));
+    WEFT_RETURN_IF(weft_json_string(json, "data", WEFT_REQUIRED, &data));
+    WEFT_EXPECT(out->updates >= 0 && out->steps >= out->updates && out->examples >= 0 &&
+                    out->loss_scale >= 1,
+                WEFT_E_RANGE, "its counts are impossible");
+    WEFT_EXPECT(strcmp(data, data_id) == 0, WEFT_E_INVALID,
+                "it was trained on other data, or with another seed or length; to start anew from "
+                "its weights, make it the model and choose another folder");
+    return WEFT_OK;
+}
+
+static weft_status open_files(weft_trainer *trainer, weft_resumable *out) {
+    weft_status status = WEFT_OK;
+    const char *folder = trainer->settings.folder;
+    json_t *json = NULL;
+    const char *path = weft_arena_format(&trainer->arena, "%s/" WEFT_WEIGHTS_FILE, folder);
+    WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
+    if (access(path, F_OK) == 0)
+        WEFT_TRY(weft_safetensors_open(path, &out->weights));
+    const char *note =
+        out->weights ? weft_safetensors_note(out->weights, WEFT_TRAINING_NOTE) : NULL;
+    WEFT_REQUIRE(note, WEFT_E_INVALID, "it holds a model, but no training to resume");
+    WEFT_TRY(weft_json_parse(note, strlen(note), &json));
+    WEFT_TRY(read_progress(json, trainer->settings.data_id, &out->progress));
+    path =
+        weft_arena_format(&trainer->arena, "%s/" WEFT_OPTIMIZER_FILE, folder, out->progress.steps);
+    WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
+    WEFT_TRY(weft_safetensors_open(path, &out->optimizer));
+    const char *twin = weft_safetensors_note(out->optimizer, WEFT_TRAINING_NOTE);
+    WEFT_REQUIRE(twin && strcmp(twin, note) == 0, WEFT_E_INVALID, "%s is of another run", path);
+done:
+    json_decref(json);
+    return status;
+}
+
+/* The weights' own file has the master unless it is narrower. */
+static const DLTensor *find_row(const weft_resumable *saved, const weft_stored_tensor *tensor,
+                                weft_optimizer_row row) {
+    weft_arena arena = {0};
+    const char *name =
+        weft_arena_format(&arena, "%s%s", weft_optimizer_prefixes[row], tensor->name);
+    const weft_tensor *found = name ? weft_safetensors_find(saved->optimizer, name) : NULL;
+    if (name && !found && row == WEFT_MASTER)
+        found = weft_safetensors_find(saved->weights, tensor->name);
+    weft_arena_release(&arena);
+    return found ? &found->tensor : NULL;
+}
+
+static weft_status check_tensor(const weft_resumable *saved, const weft_stored_tensor *tensor) {
+    bool trained = find_row(saved, tensor, WEFT_MEAN) != NULL;
+    WEFT_EXPECT(trained == (tensor->trained != NULL), WEFT_E_INVALID,
+                "tensor \"%s\" %s there, but would now %s", tensor->name,
+                trained ? "trained" : "did not train", trained ? "be frozen" : "train");
+    for (int row = 0; trained && row < WEFT_OPTIMIZER_ROWS; row++) {
+        const DLTensor *found = find_row(saved, tensor, row);
+        WEFT_EXPECT(
+            found && weft_dtype_from_dlpack(found->dtype) == WEFT_F32 &&
+                found->ndim == tensor->rank &&
+                memcmp(found->shape, tensor->shape, (size_t)tensor->rank * sizeof(int64_t)) == 0,
+            WEFT_E_SHAPE, "it is of another model: it lacks \"%s%s\" as f32 %s",
+            weft_optimizer_prefixes[row], tensor->name,
+            weft_shape_in_words(tensor->shape, tensor->rank).text);
+    }
+    return WEFT_OK;
+}
+
+static weft_status check_tensors(const weft_trained *trained, const weft_resumable *saved) {
+    for (size_t i = 0; i < trained->tensors.count; i++)
+        WEFT_RETURN_IF(check_tensor(saved, &trained->tensors.items[i]));
+    size_t count = 0;
+    const weft_tensor *all = weft_safetensors_tensors(saved->optimizer, &count);
+    for (size_t i = 0; i < count; i++) {
+        const char *dot = strchr(all[i].name, '.');
+        WEFT_EXPECT(dot && weft_trained_find(trained, dot + 1), WEFT_E_INVALID,
+                    "it is of another model: \"%s\" would go unused", all[i].name);
+    }
+    return WEFT_OK;
+}
+
+static weft_status prepare_folder(const weft_trainer *trainer, bool *has_weights) {
+    const char *folder = trainer->settings.folder;
+    const weft_trained *trained = &trainer->trained;
+    for (size_t i = 0; i < trained->tensors.count; i++)
+        WEFT_EXPECT(!trained->tensors.items[i].entry->random, WEFT_E_UNSUPPORTED,
+                    "random quantised weights cannot be saved");
+    WEFT_RETURN_IF(weft_make_folders(folder));
+    if (access(folder, W_OK | X_OK) != 0)
+        return weft_file_error(folder, "write");
+    weft_status absence = weft_checkpoint_probe(folder);
+    *has_weights = !absence;
+    weft_status_free(absence);
+    WEFT_EXPECT(!*has_weights || trainer->settings.resume, WEFT_E_INVALID,
+                "%s already holds a model: resume its training, or choose another folder", folder);
+    return WEFT_OK;
+}
+
+weft_status weft_open_training_folder(weft_trainer *trainer, weft_resumable *out) {
+    weft_context *context = trainer->model->context;
+    bool has_weights = false;
+    weft_status status =
+        weft_context_is_first(context) ? prepare_folder(trainer, &has_weights) : WEFT_OK;
+    WEFT_RETURN_IF(weft_follow_first_rank(context, "looking for a checkpoint", status, &has_weights,
+                                          sizeof has_weights));
+    if (!has_weights)
+        return WEFT_OK;
+    WEFT_TRY(open_files(trainer, out));
+    WEFT_TRY(check_tensors(&trainer->trained, out));
+done:
+    return weft_status_wrap(status, "resuming from %s", trainer->settings.folder);
+}
+
+weft_status weft_resume(weft_trainer *trainer, const weft_resumable *saved) {
+    for (size_t i = 0; i < trainer->trained.tensors.count; i++) {
+        const weft_stored_tensor *tensor = &trainer->trained.tensors.items[i];
+        for (int row = 0; tensor->trained && row < WEFT_OPTIMIZER_ROWS; row++) {
+            const DLTensor *from = find_row(saved, tensor, row);
+            WEFT_RETURN_IF(from ? weft_load_stored(trainer, tensor, row, from)
+                                : weft_out_of_memory());
+        }
+    }
+    trainer->progress = saved->progress;
+    trainer->saved_steps = saved->progress.steps;
+    return WEFT_OK;
+}
+
+void weft_resumable_release(weft_resumable *saved) {
+    weft_safetensors_close(saved->weights);
+    weft_safetensors_close(saved->optimizer);
+}
