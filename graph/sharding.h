@@ -14,4 +14,8 @@ void weft_shard_as_placed(weft_sharding *sharding);
 /* For operators that work along `axis`: all ports follow an input that is split along another. */
 void weft_shard_across(weft_sharding *sharding, int axis);
 
+/* For a linear operator. If all inputs are partial sums, so is the result, and this returns true.
+ * A chain of such operators is then reduced once. */
+bool weft_shard_terms(weft_sharding *sharding);
+
 #endif

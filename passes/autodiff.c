@@ -99,8 +99,9 @@ static weft_status differentiate(differentiator *d, size_t index) {
     label_after(graph, weft_node_label(graph, node));
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++) {
         weft_value y = node->out[port];
-        gradient.dy[port] =
-            weft_gradient_sum_finish(graph, &d->sums[y], weft_type_of(graph, y)->dtype);
+        /* A view of a weight leaves its gradient in f32, in which ranks can hold terms of it. */
+        bool views_weight = node->op->is_view && weft_info(graph, node->in[0])->origin == WEFT_FROM_PARAMETER;
+        gradient.dy[port] = weft_gradient_sum_finish(graph, &d->sums[y], views_weight ? WEFT_F32 : weft_type_of(graph, y)->dtype);
         reached |= gradient.dy[port] != WEFT_NO_VALUE;
     }
     if (!reached)

@@ -51,7 +51,8 @@ weft_status weft_take_inputs(const weft_run *run, int rank) {
             addresses[value] = run->states[i][rank].address;
         else if (tensor && serves_in_place(run, rank, tensor, value))
             addresses[value] = weft_tensor_address(tensor);
-        if (tensor)
+        /* Only checks give terms, to a new state, so the other ranks' are zeros. */
+        if (tensor && !(rank > 0 && weft_is_partial(weft_type_of(graph, value)->placement)))
             WEFT_RETURN_IF(copy_share(plan, rank, tensor, value, true));
     }
     for (size_t i = 0; i < graph->outputs.count && rank == plan->context->first_local; i++) {

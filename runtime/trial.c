@@ -1,5 +1,6 @@
 #include "runtime/trial.h"
 
+#include "graph/ops/collective.h"
 #include "base/random.h"
 #include "runtime/dims.h"
 #include "runtime/made_up.h"
@@ -104,6 +105,8 @@ static weft_status expose_state(weft_graph *graph) {
             continue;
         const char *name =
             weft_graph_format(graph, WEFT_STATE_PREFIX "%s", weft_info(graph, value)->name);
+        if (weft_is_partial(weft_type_of(graph, value)->placement))
+            value = weft_graph_place(graph, value, (weft_placement){0});
         WEFT_RETURN_IF(WEFT_PUSH(&graph->outputs, (weft_named_value){name, value}));
     }
     return weft_status_copy(graph->error);

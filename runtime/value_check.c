@@ -31,14 +31,23 @@ void weft_value_check_destroy(weft_value_check *check) {
     free(check);
 }
 
-static weft_status compare(weft_standard *standard, const weft_tensor_list *got) {
+static bool adds_to_states(const weft_graph *graph) {
+    bool found = false;
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        found |= graph->nodes.items[i].op == &weft_op_add_to_state;
+    return found;
+}
+
+static weft_status compare(weft_standard *standard, const weft_tensor_list *got, bool skips_states) {
     for (size_t i = 0; i < standard->expected.tensors.count; i++) {
         const char *name = standard->expected.tensors.items[i].name;
         const weft_tensor *result = weft_tensor_list_find(got, name);
         WEFT_EXPECT(result, WEFT_E_COMPILE, "it changed the list of outputs");
+        const char *state = weft_state_subject(name);
+        if (state && skips_states)
+            continue;
         weft_verdict verdict;
         WEFT_RETURN_IF(weft_standard_judge(standard, result, &verdict));
-        const char *state = weft_state_subject(name);
         WEFT_EXPECT(verdict.error <= verdict.limit, WEFT_E_COMPILE,
                     "it changed the values of %s \"%s\" by %.3g of their size",
                     state ? "state" : "output", state ? state : name, verdict.error);
@@ -52,13 +61,14 @@ weft_status weft_value_check_run(void *check, const weft_graph *draft) {
     const weft_trial *trial = &self->trial;
     weft_tensor_list got = {0};
     WEFT_TRY(weft_trial_run(trial, trial->reference, trial->weights, draft, &got));
-    WEFT_TRY(compare(&self->original, &got));
+    bool accumulates = adds_to_states(draft); /* Its states then hold gradients. */
+    WEFT_TRY(compare(&self->original, &got, accumulates));
     size_t originals = self->original.graph->outputs.count;
-    if (draft->outputs.count == originals)
+    if (draft->outputs.count == originals && !accumulates)
         goto done;
-    WEFT_REQUIRE(weft_gradient_subject(draft->outputs.items[originals].name), WEFT_E_COMPILE,
+    WEFT_REQUIRE(draft->outputs.count == originals || weft_gradient_subject(draft->outputs.items[originals].name), WEFT_E_COMPILE,
                  "it changed the list of outputs");
-    WEFT_TRY(self->gradients.graph ? compare(&self->gradients, &got)
+    WEFT_TRY(self->gradients.graph ? compare(&self->gradients, &got, false)
                                    : weft_standard_create(trial, draft, &self->gradients));
 done:
     weft_tensor_list_release(&got);

@@ -36,13 +36,8 @@ BINARY_RULES(sub, WEFT_TERM_SUB, x[0] - x[1])
 BINARY_RULES(mul, WEFT_TERM_MUL, x[0] * x[1])
 BINARY_RULES(ratio, WEFT_TERM_RATIO, x[1] == 0 ? 0 : x[0] / x[1])
 
-/* Each rank adds its own terms, so a chain of sums is reduced once. */
 static void shard_add(weft_sharding *sharding) {
-    const weft_placement partial = {.spread = WEFT_PARTIAL_SUM};
-    if (weft_same_placement(sharding->in[0].placement, partial) &&
-        weft_same_placement(sharding->in[1].placement, partial))
-        weft_shard_as_placed(sharding);
-    else
+    if (!weft_shard_terms(sharding))
         weft_shard_tokens(sharding);
 }
 

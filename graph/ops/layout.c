@@ -73,8 +73,8 @@ static weft_status infer_reshape(const weft_node *node, const weft_type *in, wef
 static void shard_reshape(weft_sharding *sharding) {
     const weft_type *x = &sharding->in[0], *y = &sharding->out[0];
     weft_placement split = x->placement;
-    if (weft_same_placement(split, (weft_placement){.spread = WEFT_PARTIAL_SUM}))
-        sharding->want[0] = sharding->result[0] = split;
+    if (weft_shard_terms(sharding))
+        return;
     for (int axis = 0; axis < y->rank && split.spread == WEFT_SPLIT; axis++)
         if (y->dims[axis] == x->dims[split.axis] &&
             weft_dims_product(y, 0, axis) == weft_dims_product(x, 0, split.axis)) {

@@ -3,14 +3,18 @@
 #include "models/training/trainer.h"
 #include "runtime/consensus.h"
 
-static weft_status prepare(weft_trainer *trainer, weft_pass_plan *pass, weft_micro_shape shape) {
+static weft_status make_room(weft_pass_plan *pass, weft_micro_shape shape) {
     if (pass->plan && memcmp(&pass->batch.shape, &shape, sizeof shape) == 0)
         return WEFT_OK;
     weft_pass_plan_release(pass);
-    WEFT_RETURN_IF(weft_micro_batch_create(shape, &pass->batch));
+    return weft_micro_batch_create(shape, &pass->batch);
+}
+
+/* Once the batch is filled, so that passes can be checked on it. */
+static weft_status plan(weft_trainer *trainer, weft_pass_plan *pass) {
     bool learns = pass == &trainer->learning;
     weft_graph *graph = NULL;
-    WEFT_RETURN_IF(weft_build_training(trainer, shape, learns, &graph));
+    WEFT_RETURN_IF(weft_build_training(trainer, pass->batch.shape, learns, &graph));
     weft_compile_options options = {.size = sizeof options,
                                     .inputs = pass->batch.tensors,
                                     .input_count = pass->batch.count,
@@ -47,7 +51,7 @@ static weft_status run_examples(weft_trainer *trainer, weft_pass_plan *pass,
     weft_step_size size;
     WEFT_RETURN_IF(weft_measure_step(trainer->model, examples, count, settings->micro_batch_size,
                                      settings->indexer_weight > 0, &size));
-    WEFT_RETURN_IF(prepare(trainer, pass, size.shape));
+    WEFT_RETURN_IF(make_room(pass, size.shape));
     double totals[WEFT_LOSS_PARTS] = {0}, divisors[WEFT_LOSS_PARTS];
     for (int part = 0; part < WEFT_LOSS_PARTS; part++) {
         divisors[part] =
@@ -59,6 +63,8 @@ static weft_status run_examples(weft_trainer *trainer, weft_pass_plan *pass,
         weft_micro_batch_fill(&pass->batch, examples + first,
                               count - first < rows ? count - first : rows);
         pass->batch.keep = first > 0;
+        if (!pass->plan)
+            WEFT_RETURN_IF(plan(trainer, pass));
         WEFT_RETURN_IF(run_micro_batch(trainer, pass, totals));
     }
     *report = (weft_step_report){.tokens = size.tokens, .scored_tokens = size.scored_tokens};
