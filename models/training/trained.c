@@ -14,7 +14,7 @@ typedef struct chooser {
 static bool is_named_frozen(chooser *c, const char *name) {
     bool found = false;
     for (size_t i = 0; i < c->settings->frozen_count; i++)
-        if (fnmatch(c->settings->frozen[i], name, 0) == 0)
+        if (fnmatch(c->settings->frozen[i], name, FNM_EXTMATCH) == 0)
             found = c->matched[i] = true;
     return found;
 }

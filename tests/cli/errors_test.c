@@ -17,7 +17,15 @@ typedef struct failure {
 
 static const failure failures[] = {
     {"unknown command", "frobnicate", 2, {"unknown command \"frobnicate\"", "weft --help"}},
-    {"training", "train model", 2, {"train is not supported"}},
+    {"nothing to train on", "train model", 2, {"--data PREFIX or --batch FILE"}},
+    {"one beta", "train model --data set --betas 0.9", 2, {"--betas"}},
+    {"nowhere to resume", "train model --data set --resume", 2, {"need --out"}},
+    {"no steps to profile", "train model --data set --profile-steps 3:3 --trace t", 2, {"A:B"}},
+    {"missing data set", "train model --data none", 1, {"none.idx"}},
+    {"training over the model",
+     "train model --batch tokens.safetensors --out model --device reference",
+     1,
+     {"already holds a model"}},
     {"gradients of generation", "generate model --grad", 2, {"--grad does not apply"}},
     {"gradients without labels",
      "run model --grad --inputs unlabelled.safetensors" TO_OUT,

@@ -35,6 +35,8 @@ static const rule_case cases[] = {
      "end=-1);"
      "c = slice(x=x, start=2); row = slice(x=x, axis=0, start=-1); j = concat(a=z, b=a, axis=0);"
      "r = reshape(x=j, shape=[-1]); y = identity(x=r)"},
+    {"sums", "x: f32[2,3,4] grad; a = reduce_sum(x=x, squares=true); b = reduce_sum(x=x, axes=[1]);"
+             "c = reduce_sum(x=x, axes=[0,-1], keep_dims=true)"},
     {"rope",
      "x: f32[3,2,8] grad; at: i32[3] in 0..1000; f: f32[2]; a = rope(x=x, positions=at, scale=1.5);"
      "b = rope(x=x, positions=at, inv_freq=f, start=2, rotary_dim=4, interleaved=true)"},
@@ -193,7 +195,8 @@ static void every_operator_has_a_rule(void **state) {
     for (size_t i = 0; i < WEFT_COUNT(operators); i++) {
         const weft_op *op = operators[i];
         bool needs_state = op->updates_state || op == &weft_op_paged_attention;
-        if (!op->internal && op->inputs[0].name && !needs_state && !op->gradient)
+        bool takes_gradient = op->inputs[0].name && !op->inputs[0].no_gradient;
+        if (!op->internal && takes_gradient && !needs_state && !op->gradient)
             fail_msg("%s has no gradient rule", op->name);
     }
 }

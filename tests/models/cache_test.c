@@ -177,8 +177,6 @@ static void cached_uncached_and_continued_runs_agree(void **state) {
     close_model(opened);
 }
 
-#define FOR(test, fixture) {#test " for " fixture, test, .initial_state = (fixture)}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(forks_share_pages_and_then_part),

@@ -23,6 +23,9 @@ static inline const char *fixture_model(const char *fixture) {
     return access(description, F_OK) == 0 ? description : fixture_path(fixture, "model");
 }
 
+/* A cmocka test whose state is the name of a fixture. */
+#define FOR(test, fixture) {#test " for " fixture, test, .initial_state = (fixture)}
+
 typedef struct test_model {
     weft_context *context;
     weft_model *model;

@@ -108,6 +108,21 @@ static void a_cache_moves_between_processes_and_threads(void **state) {
                    "another model");
 }
 
+static void training_equals_that_of_threads(void **state) {
+    (void)state;
+    write_scratch("text", text_of("%0150d", 123456789));
+    assert_int_equal(invoke("pack model --input text --output set").status, 0);
+    const char *rest = "--seq-len 9 --batch-size 2 --lr 0.01 --schedule constant --device "
+                       "reference --json --resume";
+    succeed("train model --data set --steps 4 --cp 3 --out threads %s", rest);
+    for (int steps = 2; steps <= 4; steps += 2)
+        check_success(on(3, text_of("train ../model --data ../set --steps %d --out ../processes %s",
+                                    steps, rest)),
+                      __FILE__, __LINE__);
+    assert_int_equal(
+        system(text_of("diff -r %s %s", scratch_path("threads"), scratch_path("processes"))), 0);
+}
+
 static void a_benchmark_ends_on_all_ranks_at_once(void **state) {
     (void)state;
     outcome result =
@@ -238,6 +253,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(only_the_first_rank_writes),
         cmocka_unit_test(generation_equals_that_of_threads),
         cmocka_unit_test(a_cache_moves_between_processes_and_threads),
+        cmocka_unit_test(training_equals_that_of_threads),
         cmocka_unit_test(a_benchmark_ends_on_all_ranks_at_once),
         cmocka_unit_test(check_compares_the_processes_with_the_reference),
         cmocka_unit_test(cp_must_be_the_number_of_processes),
