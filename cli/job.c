@@ -35,6 +35,7 @@ weft_status locate(cli_job *job, bool needs_weights) {
         .progress = show_progress,
         .log = show_log,
         .log_user = job,
+        .with_chat_files = args->out != NULL,
     };
     weft_status status = weft_hub_fetch(args->source, &options, &job->hub_folder);
     job->path = job->hub_folder;

@@ -26,7 +26,7 @@ weft_status log_start(const training_log *log, const weft_training_state *state)
             "frozen_parameters", (json_int_t)state->frozen_parameters, "quantised_parameters",
             (json_int_t)state->quantised_parameters, "steps", (json_int_t)log->total_steps,
             "resumed_after", (json_int_t)state->steps));
-    say("training %lld of %lld parameters for %lld steps", (long long)state->trained_parameters,
+    say("training %lld of %lld parameters, up to step %lld", (long long)state->trained_parameters,
         (long long)state->trained_parameters + state->frozen_parameters,
         (long long)log->total_steps);
     if (state->quantised_parameters)

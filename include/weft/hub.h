@@ -19,6 +19,8 @@ typedef struct weft_hub_options {
     void *progress_user;
     weft_log_fn log;
     void *log_user;
+    /* Also fetch the tokenizer's settings and chat template, which a checkpoint passes on. */
+    bool with_chat_files;
 } weft_hub_options;
 
 /* Downloads what the cache lacks, and gives the folder for weft_model_open and weft_tokenizer_load.

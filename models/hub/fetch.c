@@ -157,6 +157,10 @@ static weft_status fetch_model(weft_hub_session *session, const char **folder) {
     WEFT_RETURN_IF(require_file(&f, "config.json"));
     WEFT_RETURN_IF(obtain(&f, "generation_config.json", &optional));
     WEFT_RETURN_IF(obtain(&f, "tokenizer.json", &optional));
+    static const char *const chat_files[] = {"tokenizer_config.json", "special_tokens_map.json",
+                                             "chat_template.jinja"};
+    for (size_t i = 0; options->with_chat_files && i < WEFT_COUNT(chat_files); i++)
+        WEFT_RETURN_IF(obtain(&f, chat_files[i], &optional));
     if (!options->skip_weights)
         WEFT_RETURN_IF(require_weights(&f));
     /* Last, so that a refresh that is cut short leaves the older commit in use. */
