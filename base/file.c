@@ -117,9 +117,11 @@ weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
     writer->path = exists && !direct ? realpath(path, NULL) : strdup(path);
     if (!writer->path)
         return weft_file_error(path, "write");
-    writer->stream =
-        direct ? fopen(path, "wbe")
-               : weft_open_temporary(writer->path, &writer->temporary, &writer->is_unnamed);
+    char *temporary = NULL;
+    bool is_unnamed = false;
+    FILE *stream =
+        direct ? fopen(path, "wbe") : weft_open_temporary(writer->path, &temporary, &is_unnamed);
+    *writer = (weft_file_writer){stream, writer->path, temporary, is_unnamed};
     if (!writer->stream)
         return weft_file_finish(writer, weft_file_error(path, "write"));
     if (exists && !direct)
@@ -130,7 +132,7 @@ weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
 weft_status weft_file_finish(weft_file_writer *writer, weft_status status) {
     if (writer->stream) {
         bool failed = fflush(writer->stream) != 0 || ferror(writer->stream);
-        if (writer->is_unnamed && !failed && !status)
+        if (writer->temporary && writer->is_unnamed && !failed && !status)
             failed = !weft_name_temporary(writer->stream, writer->temporary);
         if ((fclose(writer->stream) != 0 || failed) && !status)
             status = weft_file_error(writer->path, "write");

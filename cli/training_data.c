@@ -37,19 +37,31 @@ static weft_status create_loader(cli_job *job, example_source *source, const cha
     return weft_loader_create(job->context, source->dataset, &options, &source->loader);
 }
 
+/* FNV-1a, over the tensors that a step reads. */
+static uint64_t hash_of_batch(const weft_safetensors *batch) {
+    static const char *const names[] = {"input_ids", "attention_mask", "labels"};
+    uint64_t hash = 0xCBF29CE484222325;
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const weft_tensor *found = weft_safetensors_find(batch, names[i]);
+        for (size_t at = 0, size = found ? weft_tensor_bytes(&found->tensor) : 0; at < size; at++)
+            hash = (hash ^ ((const unsigned char *)found->tensor.data)[at]) * 0x100000001B3;
+    }
+    return hash;
+}
+
 weft_status order_training_data(cli_job *job, training_data *data) {
     weft_status status = WEFT_OK;
     const arguments *args = &job->args;
     int64_t epoch_size = 1, length = args->seq_len;
     data->batch_size = args->batch_size ? args->batch_size : 1;
-    snprintf(data->id, sizeof data->id, "batch");
     if (args->data) {
         TRY(create_loader(job, &data->training, args->data, length, false));
         epoch_size = weft_loader_epoch_size(data->training.loader);
         length = length ? length : weft_dataset_packed_length(data->training.dataset);
-        snprintf(data->id, sizeof data->id, "%016llx",
-                 (unsigned long long)weft_loader_fingerprint(data->training.loader));
     }
+    uint64_t id =
+        data->batch ? hash_of_batch(data->batch) : weft_loader_fingerprint(data->training.loader);
+    snprintf(data->id, sizeof data->id, "%016llx", (unsigned long long)id);
     if (args->validation)
         TRY(create_loader(job, &data->validation, args->validation, length, true));
     if (__builtin_mul_overflow(args->epochs ? args->epochs : 1, epoch_size, &data->examples))

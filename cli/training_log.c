@@ -67,6 +67,8 @@ weft_status log_step(training_log *log, int64_t step, const weft_step_report *re
     if (report->skipped)
         say("warning: step %lld was skipped, as its gradient is not finite", (long long)step);
     const arguments *args = log->args;
+    if (report->scored_tokens == 0 && !args->json)
+        say("warning: step %lld has no token to score", (long long)step);
     if (!args->json || (isatty(STDERR_FILENO) && !isatty(STDOUT_FILENO)))
         show_step(log, step, report, seconds);
     if (!args->json)

@@ -15,7 +15,8 @@ typedef struct weft_example {
     const int32_t *targets; /* The token that should follow each id, or WEFT_UNSCORED. */
     size_t count;
     /* Where further documents start: rising, above 0 and below `count`. A token sees only its own
-     * document, and positions count from that one's start. */
+     * document, and positions count from that one's start. Where some examples have them, give
+     * the others an empty list and not null: their steps then share a plan. */
     const int32_t *document_starts;
     size_t document_start_count;
 } weft_example;

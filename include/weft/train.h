@@ -33,7 +33,7 @@ typedef struct weft_training {
     const char *const *frozen; /* Shell patterns for the names of stored tensors. */
     size_t frozen_count;
 
-    const char *folder;  /* For checkpoints. It must hold no weights, unless they are resumed. */
+    const char *folder;  /* For its checkpoints alone. It must hold no model, unless to resume. */
     bool resume;         /* Go on from the folder's checkpoint, if it has one. */
     const char *data_id; /* Names the examples and their order. Resuming refuses another. */
 } weft_training;
@@ -57,7 +57,8 @@ typedef struct weft_step_report {
     bool skipped; /* The gradient was not finite, so nothing was updated. */
 } weft_step_report;
 
-/* One update from all the examples, which may differ in length. `report` may be null. After a
+/* One update from all the examples. They may differ in length, but a step is planned anew if its
+ * longest differs from the last step's. `report` may be null. After a
  * failure, the step can be tried again unless the update itself was cut short. */
 WEFT_API weft_status weft_trainer_step(weft_trainer *trainer, const weft_example *examples,
                                        size_t count, weft_step_report *report);
@@ -78,6 +79,9 @@ typedef struct weft_training_state {
 } weft_training_state;
 
 WEFT_API weft_status weft_trainer_state(const weft_trainer *trainer, weft_training_state *state);
+
+/* Moves the end of the schedule, as for one that follows from what a resumed run has left. */
+WEFT_API weft_status weft_trainer_set_total_steps(weft_trainer *trainer, int64_t total_steps);
 
 /* Writes a checkpoint to the folder, which weft_model_open and transformers take as a model. The
  * last one stays whole until this one is. It resumes on any device and rank count. */

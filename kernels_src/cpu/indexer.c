@@ -45,12 +45,12 @@ static inline void locate_cached(const cpu_indexer_args *args, query_block *bloc
 }
 
 static inline void load_panel(const cpu_indexer_args *args, query_block *block, span keys) {
-    const void *rows[MAX_PANEL_KEYS] = {0};
+    const void *rows[MAX_PANEL_KEYS];
     /* Any readable row will do for a lane without a key, and the cache may have none. */
-    for (int64_t at = 0; at < panel_keys(); at++) {
+    for (int64_t at = 0; at < MAX_PANEL_KEYS; at++)
         rows[at] = block->panel;
+    for (int64_t at = 0; at < panel_keys(); at++)
         block->usable[at] = block->positions[at] = 0;
-    }
     if (args->in.tokens.paged)
         locate_cached(args, block, keys, rows);
     else

@@ -142,7 +142,7 @@ static weft_status make_example(weft_loader *l, int64_t number, int32_t *ids, we
         WEFT_RETURN_IF(weft_shuffle_index_load(l->context, &l->rule, epoch, &l->index));
     WEFT_RETURN_IF(fill_window(l, number % size, ids, &filled));
     int32_t *targets = ids + l->window, *starts = targets + l->window;
-    *out = (weft_example){ids, targets, (size_t)filled - 1, starts};
+    *out = (weft_example){ids, targets, (size_t)filled - 1, l->mask_documents ? starts : NULL};
     for (int32_t i = 1; i < filled; i++) {
         bool is_start =
             l->mask_documents && (l->flags[i] & WEFT_MARK_START || is_end_id(l, ids[i - 1]));

@@ -7,14 +7,18 @@
 
 enum { LARGEST_FILE = 1 << 30 };
 
-/* Leaves an equal file alone, which it is in every checkpoint but the first. */
-static weft_status put(const char *path, weft_bytes content) {
+static bool holds(const char *path, weft_bytes content) {
     weft_bytes present = {0};
     weft_status_free(weft_file_read(path, LARGEST_FILE, &present));
     bool is_there = present.data && present.size == content.size &&
                     memcmp(present.data, content.data, content.size) == 0;
     free(present.data);
-    if (is_there)
+    return is_there;
+}
+
+/* Leaves an equal file alone, which it is in every checkpoint but the first. */
+static weft_status put(const char *path, weft_bytes content) {
+    if (holds(path, content))
         return WEFT_OK;
     weft_file_writer writer;
     weft_status status = weft_file_begin(path, &writer);
@@ -40,7 +44,7 @@ static void append_retyped(weft_text *out, const char *config, weft_dtype dtype)
     weft_text_append(out, config, strlen(config));
 }
 
-static weft_status save_config(const weft_model *model, const char *path) {
+static weft_status make_config(const weft_model *model, weft_bytes *out) {
     weft_status status = WEFT_OK;
     weft_bytes source = {0};
     weft_text text = {0};
@@ -51,10 +55,26 @@ static weft_status save_config(const weft_model *model, const char *path) {
         WEFT_TRY(weft_description_format(&model->description, NULL, &source.data));
         weft_text_printf(&text, "%s", source.data);
     }
-    WEFT_TRY(text.failed ? weft_out_of_memory() : put(path, (weft_bytes){text.items, text.count}));
+    out->size = text.count;
+    WEFT_TRY(weft_text_take(&text, &out->data));
 done:
     free(source.data);
     weft_text_release(&text);
+    return status;
+}
+
+weft_status weft_check_companions(const weft_model *model, const char *folder) {
+    weft_status status = WEFT_OK;
+    weft_arena arena = {0};
+    weft_bytes config = {0};
+    const char *path = weft_arena_format(&arena, "%s/config.json", folder);
+    WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
+    WEFT_TRY(make_config(model, &config));
+    WEFT_REQUIRE(access(path, F_OK) != 0 || holds(path, config), WEFT_E_INVALID,
+                 "%s would be overwritten: choose another folder", path);
+done:
+    free(config.data);
+    weft_arena_release(&arena);
     return status;
 }
 
@@ -76,14 +96,13 @@ weft_status weft_save_companions(const weft_model *model, const char *folder) {
         const char *from = weft_arena_format(&arena, "%s/%s", model->folder, names[i]);
         const char *to = weft_arena_format(&arena, "%s/%s", folder, names[i]);
         WEFT_REQUIRE(from && to, WEFT_E_MEMORY, "out of memory");
-        if (i == 0) {
-            WEFT_TRY(save_config(model, to));
-        } else if (access(from, F_OK) == 0) {
-            WEFT_TRY(weft_file_read(from, LARGEST_FILE, &content));
-            WEFT_TRY(put(to, content));
-            free(content.data);
-            content.data = NULL;
-        }
+        if (i > 0 && access(from, F_OK) != 0)
+            continue;
+        WEFT_TRY(i == 0 ? make_config(model, &content)
+                        : weft_file_read(from, LARGEST_FILE, &content));
+        WEFT_TRY(put(to, content));
+        free(content.data);
+        content.data = NULL;
     }
 done:
     free(content.data);

@@ -4,7 +4,7 @@
 #include "models/host_tensor.h"
 
 /* Room for documents grows in large steps, as each calls for a new plan. */
-enum { FEWEST_DOCUMENTS = 16, DOCUMENT_GROWTH = 4 };
+enum { FEWEST_DOCUMENTS = 32, DOCUMENT_GROWTH = 4 };
 
 static int64_t document_start(const weft_example *example, size_t index) {
     return index == 0                              ? 0
@@ -40,18 +40,20 @@ weft_status weft_measure_step(const weft_model *model, const weft_example *examp
                               int64_t micro_batch_size, bool hides_padding, weft_step_size *out) {
     WEFT_EXPECT(examples && count > 0, WEFT_E_INVALID, "there is no example");
     int64_t rows = weft_min(micro_batch_size, (int64_t)count), starts = 0, most_starts = 0;
+    bool has_documents = false;
     *out = (weft_step_size){.shape = {rows, .length = 1}};
     for (size_t i = 0; i < count; i++) {
         WEFT_RETURN_IF(
             weft_status_wrap(check_example(model, &examples[i], out), "example %zu", i + 1));
         starts = ((int64_t)i % rows ? starts : 0) + (int64_t)examples[i].document_start_count;
+        has_documents |= examples[i].document_starts != NULL;
         most_starts = weft_max(most_starts, starts);
     }
     weft_micro_shape *shape = &out->shape;
     WEFT_EXPECT(shape->length <= INT32_MAX / rows, WEFT_E_RANGE,
                 "a micro-batch has too many tokens");
     bool has_padding = out->tokens < weft_round_up((int64_t)count, rows) * shape->length;
-    if (most_starts > 0 || (hides_padding && has_padding))
+    if (has_documents || (hides_padding && has_padding))
         for (shape->documents = FEWEST_DOCUMENTS; shape->documents < rows + most_starts;)
             shape->documents *= DOCUMENT_GROWTH;
     return WEFT_OK;

@@ -6,7 +6,17 @@
 #include "models/training/tensors.h"
 #include "runtime/consensus.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
+
+weft_seed_text weft_drawn_weights(const weft_model *model) {
+    weft_seed_text seed = {""};
+    if (model->random_weights)
+        (void)snprintf(seed.text, sizeof seed.text, "%" PRIu64, model->seed);
+    return seed;
+}
 
 static weft_status read_progress(const json_t *json, const char *data_id,
                                  weft_training_progress *out) {
@@ -21,7 +31,7 @@ static weft_status read_progress(const json_t *json, const char *data_id,
     WEFT_RETURN_IF(weft_json_real(json, "loss_scale", WEFT_REQUIRED, &out->loss_scale));
     WEFT_RETURN_IF(weft_json_string(json, "data", WEFT_REQUIRED, &data));
     WEFT_EXPECT(out->updates >= 0 && out->steps >= out->updates && out->examples >= 0 &&
-                    out->loss_scale >= 1,
+                    (out->loss_scale >= 1 || out->loss_scale == 0),
                 WEFT_E_RANGE, "its counts are impossible");
     WEFT_EXPECT(strcmp(data, data_id) == 0, WEFT_E_INVALID,
                 "it was trained on other data, or with another seed or length; to start anew from "
@@ -42,6 +52,9 @@ static weft_status open_files(weft_trainer *trainer, weft_resumable *out) {
     WEFT_REQUIRE(note, WEFT_E_INVALID, "it holds a model, but no training to resume");
     WEFT_TRY(weft_json_parse(note, strlen(note), &json));
     WEFT_TRY(read_progress(json, trainer->settings.data_id, &out->progress));
+    const char *drawn = "";
+    WEFT_TRY(weft_json_string(json, "drawn", WEFT_REQUIRED, &drawn));
+    out->is_drawn_alike = strcmp(drawn, weft_drawn_weights(trainer->model).text) == 0;
     path =
         weft_arena_format(&trainer->arena, "%s/" WEFT_OPTIMIZER_FILE, folder, out->progress.steps);
     WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
@@ -84,9 +97,29 @@ static weft_status check_tensor(const weft_resumable *saved, const weft_stored_t
     return WEFT_OK;
 }
 
-static weft_status check_tensors(const weft_trained *trained, const weft_resumable *saved) {
-    for (size_t i = 0; i < trained->tensors.count; i++)
-        WEFT_RETURN_IF(check_tensor(saved, &trained->tensors.items[i]));
+/* Two models of one shape differ from the start of their tensors on, so the rest is not read. */
+static weft_status check_frozen(const weft_model *model, const weft_resumable *saved,
+                                const char *name) {
+    enum { COMPARED_BYTES = 4096 };
+    const DLTensor *own = weft_checkpoint_find(model->checkpoint, name, NULL);
+    const weft_tensor *kept = weft_safetensors_find(saved->weights, name);
+    size_t bytes = own ? weft_tensor_bytes(own) : 0;
+    bool is_same = own ? kept && weft_tensor_bytes(&kept->tensor) == bytes &&
+                             !memcmp(own->data, kept->tensor.data,
+                                     bytes < COMPARED_BYTES ? bytes : COMPARED_BYTES)
+                       : model->checkpoint || saved->is_drawn_alike;
+    WEFT_EXPECT(is_same, WEFT_E_INVALID, "it is of another model: the frozen \"%s\" differs", name);
+    return WEFT_OK;
+}
+
+static weft_status check_tensors(const weft_trainer *trainer, const weft_resumable *saved) {
+    const weft_trained *trained = &trainer->trained;
+    for (size_t i = 0; i < trained->tensors.count; i++) {
+        const weft_stored_tensor *tensor = &trained->tensors.items[i];
+        WEFT_RETURN_IF(check_tensor(saved, tensor));
+        if (!tensor->trained)
+            WEFT_RETURN_IF(check_frozen(trainer->model, saved, tensor->name));
+    }
     size_t count = 0;
     const weft_tensor *all = weft_safetensors_tensors(saved->optimizer, &count);
     for (size_t i = 0; i < count; i++) {
@@ -97,7 +130,7 @@ static weft_status check_tensors(const weft_trained *trained, const weft_resumab
     return WEFT_OK;
 }
 
-static weft_status prepare_folder(const weft_trainer *trainer, bool *has_weights) {
+static weft_status prepare_folder(weft_trainer *trainer, bool *has_weights) {
     const char *folder = trainer->settings.folder;
     const weft_trained *trained = &trainer->trained;
     for (size_t i = 0; i < trained->tensors.count; i++)
@@ -106,12 +139,16 @@ static weft_status prepare_folder(const weft_trainer *trainer, bool *has_weights
     WEFT_RETURN_IF(weft_make_folders(folder));
     if (access(folder, W_OK | X_OK) != 0)
         return weft_file_error(folder, "write");
+    trainer->lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* A file system without locks gives another error. */
+    WEFT_EXPECT(flock(trainer->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
+                WEFT_E_UNAVAILABLE, "%s is in use by another training", folder);
     weft_status absence = weft_checkpoint_probe(folder);
     *has_weights = !absence;
     weft_status_free(absence);
     WEFT_EXPECT(!*has_weights || trainer->settings.resume, WEFT_E_INVALID,
                 "%s already holds a model: resume its training, or choose another folder", folder);
-    return WEFT_OK;
+    return *has_weights ? WEFT_OK : weft_check_companions(trainer->model, folder);
 }
 
 weft_status weft_open_training_folder(weft_trainer *trainer, weft_resumable *out) {
@@ -124,7 +161,7 @@ weft_status weft_open_training_folder(weft_trainer *trainer, weft_resumable *out
     if (!has_weights)
         return WEFT_OK;
     WEFT_TRY(open_files(trainer, out));
-    WEFT_TRY(check_tensors(&trainer->trained, out));
+    WEFT_TRY(check_tensors(trainer, out));
 done:
     return weft_status_wrap(status, "resuming from %s", trainer->settings.folder);
 }

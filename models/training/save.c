@@ -96,10 +96,12 @@ static weft_status list_all(saver *s) {
     if (s->weights.count)
         qsort(s->weights.items, s->weights.count, sizeof(item), widest_first);
     const weft_training_progress *p = &trainer->progress;
-    json_t *json = json_pack("{ss sI sI sI sI sf ss}", "format", WEFT_TRAINING_FORMAT, "steps",
-                             (json_int_t)p->steps, "updates", (json_int_t)p->updates, "examples",
-                             (json_int_t)p->examples, "finite_steps", (json_int_t)p->finite_steps,
-                             "loss_scale", p->loss_scale, "data", trainer->settings.data_id);
+    json_t *json =
+        json_pack("{ss sI sI sI sI sf ss ss}", "format", WEFT_TRAINING_FORMAT, "steps",
+                  (json_int_t)p->steps, "updates", (json_int_t)p->updates, "examples",
+                  (json_int_t)p->examples, "finite_steps", (json_int_t)p->finite_steps,
+                  "loss_scale", trainer->model->dtype == WEFT_F16 ? p->loss_scale : 0, "data",
+                  trainer->settings.data_id, "drawn", weft_drawn_weights(trainer->model).text);
     weft_status status = weft_json_format(json, JSON_COMPACT, &s->note);
     json_decref(json);
     return status;

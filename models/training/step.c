@@ -62,7 +62,7 @@ static weft_status run_examples(weft_trainer *trainer, weft_pass_plan *pass,
     for (size_t first = 0, rows = (size_t)size.shape.examples; first < count; first += rows) {
         weft_micro_batch_fill(&pass->batch, examples + first,
                               count - first < rows ? count - first : rows);
-        pass->batch.keep = first > 0;
+        pass->batch.keep = first > 0 ? 1.0F : 0.0F;
         if (!pass->plan)
             WEFT_RETURN_IF(plan(trainer, pass));
         WEFT_RETURN_IF(run_micro_batch(trainer, pass, totals));

@@ -2,6 +2,8 @@
 #include "models/training/tensors.h"
 #include "runtime/consensus.h"
 
+#include <unistd.h>
+
 static const double FIRST_F16_SCALE = 4096;
 
 weft_status weft_build_training(weft_trainer *trainer, weft_micro_shape shape, bool learns,
@@ -85,7 +87,7 @@ static weft_status set_up(weft_trainer *trainer, const weft_training *settings) 
     weft_training_progress *progress = &trainer->progress;
     if (trainer->model->dtype != WEFT_F16)
         progress->loss_scale = 1;
-    else if (!saved.weights)
+    else if (progress->loss_scale == 0)
         progress->loss_scale = FIRST_F16_SCALE;
 done:
     weft_resumable_release(&saved);
@@ -98,7 +100,7 @@ weft_status weft_trainer_create(weft_model *model, const weft_training *settings
     weft_status status = WEFT_OK;
     weft_trainer *trainer = NULL;
     WEFT_ALLOC(trainer, 1);
-    *trainer = (weft_trainer){model, .saved_steps = -1};
+    *trainer = (weft_trainer){model, .lock = -1, .saved_steps = -1};
     WEFT_TRY(set_up(trainer, settings));
     *out = trainer;
     trainer = NULL;
@@ -117,7 +119,15 @@ void weft_trainer_destroy(weft_trainer *trainer) {
     weft_state_destroy(trainer->state);
     weft_trained_release(&trainer->trained);
     weft_arena_release(&trainer->arena);
+    if (trainer->lock >= 0)
+        close(trainer->lock);
     free(trainer);
+}
+
+weft_status weft_trainer_set_total_steps(weft_trainer *trainer, int64_t total_steps) {
+    WEFT_EXPECT(total_steps > 0, WEFT_E_RANGE, "total_steps must be above 0");
+    trainer->settings.total_steps = total_steps;
+    return WEFT_OK;
 }
 
 weft_status weft_trainer_state(const weft_trainer *trainer, weft_training_state *state) {

@@ -30,6 +30,7 @@ struct weft_trainer {
     weft_pass_plan learning, evaluating;
     weft_plan *update;
     weft_training_progress progress;
+    int lock;            /* On the folder, in the process that writes it; else -1. */
     int64_t saved_steps; /* Of the folder's checkpoint, or -1. */
     bool is_torn;        /* An update stopped between tensors. */
     weft_arena arena;

@@ -117,6 +117,39 @@ static void a_full_disk_leaves_the_last_checkpoint(void **state) {
     assert_true(are_equal("spare", "full"));
 }
 
+static void a_run_that_diverges_keeps_its_last_checkpoint(void **state) {
+    (void)state;
+    succeed(TRAIN "--steps 2 --out good --json");
+    outcome result = invoke(TRAIN "--steps 12 --lr 1e38 --out good --resume --json");
+    assert_int_equal(result.status, 1);
+    assert_contains(result.out, "\"loss\": null");
+    assert_contains(result.err, "was skipped");
+    assert_contains(result.err, "good keeps step 2");
+    assert_true(scratch_exists("good/optimizer-2.safetensors"));
+    assert_contains(invoke(TRAIN "--steps 99 --lr 1e38").err, "30 steps in a row");
+}
+
+static void it_resumes_for_more_epochs_but_not_with_other_weights(void **state) {
+    (void)state;
+    const char *run = TRAIN "--batch-size 5 --freeze '*.mlp.*' --out more --resume --json";
+    double first = number_at(succeed("%s --random-weights 1", run), 0, "steps");
+    assert_contains(invoke("%s --random-weights 2 --epochs 2", run).err, "another model");
+    assert_contains(invoke("%s --epochs 2", run).err, "another model");
+    assert_true(number_at(succeed("%s --random-weights 1 --epochs 2", run), 0, "steps") ==
+                2 * first);
+}
+
+static void a_bad_id_costs_no_earlier_step(void **state) {
+    (void)state;
+    write_scratch("digits", text_of("%0300d", 0));
+    finish(start("pack model --input digits --end-id 400 --output foreign"));
+    outcome result =
+        invoke("train model --data foreign --seq-len 8 --out early --json --device reference");
+    assert_int_equal(result.status, 1);
+    assert_contains(result.err, "foreign: example 1: targets: id 400");
+    assert_contains(result.out, "saved");
+}
+
 static void profiles_only_the_chosen_steps(void **state) {
     (void)state;
     succeed(TRAIN "--steps 6 --validation set --profile-steps 3:5 --trace trace.json --json");
@@ -136,6 +169,9 @@ int main(void) {
         cmocka_unit_test(a_run_that_is_killed_at_random_ends_with_the_same_bits),
         cmocka_unit_test(an_interrupt_saves_its_step),
         cmocka_unit_test(a_full_disk_leaves_the_last_checkpoint),
+        cmocka_unit_test(a_run_that_diverges_keeps_its_last_checkpoint),
+        cmocka_unit_test(it_resumes_for_more_epochs_but_not_with_other_weights),
+        cmocka_unit_test(a_bad_id_costs_no_earlier_step),
         cmocka_unit_test(profiles_only_the_chosen_steps),
     };
     write_samples();

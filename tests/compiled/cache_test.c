@@ -109,9 +109,6 @@ static void a_process_dies_while_writing(void **state) {
     const char *folder = scratch_path("killed");
     int status = wait_for(start_child("die", folder));
     assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGXFSZ);
-    glob_t leftovers;
-    require(glob(text_of("%s/*.tmp", folder), 0, NULL, &leftovers) == 0);
-    globfree(&leftovers);
     assert_string_equal(run_with(folder, 5, 0), "miss ");
     assert_string_equal(run_with(folder, 5, 0), "hit ");
 }

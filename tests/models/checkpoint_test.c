@@ -29,6 +29,13 @@ static weft_training saving_to(const char *folder) {
     return settings;
 }
 
+static weft_training on_a_copy(weft_training settings, const char *name) {
+    const char *copy = text_of("%s-%s", settings.folder, name);
+    require(system(text_of("cp -r '%s' '%s'", settings.folder, copy)) == 0);
+    settings.folder = copy;
+    return settings;
+}
+
 static double loss_of_run(const char *folder, const saving_case *row) {
     test_model opened =
         open_model_on("reference", 1, folder, (weft_model_options){.dtype = row->dtype});
@@ -53,8 +60,8 @@ static void it_is_a_model_and_resumes_on_other_ranks(void **state) {
         assert_ok(weft_trainer_save(first));
     }
     assert_int_not_equal(access(text_of("%s/optimizer-1.safetensors", settings.folder), F_OK), 0);
-    weft_trainer *same = new_trainer(two.model, settings),
-                 *other = new_trainer(three.model, settings);
+    weft_trainer *same = new_trainer(two.model, on_a_copy(settings, "same")),
+                 *other = new_trainer(three.model, on_a_copy(settings, "other"));
     weft_training_state resumed = {.size = sizeof resumed};
     assert_ok(weft_trainer_state(other, &resumed));
     assert_true(resumed.steps == 2 && resumed.examples >= 4);
@@ -154,6 +161,14 @@ static void another_run_is_neither_overwritten_nor_resumed(void **state) {
     assert_error(try_to_resume("llama_sharded", own), WEFT_E_SHAPE, "another model");
     assert_error(try_to_resume("llama_biased", saving_to(copy_model("llama_biased", "{}"))),
                  WEFT_E_INVALID, "no training to resume");
+    test_model opened = open_model(fixture_model("llama_biased"));
+    weft_trainer *running = new_trainer(opened.model, own);
+    assert_error(try_to_resume("llama_biased", own), WEFT_E_UNAVAILABLE, "in use");
+    weft_trainer_destroy(running);
+    close_model(opened);
+    write_scratch("foreign/config.json", "{}");
+    assert_error(try_to_resume("llama_biased", saving_to(scratch_path("foreign"))), WEFT_E_INVALID,
+                 "would be overwritten");
     require(truncate(scratch_path("run/optimizer-1.safetensors"), 20000) == 0);
     assert_error(try_to_resume("llama_biased", own), WEFT_E_INVALID, "truncated");
 }
@@ -165,7 +180,7 @@ static void a_checkpoint_of_the_first_format_resumes(void **state) {
     weft_training settings = fast_settings();
     settings.frozen = (const char *[]){"!(*.0.*experts*_bias|*.1.*.[kv]_proj.*)"};
     settings.frozen_count = 1;
-    settings.data_id = "batch";
+    settings.data_id = "990b1dea967d8275";
     test_model opened = open_model_on("reference", 1, fixture_model("gpt_oss_mxfp4"),
                                       (weft_model_options){.dtype = WEFT_BF16});
     weft_trainer *unbroken = new_trainer(opened.model, settings);
