@@ -33,6 +33,9 @@ weft_status weft_open_training_folder(weft_trainer *trainer, weft_resumable *out
 weft_status weft_resume(weft_trainer *trainer, const weft_resumable *saved);
 void weft_resumable_release(weft_resumable *saved);
 
+/* Removes what earlier checkpoints and killed writers left. */
+void weft_sweep_training_folder(const weft_trainer *trainer);
+
 /* Refuses a folder with a config.json that saving would change. */
 weft_status weft_check_companions(const weft_model *model, const char *folder);
 

@@ -177,6 +177,8 @@ weft_status weft_resume(weft_trainer *trainer, const weft_resumable *saved) {
     }
     trainer->progress = saved->progress;
     trainer->saved_steps = saved->progress.steps;
+    if (weft_context_is_first(trainer->model->context)) /* There may be no further save. */
+        weft_sweep_training_folder(trainer);
     return WEFT_OK;
 }
 

@@ -153,8 +153,8 @@ done:
     return weft_file_finish_durably(&writer, status);
 }
 
-/* Removes what earlier checkpoints and killed writers left. */
-static void sweep(const weft_trainer *trainer) {
+void weft_sweep_training_folder(const weft_trainer *trainer) {
+    const char *unfinished = "*.@(safetensors|json|jinja|model|txt).+([0-9])-+([0-9a-f]).tmp";
     char current[64];
     (void)snprintf(current, sizeof current, WEFT_OPTIMIZER_FILE, trainer->saved_steps);
     DIR *folder = opendir(trainer->settings.folder);
@@ -164,8 +164,7 @@ static void sweep(const weft_trainer *trainer) {
         bool is_optimizer =
             fnmatch("optimizer-+([0-9]).safetensors", file->d_name, FNM_EXTMATCH) == 0;
         if (is_optimizer ? strcmp(file->d_name, current) != 0
-                         : fnmatch("*.safetensors.+([0-9])-+([0-9a-f]).tmp", file->d_name,
-                                   FNM_EXTMATCH) == 0)
+                         : fnmatch(unfinished, file->d_name, FNM_EXTMATCH) == 0)
             unlinkat(dirfd(folder), file->d_name, 0);
     }
     closedir(folder);
@@ -181,7 +180,7 @@ static weft_status save(saver *s) {
         return weft_out_of_memory();
     WEFT_RETURN_IF(list_all(s));
     if (s->writes) {
-        sweep(trainer);
+        weft_sweep_training_folder(trainer);
         WEFT_RETURN_IF(weft_save_companions(trainer->model, folder));
     }
     WEFT_RETURN_IF(write_file(s, optimizer, &s->optimizer));
@@ -200,7 +199,7 @@ weft_status weft_trainer_save(weft_trainer *trainer) {
     int64_t before = trainer->saved_steps;
     weft_status status = save(&s);
     if (s.writes)
-        sweep(trainer);
+        weft_sweep_training_folder(trainer);
     free(s.weights.items);
     free(s.optimizer.items);
     free(s.note);

@@ -142,11 +142,14 @@ static void it_resumes_for_more_epochs_but_not_with_other_weights(void **state) 
 static void a_bad_id_costs_no_earlier_step(void **state) {
     (void)state;
     write_scratch("digits", text_of("%0300d", 0));
-    finish(start("pack model --input digits --end-id 400 --output foreign"));
+    finish(start("pack model --input digits --output foreign"));
+    FILE *ids = fopen(scratch_path("foreign.bin"), "r+b");
+    require(ids && fseek(ids, 100 * sizeof(uint16_t), SEEK_SET) == 0);
+    require(fwrite(&(uint16_t){400}, sizeof(uint16_t), 1, ids) == 1 && fclose(ids) == 0);
     outcome result =
         invoke("train model --data foreign --seq-len 8 --out early --json --device reference");
     assert_int_equal(result.status, 1);
-    assert_contains(result.err, "foreign: example 1: targets: id 400");
+    assert_contains(result.err, "foreign: example 1: id 400 is outside the vocabulary");
     assert_contains(result.out, "saved");
 }
 
