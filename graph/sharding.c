@@ -58,7 +58,8 @@ bool weft_shard_terms(weft_sharding *sharding) {
     const weft_placement partial = {.spread = WEFT_PARTIAL_SUM};
     bool all_terms = sharding->out[0].dtype == WEFT_F32;
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-        all_terms &= !sharding->in[port].dtype || weft_same_placement(sharding->in[port].placement, partial);
+        all_terms &=
+            !sharding->in[port].dtype || weft_same_placement(sharding->in[port].placement, partial);
     if (all_terms)
         weft_shard_as_placed(sharding);
     return all_terms;

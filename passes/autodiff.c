@@ -100,8 +100,10 @@ static weft_status differentiate(differentiator *d, size_t index) {
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++) {
         weft_value y = node->out[port];
         /* A view of a weight leaves its gradient in f32, in which ranks can hold terms of it. */
-        bool views_weight = node->op->is_view && weft_info(graph, node->in[0])->origin == WEFT_FROM_PARAMETER;
-        gradient.dy[port] = weft_gradient_sum_finish(graph, &d->sums[y], views_weight ? WEFT_F32 : weft_type_of(graph, y)->dtype);
+        bool views_weight =
+            node->op->is_view && weft_info(graph, node->in[0])->origin == WEFT_FROM_PARAMETER;
+        gradient.dy[port] = weft_gradient_sum_finish(
+            graph, &d->sums[y], views_weight ? WEFT_F32 : weft_type_of(graph, y)->dtype);
         reached |= gradient.dy[port] != WEFT_NO_VALUE;
     }
     if (!reached)

@@ -1,7 +1,7 @@
 #include "runtime/trial.h"
 
-#include "graph/ops/collective.h"
 #include "base/random.h"
+#include "graph/ops/collective.h"
 #include "runtime/dims.h"
 #include "runtime/made_up.h"
 #include "runtime/weights.h"

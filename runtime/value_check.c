@@ -38,7 +38,8 @@ static bool adds_to_states(const weft_graph *graph) {
     return found;
 }
 
-static weft_status compare(weft_standard *standard, const weft_tensor_list *got, bool skips_states) {
+static weft_status compare(weft_standard *standard, const weft_tensor_list *got,
+                           bool skips_states) {
     for (size_t i = 0; i < standard->expected.tensors.count; i++) {
         const char *name = standard->expected.tensors.items[i].name;
         const weft_tensor *result = weft_tensor_list_find(got, name);
@@ -66,8 +67,9 @@ weft_status weft_value_check_run(void *check, const weft_graph *draft) {
     size_t originals = self->original.graph->outputs.count;
     if (draft->outputs.count == originals && !accumulates)
         goto done;
-    WEFT_REQUIRE(draft->outputs.count == originals || weft_gradient_subject(draft->outputs.items[originals].name), WEFT_E_COMPILE,
-                 "it changed the list of outputs");
+    WEFT_REQUIRE(draft->outputs.count == originals ||
+                     weft_gradient_subject(draft->outputs.items[originals].name),
+                 WEFT_E_COMPILE, "it changed the list of outputs");
     WEFT_TRY(self->gradients.graph ? compare(&self->gradients, &got, false)
                                    : weft_standard_create(trial, draft, &self->gradients));
 done:

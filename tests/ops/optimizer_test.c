@@ -2,7 +2,8 @@
 #include "tests/support/op_case.h"
 
 #define ADAMW(count, norm, attributes)                                                     \
-    "s: state f32[3," #count "] = 0.5,0.01,2,0,1e-6,0.3,7 split 1; g: f32[" #count "]; at: f32[4] = 0.1,2,3,0.5;"    \
+    "s: state f32[3," #count "] = 0.5,0.01,2,0,1e-6,0.3,7 split 1; g: f32[" #count         \
+    "]; at: f32[4] = 0.1,2,3,0.5;"                                                         \
     "n: f32[] = " #norm "; u = adamw(state=s, gradient=g, schedule=at, squared_norm=one);" \
     "y,w = adamw(state=u, gradient=g, schedule=at, squared_norm=n" attributes ")"
 #define ONE "one: f32[] = 1;"
