@@ -1,4 +1,4 @@
-/* Reading the data sets that tests/fixtures/datasets/make_fixtures.py wrote, whole and damaged. */
+/* Reading the data sets that tests/fixtures/datasets/make_datasets.py wrote, whole and damaged. */
 #include "tests/data/letters.h"
 
 #include <math.h>
