@@ -68,7 +68,8 @@ typedef struct arguments {
     bool refresh;
 
     const char *device, *target, *cp_mode, *dump_ir, *trace;
-    int64_t threads, ranks;
+    int64_t threads, ranks, data_groups;
+    bool expert_parallel, vocab_parallel, shard_weights;
     double timeout;
     list disabled_passes;
     bool verify_passes, strict;

@@ -116,6 +116,10 @@ weft_status open_context(cli_job *job) {
         .world = job->world,
         .outputs_to_first = args->command == RUN,
         .timeout = args->timeout,
+        .expert_parallel = args->expert_parallel,
+        .vocab_parallel = args->vocab_parallel,
+        .shard_weights = args->shard_weights,
+        .data_groups = (int)args->data_groups,
         .trace_paused = args->profile_steps != NULL,
     };
     TRY(weft_context_create(&options, &job->context));

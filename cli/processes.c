@@ -9,16 +9,28 @@ void find_launch(cli_job *job) {
         report_as_rank(job->rank);
 }
 
+static weft_status fit_ranks_to_processes(cli_job *job) {
+    long long ranks = job->args.ranks, groups = job->args.data_groups ? job->args.data_groups : 1;
+    if (job->processes % groups)
+        return MISUSE(job,
+                      "--dp is %lld, which does not divide the %d processes that were launched",
+                      groups, job->processes);
+    job->args.ranks = job->processes / groups;
+    if (ranks && ranks != job->args.ranks)
+        return MISUSE(job, "%s is %lld, but %d processes were launched, and each is one rank",
+                      groups > 1 ? "--cp times --dp" : "--cp", ranks * groups, job->processes);
+    return WEFT_OK;
+}
+
 weft_status join_processes(cli_job *job) {
     if (job->processes == 1)
         return WEFT_OK;
-    if (job->args.ranks && job->args.ranks != job->processes)
-        return MISUSE(job, "--cp is %lld, but %d processes were launched, and each is one rank",
-                      (long long)job->args.ranks, job->processes);
-    job->args.ranks = job->processes;
+    weft_status status = fit_ranks_to_processes(job);
+    if (status)
+        return status;
     weft_world_options options = {
         .size = sizeof options, .start_mpi = true, .timeout = job->args.timeout};
-    weft_status status = weft_world_join(&options, &job->world);
+    status = weft_world_join(&options, &job->world);
     job->stranded = weft_status_code(status) == WEFT_E_TIMEOUT;
     if (status)
         return weft_status_wrap(status, "launched as %d processes", job->processes);

@@ -127,6 +127,33 @@ void weft_graph_want_gradient(weft_graph *graph, weft_value value) {
         info->wants_grad = true;
 }
 
+const char *const weft_sharing_names[] = {"nothing", "experts", "vocabulary", "at_rest", NULL};
+
+static weft_status check_sharing(const weft_graph *graph, const weft_value_info *info,
+                                 weft_sharing sharing) {
+    WEFT_EXPECT((unsigned)sharing <= WEFT_SHARE_AT_REST, WEFT_E_INVALID, "%d is no weft_sharing",
+                (int)sharing);
+    bool is_weight = info->origin == WEFT_FROM_PARAMETER ||
+                     (info->origin == WEFT_FROM_INPUT && info->split_axis < 0);
+    for (int axis = 0; axis < info->type.rank; axis++)
+        is_weight &= info->type.dims[axis] >= 0 ||
+                     !graph->symbols.items[weft_dim_symbol(info->type.dims[axis])].sequence;
+    WEFT_EXPECT(
+        is_weight && info->type.rank > 0, WEFT_E_INVALID,
+        "only a parameter or an input can be shared, and it needs an axis but no sequence dim");
+    return WEFT_OK;
+}
+
+void weft_graph_share(weft_graph *graph, weft_value weight, weft_sharing sharing) {
+    if (!weft_graph_note(graph, check_value(graph, weight)))
+        return;
+    weft_value_info *info = weft_info(graph, weight);
+    if (weft_graph_note(graph, weft_status_wrap(check_sharing(graph, info, sharing), "value \"%s\"",
+                                                info->name ? info->name : "")) &&
+        weft_graph_edit(graph))
+        info->sharing = sharing;
+}
+
 static weft_status read_choice(const weft_attr_info *info, const weft_arg *arg, weft_attr *attr) {
     for (int i = 0; arg->kind == WEFT_ARG_TEXT && arg->text && info->choices[i]; i++)
         if (strcmp(info->choices[i], arg->text) == 0) {

@@ -21,6 +21,7 @@ typedef struct weft_value_info {
     weft_type type;     /* A node's result has none until the graph is bound. */
     weft_dtype storage; /* Of a parameter. */
     int split_axis;     /* The axis of an input or state that ranks may share out, or -1. */
+    weft_sharing sharing;
     bool wants_grad;
     bool holds_terms; /* A state that is the sum of what the ranks hold. */
     /* The state that this source's gradient is added to, instead of being an output, and the scalar
@@ -31,6 +32,9 @@ typedef struct weft_value_info {
     weft_value replacement; /* Readers follow it when the graph is tidied. A dead value keeps it. */
     int64_t offset;         /* In the arena, once memory is planned; else -1. */
 } weft_value_info;
+
+/* As graph files spell them. Ends with null. */
+extern const char *const weft_sharing_names[];
 
 /* Whether a value's memory matters only during one run. */
 static inline bool weft_is_transient(const weft_value_info *info) {

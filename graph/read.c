@@ -82,9 +82,23 @@ static weft_status define(reader *r, const char *name, weft_value value) {
     return weft_table_put_name(&r->values, name, value);
 }
 
+static weft_status read_sharing(reader *r, const json_t *json, weft_value value) {
+    const char *name = NULL;
+    WEFT_RETURN_IF(weft_json_string(json, "share", WEFT_OPTIONAL, &name));
+    if (!name || !value)
+        return WEFT_OK;
+    weft_sharing sharing = WEFT_SHARE_NOTHING;
+    while (weft_sharing_names[sharing] && strcmp(name, weft_sharing_names[sharing]) != 0)
+        sharing++;
+    WEFT_EXPECT(weft_sharing_names[sharing], WEFT_E_INVALID,
+                "\"share\" must be \"experts\", \"vocabulary\", \"at_rest\" or \"nothing\"");
+    weft_graph_share(r->graph, value, sharing);
+    return builder_error(r);
+}
+
 static weft_status read_input(reader *r, const json_t *json) {
-    static const char *const fields[] = {"name", "dtype",   "shape",      "grad",
-                                         "kind", "storage", "split_axis", NULL};
+    static const char *const fields[] = {"name",    "dtype",      "shape", "grad", "kind",
+                                         "storage", "split_axis", "share", NULL};
     weft_value_info info = {.name = ""};
     json_t *shape = NULL;
     int64_t *dims = NULL;
@@ -96,7 +110,9 @@ static weft_status read_input(reader *r, const json_t *json) {
     WEFT_RETURN_IF(weft_json_array(json, "shape", WEFT_REQUIRED, &shape));
     WEFT_RETURN_IF(weft_status_wrap(read_list(r, shape, true, &dims), "\"shape\""));
     info.type.rank = (int)json_array_size(shape);
-    return define(r, info.name, weft_graph_add_source(r->graph, info, dims));
+    weft_value value = weft_graph_add_source(r->graph, info, dims);
+    WEFT_RETURN_IF(define(r, info.name, value));
+    return read_sharing(r, json, value);
 }
 
 static weft_status look_up(const reader *r, const json_t *name, int64_t *out) {

@@ -49,6 +49,8 @@ static json_t *source_json(writer *w, const weft_value_info *info) {
         set(w, json, "kind", json_string(weft_origin_name(info->origin)));
     if (info->origin == WEFT_FROM_PARAMETER && info->storage != info->type.dtype)
         set(w, json, "storage", json_string(weft_dtype_name(info->storage)));
+    if (info->sharing)
+        set(w, json, "share", json_string(weft_sharing_names[info->sharing]));
     if (info->origin == WEFT_FROM_STATE && info->split_axis >= 0)
         set(w, json, "split_axis", json_integer(info->split_axis));
     return json;

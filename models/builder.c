@@ -34,6 +34,8 @@ static weft_value declare(weft_model_builder *builder, const weft_catalog_entry 
     weft_value value =
         weft_graph_parameter(builder->graph, entry->name, dtype, trains ? dtype : entry->storage,
                              entry->shape, entry->rank);
+    if (entry->sharing)
+        weft_graph_share(builder->graph, value, entry->sharing);
     if (trains && builder->form.has_gradients)
         weft_build_gradient_sum(builder, entry, value);
     note(builder, weft_table_put_name(&builder->parameters, entry->name, value));
@@ -45,6 +47,7 @@ weft_value weft_build_stored_as(weft_model_builder *builder, const weft_stored_r
     weft_stored_request named = *request;
     named.dtype = dtype;
     named.of_indexer = builder->in_indexer;
+    named.of_vocabulary = builder->in_vocabulary;
     for (size_t i = 0; i < WEFT_MAX_JOINED && named.names[i]; i++)
         named.names[i] =
             checked(builder, name_in_layer(&builder->arena, named.names[i], builder->layer));
@@ -153,8 +156,10 @@ static weft_value look_up(weft_model_builder *builder, const char *name, int64_t
 static weft_value embed(weft_model_builder *builder) {
     const weft_description *description = builder->description;
     weft_graph_label(builder->graph, "embedding");
+    builder->in_vocabulary = true;
     weft_value x = look_up(builder, description->token_table, description->vocabulary,
                            token_input(builder, WEFT_INPUT_IDS, WEFT_I32));
+    builder->in_vocabulary = false;
     x = weft_build_scaled(builder, x, description->embedding_scale, builder->form.dtype);
     if (!description->position_table)
         return x;
@@ -200,6 +205,7 @@ static void add_outputs(weft_model_builder *builder, weft_value x) {
     weft_graph *graph = builder->graph;
     weft_graph_label(graph, "head");
     x = weft_norm_part_build(builder, &description->final_norm, x, description->width);
+    builder->in_vocabulary = true;
     weft_value logits = weft_linear_part_build(builder, &description->head, 1, x,
                                                description->width, description->vocabulary);
     logits = weft_build_scaled(builder, logits, description->logit_scale, WEFT_F32);

@@ -54,8 +54,8 @@ struct weft_model_builder {
     weft_value positions, key_mask, cache_positions;
     size_t pool; /* Of the current layer, as is the table. */
     weft_value page_table;
-    weft_value selection; /* The keys that the latest indexer picked. */
-    bool in_indexer;
+    weft_value selection;           /* The keys that the latest indexer picked. */
+    bool in_indexer, in_vocabulary; /* What the weights that it now declares belong to. */
     weft_training_values training;
 
     weft_status status;

@@ -79,6 +79,17 @@ static void presume_quantised(const weft_catalog *catalog, const weft_stored_req
     entry->has_gradient = false;
 }
 
+/* Quantised rows cannot be gathered. */
+static weft_sharing sharing_of(const weft_catalog *catalog, const weft_stored_request *request,
+                               const weft_catalog_entry *entry) {
+    if (request->experts && catalog->shares_experts)
+        return WEFT_SHARE_EXPERTS;
+    if (request->of_vocabulary && catalog->shares_vocabulary)
+        return WEFT_SHARE_VOCABULARY;
+    bool is_plain_matrix = request->role == WEFT_ROLE_MATRIX && weft_is_float(entry->storage);
+    return catalog->shares_matrices && is_plain_matrix ? WEFT_SHARE_AT_REST : WEFT_SHARE_NOTHING;
+}
+
 static weft_status add_stored(weft_catalog *catalog, const char *name,
                               const weft_stored_request *request, const weft_catalog_entry **out) {
     weft_arena *arena = &catalog->arena;
@@ -109,6 +120,7 @@ static weft_status add_stored(weft_catalog *catalog, const char *name,
     WEFT_RETURN_IF(add_parts(catalog, request, entry));
     if (!catalog->checkpoint)
         presume_quantised(catalog, request, entry);
+    entry->sharing = sharing_of(catalog, request, entry);
     *out = entry;
     return add_entry(catalog, entry);
 }

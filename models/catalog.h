@@ -33,7 +33,7 @@ typedef struct weft_stored_request {
     bool transposed;
     int64_t experts;
     bool frozen; /* It has no gradient. */
-    bool never_decays, of_indexer;
+    bool never_decays, of_indexer, of_vocabulary;
     weft_dtype dtype; /* In which operators see it. */
     bool quantisable; /* Without a checkpoint, an FP8 model quantises it, as it does experts. */
 } weft_stored_request;
@@ -74,6 +74,7 @@ typedef struct weft_catalog_entry {
     size_t index;
     weft_dtype storage, dtype;
     bool has_gradient, decays, of_indexer;
+    weft_sharing sharing;
     int rank;
     int64_t shape[3];
 
@@ -102,6 +103,7 @@ typedef struct weft_catalog {
         *checkpoint; /* Or null; then every plain tensor has the dtype `storage`. */
     weft_dtype storage;
     weft_quantisation quantisation;
+    bool shares_experts, shares_vocabulary, shares_matrices; /* Among the ranks. */
     WEFT_ARRAY(weft_catalog_entry *) entries;
     weft_table by_name, by_settings, used_tensors;
     weft_cache_layout cache;

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "models/architectures/translation.h"
 #include "models/unused.h"
+#include "runtime/consensus.h"
 
 #include <inttypes.h>
 #include <libgen.h>
@@ -150,6 +151,12 @@ static weft_status fill_catalog(weft_model *model) {
     model->catalog.checkpoint = model->checkpoint;
     model->catalog.storage = model->description.storage;
     model->catalog.quantisation = model->description.quantisation;
+    if (model->context && weft_context_ranks(model->context) > 1) {
+        const weft_context_options *settings = weft_context_settings(model->context);
+        model->catalog.shares_experts = settings->expert_parallel;
+        model->catalog.shares_vocabulary = settings->vocab_parallel;
+        model->catalog.shares_matrices = settings->shard_weights;
+    }
     weft_graph_form form = {.purpose = WEFT_FOR_SCORING, .dtype = model->dtype, .batch = 1};
     weft_graph *graph = NULL;
     WEFT_RETURN_IF(weft_build_model(&model->description, &model->catalog, &form, &graph));

@@ -16,6 +16,8 @@ static void share_out_sources(weft_graph *graph, const weft_pass_target *target)
     weft_layout layout = target->cp_mode == WEFT_CP_HEAD_TAIL ? WEFT_CONTIGUOUS : WEFT_ZIGZAG;
     for (size_t i = 0; i < graph->sources.count; i++) {
         weft_value_info *info = weft_info(graph, graph->sources.items[i]);
+        if (info->sharing && weft_graph_edit(graph))
+            info->type.placement = (weft_placement){WEFT_SPLIT, 0, WEFT_CONTIGUOUS};
         if (info->holds_terms && weft_graph_edit(graph))
             info->type.placement.spread = WEFT_PARTIAL_SUM;
         if (info->split_axis >= 0 && !info->seed_of && weft_graph_edit(graph))

@@ -26,6 +26,7 @@ typedef struct weft_rates {
 typedef struct weft_pass_target {
     int ranks;
     weft_cp_mode cp_mode;
+    bool expert_parallel, vocab_parallel; /* Share those weights, marked or not. */
     bool gradients;
     bool recompute;   /* Only with gradients. */
     bool cp_fallback; /* A mode has failed: gather all keys, whatever the window. */

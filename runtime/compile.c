@@ -191,6 +191,8 @@ static weft_status compile(weft_context *context, const weft_graph *graph,
                  "the weights belong to another context");
     d.target = (weft_pass_target){.ranks = context->ranks,
                                   .cp_mode = context->cp_mode,
+                                  .expert_parallel = context->options.expert_parallel,
+                                  .vocab_parallel = context->options.vocab_parallel,
                                   .gradients = given.gradients,
                                   .recompute = given.gradients && given.recompute,
                                   .rates = typical_rates(context)};

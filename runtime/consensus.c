@@ -18,6 +18,10 @@ done:
     return status;
 }
 
+const weft_context_options *weft_context_settings(const weft_context *context) {
+    return &context->options;
+}
+
 bool weft_context_is_first(const weft_context *context) {
     return context->first_local == 0;
 }

@@ -5,6 +5,9 @@
 
 #include <weft/runtime.h>
 
+/* With their defaults filled in. */
+const weft_context_options *weft_context_settings(const weft_context *context);
+
 /* Whether this process has rank 0. */
 bool weft_context_is_first(const weft_context *context);
 

@@ -140,15 +140,17 @@ static weft_status settle_ranks(weft_context *context) {
     const weft_world *world = options->world;
     WEFT_RETURN_IF(
         weft_settle_timeout(&options->timeout, world ? world->timeout : WEFT_DEFAULT_TIMEOUT));
-    context->local_ranks = context->ranks = (int)weft_max(options->ranks, 1);
+    context->local_ranks = context->ranks = (int)weft_max(options->ranks, 1) * options->data_groups;
     context->cores = weft_core_count();
     if (!context->world) {
-        WEFT_EXPECT(!options->cuda_stream || options->ranks <= 1, WEFT_E_INVALID,
+        WEFT_EXPECT(!options->cuda_stream || context->ranks == 1, WEFT_E_INVALID,
                     "a caller's CUDA stream serves only one rank");
         return WEFT_OK;
     }
-    WEFT_EXPECT(!options->ranks || options->ranks == world->size, WEFT_E_INVALID,
-                "%d ranks were asked for, but there are %d processes", options->ranks, world->size);
+    WEFT_EXPECT(!options->ranks || context->ranks == world->size, WEFT_E_INVALID,
+                "%d ranks were asked for, but there are %d processes", context->ranks, world->size);
+    WEFT_EXPECT(world->size % options->data_groups == 0, WEFT_E_INVALID,
+                "%d processes cannot form %d equal data groups", world->size, options->data_groups);
     WEFT_EXPECT(!options->target, WEFT_E_INVALID, "compiling for a target takes one process");
     context->ranks = world->size;
     context->first_local = world->rank;
@@ -164,6 +166,12 @@ static weft_status settle_options(weft_context *context) {
     weft_context_options *options = &context->options;
     WEFT_EXPECT(options->ranks >= 0 && options->ranks <= MOST_RANKS, WEFT_E_INVALID,
                 "the number of ranks is %d, but must be from 1 to %d", options->ranks, MOST_RANKS);
+    int most_groups = MOST_RANKS / (int)weft_max(options->ranks, 1);
+    WEFT_EXPECT(
+        options->data_groups >= 0 && options->data_groups <= most_groups, WEFT_E_INVALID,
+        "the number of data groups is %d, but must be from 1 to %d, for at most %d ranks in all",
+        options->data_groups, most_groups, MOST_RANKS);
+    options->data_groups = (int)weft_max(options->data_groups, 1);
     WEFT_EXPECT(options->threads >= 0 && options->threads <= MOST_THREADS, WEFT_E_INVALID,
                 "the number of threads is %d, but must be from 1 to %d", options->threads,
                 MOST_THREADS);

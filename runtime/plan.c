@@ -31,8 +31,9 @@ static weft_status request_weight(builder *b, draft *d, weft_value value, weft_f
     if (info->origin != WEFT_FROM_PARAMETER)
         return WEFT_OK;
     int32_t key[] = {value, (int32_t)form.dtype, form.packing};
+    weft_type held = weft_local_type(&info->type, d->rank, b->plan->context->ranks);
     if (weft_table_get(&d->forms, key, sizeof key) < 0)
-        d->program->usage.weight_bytes += weft_form_bytes(b->plan->context, form, &info->type);
+        d->program->usage.weight_bytes += weft_form_bytes(b->plan->context, form, &held);
     WEFT_RETURN_IF(weft_table_put(&d->forms, key, sizeof key, 0));
     if (!weft_is_local(b->plan->context, d->rank))
         return WEFT_OK;

@@ -58,7 +58,7 @@ static weft_status write_quantised(const weft_context *context, const piece *p) 
     weft_status status = WEFT_OK;
     const weft_weight_copy *copy = p->copy;
     weft_quantised_layout layout =
-        weft_quantised_layout_of(copy->form.dtype, weft_rows(copy->type), weft_width(copy->type));
+        weft_quantised_layout_of(copy->form.dtype, weft_rows(&copy->type), weft_width(&copy->type));
     int64_t scale_pitch = layout.row_scales * layout.scale_bytes;
     window codes = {0}, scales = {0};
     WEFT_TRY(open_window(context, copy, p->to_row * layout.row_bytes,
@@ -82,7 +82,7 @@ static weft_status check_rows(const weft_weight_source *source, weft_weight_rows
 static weft_status write_packing(const weft_context *context, const weft_weight_copy *copy) {
     weft_status status = WEFT_OK;
     const weft_weight_source *source = copy->source;
-    weft_type type = *copy->type;
+    weft_type type = copy->type;
     type.dtype = copy->form.dtype;
     char *plain = NULL;
     window to = {0};
@@ -130,14 +130,15 @@ static weft_status run_piece(void *user, size_t index) {
 static weft_status cut_into_pieces(loading *job, const weft_weight_copy *copy) {
     if (copy->form.packing)
         return WEFT_PUSH(&job->pieces, (piece){.copy = copy});
-    int64_t to_row = 0;
+    int64_t to_row = -copy->first_row; /* Of the part's first. */
     for (size_t i = 0; i < copy->source->parts.count; i++) {
         const weft_weight_part *part = &copy->source->parts.items[i];
+        int64_t end = weft_min(part->rows, copy->rows - to_row);
         /* Any rows of a transposed matrix touch all its pages. */
         int64_t step =
             part->column_stride == 1 ? weft_max(PIECE_ELEMENTS / part->columns, 1) : part->rows;
-        for (int64_t first = 0; first < part->rows; first += step) {
-            weft_weight_rows rows = {part, first, weft_min(step, part->rows - first)};
+        for (int64_t first = weft_max(-to_row, 0); first < end; first += step) {
+            weft_weight_rows rows = {part, first, weft_min(step, end - first)};
             WEFT_RETURN_IF(WEFT_PUSH(&job->pieces, (piece){copy, rows, to_row + first}));
         }
         to_row += part->rows;

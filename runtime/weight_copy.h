@@ -8,7 +8,8 @@
 
 typedef struct weft_weight_copy {
     const weft_weight_source *source;
-    const weft_type *type; /* The parameter's. */
+    weft_type type;          /* Of what the rank holds of the parameter. */
+    int64_t first_row, rows; /* The same, among the rows of the source's parts. */
     weft_form form;
     int rank;
     weft_address address;

@@ -20,7 +20,7 @@ struct weft_weights {
 /* One form of one source in one memory. It has no padding. */
 typedef struct copy_key {
     int32_t source;
-    int32_t rank;
+    int32_t rank, is_split;
     weft_form form;
 } copy_key;
 
@@ -130,10 +130,11 @@ int64_t weft_form_bytes(const weft_context *context, weft_form form, const weft_
 }
 
 static copy_key key_of(const weft_weights *weights, const weft_weight_request *request) {
+    bool is_split = request->parameter->type.placement.spread == WEFT_SPLIT;
     return (copy_key){
         (int32_t)weft_table_get_name(&weights->source_index, request->parameter->name),
-        weft_on_host(weights->context) ? weights->context->first_local : request->rank,
-        request->form};
+        weft_on_host(weights->context) && !is_split ? weights->context->first_local : request->rank,
+        is_split, request->form};
 }
 
 /* The reference device has no kernels, so there widening is the rule. */
@@ -160,7 +161,21 @@ static weft_address address_in_place(const weft_context *context, const weft_wei
         return 0;
     uintptr_t own = (uintptr_t)weft_source_in_place(copy->source, copy->form.dtype);
     size_t size = weft_dtype_size(copy->form.dtype);
+    if (own && copy->type.placement.spread == WEFT_SPLIT) /* Scales follow all rows' codes. */
+        own = size ? own + (size_t)(copy->first_row * copy->source->parts.items[0].columns) * size
+                   : 0;
     return size && own % size ? 0 : (weft_address)own;
+}
+
+static void choose_rows(weft_weight_copy *copy, const weft_type *type, int rank, int ranks) {
+    for (size_t i = 0; i < copy->source->parts.count; i++)
+        copy->rows += copy->source->parts.items[i].rows;
+    if (type->placement.spread != WEFT_SPLIT || type->dims[0] == 0)
+        return;
+    weft_share share = weft_share_of(type, 0, rank, ranks);
+    int64_t rows_per_index = copy->rows / type->dims[0];
+    copy->first_row = share.start[0] * rows_per_index;
+    copy->rows = weft_share_size(&share) * rows_per_index;
 }
 
 static weft_status plan_copy(batch *b, const weft_weight_request *request) {
@@ -168,15 +183,20 @@ static weft_status plan_copy(batch *b, const weft_weight_request *request) {
     const weft_type *type = &request->parameter->type;
     copy_key key = key_of(weights, request);
     WEFT_EXPECT(key.source >= 0, WEFT_E_NOT_FOUND, "it is not among the weights");
-    weft_weight_copy copy = {&weights->sources.items[key.source], type, key.form, .rank = key.rank};
+    int ranks = weights->context->ranks;
+    weft_weight_copy copy = {&weights->sources.items[key.source],
+                             weft_local_type(type, request->rank, ranks), .form = key.form,
+                             .rank = key.rank};
     WEFT_RETURN_IF(weft_source_check(copy.source, type, request->parameter->storage));
+    choose_rows(&copy, type, request->rank, ranks);
+    WEFT_EXPECT(!key.is_split || !key.form.packing, WEFT_E_UNSUPPORTED, "a kernel needs it whole");
     WEFT_EXPECT(!copy.source->live ||
                     (key.form.dtype == copy.source->live_dtype && !key.form.packing),
                 WEFT_E_UNSUPPORTED, "it changes between runs, but a kernel needs a copy of it");
     if (copy.source->live || weft_table_get(&weights->residents, &key, sizeof key) >= 0 ||
         weft_table_get(&b->planned, &key, sizeof key) >= 0)
         return WEFT_OK;
-    int64_t bytes = weft_form_bytes(weights->context, key.form, type);
+    int64_t bytes = weft_form_bytes(weights->context, key.form, &copy.type);
     copy.address = bytes ? address_in_place(weights->context, &copy) : 0;
     copy.in_place = copy.address != 0;
     if (bytes == 0 || (copy.in_place && !weft_is_quantised(key.form.dtype)))
@@ -229,7 +249,8 @@ weft_status weft_weights_load(weft_weights *weights, const weft_weight_request *
     slabs_in_use = weights->slabs.count;
     for (size_t i = 0; i < b.copies.count; i++) {
         const weft_weight_copy *copy = &b.copies.items[i];
-        copy_key key = {(int32_t)(copy->source - weights->sources.items), copy->rank, copy->form};
+        copy_key key = {(int32_t)(copy->source - weights->sources.items), copy->rank,
+                        copy->type.placement.spread == WEFT_SPLIT, copy->form};
         WEFT_TRY(weft_table_put(&weights->residents, &key, sizeof key, (int64_t)copy->address));
     }
     for (size_t i = 0; i < count; i++) {

@@ -37,6 +37,17 @@ WEFT_API weft_value weft_graph_parameter(weft_graph *graph, const char *name, we
  * "grad.X", in X's shape: in X's dtype for an input, and in f32 for a parameter. */
 WEFT_API void weft_graph_want_gradient(weft_graph *graph, weft_value value);
 
+/* Why ranks hold only their share of a weight's first axis. See docs/scaling.md. */
+typedef enum weft_sharing {
+    WEFT_SHARE_NOTHING,
+    WEFT_SHARE_EXPERTS,    /* Each rank computes with its own. */
+    WEFT_SHARE_VOCABULARY, /* The same, for the rows of an embedding or an output projection. */
+    WEFT_SHARE_AT_REST,    /* It is gathered for the nodes that read it, and dropped again. */
+} weft_sharing;
+
+/* For a parameter, or an input without a sequence dim. It changes no result. */
+WEFT_API void weft_graph_share(weft_graph *graph, weft_value weight, weft_sharing sharing);
+
 typedef enum weft_arg_kind {
     WEFT_ARG_VALUE, /* An input port, in `integer`. WEFT_NO_VALUE leaves an optional one out. */
     WEFT_ARG_INT,

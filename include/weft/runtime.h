@@ -55,6 +55,13 @@ typedef struct weft_context_options {
     double timeout; /* Seconds that a rank waits for another. Default: the world's, else 600. */
 
     bool trace_paused; /* With `trace`: record nothing until weft_context_record says so. */
+
+    /* For what is larger than one device; see docs/scaling.md. Each rank holds only its share of
+     * the experts, or of the embedding and the output projection. */
+    bool expert_parallel, vocab_parallel;
+    bool shard_weights; /* And of a model's other matrices, which it gathers for each layer. */
+    /* Groups of `ranks` ranks, which each take other rows of a model's batch. Default 1. */
+    int data_groups;
 } weft_context_options;
 
 WEFT_API weft_status weft_context_create(const weft_context_options *options, weft_context **out);

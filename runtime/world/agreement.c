@@ -30,6 +30,12 @@ weft_status weft_agree_on_context(weft_context *context) {
                      context->backend->name, weft_on_host(context) ? "" : " ",
                      weft_on_host(context) ? "" : context->target.arch,
                      weft_cp_mode_names[context->cp_mode], context->trace ? "on" : "off");
+    const weft_context_options *options = &context->options;
+    weft_text_printf(
+        &text,
+        "data groups %d\nexpert parallelism %s\nvocabulary parallelism %s\nsharded weights %s\n",
+        options->data_groups, options->expert_parallel ? "on" : "off",
+        options->vocab_parallel ? "on" : "off", options->shard_weights ? "on" : "off");
     for (size_t i = 0; i < context->stages.count; i++)
         weft_text_printf(&text, "pass %s %s\n", context->stages.items[i].pass.name,
                          context->stages.items[i].disabled ? "off" : "on");

@@ -8,6 +8,7 @@
  *     w: param f32[96,64] as bf16  a parameter; `as` gives its storage
  *     w: param f32[96,64] as mxfp4 or fp8b16 to fp8b128: any codes, and scales that give `spread`
  *     x: f32[4,8] grad             wants a gradient, which is the output "grad.x"
+ *     w: param f32[96,64] share experts, or vocabulary or at_rest
  *     c: state f32[4,2,16,8] split 2
  *     o,lse = attention(q=x, k=x, v=x, causal=true, window=[4,0], scale=0.5, layout=bshd)
  *     @layers.0.attention          the label of the nodes that follow

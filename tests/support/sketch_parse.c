@@ -1,5 +1,6 @@
 #include "base/random.h"
 #include "graph/gradient.h"
+#include "graph/graph.h"
 #include "runtime/dims.h"
 #include "runtime/state.h"
 #include "tests/support/sketch.h"
@@ -130,6 +131,7 @@ typedef struct declaration {
     int64_t shape[WEFT_MAX_RANK], split;
     filling how;
     bool wants_gradient;
+    weft_sharing sharing;
 } declaration;
 
 static declaration parse_declaration(parser *p) {
@@ -149,6 +151,9 @@ static declaration parse_declaration(parser *p) {
             d.stored.dtype = weft_dtype_from_name(word(p));
         } else if (accept(p, "split ")) {
             d.split = integer(p);
+        } else if (accept(p, "share ")) {
+            for (const char *name = word(p); strcmp(weft_sharing_names[d.sharing], name) != 0;)
+                require(weft_sharing_names[++d.sharing]);
         } else if (accept(p, "grad")) {
             d.wants_gradient = true;
         } else if (accept(p, d.how.value_count ? "," : "=")) {
@@ -194,6 +199,8 @@ static void parse_source(parser *p, const char *name, bool forced) {
                   : weft_graph_input(graph, name, d.dtype, d.shape, rank);
     if (d.wants_gradient)
         weft_graph_want_gradient(graph, value);
+    if (d.sharing)
+        weft_graph_share(graph, value, d.sharing);
     p->sketch->gradients |= d.wants_gradient;
     if (weft_is_quantised(d.stored.dtype))
         add_quantised(p, name, &d.stored, d.how.spread);
