@@ -54,6 +54,8 @@ weft_status order_training_data(cli_job *job, training_data *data) {
     const arguments *args = &job->args;
     int64_t epoch_size = 1, length = args->seq_len;
     data->batch_size = args->batch_size ? args->batch_size : 1;
+    if (args->data && data->batch_size < args->data_groups)
+        say("warning: --batch-size is below --dp, so some ranks get no example");
     if (args->data) {
         TRY(create_loader(job, &data->training, args->data, length, false));
         epoch_size = weft_loader_epoch_size(data->training.loader);

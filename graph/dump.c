@@ -22,11 +22,18 @@ static void print_name(const weft_graph *graph, weft_value value, weft_text *tex
         weft_text_printf(text, "%%%d", value);
 }
 
-static const char *const layouts[] = {"zigzag", "contiguous", "head-tail"};
+static void print_layout(weft_layout layout, int axis, weft_text *text) {
+    static const char *const orders[] = {"zigzag", "contiguous", "head-tail"};
+    weft_text_printf(text, " %s(%d)", orders[weft_order_of(layout)], axis);
+    if (weft_segments_of(layout) > 1)
+        weft_text_printf(text, " segments(%d)", weft_segments_of(layout));
+}
 
 static void print_region(const weft_region *region, weft_text *text) {
     if (region->token_axis >= 0)
-        weft_text_printf(text, " %s(%d)", layouts[region->layout], region->token_axis);
+        print_layout(region->layout, region->token_axis, text);
+    if (region->whole_segment)
+        weft_text_printf(text, " whole");
     if (region->shift)
         weft_text_printf(text, " shift(%d)", region->shift);
     if (region->queries)
@@ -51,7 +58,7 @@ static void print_definition(const weft_graph *graph, weft_value value, weft_tex
     if (info->storage && info->storage != info->type.dtype)
         weft_text_printf(text, " as %s", weft_dtype_name(info->storage));
     if (placement.spread == WEFT_SPLIT)
-        weft_text_printf(text, " %s(%d)", layouts[placement.layout], placement.axis);
+        print_layout(placement.layout, placement.axis, text);
     if (placement.region.lanes)
         print_region(&placement.region, text);
     if (weft_is_partial(placement))

@@ -81,6 +81,7 @@ weft_status weft_graph_clone(const weft_graph *graph, weft_graph **out) {
     CLONE_ARRAY(outputs);
     CLONE_ARRAY(symbols);
 
+    clone->segments = graph->segments;
     clone->bound = graph->bound;
     clone->arena_bytes = graph->arena_bytes;
     return hand_over(clone, out);

@@ -59,7 +59,8 @@ struct weft_graph {
     WEFT_ARRAY(weft_named_value) outputs;
     WEFT_ARRAY(weft_symbol) symbols;
 
-    bool bound; /* Symbols have sizes, and every value a type. */
+    int segments; /* See weft_graph_set_segments. */
+    bool bound;   /* Symbols have sizes, and every value a type. */
     int64_t arena_bytes;
 
     weft_status error;

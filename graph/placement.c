@@ -5,7 +5,8 @@ static bool same_region(const weft_region *a, const weft_region *b) {
     return a->lanes == b->lanes && a->token_axis == b->token_axis && a->head_axis == b->head_axis &&
            a->layout == b->layout && a->shift == b->shift && a->heads == b->heads &&
            a->kv_heads == b->kv_heads && a->queries == b->queries && a->before == b->before &&
-           a->after == b->after && a->one_shard == b->one_shard;
+           a->after == b->after && a->one_shard == b->one_shard &&
+           a->whole_segment == b->whole_segment;
 }
 
 bool weft_same_placement(weft_placement a, weft_placement b) {
@@ -18,8 +19,11 @@ static weft_share one_run(int64_t total, int64_t begin, int64_t end) {
 }
 
 static weft_share chunks_of(int64_t total, weft_layout layout, int64_t holder, int64_t holders) {
-    int64_t chunks = 2 * holders, first = layout == WEFT_ZIGZAG ? holder : 2 * holder;
-    int64_t second = layout == WEFT_CONTIGUOUS ? first + 1 : chunks - 1 - first;
+    weft_chunk_order order = weft_order_of(layout);
+    int64_t chunks = 2 * holders, sharers = holders / weft_segments_of(layout);
+    int64_t place = holder % sharers, before = 2 * (holder - place);
+    int64_t own = order == WEFT_ZIGZAG ? place : 2 * place, first = before + own;
+    int64_t second = order == WEFT_CONTIGUOUS ? first + 1 : before + 2 * sharers - 1 - own;
     int64_t held[2] = {weft_min(first, second), weft_max(first, second)};
     weft_share share = {.total = total};
     for (int run = 0; run < 2; run++) {
@@ -29,16 +33,17 @@ static weft_share chunks_of(int64_t total, weft_layout layout, int64_t holder, i
     return share;
 }
 
-static weft_share within_reach(const weft_region *region, weft_share queries, int64_t total) {
-    weft_share keys = {.total = total};
-    int64_t end = 0; /* Of what is taken so far, so that the runs never overlap. */
+static weft_share within_reach(const weft_region *region, weft_share queries, weft_share segment) {
+    weft_share keys = {.total = segment.total};
+    int64_t last = segment.start[1],
+            end = segment.start[0]; /* Of what is taken so far, so that the runs never overlap. */
     for (int run = 0; run < 2; run++) {
         keys.start[run] = end;
         if (queries.count[run] == 0)
             continue;
         int64_t limit = queries.start[run] + queries.count[run] + region->after;
-        keys.start[run] = weft_min(weft_max(queries.start[run] - region->before, end), total);
-        end = weft_min(weft_max(limit, keys.start[run]), total);
+        keys.start[run] = weft_min(weft_max(queries.start[run] - region->before, end), last);
+        end = weft_min(weft_max(limit, keys.start[run]), last);
         keys.count[run] = end - keys.start[run];
     }
     return keys;
@@ -58,14 +63,27 @@ static weft_share trimmed(weft_share shard, const weft_share *wanted) {
     return shard;
 }
 
+int weft_ring_neighbour(const weft_region *region, int rank, int steps, int ranks) {
+    int ring = ranks / weft_segments_of(region->layout), place = rank % ring;
+    return rank - place + (place + steps * region->lanes % ring + ring) % ring;
+}
+
+static weft_share segment_of(weft_layout layout, int64_t total, int rank, int ranks) {
+    int64_t segments = weft_segments_of(layout), own = rank / (ranks / segments);
+    return one_run(total, own * total / segments, (own + 1) * total / segments);
+}
+
 static weft_share tokens_of(const weft_region *region, int64_t total, int rank, int ranks) {
+    weft_share segment = segment_of(region->layout, total, rank, ranks);
+    if (region->whole_segment)
+        return segment;
     int groups = ranks / region->lanes, group = rank / region->lanes;
-    weft_share shard = chunks_of(total, region->layout,
-                                 (group + groups - region->shift % groups) % groups, groups);
+    int owner = weft_ring_neighbour(region, rank, -region->shift, ranks) / region->lanes;
+    weft_share shard = chunks_of(total, region->layout, owner, groups);
     if (!region->queries)
         return shard;
     weft_share reach =
-        within_reach(region, chunks_of(region->queries, region->layout, group, groups), total);
+        within_reach(region, chunks_of(region->queries, region->layout, group, groups), segment);
     return region->one_shard ? trimmed(shard, &reach) : reach;
 }
 

@@ -19,11 +19,28 @@ typedef enum weft_spread {
 
 /* An axis is cut into 2N chunks whose sizes differ by at most one. Nothing is padded, so shares
  * may be unequal or empty. */
-typedef enum weft_layout {
+typedef enum weft_chunk_order {
     WEFT_ZIGZAG,     /* Rank r holds chunks r and 2N-1-r, which evens out causal work. */
     WEFT_CONTIGUOUS, /* Rank r holds chunks 2r and 2r+1. */
     WEFT_HEAD_TAIL, /* Chunks 2r and 2N-1-2r: as even as zigzag, and half a swap from contiguous. */
-} weft_layout;
+    WEFT_CHUNK_ORDERS,
+} weft_chunk_order;
+
+/* An order, and a number of segments. With D of them the axis is first cut into D equal parts, and
+ * each is dealt out in that order to N/D neighbouring ranks. An order alone has one segment. */
+typedef int weft_layout;
+
+static inline weft_layout weft_layout_of(weft_chunk_order order, int segments) {
+    return (int)order + WEFT_CHUNK_ORDERS * (segments - 1);
+}
+
+static inline weft_chunk_order weft_order_of(weft_layout layout) {
+    return (weft_chunk_order)(layout % WEFT_CHUNK_ORDERS);
+}
+
+static inline int weft_segments_of(weft_layout layout) {
+    return layout / WEFT_CHUNK_ORDERS + 1;
+}
 
 /* Where attention's operands lie while it runs. The ranks form groups of `lanes`. The groups share
  * out the tokens as if each were one rank, and the lanes of a group share out the heads. */
@@ -31,7 +48,8 @@ typedef struct weft_region {
     int lanes;                 /* 0 for no region: each rank then has the whole tensor. */
     int token_axis, head_axis; /* -1 if every rank has all tokens, or all heads. */
     weft_layout layout;
-    int shift; /* Group g holds the tokens of group g - shift, around the ring. */
+    int shift; /* Group g holds the tokens of group g - shift, around its segment's ring. */
+    bool whole_segment; /* Or it holds all of its segment. */
     /* The head axis has one of these sizes. A lane gets whole KV heads, or query heads of one. */
     int64_t heads, kv_heads;
     /* If `queries` is not 0, the layout cuts an axis that long, and a group holds the tokens from
@@ -121,6 +139,9 @@ bool weft_tensor_is_contiguous(const DLTensor *tensor);
 static inline bool weft_tensor_on_host(const DLTensor *tensor) {
     return tensor->device.device_type == kDLCPU || tensor->device.device_type == kDLCUDAHost;
 }
+
+/* The rank that is `steps` groups further around the ring of a region. */
+int weft_ring_neighbour(const weft_region *region, int rank, int steps, int ranks);
 
 /* What `rank` holds of `axis` of a global type: all of it unless the placement cuts that axis. */
 weft_share weft_share_of(const weft_type *type, int axis, int rank, int ranks);

@@ -19,6 +19,7 @@ typedef struct subject {
     const weft_pass_target *target;
     weft_type in[WEFT_MAX_INPUTS];
     weft_attention_outline outline;
+    int segments, sharers; /* The latter are the ranks of one segment. */
 } subject;
 
 /* Of the busiest rank. Bytes are those of the forward pass. */
@@ -47,15 +48,20 @@ static weft_region region_of(const subject *s, int port, int lanes) {
 }
 
 static weft_scheme scheme_of(const subject *s, weft_cp_mode mode) {
-    int ranks = s->target->ranks;
+    int ranks = s->sharers;
     int lanes = mode == WEFT_CP_A2A        ? ranks
                 : mode == WEFT_CP_A2A_RING ? lanes_beside_ring(ranks)
                                            : 1;
     weft_scheme scheme = {
         .name = weft_cp_mode_names[mode], .queries = region_of(s, Q, lanes), .steps = 1};
-    if (mode == WEFT_CP_HEAD_TAIL) {
-        scheme.queries.layout = WEFT_HEAD_TAIL;
-    } else if (mode != WEFT_CP_ALL_GATHER) {
+    if (mode == WEFT_CP_HEAD_TAIL)
+        scheme.queries.layout = weft_layout_of(WEFT_HEAD_TAIL, s->segments);
+    if (mode == WEFT_CP_HEAD_TAIL || mode == WEFT_CP_ALL_GATHER) {
+        if (s->segments > 1) {
+            scheme.keys = region_of(s, K, 1);
+            scheme.keys.whole_segment = true;
+        }
+    } else {
         scheme.keys = region_of(s, K, lanes);
         scheme.steps = ranks / lanes;
         scheme.passes_along = true;
@@ -110,7 +116,7 @@ static estimate estimate_of(const subject *s, const weft_scheme *scheme) {
                   .seconds = fmax(compute + merges, hidden + compute / scheme->steps) + exposed +
                              messages * rates->message_seconds};
     if (s->target->gradients) { /* The keys move again, and f32 gradients move back. */
-        double growth = scheme->keys.lanes == s->target->ranks ? 1 : 1 + widening;
+        double growth = scheme->keys.lanes == s->sharers ? 1 : 1 + widening;
         e.key_bytes *= 1 + widening;
         e.seconds += fmax(2.5 * compute + 2 * merges, growth * hidden) + growth * exposed +
                      2 * messages * rates->message_seconds;
@@ -131,13 +137,13 @@ static weft_scheme requested(const subject *s, weft_cp_mode mode, weft_text *why
     /* A ring promises memory for two shards, so a wider border arrives one shard at a time. */
     if (own.steps > 1 && ours.key_bytes > theirs.key_bytes) {
         border.keys.one_shard = true;
-        border.steps = s->target->ranks;
+        border.steps = s->sharers;
     }
     return border;
 }
 
 static weft_scheme cheapest(const subject *s, weft_text *why) {
-    int lanes = lanes_beside_ring(s->target->ranks), count = 3;
+    int lanes = lanes_beside_ring(s->sharers), count = 3;
     weft_scheme schemes[5] = {scheme_of(s, WEFT_CP_ALL_GATHER), scheme_of(s, WEFT_CP_RING),
                               scheme_of(s, WEFT_CP_A2A)};
     if (lanes > 1)
@@ -172,13 +178,20 @@ weft_scheme weft_choose_scheme(weft_graph *graph, const weft_node *node,
     s.outline = weft_outline_attention(node, s.in);
     if (!is_split_by_token(&s, Q))
         return (weft_scheme){0};
+    s.segments = weft_segments_of(s.in[Q].placement.layout);
+    s.sharers = target->ranks / s.segments;
 
     weft_text why = {0}, note = {0};
     weft_scheme scheme;
     if (s.outline.shared_kv || !is_split_by_token(&s, K)) {
         scheme = scheme_of(&s, WEFT_CP_ALL_GATHER);
+        scheme.keys = (weft_region){0};
         scheme.name = "local";
         weft_text_printf(&why, "every rank has the keys");
+    } else if (s.sharers == 1) {
+        scheme = scheme_of(&s, WEFT_CP_RING);
+        scheme.name = "local";
+        weft_text_printf(&why, "every rank has whole sequences");
     } else {
         scheme = target->cp_mode == WEFT_CP_AUTO ? cheapest(&s, &why)
                                                  : requested(&s, target->cp_mode, &why);

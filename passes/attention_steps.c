@@ -60,9 +60,10 @@ static void place_queries(rewrite *r) {
     set_flag(&r->step, WEFT_ATTENTION_PLACED, true);
     set_flag(&r->step, WEFT_ATTENTION_F32_OUT, several);
     /* Only a rank that has all the queries of its KV heads gets their whole gradient. */
+    int sharers = r->ranks / weft_segments_of(keys->layout);
     if (r->backward)
         set_flag(&r->step, WEFT_ATTENTION_F32_KEYS,
-                 keys->lanes != r->ranks || keys->kv_heads < r->ranks);
+                 keys->lanes != sharers || keys->kv_heads < sharers);
     else if (several)
         r->step.out[WEFT_ATTENTION_LSE] =
             r->step.out[WEFT_ATTENTION_OUT]; /* Any value asks for it. */
@@ -74,7 +75,8 @@ static void place_keys(rewrite *r, int step) {
         weft_placement placement = placement_in(r, port, keys_in_step(r, step));
         bool is_split = placement_of(r, home).spread == WEFT_SPLIT;
         /* Keeping other ranks' keys from the forward pass would undo the sharing of memory. */
-        bool gathers_again = r->backward && is_split && !r->scheme->keys.lanes;
+        bool gathers_again =
+            r->backward && is_split && (!r->scheme->keys.lanes || r->scheme->keys.whole_segment);
         if (step == 0 && !gathers_again)
             r->step.in[port] = weft_place(r->placer, home, placement);
         else

@@ -2,18 +2,22 @@
  * asks each operator's rule what it needs, and inserts the collectives that provide it. */
 #include "base/table.h"
 #include "passes/attention_scheme.h"
+#include "passes/resting_weights.h"
 
 #include <string.h>
 
 typedef struct walk {
     weft_placer placer;
     const weft_pass_target *target;
+    weft_resting_weights resting;
     weft_table outputs; /* From a name to its value. */
     size_t *ends;       /* Per old node: the count of all nodes once it was placed. */
 } walk;
 
 static void share_out_sources(weft_graph *graph, const weft_pass_target *target) {
-    weft_layout layout = target->cp_mode == WEFT_CP_HEAD_TAIL ? WEFT_CONTIGUOUS : WEFT_ZIGZAG;
+    weft_layout layout =
+        weft_layout_of(target->cp_mode == WEFT_CP_HEAD_TAIL ? WEFT_CONTIGUOUS : WEFT_ZIGZAG,
+                       (int)weft_max(graph->segments, 1));
     for (size_t i = 0; i < graph->sources.count; i++) {
         weft_value_info *info = weft_info(graph, graph->sources.items[i]);
         if (info->sharing && weft_graph_edit(graph))
@@ -50,9 +54,10 @@ static void scatter_sums(walk *w, size_t index, const weft_value *given) {
             weft_node *node = &graph->nodes.items[index];
             weft_value_info result = *weft_info(graph, node->out[out]);
             weft_type home = *weft_type_of(graph, given[in]);
+            weft_placement gathered = weft_type_of(graph, node->in[in])->placement;
             if (result.type.placement.spread != WEFT_PARTIAL_SUM ||
                 home.placement.spread != WEFT_SPLIT ||
-                weft_type_of(graph, node->in[in])->placement.spread != WEFT_REPLICATED ||
+                (gathered.spread != WEFT_REPLICATED && !gathered.region.whole_segment) ||
                 !weft_same_shape(&result.type, &home))
                 continue;
             weft_value old = node->out[out];
@@ -73,11 +78,14 @@ static weft_placement home_of(const weft_graph *graph, weft_value value) {
 static weft_status place_node(walk *w, size_t index) {
     weft_graph *graph = w->placer.graph;
     weft_node node = graph->nodes.items[index];
+    if (weft_is_resting(&w->resting, node.out[0]))
+        return WEFT_OK;
+    graph->label = weft_node_label(graph, &node);
+    weft_resting_weights_visit(&w->resting, graph->label);
     for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
-        node.in[port] = weft_graph_current(graph, node.in[port]);
+        node.in[port] = weft_gather_resting(&w->resting, weft_graph_current(graph, node.in[port]));
         place_seed(w, node.in[port]);
     }
-    graph->label = weft_node_label(graph, &node);
     if (node.op == &weft_op_attention || node.op == &weft_op_attention_backward) {
         weft_scheme scheme = weft_choose_scheme(graph, &node, w->target);
         if (scheme.queries.lanes) {
@@ -133,6 +141,7 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
         WEFT_TRY(weft_table_put_name(&w.outputs, graph->outputs.items[i].name,
                                      graph->outputs.items[i].value));
     share_out_sources(graph, target);
+    WEFT_TRY(weft_find_resting_weights(graph, &w.resting));
     for (size_t i = 0; i < old_count; i++) {
         WEFT_TRY(place_node(&w, i));
         w.ends[i] = graph->nodes.count;
@@ -142,10 +151,13 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
     for (size_t i = 0; i < graph->outputs.count; i++) {
         weft_value value = weft_graph_current(graph, graph->outputs.items[i].value);
         graph->label = graph->outputs.items[i].name;
-        if (weft_is_partial(weft_type_of(graph, value)->placement))
+        if (weft_is_resting(&w.resting, value))
+            graph->outputs.items[i].value = weft_gather_resting(&w.resting, value);
+        else if (weft_is_partial(weft_type_of(graph, value)->placement))
             graph->outputs.items[i].value = weft_place(&w.placer, value, (weft_placement){0});
     }
 done:
+    weft_resting_weights_release(&w.resting);
     free(w.ends);
     free(w.placer.next.items);
     weft_table_release(&w.outputs);

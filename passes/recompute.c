@@ -1,11 +1,8 @@
 /* recompute: backward nodes read copies of a layer's forward nodes, so that the layer's values need
  * not outlive it. Tidying puts each copy just ahead of its first reader, and drops the others. */
-#include "passes/recompute.h"
-
 #include "graph/builder.h"
+#include "passes/layers.h"
 #include "passes/pass.h"
-
-#include <string.h>
 
 /* The arrays cover the graph as it was before any copy. */
 typedef struct recomputer {
@@ -14,30 +11,6 @@ typedef struct recomputer {
     bool *kept;         /* Per value. */
     weft_value *copies; /* Per value; absent for one that is kept. */
 } recomputer;
-
-/* The length of a label up to the end of its first dot-separated number, or 0 if it has none. */
-static size_t layer_length(const char *label) {
-    for (const char *part = label; part;) {
-        size_t length = strcspn(part, ".");
-        if (length > 0 && strspn(part, "0123456789") == length)
-            return (size_t)(part - label) + length;
-        part = part[length] ? part + length + 1 : NULL;
-    }
-    return 0;
-}
-
-bool weft_has_layers(const weft_graph *graph) {
-    for (size_t i = 0; i < graph->nodes.count; i++)
-        if (layer_length(graph->nodes.items[i].label))
-            return true;
-    return false;
-}
-
-static bool share_layer(const weft_node *a, const weft_node *b) {
-    size_t length = layer_length(a->label);
-    return length > 0 && length == layer_length(b->label) &&
-           strncmp(a->label, b->label, length) == 0;
-}
 
 /* A rule that starts from a copy of a fused node leaves it that fusion's `made_by`. */
 static bool is_backward(const recomputer *r, const weft_node *node) {
@@ -58,7 +31,7 @@ static bool may_repeat(const weft_graph *graph, const weft_node *node) {
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
         if (node->out[port] && !weft_is_float(weft_type_of(graph, node->out[port])->dtype))
             return false;
-    return node->op != &weft_op_attention && layer_length(node->label) > 0;
+    return node->op != &weft_op_attention && weft_is_in_layer(node->label);
 }
 
 static void find_kept_values(recomputer *r) {
@@ -70,7 +43,7 @@ static void find_kept_values(recomputer *r) {
         r->backward[i] = is_backward(r, node);
         for (int port = 0; port < WEFT_MAX_INPUTS && !r->backward[i]; port++) {
             const weft_node *maker = weft_producer(graph, node->in[port]);
-            r->kept[node->in[port]] |= maker && !share_layer(maker, node);
+            r->kept[node->in[port]] |= maker && !weft_share_layer(maker->label, node->label);
         }
     }
 }

@@ -42,7 +42,8 @@ static void describe_tasks(weft_schedule *s, const weft_pass_target *target, boo
         const weft_node *node = &s->graph->nodes.items[i];
         weft_task *task = &s->tasks[i];
         *task = (weft_task){node, .computes = !node->op->collective && !node->op->is_view};
-        for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        /* Nothing but the next addition reads a version of a gradient's sum. */
+        for (int port = 0; port < WEFT_MAX_INPUTS && node->op != &weft_op_add_to_state; port++)
             task->touches_state |= weft_is_state(s->graph, node->in[port]);
         if (node->op->collective)
             describe_transfer(s, target, has_state, task);

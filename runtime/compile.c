@@ -2,8 +2,8 @@
  * once for all ranks of a process, and processes follow each other's rollbacks. */
 #include "base/clock.h"
 #include "base/file.h"
+#include "passes/layers.h"
 #include "passes/phases.h"
-#include "passes/recompute.h"
 #include "runtime/dims.h"
 #include "runtime/plan.h"
 #include "runtime/value_check.h"

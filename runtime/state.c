@@ -18,13 +18,17 @@ weft_value weft_graph_terms(weft_graph *graph, const char *name, int64_t length)
     return terms;
 }
 
-void weft_graph_accumulate_gradient(weft_graph *graph, weft_value parameter, weft_value terms,
+void weft_graph_accumulate_gradient(weft_graph *graph, weft_value parameter, weft_value sum,
                                     weft_value keep) {
     weft_graph_want_gradient(graph, parameter);
     if (graph->error)
         return;
-    weft_info(graph, parameter)->gradient_state = terms;
+    weft_info(graph, parameter)->gradient_state = sum;
     weft_info(graph, parameter)->keeps_gradient = keep;
+}
+
+void weft_graph_set_segments(weft_graph *graph, int segments) {
+    graph->segments = segments;
 }
 
 weft_status weft_state_create(weft_context *context, weft_state **out) {

@@ -15,10 +15,16 @@ weft_value weft_graph_state(weft_graph *graph, const char *name, weft_dtype dtyp
 /* Declares an f32 vector of which each rank holds a term. Ranks add them up when it is read. */
 weft_value weft_graph_terms(weft_graph *graph, const char *name, int64_t length);
 
-/* Has each run add the gradient of `parameter` to those terms, instead of giving it as an output.
- * They start from zeros if the f32 scalar `keep` is 0, and from what they held if it is 1. */
-void weft_graph_accumulate_gradient(weft_graph *graph, weft_value parameter, weft_value terms,
+/* Has each run add the gradient of `parameter` to an f32 state with as many elements, instead of
+ * giving it as an output. That starts from zeros if the f32 scalar `keep` is 0, and from what it
+ * held if it is 1. */
+void weft_graph_accumulate_gradient(weft_graph *graph, weft_value parameter, weft_value sum,
                                     weft_value keep);
+
+/* Promises that all sequences are packed, and that cutting the sequence dim into `segments` equal
+ * parts cuts none of them. Each part then goes to ranks of its own; `segments` divides the ranks.
+ */
+void weft_graph_set_segments(weft_graph *graph, int segments);
 
 /* Holds state tensors by name. The first plan to run with one fixes its shape. */
 weft_status weft_state_create(weft_context *context, weft_state **out);
@@ -48,16 +54,19 @@ weft_status weft_weights_redirect(weft_weights *weights, const char *parameter,
 
 /* In a world, all processes make the calls below together. */
 
-/* Adds zeros [rows, length], or [length] if `rows` is 0. Ranks share out the last axis if `split`.
+/* Adds a tensor of zeros, as weft_graph_state would declare it. One that is not split is a vector.
  */
-weft_status weft_state_declare(weft_state *state, const char *name, weft_dtype dtype, int64_t rows,
-                               int64_t length, bool split);
+weft_status weft_state_declare(weft_state *state, const char *name, weft_dtype dtype,
+                               const int64_t *shape, int rank, int split_axis);
 
-/* Some elements within one row of such a tensor. */
+/* Some elements within one row of such a tensor. A row has the axes from the split one on. */
 typedef struct weft_state_span {
     const char *name;
     int64_t row, first, count;
 } weft_state_span;
+
+/* Whether a rank of this process holds any of it. If none does, writing reads no data. */
+bool weft_state_holds(const weft_state *state, weft_state_span span);
 
 /* Every process gives the whole span, or room for it. Only the one with rank 0 receives it. */
 weft_status weft_state_write(weft_state *state, weft_state_span span, const void *data);

@@ -5,14 +5,16 @@
 
 #include <assert.h>
 
-weft_status weft_state_declare(weft_state *state, const char *name, weft_dtype dtype, int64_t rows,
-                               int64_t length, bool split) {
+weft_status weft_state_declare(weft_state *state, const char *name, weft_dtype dtype,
+                               const int64_t *shape, int rank, int split_axis) {
     weft_context *context = state->context;
     WEFT_EXPECT(context->has_devices, WEFT_E_INVALID,
                 "the context has only a target, and so no memory");
-    weft_type type = rows ? (weft_type){dtype, 2, {rows, length}} : (weft_type){dtype, 1, {length}};
-    if (split && context->ranks > 1)
-        type.placement = (weft_placement){WEFT_SPLIT, type.rank - 1, WEFT_CONTIGUOUS};
+    weft_type type = {dtype, rank};
+    for (int axis = 0; axis < rank; axis++)
+        type.dims[axis] = shape[axis];
+    if (split_axis >= 0 && context->ranks > 1)
+        type.placement = (weft_placement){WEFT_SPLIT, split_axis, WEFT_CONTIGUOUS};
     weft_state_tensor *tensor = NULL;
     WEFT_RETURN_IF(weft_state_call_begin(context));
     return weft_state_call_end(context, "declaring a state",
@@ -22,9 +24,14 @@ weft_status weft_state_declare(weft_state *state, const char *name, weft_dtype d
 /* The copy that takes what a rank holds of a span from the host to the rank's share. */
 static weft_block block_of(const weft_state *state, const weft_type *type, weft_state_span span,
                            int rank) {
-    assert(span.first >= 0 && span.first + span.count <= weft_width(type) &&
-           span.row < weft_rows(type));
-    weft_share share = weft_share_of(type, type->rank - 1, rank, state->context->ranks);
+    int axis = type->placement.spread == WEFT_SPLIT ? type->placement.axis : type->rank - 1;
+    assert(span.first >= 0 && span.row < weft_dims_product(type, 0, axis) &&
+           span.first + span.count <= weft_dims_product(type, axis, type->rank));
+    weft_share share = weft_share_of(type, axis, rank, state->context->ranks);
+    for (int run = 0; run < 2; run++) {
+        share.start[run] *= weft_dims_product(type, axis + 1, type->rank);
+        share.count[run] *= weft_dims_product(type, axis + 1, type->rank);
+    }
     int64_t begin = weft_share_index(&share, span.first);
     int64_t end = weft_share_index(&share, span.first + span.count);
     int64_t size = (int64_t)weft_dtype_size(type->dtype);
@@ -32,6 +39,14 @@ static weft_block block_of(const weft_state *state, const weft_type *type, weft_
     block.to_offset = (span.row * weft_share_size(&share) + begin) * size;
     block.from_offset = (weft_share_position(&share, begin) - span.first) * size;
     return block;
+}
+
+bool weft_state_holds(const weft_state *state, weft_state_span span) {
+    const weft_type *type = &weft_state_named(state, span.name)->type;
+    bool holds = false;
+    for (int rank = state->context->first_local; weft_is_local(state->context, rank); rank++)
+        holds |= block_of(state, type, span, rank).row_bytes > 0;
+    return holds;
 }
 
 weft_status weft_state_write(weft_state *state, weft_state_span span, const void *data) {

@@ -13,15 +13,20 @@ static weft_status infer(const weft_node *node, const weft_type *in, weft_type *
         WEFT_EXPECT(value >= 0 && (attr > BETA2 || value < 1), WEFT_E_RANGE,
                     "attribute \"%s\" cannot be %g", node->op->attrs[attr].name, value);
     }
-    int64_t count = weft_width(&in[WEFT_ADAMW_GRADIENT]);
+    WEFT_RETURN_IF(weft_check_float(node, in, WEFT_ADAMW_GRADIENT, 1, WEFT_MAX_RANK - 1));
     weft_dtype dtype = (weft_dtype)node->attrs[DTYPE].integer;
     WEFT_EXPECT(weft_is_float(dtype), WEFT_E_INVALID, "attribute \"dtype\" must be a float");
     weft_placement placement = in[WEFT_ADAMW_STATE].placement;
     WEFT_EXPECT(placement.spread == WEFT_REPLICATED || placement.axis == 1, WEFT_E_UNSUPPORTED,
                 "the \"split_axis\" of its state must be 1");
-    out[WEFT_ADAMW_NEXT] = (weft_type){WEFT_F32, 2, {3, count}};
-    out[WEFT_ADAMW_WEIGHTS] = weft_vector(dtype, count);
-    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_ADAMW_GRADIENT, weft_vector(WEFT_F32, count)));
+    weft_type gradient = in[WEFT_ADAMW_GRADIENT];
+    out[WEFT_ADAMW_NEXT] = (weft_type){WEFT_F32, gradient.rank + 1, {3}};
+    for (int axis = 0; axis < gradient.rank; axis++)
+        out[WEFT_ADAMW_NEXT].dims[axis + 1] = gradient.dims[axis];
+    out[WEFT_ADAMW_WEIGHTS] = gradient;
+    out[WEFT_ADAMW_WEIGHTS].dtype = dtype;
+    gradient.dtype = WEFT_F32;
+    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_ADAMW_GRADIENT, gradient));
     WEFT_RETURN_IF(weft_check_type(node, in, WEFT_ADAMW_STATE, out[WEFT_ADAMW_NEXT]));
     WEFT_RETURN_IF(
         weft_check_type(node, in, WEFT_ADAMW_SCHEDULE, weft_vector(WEFT_F32, SCHEDULE_LENGTH)));
@@ -37,7 +42,7 @@ static void shard(weft_sharding *sharding) {
 
 weft_adamw weft_call_adamw(const weft_call *call) {
     const weft_attr *attrs = call->node->attrs;
-    return (weft_adamw){.count = weft_width(&call->in[WEFT_ADAMW_GRADIENT]),
+    return (weft_adamw){.count = weft_elements(&call->in[WEFT_ADAMW_GRADIENT]),
                         .beta1 = attrs[BETA1].real,
                         .beta2 = attrs[BETA2].real,
                         .eps = attrs[EPS].real,
@@ -48,7 +53,7 @@ weft_adamw weft_call_adamw(const weft_call *call) {
 
 static weft_cost cost(const weft_call *call, const void *const *in) {
     (void)in;
-    return (weft_cost){16 * weft_width(&call->in[WEFT_ADAMW_GRADIENT]), weft_call_bytes(call)};
+    return (weft_cost){16 * weft_elements(&call->in[WEFT_ADAMW_GRADIENT]), weft_call_bytes(call)};
 }
 
 static weft_status reference(const weft_call *call, const weft_buffers *buffers) {

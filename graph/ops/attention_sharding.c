@@ -77,13 +77,15 @@ static weft_placement simplest(weft_region region) {
         region.head_axis = -1;
     if (region.token_axis < 0 && region.head_axis < 0)
         return (weft_placement){0};
-    if (region.lanes == 1 && !region.shift && !region.queries && region.layout != WEFT_HEAD_TAIL)
+    if (region.lanes == 1 && !region.shift && !region.queries && !region.whole_segment &&
+        weft_order_of(region.layout) != WEFT_HEAD_TAIL)
         return (weft_placement){WEFT_SPLIT, region.token_axis, region.layout};
     if (region.head_axis < 0)
         region.heads = region.kv_heads = 0;
     if (region.token_axis < 0) {
         region.layout = WEFT_ZIGZAG;
         region.shift = 0;
+        region.whole_segment = false;
     }
     return (weft_placement){.spread = WEFT_REGIONAL, .region = region};
 }

@@ -33,9 +33,15 @@ void weft_shard_to_target(weft_sharding *sharding) {
     sharding->result[0] = sharding->node->target;
 }
 
+static bool arrives_in_order(const weft_type *type, int ranks) {
+    int axis = type->placement.axis;
+    return weft_order_of(type->placement.layout) == WEFT_CONTIGUOUS &&
+           weft_dims_product(type, 0, axis) == 1 && type->dims[axis] % ranks == 0;
+}
+
 /* Shares arrive one after another, each as long as the largest; these restore sequence order. */
 static weft_status gather_pieces(const weft_call *call, weft_pieces *pieces) {
-    if (call->node->attrs[STACK].integer)
+    if (call->node->attrs[STACK].integer || arrives_in_order(call->global_in[0], call->ranks))
         return WEFT_OK;
     int64_t capacity = weft_capacity_bytes(call->global_in[0], call->ranks);
     for (int rank = 0; rank < call->ranks; rank++) {

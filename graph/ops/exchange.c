@@ -76,9 +76,8 @@ weft_peers weft_exchange_peers(const weft_call *call, int rank, bool sending) {
     if (!is_rotation(call))
         return (weft_peers){0, call->ranks};
     const weft_region *from = &call->global_in[0]->placement.region;
-    int hop =
-        (call->global_out[0]->placement.region.shift - from->shift) * from->lanes % call->ranks;
-    int peer = (rank + (sending ? hop : -hop) + call->ranks) % call->ranks;
+    int hop = call->global_out[0]->placement.region.shift - from->shift;
+    int peer = weft_ring_neighbour(from, rank, sending ? hop : -hop, call->ranks);
     return (weft_peers){peer, peer + 1};
 }
 

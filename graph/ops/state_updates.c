@@ -46,16 +46,19 @@ const weft_op weft_op_assign = {
 
 static weft_status infer_addition(const weft_node *node, const weft_type *in, weft_type *out) {
     out[0] = in[STATE];
-    WEFT_RETURN_IF(weft_check_float(node, in, X, 1, 1));
-    WEFT_RETURN_IF(weft_check_type(node, in, STATE, weft_vector(WEFT_F32, weft_width(&in[X]))));
+    weft_type due = in[X];
+    due.dtype = WEFT_F32;
+    WEFT_RETURN_IF(weft_check_float(node, in, X, 1, WEFT_MAX_RANK));
+    WEFT_RETURN_IF(weft_check_type(node, in, STATE, due));
     WEFT_RETURN_IF(weft_check_type(node, in, FACTOR, (weft_type){WEFT_F32}));
     return weft_check_type(node, in, KEEP, (weft_type){WEFT_F32});
 }
 
-/* Each rank adds its own term, so nothing is sent until the state is read. */
+/* To a state of terms each rank adds its own, so nothing is sent until that is read. */
 static void shard_terms(weft_sharding *sharding) {
     shard_as_state(sharding);
-    if (!weft_same_placement(sharding->in[X].placement, sharding->in[STATE].placement))
+    if (weft_is_partial(sharding->want[X]) &&
+        !weft_same_placement(sharding->in[X].placement, sharding->in[STATE].placement))
         sharding->want[X] = (weft_placement){0};
 }
 

@@ -3,7 +3,7 @@
 #include "graph/ops/cache.h"
 #include "graph/ops/checks.h"
 
-enum { Q, K };
+enum { Q, K, V };
 enum { CU_Q, CU_Q_PADDED, CU_KV, CU_KV_PADDED, PACKING_PORTS };
 
 const char *const weft_token_layouts[] = {"bshd", "sbhd", "thd", NULL};
@@ -109,6 +109,21 @@ weft_tokens weft_call_tokens(const weft_call *call, weft_token_ports ports) {
     return t;
 }
 
+static void keep_keys_in_segment(weft_sharding *sharding, weft_placement queries, unsigned inputs,
+                                 unsigned outputs) {
+    weft_region segment = {.lanes = 1,
+                           .token_axis = queries.axis,
+                           .head_axis = -1,
+                           .layout = queries.layout,
+                           .whole_segment = true};
+    for (int port = K; port <= V; port++) {
+        if (!(inputs >> port & 1) && sharding->node->in[port])
+            sharding->want[port] = (weft_placement){.spread = WEFT_REGIONAL, .region = segment};
+        if (!(outputs >> port & 1))
+            sharding->result[port].region = segment;
+    }
+}
+
 void weft_shard_queries(weft_sharding *sharding, weft_token_layout layout, unsigned inputs,
                         unsigned outputs) {
     weft_placement lead = {0};
@@ -126,6 +141,8 @@ void weft_shard_queries(weft_sharding *sharding, weft_token_layout layout, unsig
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
         sharding->result[port] =
             outputs >> port & 1 ? lead : (weft_placement){.spread = WEFT_PARTIAL_SUM};
+    if (layout == WEFT_THD && weft_segments_of(lead.layout) > 1)
+        keep_keys_in_segment(sharding, lead, inputs, outputs);
 }
 
 bool weft_shard_by_cache(weft_sharding *sharding, weft_token_ports ports, int value_port) {
@@ -238,7 +255,8 @@ int64_t weft_key_row(const weft_tokens *tokens, const void *const *in, const wef
     if (tokens->paged)
         return weft_cache_row(&tokens->paging, in[tokens->table_port], heads, query->sequence, j,
                               head, fault);
-    int64_t first = tokens->packed ? query->first_key : query->sequence * tokens->key_strides.batch;
+    int64_t first = tokens->packed ? query->first_key - tokens->key_share.start[0]
+                                   : query->sequence * tokens->key_strides.batch;
     return (first + j * tokens->key_strides.token) * heads + head;
 }
 

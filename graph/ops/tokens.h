@@ -52,7 +52,8 @@ weft_tokens weft_call_tokens(const weft_call *call, weft_token_ports ports);
 
 /* Keeps the queries local and gathers the rest. Bit p of `inputs` and `outputs` says that port p
  * starts with the queries' token axes. If one such input is split along the tokens, they all are,
- * and the other outputs are partial sums. */
+ * and the other outputs are partial sums. Ports 1 and 2 without a bit are the keys and values, or
+ * their gradients. Of packed ones a rank gets only its segment, where all its sequences lie. */
 void weft_shard_queries(weft_sharding *sharding, weft_token_layout layout, unsigned inputs,
                         unsigned outputs);
 

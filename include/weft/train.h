@@ -28,7 +28,7 @@ typedef struct weft_training {
     /* The weights of the other parts of the loss. An indexer trains only if its part has one. */
     double balance_weight, indexer_weight;
 
-    int64_t micro_batch_size;  /* The examples that the model takes at once. */
+    int64_t micro_batch_size;  /* The examples that each data group takes at once. */
     bool recompute;            /* Keep little of each layer for the backward pass. */
     const char *const *frozen; /* Shell patterns for the names of stored tensors. */
     size_t frozen_count;

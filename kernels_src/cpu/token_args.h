@@ -7,6 +7,7 @@
 /* See weft_tokens. */
 typedef struct cpu_tokens {
     int64_t batch, queries, keys;
+    int64_t first_key; /* The packed row of the first of `keys`. */
     int64_t packed, paged;
     cpu_share share;
     cpu_token_strides query_strides, key_strides;

@@ -36,8 +36,10 @@ static inline query_keys locate_keys(const cpu_tokens *tokens, int64_t entry, in
             return none;
         position -= packing->queries.starts[sequence];
         queries = packed_length(&packing->queries, sequence);
-        first = packing->keys.starts[sequence];
+        first = packing->keys.starts[sequence] - tokens->first_key;
         keys = packed_length(&packing->keys, sequence);
+        if (first < 0 || first + keys > tokens->keys)
+            return none;
     }
     return (query_keys){.first = first, .count = keys, .diagonal = position + keys - queries};
 }

@@ -61,7 +61,7 @@ DEVICE void add_terms(const weft_cuda_indexer_backward_args &args, u32 voters, i
 template <class C> DEVICE void indexer_key_gradient(const weft_cuda_indexer_backward_args &args) {
     __shared__ float totals[owned_keys][lane_columns][C::threads];
     const weft_cuda_tokens &tokens = args.in.tokens;
-    const int blocks = ceil_div(tokens.keys.tokens, owned_keys * C::threads / 32);
+    const int blocks = ceil_div(tokens.keys.held.count[0], owned_keys * C::threads / 32);
     const int entry = int(args.first / greater(tokens.held_queries, 1)) + blockIdx.x / blocks;
     const int first_key = (blockIdx.x % blocks * (C::threads / 32) + warp_index()) * owned_keys;
     const int column = blockIdx.y * WEFT_CUDA_OWNED_COLUMNS + lane_index();
@@ -87,7 +87,8 @@ template <class C> DEVICE void indexer_key_gradient(const weft_cuda_indexer_back
             written |= 1u << key;
         }
     }
-    NO_UNROLL for (int key = 0; key < lesser(owned_keys, tokens.keys.tokens - first_key); key++) {
+    NO_UNROLL for (int key = 0; key < lesser(owned_keys, tokens.keys.held.count[0] - first_key);
+                   key++) {
         float *dk = args.dk + key_row(tokens, entry, first_key + key) * args.width;
         UNROLL for (int i = 0; i < lane_columns; i++) {
             const int at = column + 32 * i;

@@ -53,6 +53,10 @@ DEVICE QueryKeys find_query(const weft_cuda_tokens &tokens, int entry, int query
         if (b < 0 || !find_rows(tokens.queries, b, queries) || !find_rows(tokens.keys, b, keys) ||
             row >= queries.end)
             return {};
+        keys.begin -= tokens.keys.held.start[0];
+        keys.end -= tokens.keys.held.start[0];
+        if (keys.begin < 0 || keys.end > tokens.keys.held.count[0])
+            return {};
     }
     return {keys, greater(keys.end - (queries.end - 1 - row), keys.begin), true};
 }

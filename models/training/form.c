@@ -8,6 +8,7 @@ void weft_build_training_inputs(weft_model_builder *builder) {
     weft_training_values *values = &builder->training;
     int64_t bounds = builder->form.training->documents + 1;
     int64_t each_token[] = {builder->form.batch, builder->tokens, 1};
+    weft_graph_set_segments(graph, builder->form.training->data_groups);
     values->keep = weft_graph_input(graph, WEFT_INPUT_KEEP, WEFT_F32, NULL, 0);
     if (bounds > 1) {
         values->document_ends =
@@ -22,11 +23,27 @@ void weft_build_training_inputs(weft_model_builder *builder) {
     }
 }
 
+weft_state_shape weft_state_shape_of(const weft_catalog_entry *entry) {
+    if (!entry->sharing)
+        return (weft_state_shape){1, {weft_entry_elements(entry)}};
+    return (weft_state_shape){entry->rank, {entry->shape[0], entry->shape[1], entry->shape[2]}};
+}
+
+/* Terms take more memory than a share, but are reduced only once in a step. */
+weft_value weft_gradient_state(weft_graph *graph, const char *name, const weft_catalog_entry *entry,
+                               int data_groups) {
+    weft_state_shape shape = weft_state_shape_of(entry);
+    return entry->sharing || data_groups > 1
+               ? weft_graph_state(graph, name, WEFT_F32, shape.dims, shape.rank, 0)
+               : weft_graph_terms(graph, name, shape.dims[0]);
+}
+
 void weft_build_gradient_sum(weft_model_builder *builder, const weft_catalog_entry *entry,
                              weft_value parameter) {
     const char *name = weft_arena_format(&builder->arena, WEFT_GRADIENT_STATE, entry->name);
-    weft_value terms = weft_graph_terms(builder->graph, name, weft_entry_elements(entry));
-    weft_graph_accumulate_gradient(builder->graph, parameter, terms, builder->training.keep);
+    weft_value sum =
+        weft_gradient_state(builder->graph, name, entry, builder->form.training->data_groups);
+    weft_graph_accumulate_gradient(builder->graph, parameter, sum, builder->training.keep);
 }
 
 bool weft_build_wants(const weft_model_builder *builder, weft_loss_part part) {

@@ -28,6 +28,7 @@ typedef struct weft_training_form {
     int64_t examples;
     /* If not 0, the examples lie end to end in a batch of one, in at most so many documents. */
     int64_t documents;
+    int data_groups; /* If above 1, there are documents, and each group gets as many examples. */
 } weft_training_form;
 
 /* All absent in other graphs. */
@@ -38,6 +39,18 @@ typedef struct weft_training_values {
 } weft_training_values;
 
 void weft_build_training_inputs(weft_model_builder *builder);
+
+/* The shape of an entry's states. Ranks split its first axis, so a weight that they share out keeps
+ * its own shape, and any other is a vector, which splits evenly. */
+typedef struct weft_state_shape {
+    int rank;
+    int64_t dims[4];
+} weft_state_shape;
+weft_state_shape weft_state_shape_of(const weft_catalog_entry *entry);
+
+/* The state in which a step's gradient adds up. */
+weft_value weft_gradient_state(weft_graph *graph, const char *name, const weft_catalog_entry *entry,
+                               int data_groups);
 
 /* Sends a parameter's gradient to its state. */
 void weft_build_gradient_sum(weft_model_builder *builder, const weft_catalog_entry *entry,

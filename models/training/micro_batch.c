@@ -2,6 +2,7 @@
 
 #include "models/feed.h"
 #include "models/host_tensor.h"
+#include "runtime/consensus.h"
 
 /* Room for documents grows in large steps, as each calls for a new plan. */
 enum { FEWEST_DOCUMENTS = 32, DOCUMENT_GROWTH = 4 };
@@ -39,7 +40,9 @@ static weft_status check_example(const weft_model *model, const weft_example *ex
 weft_status weft_measure_step(const weft_model *model, const weft_example *examples, size_t count,
                               int64_t micro_batch_size, bool hides_padding, weft_step_size *out) {
     WEFT_EXPECT(examples && count > 0, WEFT_E_INVALID, "there is no example");
-    int64_t rows = weft_min(micro_batch_size, (int64_t)count), starts = 0, most_starts = 0;
+    int64_t groups = weft_context_settings(model->context)->data_groups;
+    int64_t rows = groups * weft_min(micro_batch_size, weft_ceil_div((int64_t)count, groups));
+    int64_t starts = 0, most_starts = 0;
     bool has_documents = false;
     *out = (weft_step_size){.shape = {rows, .length = 1}};
     for (size_t i = 0; i < count; i++) {
@@ -53,7 +56,7 @@ weft_status weft_measure_step(const weft_model *model, const weft_example *examp
     WEFT_EXPECT(shape->length <= INT32_MAX / rows, WEFT_E_RANGE,
                 "a micro-batch has too many tokens");
     bool has_padding = out->tokens < weft_round_up((int64_t)count, rows) * shape->length;
-    if (has_documents || (hides_padding && has_padding))
+    if (has_documents || groups > 1 || (hides_padding && has_padding))
         for (shape->documents = FEWEST_DOCUMENTS; shape->documents < rows + most_starts;)
             shape->documents *= DOCUMENT_GROWTH;
     return WEFT_OK;

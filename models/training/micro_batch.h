@@ -18,7 +18,8 @@ typedef struct weft_step_size {
     int64_t tokens, scored_tokens;
 } weft_step_size;
 
-/* Checks the examples too. With `hides_padding`, attention is told of any. */
+/* Checks the examples too. With `hides_padding`, attention is told of any. Each data group takes
+ * `micro_batch_size` of them at a time. */
 weft_status weft_measure_step(const weft_model *model, const weft_example *examples, size_t count,
                               int64_t micro_batch_size, bool hides_padding, weft_step_size *out);
 

@@ -9,14 +9,23 @@
 
 enum { SCHEDULE_LENGTH = 4, STEPS_TO_DOUBLE_THE_SCALE = 1000 };
 
+static weft_state_shape with_moments(weft_state_shape shape) {
+    return (weft_state_shape){shape.rank + 1,
+                              {WEFT_OPTIMIZER_ROWS, shape.dims[0], shape.dims[1], shape.dims[2]}};
+}
+
+static int working_axis(const weft_catalog_entry *entry) {
+    return entry->sharing ? 0 : -1;
+}
+
 static weft_status declare_states(weft_trainer *trainer, const weft_trained_entry *trained) {
     const weft_catalog_entry *entry = trained->entry;
-    int64_t count = weft_entry_elements(entry);
-    WEFT_RETURN_IF(weft_state_declare(trainer->state, trained->optimizer, WEFT_F32,
-                                      WEFT_OPTIMIZER_ROWS, count, true));
+    weft_state_shape own = weft_state_shape_of(entry), all = with_moments(own);
+    WEFT_RETURN_IF(
+        weft_state_declare(trainer->state, trained->optimizer, WEFT_F32, all.dims, all.rank, 1));
     if (trained->working)
-        WEFT_RETURN_IF(
-            weft_state_declare(trainer->state, trained->working, entry->dtype, 0, count, false));
+        WEFT_RETURN_IF(weft_state_declare(trainer->state, trained->working, entry->dtype, own.dims,
+                                          own.rank, working_axis(entry)));
     return weft_weights_redirect(trainer->weights, entry->name, trainer->state,
                                  trained->working ? trained->working : trained->optimizer);
 }
@@ -24,8 +33,8 @@ static weft_status declare_states(weft_trainer *trainer, const weft_trained_entr
 static void add_update(weft_graph *graph, const weft_training *settings,
                        const weft_trained_entry *trained, const weft_arg inputs[3]) {
     const weft_catalog_entry *entry = trained->entry;
-    int64_t shape[] = {WEFT_OPTIMIZER_ROWS, weft_entry_elements(entry)};
-    weft_value state = weft_graph_state(graph, trained->optimizer, WEFT_F32, shape, 2, 1);
+    weft_state_shape own = weft_state_shape_of(entry), all = with_moments(own);
+    weft_value state = weft_graph_state(graph, trained->optimizer, WEFT_F32, all.dims, all.rank, 1);
     weft_graph_label(graph, entry->name);
     state =
         WEFT_APPLY(graph, "adamw", WEFT_IN("state", state), inputs[0], inputs[1], inputs[2],
@@ -35,7 +44,8 @@ static void add_update(weft_graph *graph, const weft_training *settings,
                    WEFT_TEXT("dtype", weft_dtype_name(entry->dtype)));
     if (!trained->working)
         return;
-    weft_value working = weft_graph_state(graph, trained->working, entry->dtype, shape + 1, 1, -1);
+    weft_value working = weft_graph_state(graph, trained->working, entry->dtype, own.dims, own.rank,
+                                          working_axis(entry));
     weft_value weights = weft_graph_result(graph, state, "weights");
     WEFT_APPLY(graph, "assign", WEFT_IN("state", working), WEFT_IN("x", weights));
 }
@@ -50,7 +60,7 @@ static weft_status plan_update(weft_trainer *trainer) {
     for (size_t i = 0; i < trained->entry_count; i++) {
         const weft_catalog_entry *entry = trained->entries[i].entry;
         const char *name = weft_arena_format(&trainer->arena, WEFT_GRADIENT_STATE, entry->name);
-        gradients[i] = weft_graph_terms(graph, name, weft_entry_elements(entry));
+        gradients[i] = weft_gradient_state(graph, name, entry, trainer->data_groups);
         weft_graph_label(graph, name);
         weft_value squares =
             WEFT_APPLY(graph, "reduce_sum", WEFT_IN("x", gradients[i]), WEFT_FLAG("squares", true));

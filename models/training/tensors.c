@@ -30,21 +30,28 @@ static weft_state_span span_of(const move *m, size_t part, int64_t first) {
                              weft_min(m->piece, m->count - first)};
 }
 
-static weft_status load_part(const move *m, size_t part, weft_dtype dtype, const char *data) {
+static weft_status load_piece(const move *m, weft_state_span span, weft_dtype dtype,
+                              const char *data) {
     const weft_catalog_entry *entry = m->trained->entry;
-    for (int64_t first = 0; first < m->count; first += m->piece) {
-        weft_state_span span = span_of(m, part, first);
-        weft_convert(WEFT_F32, m->transposed ? m->converted : m->values, dtype,
-                     data + (size_t)first * weft_dtype_size(dtype), 1, span.count);
+    weft_state *state = m->trainer->state;
+    weft_state_span working = span;
+    working.name = m->row == WEFT_MASTER ? m->trained->working : NULL;
+    if (weft_state_holds(state, working.name ? working : span)) {
+        weft_convert(WEFT_F32, m->transposed ? m->converted : m->values, dtype, data, 1,
+                     span.count);
         if (m->transposed)
             weft_transpose(m->values, m->converted, entry->part_shape[1], entry->part_shape[0]);
-        WEFT_RETURN_IF(weft_state_write(m->trainer->state, span, m->values));
-        if (m->row != WEFT_MASTER || !m->trained->working)
-            continue;
-        span.name = m->trained->working;
-        weft_convert(entry->dtype, m->converted, WEFT_F32, m->values, 1, span.count);
-        WEFT_RETURN_IF(weft_state_write(m->trainer->state, span, m->converted));
+        if (working.name)
+            weft_convert(entry->dtype, m->converted, WEFT_F32, m->values, 1, span.count);
     }
+    WEFT_RETURN_IF(weft_state_write(state, span, m->values));
+    return working.name ? weft_state_write(state, working, m->converted) : WEFT_OK;
+}
+
+static weft_status load_part(const move *m, size_t part, weft_dtype dtype, const char *data) {
+    for (int64_t first = 0; first < m->count; first += m->piece)
+        WEFT_RETURN_IF(load_piece(m, span_of(m, part, first), dtype,
+                                  data + (size_t)first * weft_dtype_size(dtype)));
     return WEFT_OK;
 }
 

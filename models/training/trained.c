@@ -48,7 +48,8 @@ static weft_status decide(chooser *c, const weft_catalog_entry *entry, bool *tra
 
 static weft_status add_trained(chooser *c, const weft_catalog_entry *entry) {
     weft_trained *out = c->out;
-    bool is_master = entry->dtype == WEFT_F32 && weft_context_ranks(c->model->context) == 1;
+    bool is_master =
+        entry->dtype == WEFT_F32 && (entry->sharing || weft_context_ranks(c->model->context) == 1);
     weft_trained_entry *added = &out->entries[out->entry_count++];
     *added =
         (weft_trained_entry){entry, weft_arena_format(&out->arena, "optimizer.%s", entry->name)};

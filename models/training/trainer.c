@@ -10,7 +10,8 @@ weft_status weft_build_training(weft_trainer *trainer, weft_micro_shape shape, b
                                 weft_graph **out) {
     weft_model *model = trainer->model;
     weft_training_form training = {trainer->trained.trains, .examples = shape.examples,
-                                   .documents = shape.documents};
+                                   .documents = shape.documents,
+                                   .data_groups = trainer->data_groups};
     for (int part = 0; part < WEFT_LOSS_PARTS; part++)
         training.has_part[part] = weft_loss_weight(&trainer->settings, part) > 0;
     weft_graph_form form = {.purpose = WEFT_FOR_SCORING,
@@ -100,7 +101,9 @@ weft_status weft_trainer_create(weft_model *model, const weft_training *settings
     weft_status status = WEFT_OK;
     weft_trainer *trainer = NULL;
     WEFT_ALLOC(trainer, 1);
-    *trainer = (weft_trainer){model, .lock = -1, .saved_steps = -1};
+    *trainer =
+        (weft_trainer){model, .data_groups = weft_context_settings(model->context)->data_groups,
+                       .lock = -1, .saved_steps = -1};
     WEFT_TRY(set_up(trainer, settings));
     *out = trainer;
     trainer = NULL;

@@ -24,6 +24,7 @@ typedef struct weft_pass_plan {
 struct weft_trainer {
     weft_model *model;
     weft_training settings; /* Its strings are in the arena, and its patterns are gone. */
+    int data_groups;
     weft_trained trained;
     weft_state *state;
     weft_weights *weights;
