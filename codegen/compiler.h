@@ -92,8 +92,10 @@ typedef struct weft_lowering_rule {
     weft_status (*lower)(weft_lowering *lowering);
 } weft_lowering_rule;
 
-/* The rule for `linear_cross_entropy`, which is made of a compiler's other rules. */
+/* The rules for `linear_cross_entropy` and its split form, made of a compiler's other rules. */
 weft_status weft_lower_linear_loss(weft_lowering *lowering);
+weft_status weft_lower_linear_statistics(weft_lowering *lowering);
+weft_status weft_lower_linear_class_gradient(weft_lowering *lowering);
 
 typedef struct weft_compiler {
     /* Fills in a target from its name, with typical figures. */

@@ -55,6 +55,8 @@ static int through(weft_expr *expr, int at, bool second, int seed) {
         return times(expr, seed, times(expr, at, one_minus(expr, at)));
     case WEFT_TERM_EXP:
         return times(expr, seed, at);
+    case WEFT_TERM_LOG:
+        return weft_expr_binary(expr, WEFT_TERM_RATIO, seed, term.a);
     case WEFT_TERM_ERF:
         return times(expr, seed, erf_slope(expr, term.a));
     default: /* A sum or a rounding. */

@@ -15,7 +15,7 @@ static const struct {
     [WEFT_TERM_MIN] = {"min", 2},         [WEFT_TERM_MAX] = {"max", 2},
     [WEFT_TERM_SIGMOID] = {"sigmoid", 1}, [WEFT_TERM_EXP] = {"exp", 1},
     [WEFT_TERM_ERF] = {"erf", 1},         [WEFT_TERM_ROUND_F16] = {"f16", 1},
-    [WEFT_TERM_ROUND_BF16] = {"bf16", 1},
+    [WEFT_TERM_ROUND_BF16] = {"bf16", 1}, [WEFT_TERM_LOG] = {"log", 1},
 };
 
 static int append(weft_expr *expr, weft_term_kind kind, int a, int b, double constant) {
@@ -98,6 +98,8 @@ static double apply(weft_term_kind kind, double a, double b) {
         return 1 / (1 + exp(-a));
     case WEFT_TERM_EXP:
         return exp(a);
+    case WEFT_TERM_LOG:
+        return log(a);
     case WEFT_TERM_ERF:
         return erf(a);
     default:

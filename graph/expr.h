@@ -19,6 +19,7 @@ typedef enum weft_term_kind {
     WEFT_TERM_MAX,
     WEFT_TERM_SIGMOID,
     WEFT_TERM_EXP, /* For a below 88. */
+    WEFT_TERM_LOG, /* For a positive normal a. */
     WEFT_TERM_ERF,
     WEFT_TERM_ROUND_F16, /* a, rounded to nearest even in that type and widened again. */
     WEFT_TERM_ROUND_BF16,

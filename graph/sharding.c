@@ -29,6 +29,17 @@ static void split_all(weft_sharding *sharding, int back, int64_t length, weft_la
     }
 }
 
+/* Splits all ports as a split input is, if that is along a token axis. */
+static bool follow(weft_sharding *sharding, int port) {
+    const weft_type *type = &sharding->in[port];
+    int back = token_axis(&sharding->node->op->inputs[port], type, 0) - type->placement.axis;
+    int64_t length = type->dims[type->placement.axis];
+    if (back <= 0 || is_broadcast(sharding, back, length))
+        return false;
+    split_all(sharding, back, length, type->placement.layout);
+    return true;
+}
+
 void weft_shard_as_placed(weft_sharding *sharding) {
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
         sharding->want[port] = sharding->in[port].placement;
@@ -41,17 +52,15 @@ void weft_shard_tokens(weft_sharding *sharding) {
         weft_shard_as_placed(sharding);
         return;
     }
-    for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
+    /* Logits are larger than any factor or mask that they meet. */
+    for (int port = 0; port < WEFT_MAX_INPUTS && sharding->node->op->formula; port++) {
         const weft_type *type = &sharding->in[port];
-        if (type->placement.spread != WEFT_SPLIT)
-            continue;
-        int back = token_axis(&sharding->node->op->inputs[port], type, 0) - type->placement.axis;
-        int64_t length = type->dims[type->placement.axis];
-        if (back > 0 && !is_broadcast(sharding, back, length)) {
-            split_all(sharding, back, length, type->placement.layout);
+        if (type->rank > 1 && weft_lies_by_class(type, type->rank - 1) && follow(sharding, port))
             return;
-        }
     }
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        if (sharding->in[port].placement.spread == WEFT_SPLIT && follow(sharding, port))
+            return;
 }
 
 bool weft_shard_terms(weft_sharding *sharding) {

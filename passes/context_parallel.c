@@ -3,6 +3,7 @@
 #include "base/table.h"
 #include "passes/attention_scheme.h"
 #include "passes/resting_weights.h"
+#include "passes/vocabulary.h"
 
 #include <string.h>
 
@@ -133,9 +134,10 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
     (void)pass;
     weft_status status = WEFT_OK;
     walk w = {.placer = {.graph = graph}, .target = target};
-    size_t old_count = graph->nodes.count;
     if (target->ranks == 1)
         return WEFT_OK;
+    WEFT_RETURN_IF(weft_split_vocabulary(graph, target));
+    size_t old_count = graph->nodes.count;
     WEFT_ALLOC(w.ends, old_count);
     for (size_t i = 0; i < graph->outputs.count; i++)
         WEFT_TRY(weft_table_put_name(&w.outputs, graph->outputs.items[i].name,

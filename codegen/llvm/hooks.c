@@ -59,6 +59,7 @@ static void write_formula(const hook_writer *writer, const weft_expr *formula) {
         [WEFT_TERM_MAX] = "weft_step_max",
         [WEFT_TERM_SIGMOID] = "weft_step_sigmoid",
         [WEFT_TERM_EXP] = "weft_step_exp",
+        [WEFT_TERM_LOG] = "weft_step_log",
         [WEFT_TERM_ERF] = "weft_step_erf",
         [WEFT_TERM_ROUND_F16] = "weft_step_round_f16",
         [WEFT_TERM_ROUND_BF16] = "weft_step_round_bf16",

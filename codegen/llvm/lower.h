@@ -64,6 +64,7 @@ weft_status weft_cpu_lower_combine(weft_lowering *lowering);
 weft_status weft_cpu_lower_bias_gradient(weft_lowering *lowering);
 weft_status weft_cpu_lower_loss(weft_lowering *lowering);
 weft_status weft_cpu_lower_loss_backward(weft_lowering *lowering);
+weft_status weft_cpu_lower_class_statistics(weft_lowering *lowering);
 weft_status weft_cpu_lower_attention(weft_lowering *lowering);
 weft_status weft_cpu_lower_attention_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_append(weft_lowering *lowering);

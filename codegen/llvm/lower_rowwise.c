@@ -13,7 +13,11 @@ weft_status weft_cpu_lower_embedding(weft_lowering *lowering) {
         .table_dtype = weft_keep_as_stored(lowering, WEFT_EMBEDDING_TABLE),
         .dtype = call->out[0].dtype,
     };
-    cpu_embedding_args args = {.tokens = weft_elements(ids), .vocabulary = table->dims[0]};
+    weft_table_rows rows = weft_call_table_rows(call);
+    cpu_embedding_args args = {.tokens = weft_elements(ids),
+                               .vocabulary = rows.total,
+                               .first_row = rows.first,
+                               .rows = rows.count};
     static const weft_pointer pointers[] = {
         WEFT_POINTER(cpu_embedding_args, ids, WEFT_SLOT_IN + WEFT_EMBEDDING_IDS),
         WEFT_POINTER(cpu_embedding_args, table, WEFT_SLOT_IN + WEFT_EMBEDDING_TABLE),
@@ -34,8 +38,11 @@ weft_status weft_cpu_lower_embedding_backward(weft_lowering *lowering) {
     const weft_type *ids = &call->in[WEFT_EMBEDDING_IDS], *dy = &call->in[WEFT_EMBEDDING_DY];
     cpu_embedding_config config = {
         .width = weft_width(dy), .id_dtype = ids->dtype, .dtype = dy->dtype};
+    weft_table_rows rows = weft_call_table_rows(call);
     cpu_embedding_backward_args args = {.tokens = weft_elements(ids),
-                                        .vocabulary = call->out[0].dims[0]};
+                                        .vocabulary = rows.total,
+                                        .first_row = rows.first,
+                                        .rows = rows.count};
     static const weft_pointer pointers[] = {
         WEFT_POINTER(cpu_embedding_backward_args, ids, WEFT_SLOT_IN + WEFT_EMBEDDING_IDS),
         WEFT_POINTER(cpu_embedding_backward_args, dy, WEFT_SLOT_IN + WEFT_EMBEDDING_DY),
@@ -49,8 +56,8 @@ weft_status weft_cpu_lower_embedding_backward(weft_lowering *lowering) {
         .tasks = 1,
     };
     int64_t wanted =
-        weft_cpu_tasks(lowering, args.vocabulary + args.tokens, 8 * cpu_vectors(config.width));
-    while (launch.tasks < weft_min(wanted, args.vocabulary))
+        weft_cpu_tasks(lowering, args.rows + args.tokens, 8 * cpu_vectors(config.width));
+    while (launch.tasks < weft_min(wanted, args.rows))
         launch.tasks *= 2;
     return weft_cpu_emit(lowering, &launch);
 }

@@ -29,6 +29,7 @@ static void print_term(weft_text *out, const weft_term *term) {
         [WEFT_TERM_MAX] = {"max", true},
         [WEFT_TERM_SIGMOID] = {"sigmoid", false},
         [WEFT_TERM_EXP] = {"exp", false},
+        [WEFT_TERM_LOG] = {"log", false},
         [WEFT_TERM_ERF] = {"erf", false},
         [WEFT_TERM_ROUND_F16] = {"round<f16>", false},
         [WEFT_TERM_ROUND_BF16] = {"round<bf16>", false},

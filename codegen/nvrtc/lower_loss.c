@@ -1,4 +1,4 @@
-/* `cross_entropy` and its gradient. */
+/* `cross_entropy`, its gradient and `class_statistics`. */
 #include "codegen/nvrtc/instance.h"
 #include "codegen/nvrtc/rules.h"
 #include "graph/ops/rowwise.h"
@@ -6,6 +6,8 @@
 static void add_inputs(weft_instance *instance, weft_cuda_loss_inputs *in, const weft_call *call,
                        const weft_loss *loss) {
     in->classes = loss->classes;
+    in->first_class = loss->first_class;
+    in->vocabulary = loss->vocabulary;
     in->ignore_index = loss->ignore_index;
     weft_instance_input(instance, &in->logits, WEFT_LOSS_LOGITS);
     weft_instance_indices(instance, &in->targets, call, WEFT_LOSS_TARGETS);
@@ -55,6 +57,20 @@ weft_status weft_nvrtc_lower_loss_backward(weft_lowering *lowering) {
     weft_instance instance = WEFT_INSTANCE("loss_backward", args);
     add_inputs(&instance, &args.in, lowering->call, &loss);
     weft_instance_input(&instance, &args.seeds, WEFT_LOSS_SEED);
+    weft_instance_input(&instance, &args.tops, WEFT_LOSS_TOP);
+    weft_instance_input(&instance, &args.totals, WEFT_LOSS_TOTAL);
     weft_instance_output(&instance, &args.dlogits, 0);
+    return weft_instance_launch(&instance, lowering, loss.tokens, 1, 1);
+}
+
+weft_status weft_nvrtc_lower_class_statistics(weft_lowering *lowering) {
+    weft_loss loss = weft_call_loss(lowering->call);
+    weft_cuda_class_statistics_args args = {0};
+    weft_instance instance = WEFT_INSTANCE("class_statistics", args);
+    add_inputs(&instance, &args.in, lowering->call, &loss);
+    weft_instance_output(&instance, &args.tops, WEFT_CLASS_TOP);
+    weft_instance_output(&instance, &args.totals, WEFT_CLASS_TOTAL);
+    weft_instance_output(&instance, &args.picked, WEFT_CLASS_PICKED);
+    weft_instance_output(&instance, &args.weights, WEFT_CLASS_WEIGHT);
     return weft_instance_launch(&instance, lowering, loss.tokens, 1, 1);
 }

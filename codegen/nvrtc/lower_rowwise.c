@@ -6,10 +6,13 @@
 weft_status weft_nvrtc_lower_embedding(weft_lowering *lowering) {
     const weft_call *call = lowering->call;
     const weft_type *table = &call->in[WEFT_EMBEDDING_TABLE];
-    int run = weft_nvrtc_run(table->dims[1], weft_nvrtc_full_run(table->dtype));
+    int run = weft_nvrtc_run(table->dims[1], weft_nvrtc_full_run(call->out[0].dtype));
+    weft_table_rows rows = weft_call_table_rows(call);
     weft_cuda_embedding_args args = {
         .tokens = weft_elements(&call->in[WEFT_EMBEDDING_IDS]),
-        .vocabulary = table->dims[0],
+        .vocabulary = rows.total,
+        .first_row = rows.first,
+        .rows = rows.count,
         .row_runs = table->dims[1] / run,
     };
     weft_instance instance = WEFT_INSTANCE("embedding", args);
@@ -29,12 +32,14 @@ weft_status weft_nvrtc_lower_embedding_backward(weft_lowering *lowering) {
     const weft_call *call = lowering->call;
     const weft_type *dy = &call->in[WEFT_EMBEDDING_DY];
     int run = weft_nvrtc_run(weft_width(dy), 4);
-    weft_cuda_embedding_backward_args args = {.vocabulary = call->out[0].dims[0]};
+    weft_table_rows rows = weft_call_table_rows(call);
+    weft_cuda_embedding_backward_args args = {
+        .vocabulary = rows.total, .first_row = rows.first, .rows = rows.count};
     weft_instance instance = WEFT_INSTANCE("embedding_backward", args);
     args.tokens = weft_instance_size(&instance, weft_rows(dy), "the number of tokens");
     args.width = weft_instance_size(&instance, weft_width(dy), "the width");
     int64_t slices = weft_ceil_div(args.width / run, 32), owners = 1;
-    while (owners < args.vocabulary &&
+    while (owners < args.rows &&
            2 * owners * slices <= (int64_t)WARPS_PER_PROCESSOR * lowering->target->processors)
         owners *= 2;
     args.owner_mask = (int)owners - 1;

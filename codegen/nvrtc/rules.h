@@ -26,6 +26,7 @@ weft_status weft_nvrtc_lower_combine(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_bias_gradient(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_loss(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_loss_backward(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_class_statistics(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_attention(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_attention_backward(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_sparse(weft_lowering *lowering);

@@ -3,6 +3,7 @@
 #include "graph/map.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/elementwise.h"
+#include "graph/sharding.h"
 
 enum { X, SCALE };
 enum { DTYPE };
@@ -21,6 +22,15 @@ static weft_status infer(const weft_node *node, const weft_type *in, weft_type *
         due.dims[due.rank - 1] = blocks;
     }
     return weft_check_type(node, in, SCALE, due);
+}
+
+/* Only blocks keep a row together. */
+static void shard(weft_sharding *sharding) {
+    const weft_type *x = &sharding->in[X];
+    if (sharding->in[SCALE].rank == 0 && weft_lies_by_class(x, x->rank - 1))
+        sharding->want[X] = sharding->result[0] = x->placement;
+    else
+        weft_shard_tokens(sharding);
 }
 
 static bool block_map(const weft_type *in, weft_map *map) {
@@ -73,6 +83,7 @@ const weft_op weft_op_cast = {
     .outputs = {{.name = "y", .feature_axes = 1}},
     .attrs = {[DTYPE] = {.name = "dtype", .kind = WEFT_ATTR_DTYPE, .required = true}},
     .infer = infer,
+    .shard = shard,
     .gradient = gradient,
     .formula = formula,
     .custom_map = block_map,

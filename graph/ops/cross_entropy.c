@@ -3,6 +3,7 @@
 #include "graph/graph.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/collective.h"
+#include "graph/sharding.h"
 
 #include <math.h>
 
@@ -48,7 +49,17 @@ static weft_status infer_backward(const weft_node *node, const weft_type *in, we
     WEFT_EXPECT(node->attrs[REDUCTION].integer != WEFT_REDUCE_MEAN, WEFT_E_INVALID,
                 "a mean's seed must be divided by its weight, and given as a sum's");
     out[0] = in[WEFT_LOSS_LOGITS];
+    for (int port = WEFT_LOSS_TOP; port <= WEFT_LOSS_TOTAL; port++)
+        WEFT_RETURN_IF(weft_check_type(node, in, port, weft_leading(out, out->rank - 1, WEFT_F32)));
     return weft_check_type(node, in, WEFT_LOSS_SEED, forward[WEFT_LOSS_LOSS]);
+}
+
+static void shard_backward(weft_sharding *sharding) {
+    if (sharding->node->in[WEFT_LOSS_TOP])
+        sharding->want[WEFT_LOSS_LOGITS] = sharding->result[0] =
+            weft_by_class(sharding->out[0].rank - 1);
+    else
+        weft_shard_tokens(sharding);
 }
 
 static void gradient(weft_gradient *g) {
@@ -71,19 +82,33 @@ static void gradient(weft_gradient *g) {
     g->dx[WEFT_LOSS_LOGITS] = weft_graph_add_node(g->graph, node);
 }
 
+static weft_share own_classes(const weft_call *call) {
+    const weft_attr *attrs = call->node->attrs;
+    const weft_type *logits = &call->in[WEFT_LOSS_LOGITS];
+    if (weft_op_input(call->node->op, "w") >= 0)
+        return weft_call_share(call, WEFT_LINEAR_LOSS_W, 0);
+    if (!attrs[WEFT_LOSS_VOCABULARY].given)
+        return weft_call_share(call, WEFT_LOSS_LOGITS, logits->rank - 1);
+    return (weft_share){.total = attrs[WEFT_LOSS_VOCABULARY].integer,
+                        .start = {attrs[WEFT_LOSS_FIRST_CLASS].integer},
+                        .count = {weft_width(logits)}};
+}
+
 weft_loss weft_call_loss(const weft_call *call) {
     const weft_type *logits = &call->in[WEFT_LOSS_LOGITS];
-    bool projects = call->node->op == &weft_op_linear_cross_entropy;
-    return (weft_loss){
-        .tokens = weft_rows(logits),
-        .classes = projects ? weft_rows(&call->in[WEFT_LINEAR_LOSS_W]) : weft_width(logits),
-        .ignore_index = call->node->attrs[IGNORE_INDEX].integer,
-        .dtype = logits->dtype,
-        .target_dtype = call->in[WEFT_LOSS_TARGETS].dtype,
-        .reduction = (weft_reduction)call->node->attrs[REDUCTION].integer,
-        .has_mask = call->node->in[WEFT_LOSS_MASK] != WEFT_NO_VALUE,
-        .has_class_weights = call->node->in[WEFT_LOSS_CLASS_WEIGHTS] != WEFT_NO_VALUE,
-        .wants_weight = call->node->out[WEFT_LOSS_WEIGHT] != WEFT_NO_VALUE};
+    weft_share classes = own_classes(call);
+    return (weft_loss){.tokens = weft_rows(logits),
+                       .classes = weft_share_size(&classes),
+                       .first_class = classes.start[0],
+                       .vocabulary = classes.total,
+                       .ignore_index = call->node->attrs[IGNORE_INDEX].integer,
+                       .dtype = logits->dtype,
+                       .target_dtype = call->in[WEFT_LOSS_TARGETS].dtype,
+                       .reduction = (weft_reduction)call->node->attrs[REDUCTION].integer,
+                       .has_mask = call->node->in[WEFT_LOSS_MASK] != WEFT_NO_VALUE,
+                       .has_class_weights =
+                           call->node->in[WEFT_LOSS_CLASS_WEIGHTS] != WEFT_NO_VALUE,
+                       .wants_weight = call->node->out[WEFT_LOSS_WEIGHT] != WEFT_NO_VALUE};
 }
 
 static weft_cost cost(const weft_call *call, const void *const *in) {
@@ -100,7 +125,7 @@ int64_t weft_live_target(const weft_loss *loss, const weft_buffers *buffers, int
     if (target == loss->ignore_index ||
         (loss->has_mask && !weft_load_int(WEFT_BOOL, buffers->in[WEFT_LOSS_MASK], token)))
         return -1;
-    if (target >= 0 && target < loss->classes)
+    if (target >= 0 && target < loss->vocabulary)
         return target;
     *buffers->fault = (weft_fault){1, target};
     return -1;
@@ -167,28 +192,33 @@ static weft_status backward_reference(const weft_call *call, const weft_buffers 
                 weft_store(loss.dtype, buffers->out[0], row + c, 0);
             continue;
         }
-        double lse = log_sum_exp(&loss, buffers, token);
+        double lse = call->node->in[WEFT_LOSS_TOP]
+                         ? weft_load(WEFT_F32, buffers->in[WEFT_LOSS_TOP], token) +
+                               log(weft_load(WEFT_F32, buffers->in[WEFT_LOSS_TOTAL], token))
+                         : log_sum_exp(&loss, buffers, token);
         double factor = weft_class_weight(&loss, buffers, target) *
                         weft_load(WEFT_F32, buffers->in[WEFT_LOSS_SEED],
                                   loss.reduction == WEFT_REDUCE_NONE ? token : 0);
         for (int64_t c = 0; c < loss.classes; c++)
             weft_store(loss.dtype, buffers->out[0], row + c,
-                       factor * (exp(logit(&loss, buffers, token, c) - lse) - (c == target)));
+                       factor * (exp(logit(&loss, buffers, token, c) - lse) -
+                                 (loss.first_class + c == target)));
     }
     return WEFT_OK;
 }
 
 weft_status weft_explain_target(const weft_call *call, int64_t index) {
     return WEFT_FAIL(WEFT_E_RANGE, "input \"targets\" holds %lld, outside the %lld classes",
-                     (long long)index, (long long)weft_call_loss(call).classes);
+                     (long long)index, (long long)weft_call_loss(call).vocabulary);
 }
 
-#define LOSS_RULES .attrs = {WEFT_LOSS_ATTRS}, .cost = cost, .explain_fault = weft_explain_target
+#define LOSS_RULES .cost = cost, .explain_fault = weft_explain_target
 
 const weft_op weft_op_cross_entropy = {
     .name = "cross_entropy",
     .inputs = {WEFT_LOSS_INPUTS("logits")},
     .outputs = {{.name = "loss"}, {.name = "weight", .no_gradient = true}},
+    .attrs = {WEFT_LOSS_ATTRS},
     .infer = infer,
     .shard_rewrite = shard_mean,
     .gradient = gradient,
@@ -198,10 +228,15 @@ const weft_op weft_op_cross_entropy = {
 
 const weft_op weft_op_cross_entropy_backward = {
     .name = "cross_entropy_backward",
-    .inputs = {WEFT_LOSS_INPUTS("logits"), {.name = "seed"}},
+    .inputs = {WEFT_LOSS_INPUTS("logits"),
+               {.name = "seed"},
+               {.name = "top", .optional = true},
+               {.name = "total", .optional = true}},
     .outputs = {{.name = "dlogits", .feature_axes = 1}},
+    .attrs = {WEFT_LOSS_ATTRS, WEFT_LOSS_PART_ATTRS},
     .internal = true,
     .infer = infer_backward,
+    .shard = shard_backward,
     .reference = backward_reference,
     LOSS_RULES,
 };

@@ -6,6 +6,7 @@
 #include "graph/map.h"
 #include "graph/ops/checks.h"
 #include "graph/ops/sum.h"
+#include "graph/sharding.h"
 
 static weft_status infer_linear(const weft_node *node, const weft_type *in, weft_type *out) {
     const weft_type *x = &in[WEFT_LINEAR_X];
@@ -53,6 +54,47 @@ static weft_status infer_weight_gradient(const weft_node *node, const weft_type 
         (weft_type){.dtype = WEFT_F32, .rank = 2, .dims = {weft_width(&in[0]), weft_width(&in[1])}};
     WEFT_RETURN_IF(weft_check_type(node, in, WEFT_LINEAR_ADDEND, out[0]));
     return weft_check_type(node, in, 1, x);
+}
+
+/* Whether the ranks' results, each over some of the depth, add up to the node's. */
+static bool is_bare_product(const weft_sharding *sharding) {
+    const weft_node *node = sharding->node;
+    return node->op == &weft_op_fused_linear && sharding->out[0].dtype == WEFT_F32 &&
+           node->attrs[WEFT_LINEAR_EPILOGUE].expr->count == 1 && !node->in[WEFT_LINEAR_BIAS] &&
+           !node->in[WEFT_LINEAR_EXTRA];
+}
+
+/* A weight that is split by rows stays where it is, and meets all tokens. */
+static void shard(weft_sharding *sharding) {
+    const weft_attr *attrs = sharding->node->attrs;
+    const weft_type *in = sharding->in, *y = &sharding->out[0];
+    bool transposed = attrs[WEFT_LINEAR_TRANSPOSED].integer;
+    if (!weft_lies_by_class(&in[WEFT_LINEAR_W], 0) ||
+        attrs[WEFT_LINEAR_PAIRING].integer != WEFT_UNPAIRED ||
+        (transposed && !is_bare_product(sharding))) {
+        weft_shard_tokens(sharding);
+        return;
+    }
+    sharding->want[WEFT_LINEAR_W] = weft_by_class(0);
+    if (transposed) {
+        sharding->want[WEFT_LINEAR_X] = weft_by_class(y->rank - 1);
+        sharding->result[0].spread = WEFT_PARTIAL_SUM;
+        return;
+    }
+    for (int port = WEFT_LINEAR_BIAS; port < WEFT_LINEAR_EXTRA + WEFT_MAX_EXTRAS; port++)
+        if (in[port].rank > 0 && weft_width(&in[port]) == weft_width(y))
+            sharding->want[port] = weft_by_class(in[port].rank - 1);
+    sharding->result[0] = weft_by_class(y->rank - 1);
+}
+
+static void shard_weight_gradient(weft_sharding *sharding) {
+    const weft_type *dy = &sharding->in[0];
+    if (!weft_lies_by_class(dy, dy->rank - 1)) {
+        weft_shard_tokens(sharding);
+        return;
+    }
+    sharding->want[0] = dy->placement;
+    sharding->result[0] = weft_by_class(0);
 }
 
 static void gradient(weft_gradient *g) {
@@ -184,6 +226,7 @@ const weft_op weft_op_linear = {
     .outputs = {{.name = "y", .feature_axes = 1}},
     .attrs = {TRANSPOSED},
     .infer = infer_linear,
+    .shard = shard,
     .gradient = gradient,
     .cost = cost,
     .reference = reference,
@@ -206,6 +249,7 @@ const weft_op weft_op_fused_linear = {
         },
     .internal = true,
     .infer = infer_fused,
+    .shard = shard,
     .cost = cost,
     .reference = reference,
 };
@@ -218,6 +262,7 @@ const weft_op weft_op_linear_weight_gradient = {
     .outputs = {{.name = "dw", .feature_axes = WEFT_WHOLE}},
     .internal = true,
     .infer = infer_weight_gradient,
+    .shard = shard_weight_gradient,
     .cost = cost,
     .reference = reference,
 };

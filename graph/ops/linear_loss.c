@@ -8,15 +8,24 @@
 enum { X = WEFT_LINEAR_LOSS_X, W = WEFT_LINEAR_LOSS_W, BIAS = WEFT_LINEAR_LOSS_BIAS };
 enum { DX = WEFT_LINEAR_LOSS_DX, DW = WEFT_LINEAR_LOSS_DW, DBIAS = WEFT_LINEAR_LOSS_DBIAS };
 
-static weft_status infer(const weft_node *node, const weft_type *in, weft_type *out) {
+weft_status weft_infer_projection(const weft_node *node, const weft_type *in, weft_type *logits) {
     weft_node product = weft_node_of(&weft_op_linear);
     weft_type factors[WEFT_MAX_INPUTS] = {in[X], in[W], in[BIAS]};
     weft_type scored[WEFT_MAX_INPUTS] = {[WEFT_LOSS_TARGETS] = in[WEFT_LOSS_TARGETS],
                                          [WEFT_LOSS_MASK] = in[WEFT_LOSS_MASK],
                                          [WEFT_LOSS_CLASS_WEIGHTS] = in[WEFT_LOSS_CLASS_WEIGHTS]};
     WEFT_RETURN_IF(product.op->infer(&product, factors, &scored[WEFT_LOSS_LOGITS]));
-    WEFT_RETURN_IF(weft_op_cross_entropy.infer(node, scored, out));
+    *logits = scored[WEFT_LOSS_LOGITS];
+    weft_type losses[WEFT_MAX_OUTPUTS];
+    return weft_op_cross_entropy.infer(node, scored, losses);
+}
+
+static weft_status infer(const weft_node *node, const weft_type *in, weft_type *out) {
+    weft_type logits;
+    WEFT_RETURN_IF(weft_infer_projection(node, in, &logits));
     int64_t reduction = node->attrs[WEFT_LOSS_REDUCTION].integer;
+    out[WEFT_LOSS_LOSS] = out[WEFT_LOSS_WEIGHT] =
+        weft_leading(&logits, reduction == WEFT_REDUCE_NONE ? logits.rank - 1 : 0, WEFT_F32);
     WEFT_EXPECT(reduction != WEFT_REDUCE_MEAN, WEFT_E_INVALID,
                 "a mean must be written as the ratio of a sum and its weight");
     WEFT_EXPECT(reduction == WEFT_REDUCE_SUM ||

@@ -10,6 +10,17 @@ enum { WEFT_EMBEDDING_IDS, WEFT_EMBEDDING_TABLE };
 /* `embedding_backward`: the ids, and dy [...,D] in the table's place, give an f32 [V,D]. */
 enum { WEFT_EMBEDDING_DY = WEFT_EMBEDDING_TABLE };
 
+/* With `split`, a rank has some rows of the table or its gradient, and all the ids. `embedding`
+ * then gives a partial sum in f32, with zeros for the other ranks' ids. */
+enum { WEFT_EMBEDDING_SPLIT, WEFT_EMBEDDING_ROWS };
+
+/* The rows [first, first + count) of `total` that a rank holds. */
+typedef struct weft_table_rows {
+    int64_t first, count, total;
+} weft_table_rows;
+
+weft_table_rows weft_call_table_rows(const weft_call *call);
+
 /* `rms_norm` and `layer_norm`; only the latter can have a bias. */
 enum { WEFT_NORM_X, WEFT_NORM_WEIGHT, WEFT_NORM_BIAS, WEFT_NORM_DY = WEFT_NORM_BIAS };
 
@@ -56,6 +67,14 @@ enum { WEFT_LOSS_LOGITS, WEFT_LOSS_TARGETS, WEFT_LOSS_MASK, WEFT_LOSS_CLASS_WEIG
  * write over the logits. */
 enum { WEFT_LOSS_SEED = WEFT_LOSS_CLASS_WEIGHTS + 1 };
 
+/* Given these two statistics of whole rows, it works on logits that are split by class. */
+enum { WEFT_LOSS_TOP = WEFT_LOSS_SEED + 1, WEFT_LOSS_TOTAL };
+
+/* `class_statistics` has the inputs of `cross_entropy`. For each token it gives, in f32 and over
+ * this rank's classes: the largest logit, the sum of exp(logit - top), and the target's logit or 0.
+ * The weight is the same on all ranks. A token that is not live has a total of 1, and else 0. */
+enum { WEFT_CLASS_TOP, WEFT_CLASS_TOTAL, WEFT_CLASS_PICKED, WEFT_CLASS_WEIGHT };
+
 /* Both f32: the loss, and weight?, which is each token's weight, or their sum when reduced. */
 enum { WEFT_LOSS_LOSS, WEFT_LOSS_WEIGHT };
 
@@ -63,6 +82,7 @@ typedef enum weft_reduction { WEFT_REDUCE_MEAN, WEFT_REDUCE_SUM, WEFT_REDUCE_NON
 
 typedef struct weft_loss {
     int64_t tokens, classes, ignore_index;
+    int64_t first_class, vocabulary; /* This rank's classes start there, and are of so many. */
     weft_dtype dtype, target_dtype;
     weft_reduction reduction;
     bool has_mask, has_class_weights, wants_weight;

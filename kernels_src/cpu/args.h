@@ -154,6 +154,7 @@ typedef struct cpu_embedding_args {
     void *y;
     cpu_fault *fault;
     int64_t tokens, vocabulary;
+    int64_t first_row, rows; /* Those that the table has. */
 } cpu_embedding_args;
 
 /* The number of tasks is a power of two. */
@@ -161,7 +162,7 @@ typedef struct cpu_embedding_backward_args {
     const void *ids, *dy;
     float *dtable;
     cpu_fault *fault;
-    int64_t tokens, vocabulary;
+    int64_t tokens, vocabulary, first_row, rows;
 } cpu_embedding_backward_args;
 
 typedef struct cpu_norm_config {
@@ -209,6 +210,7 @@ typedef struct cpu_loss_inputs {
     const float *class_weights; /* as may this. */
     cpu_fault *fault;
     int64_t tokens, ignore_index;
+    int64_t first_class, vocabulary; /* A row has the config's classes from the first on. */
 } cpu_loss_inputs;
 
 typedef struct cpu_loss_args {
@@ -216,10 +218,16 @@ typedef struct cpu_loss_args {
     float *losses, *weights; /* `weights` may be null. */
 } cpu_loss_args;
 
+typedef struct cpu_class_statistics_args {
+    cpu_loss_inputs in;
+    float *tops, *totals, *picked, *weights; /* The last two may be null. */
+} cpu_class_statistics_args;
+
 /* The workspace holds a row of f32. */
 typedef struct cpu_loss_backward_args {
     cpu_loss_inputs in;
     const float *seeds;
+    const float *tops, *totals; /* Of whole rows, or null if the rows are whole. */
     void *dlogits;
     int64_t seed_stride;
 } cpu_loss_backward_args;

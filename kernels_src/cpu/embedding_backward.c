@@ -8,22 +8,24 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     (void)workspace;
     const cpu_embedding_backward_args *args = arguments;
     const int64_t width = CONFIG.width;
-    for (int64_t id = task; id < args->vocabulary; id += tasks)
+    for (int64_t row = task; row < args->rows; row += tasks)
         for (int64_t i = 0; i < width; i += LANES)
-            store(CPU_F32, args->dtable, id * width + i, lanes_at(i, width), 0);
+            store(CPU_F32, args->dtable, row * width + i, lanes_at(i, width), 0);
     for (int64_t token = 0; token < args->tokens; token++) {
         int64_t id = load_index(CONFIG.id_dtype, args->ids, token);
-        if ((id & (tasks - 1)) != task)
-            continue;
         if (id < 0 || id >= args->vocabulary) {
-            raise_fault(args->fault, id);
+            if (task == 0)
+                raise_fault(args->fault, id);
             continue;
         }
+        int64_t row = id - args->first_row;
+        if (row < 0 || row >= args->rows || (row & (tasks - 1)) != task)
+            continue;
         for (int64_t i = 0; i < width; i += LANES) {
             int64_t count = lanes_at(i, width);
-            vec total = load(CPU_F32, args->dtable, id * width + i, count) +
+            vec total = load(CPU_F32, args->dtable, row * width + i, count) +
                         load(CONFIG.dtype, args->dy, token * width + i, count);
-            store(CPU_F32, args->dtable, id * width + i, count, total);
+            store(CPU_F32, args->dtable, row * width + i, count, total);
         }
     }
 }

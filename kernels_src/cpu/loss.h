@@ -1,4 +1,4 @@
-/* What `cross_entropy` and its gradient share. */
+/* What `cross_entropy`, its gradient and `class_statistics` share. */
 #ifndef WEFT_KERNELS_CPU_LOSS_H
 #define WEFT_KERNELS_CPU_LOSS_H
 
@@ -15,7 +15,7 @@ static inline int64_t live_target(const cpu_loss_inputs *in, int64_t token) {
     int64_t target = load_index(CONFIG.target_dtype, in->targets, token);
     if (target == in->ignore_index || (in->mask && !in->mask[token]))
         return -1;
-    if (target >= 0 && target < CONFIG.classes)
+    if (target >= 0 && target < in->vocabulary)
         return target;
     raise_fault(in->fault, target);
     return -1;
@@ -23,6 +23,12 @@ static inline int64_t live_target(const cpu_loss_inputs *in, int64_t token) {
 
 static inline float class_weight(const cpu_loss_inputs *in, int64_t target) {
     return in->class_weights ? in->class_weights[target] : 1;
+}
+
+/* Where a live target lies in its row, or -1 if another rank has it. */
+static inline int64_t own_column(const cpu_loss_inputs *in, int64_t target) {
+    int64_t column = target - in->first_class;
+    return column >= 0 && column < CONFIG.classes ? column : -1;
 }
 
 static inline vec logits_at(const void *logits, int64_t at) {

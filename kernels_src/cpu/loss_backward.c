@@ -14,10 +14,14 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
             continue;
         }
         const void *logits = element(dtype, args->in.logits, start);
-        float total = sum_of_exponentials(logits, top_logit(logits), terms);
+        float top = args->tops ? args->tops[token] : top_logit(logits);
+        float total = sum_of_exponentials(logits, top, terms);
+        total = args->totals ? args->totals[token] : total;
         float factor =
             args->seeds[token * args->seed_stride] * class_weight(&args->in, target) / total;
-        ((float *)terms)[target] -= total;
+        int64_t column = own_column(&args->in, target);
+        if (column >= 0)
+            ((float *)terms)[column] -= total;
         for (int64_t i = 0; i < classes; i += LANES)
             store(dtype, args->dlogits, start + i, lanes_at(i, classes), terms[i / LANES] * factor);
     }

@@ -89,6 +89,7 @@ typedef struct weft_cuda_embedding_args {
     void *y;
     weft_cuda_fault *fault;
     long long tokens, vocabulary, row_runs;
+    long long first_row, rows; /* Those that the table has. */
 } weft_cuda_embedding_args;
 
 /* A warp takes 32 runs of the rows whose low bits, under `owner_mask`, are its own. */
@@ -97,7 +98,7 @@ typedef struct weft_cuda_embedding_backward_args {
     const void *dy;
     float *dtable;
     weft_cuda_fault *fault;
-    long long vocabulary;
+    long long vocabulary, first_row, rows;
     int tokens, width, owner_mask;
 } weft_cuda_embedding_backward_args;
 
@@ -139,6 +140,7 @@ typedef struct weft_cuda_loss_inputs {
     const float *class_weights; /* as may this. */
     weft_cuda_fault *fault;
     long long classes, ignore_index;
+    long long first_class, vocabulary; /* A row has `classes` from the first on. */
 } weft_cuda_loss_inputs;
 
 typedef struct weft_cuda_loss_args {
@@ -146,9 +148,15 @@ typedef struct weft_cuda_loss_args {
     float *losses, *weights; /* The weights may be null. */
 } weft_cuda_loss_args;
 
+typedef struct weft_cuda_class_statistics_args {
+    weft_cuda_loss_inputs in;
+    float *tops, *totals, *picked, *weights; /* The last two may be null. */
+} weft_cuda_class_statistics_args;
+
 typedef struct weft_cuda_loss_backward_args {
     weft_cuda_loss_inputs in;
     const float *seeds;
+    const float *tops, *totals; /* Of whole rows, or null if the rows are whole. */
     void *dlogits;
     int seed_stride;
 } weft_cuda_loss_backward_args;

@@ -12,9 +12,9 @@ template <class C> DEVICE void embedding(const weft_cuda_embedding_args &args) {
     Run found = {};
     if (id < 0 || id >= args.vocabulary)
         raise_fault(args.fault, id);
-    else
+    else if (id >= args.first_row && id < args.first_row + args.rows)
         found = Run::load(static_cast<const typename C::W *>(args.table) +
-                          (run + (id - token) * args.row_runs) * C::run);
+                          (run + (id - args.first_row - token) * args.row_runs) * C::run);
 
     float values[C::run];
     UNROLL for (int i = 0; i < C::run; i++) {

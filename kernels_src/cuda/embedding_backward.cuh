@@ -32,16 +32,16 @@ DEVICE void add_tokens(const weft_cuda_embedding_backward_args &args, const int 
     constexpr int batch = 8; // Loads in flight.
     NO_UNROLL for (int first = 0; first < count; first += batch) {
         Pack<T, C::run> values[batch];
-        i64 ids[batch];
+        i64 rows[batch];
         UNROLL for (int b = 0; b < batch; b++) {
             const i64 token = tokens[lesser(first + b, count - 1)];
-            ids[b] = load_index(args.ids, token);
+            rows[b] = load_index(args.ids, token) - args.first_row;
             values[b] =
                 values[b].load(static_cast<const T *>(args.dy) + token * args.width + column);
         }
         UNROLL for (int b = 0; b < batch; b++) {
             if (first + b < count)
-                row.add(args.dtable + ids[b] * args.width + column, values[b]);
+                row.add(args.dtable + rows[b] * args.width + column, values[b]);
         }
     }
 }
@@ -52,8 +52,8 @@ template <class C> DEVICE void embedding_backward(const weft_cuda_embedding_back
     if (owner > args.owner_mask)
         return;
     const bool has_columns = column < args.width;
-    for (i64 id = owner; has_columns && id < args.vocabulary; id += args.owner_mask + 1)
-        floats_at<C::run>(args.dtable + id * args.width + column) = {};
+    for (i64 at = owner; has_columns && at < args.rows; at += args.owner_mask + 1)
+        floats_at<C::run>(args.dtable + at * args.width + column) = {};
 
     __shared__ int queues[C::threads / 32][64];
     int *queue = queues[warp_index()], queued = 0;
@@ -61,11 +61,11 @@ template <class C> DEVICE void embedding_backward(const weft_cuda_embedding_back
     NO_UNROLL for (int first = 0; first < args.tokens; first += 32) {
         const int token = first + lane_index();
         const i64 id = token < args.tokens ? load_index(args.ids, token) : 0;
-        bool is_mine = token < args.tokens && (id & args.owner_mask) == owner;
-        if (is_mine && (id < 0 || id >= args.vocabulary)) {
+        if (token < args.tokens && warp == 0 && (id < 0 || id >= args.vocabulary))
             raise_fault(args.fault, id);
-            is_mine = false;
-        }
+        const bool is_mine = token < args.tokens && id >= args.first_row &&
+                             id < args.first_row + args.rows &&
+                             ((id - args.first_row) & args.owner_mask) == owner;
         const u32 found = __ballot_sync(all_lanes, is_mine);
         if (is_mine)
             queue[queued + __popc(found & ((1u << lane_index()) - 1))] = token;

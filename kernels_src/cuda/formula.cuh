@@ -45,6 +45,10 @@ DEVICE float exp(float a) {
     return fast_exp(a);
 }
 
+DEVICE float log(float a) {
+    return logf(a);
+}
+
 DEVICE float erf(float a) {
     return erff(a);
 }

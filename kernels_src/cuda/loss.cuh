@@ -1,4 +1,4 @@
-// What the cross entropy and its gradient share. A block takes one token.
+// What the cross entropy, its gradient and its statistics share. A block takes one token.
 #pragma once
 #include "pack.cuh"
 
@@ -7,7 +7,7 @@ DEVICE i64 live_target(const weft_cuda_loss_inputs &in, i64 token) {
     const i64 target = load_index(in.targets, token);
     if (target == in.ignore_index || (in.mask && !in.mask[token]))
         return -1;
-    if (target >= 0 && target < in.classes)
+    if (target >= 0 && target < in.vocabulary)
         return target;
     raise_fault(in.fault, target);
     return -1;

@@ -1,5 +1,5 @@
 // dlogits = seed weight (softmax - one hot), in two passes over a token's logits, which it may
-// overwrite. Config: T.
+// overwrite. Given statistics save the first pass. Config: T.
 #pragma once
 #include "loss.cuh"
 
@@ -15,7 +15,9 @@ template <class C> DEVICE void loss_backward(const weft_cuda_loss_backward_args 
         return;
     }
 
-    const ExpSum sum = sum_of_row<C::threads>(row, classes);
+    const ExpSum sum = args.tops ? ExpSum{args.tops[token], args.totals[token]}
+                                 : sum_of_row<C::threads>(row, classes);
+    const i64 column = target - args.in.first_class;
     const float factor =
         args.seeds[token * args.seed_stride] * class_weight(args.in, target) / sum.total;
     walk_row<C::threads>(row, classes, [&](i64 at, auto run) {
@@ -23,7 +25,7 @@ template <class C> DEVICE void loss_backward(const weft_cuda_loss_backward_args 
         float results[run.size];
         UNROLL for (int i = 0; i < run.size; i++) {
             results[i] =
-                (fast_exp(logits[i] - sum.top) - (at + i == target ? sum.total : 0.0f)) * factor;
+                (fast_exp(logits[i] - sum.top) - (at + i == column ? sum.total : 0.0f)) * factor;
         }
         store(dlogits + at, results);
     });
