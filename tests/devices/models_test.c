@@ -8,6 +8,7 @@
 typedef struct model_case {
     const char *name, *fixture;
     int ranks;
+    bool vocab_parallel;
 } model_case;
 
 #define AT(ranks, fixture) {#fixture " on " #ranks, #fixture, ranks}
@@ -19,6 +20,11 @@ static const model_case in_f32[] = {
     ON_1_2_3(qwen3),          AT(1, llama_tied_bf16),
     AT(1, llama_biased),      AT(1, gpt2_rescaled),
     AT(1, qwen3_layer_types),
+};
+
+static const model_case with_split_vocabulary[] = {
+    {"a tied table beside one of positions", "gpt2", 3, true},
+    {"a projection of its own", "mistral", 2, true},
 };
 
 static const model_case in_bf16[] = {
@@ -38,8 +44,10 @@ static test_model open_case(const model_case *row, const char *device, weft_dtyp
     const char *limit = getenv("WEFT_TEST_MAX_RANKS");
     if (limit && row->ranks > strtol(limit, NULL, 10))
         skip();
-    return open_model_on(device, row->ranks, fixture_model(row->fixture),
-                         (weft_model_options){.dtype = dtype});
+    return open_model_with((weft_context_options){.device = device,
+                                                  .ranks = row->ranks,
+                                                  .vocab_parallel = row->vocab_parallel},
+                           fixture_model(row->fixture), (weft_model_options){.dtype = dtype});
 }
 
 typedef struct difference {
@@ -169,6 +177,8 @@ int main(void) {
 
     bool all = getenv("WEFT_TEST_ALL_MODELS") || strcmp(test_device(), "reference") == 0;
     bool has_tensor_cores = strcmp(test_device(), "cuda") == 0;
+    if (all || !has_tensor_cores)
+        failures += RUN_TABLE(with_split_vocabulary, matches_transformers);
     size_t count = all ? WEFT_COUNT(with_experts) : 1;
     if (all || !has_tensor_cores)
         failures += run_table("experts in f32", with_experts, sizeof *with_experts, count,

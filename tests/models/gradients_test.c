@@ -5,11 +5,13 @@
 
 typedef struct fixture_case {
     const char *name, *fixture;
+    bool vocab_parallel;
 } fixture_case;
 
 static const fixture_case cases[] = {
     {"transposed and tied tensors", "gpt2_rescaled"},
     {"joined matrices and biases", "llama_biased"},
+    {"a split vocabulary", "gpt2_rescaled", true},
 };
 
 enum { MOST_TENSORS = 64 };
@@ -66,7 +68,8 @@ static void check_largest(const checkpoint *c, const weft_tensor *weights,
 }
 
 static void matches_differences(void **state) {
-    checkpoint c = {.fixture = ((const fixture_case *)*state)->fixture};
+    const fixture_case *row = *state;
+    checkpoint c = {.fixture = row->fixture};
     weft_safetensors *file = open_tensors(fixture_path(c.fixture, "model/model.safetensors"));
     weft_safetensors *batch = open_tensors(fixture_path(c.fixture, "inputs.safetensors"));
     size_t count = 0;
@@ -74,8 +77,10 @@ static void matches_differences(void **state) {
     for (size_t i = 0; i < count; i++)
         widen(&tensors[i], &c);
 
+    weft_context_options options = {
+        .device = "reference", .ranks = 3, .vocab_parallel = row->vocab_parallel};
     test_model opened =
-        open_model_on("reference", 3, fixture_path(c.fixture, "model"), (weft_model_options){0});
+        open_model_with(options, fixture_path(c.fixture, "model"), (weft_model_options){0});
     weft_outputs *outputs = NULL;
     tensors = weft_safetensors_tensors(batch, &count);
     assert_ok(weft_model_differentiate(opened.model, tensors, count, &outputs));
