@@ -28,11 +28,13 @@ static bool scores_logits(const weft_node *node) {
 
 /* Whether each column of the node's result comes from the same column of an input. */
 static bool keeps_columns(const weft_graph *graph, const weft_node *node, int port) {
-    const weft_type *x = weft_type_of(graph, node->in[port]);
-    bool rearranges =
-        node->op->is_view || node->op == &weft_op_slice || node->op == &weft_op_concat;
-    return x->rank > 0 && weft_width(x) == weft_width(weft_type_of(graph, node->out[0])) &&
-           (rearranges || weft_is_pointwise(graph, node));
+    const weft_type *x = weft_type_of(graph, node->in[port]),
+                    *y = weft_type_of(graph, node->out[0]);
+    if (x->rank == 0 || y->rank == 0 || weft_width(x) != weft_width(y))
+        return false;
+    if (node->op->is_view || node->op == &weft_op_slice || node->op == &weft_op_concat)
+        return true;
+    return weft_same_shape(x, y) && weft_is_pointwise(graph, node);
 }
 
 static void mark_weight(weft_graph *graph, weft_value value) {
@@ -170,7 +172,6 @@ static bool is_for_vocabulary(const splitter *s, const weft_node *node) {
 }
 
 static void rewrite(splitter *s, size_t index) {
-    const weft_attr split = {.given = true, .integer = true};
     weft_graph *graph = s->graph;
     weft_node node = graph->nodes.items[index];
     graph->label = weft_node_label(graph, &node);
@@ -178,10 +179,10 @@ static void rewrite(splitter *s, size_t index) {
         weft_split_loss(graph, node, &s->known);
     } else if (node.op == &weft_op_embedding &&
                is_vocabulary(graph, node.in[WEFT_EMBEDDING_TABLE])) {
-        node.attrs[WEFT_EMBEDDING_SPLIT] = split;
+        weft_split_table(&node);
         add_up_at_home(graph, node, node.in[WEFT_EMBEDDING_IDS]);
     } else if (node.op == &weft_op_embedding_backward && is_for_vocabulary(s, &node)) {
-        graph->nodes.items[index].attrs[WEFT_EMBEDDING_SPLIT] = split;
+        weft_split_table(&graph->nodes.items[index]);
     } else if (node.op == &weft_op_linear && !is_projection(&node) &&
                is_vocabulary(graph, node.in[WEFT_LINEAR_W])) {
         split_input_gradient(s, node);

@@ -4,7 +4,11 @@
 #include "graph/sharding.h"
 
 static bool is_split(const weft_node *node) {
-    return node->attrs[WEFT_EMBEDDING_SPLIT].integer;
+    return node->attrs[weft_op_attr(node->op, "split")].integer;
+}
+
+void weft_split_table(weft_node *node) {
+    node->attrs[weft_op_attr(node->op, "split")] = (weft_attr){.given = true, .integer = true};
 }
 
 weft_table_rows weft_call_table_rows(const weft_call *call) {
@@ -74,7 +78,7 @@ static void gradient(weft_gradient *g) {
     weft_node node = weft_node_of(&weft_op_embedding_backward);
     node.in[WEFT_EMBEDDING_IDS] = g->node.in[WEFT_EMBEDDING_IDS];
     node.in[WEFT_EMBEDDING_DY] = g->dy[0];
-    node.attrs[WEFT_EMBEDDING_ROWS] =
+    node.attrs[0] =
         (weft_attr){.given = true,
                     .integer = weft_type_of(g->graph, g->node.in[WEFT_EMBEDDING_TABLE])->dims[0]};
     g->dx[WEFT_EMBEDDING_TABLE] = weft_graph_add_node(g->graph, node);
@@ -99,9 +103,8 @@ static weft_status infer_backward(const weft_node *node, const weft_type *in, we
     const weft_type *ids = &in[WEFT_EMBEDDING_IDS], *dy = &in[WEFT_EMBEDDING_DY];
     WEFT_RETURN_IF(weft_check_index(node, in, WEFT_EMBEDDING_IDS));
     WEFT_RETURN_IF(weft_check_float(node, in, WEFT_EMBEDDING_DY, 1, WEFT_MAX_RANK));
-    out[0] = (weft_type){.dtype = WEFT_F32,
-                         .rank = 2,
-                         .dims = {node->attrs[WEFT_EMBEDDING_ROWS].integer, weft_width(dy)}};
+    out[0] =
+        (weft_type){.dtype = WEFT_F32, .rank = 2, .dims = {node->attrs[0].integer, weft_width(dy)}};
     return weft_check_type(node, in, WEFT_EMBEDDING_IDS,
                            weft_leading(dy, dy->rank - 1, ids->dtype));
 }
@@ -134,7 +137,7 @@ const weft_op weft_op_embedding_backward = {
     .name = "embedding_backward",
     .inputs = {{.name = "ids"}, {.name = "dy", .feature_axes = 1}},
     .outputs = {{.name = "dtable", .feature_axes = WEFT_WHOLE}},
-    .attrs = {SPLIT, {.name = "rows", .kind = WEFT_ATTR_INT, .required = true}},
+    .attrs = {{.name = "rows", .kind = WEFT_ATTR_INT, .required = true}, SPLIT},
     .internal = true,
     .infer = infer_backward,
     .shard = shard,

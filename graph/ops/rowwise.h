@@ -10,9 +10,9 @@ enum { WEFT_EMBEDDING_IDS, WEFT_EMBEDDING_TABLE };
 /* `embedding_backward`: the ids, and dy [...,D] in the table's place, give an f32 [V,D]. */
 enum { WEFT_EMBEDDING_DY = WEFT_EMBEDDING_TABLE };
 
-/* With `split`, a rank has some rows of the table or its gradient, and all the ids. `embedding`
- * then gives a partial sum in f32, with zeros for the other ranks' ids. */
-enum { WEFT_EMBEDDING_SPLIT, WEFT_EMBEDDING_ROWS };
+/* With the attribute `split`, a rank has some rows of the table or its gradient, and all the ids.
+ * `embedding` then gives a partial sum in f32, with zeros for the other ranks' ids. */
+void weft_split_table(weft_node *node);
 
 /* The rows [first, first + count) of `total` that a rank holds. */
 typedef struct weft_table_rows {

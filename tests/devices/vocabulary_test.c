@@ -81,6 +81,11 @@ static const split_case cases[] = {
      HEAD("bf16", "S=70", "2", "as mxfp4") PROJECT LOSS(""), 3},
     {"stored logits on ranks without classes",
      HEAD("f32", "S=2", "2", "grad") BIASED("f32", "2") "z! = add(a=p, b=b);" LOSS(""), 3},
+    {"a recomputed look-up, projection and loss",
+     "@layers.0;" LOOK_UP(
+         "f32", "2,S=9] in 0..40",
+         "40") "z = linear(x=x, w=w); t: i32[2,S=9] in -1..40;" LOSS("") "y = add(a=z, b=z)",
+     3},
     {"a tied table, with factors and a slice of tokens",
      LOOK_UP("f32", "2,S=9] in 0..40",
              "40") "p = linear(x=x, w=w); f: f32[2,S=9,1] grad; q = mul(a=f, b=p);"
@@ -95,6 +100,7 @@ static void equals_the_plain_run(void **state) {
     if (!ranks_available(row->ranks))
         skip();
     sketch_parse(row->graph, &s);
+    s.recompute = strstr(row->graph, "@layers") != NULL;
     weft_context_options options = {.ranks = row->ranks, .vocab_parallel = true, .strict = true};
     weft_status status = sketch_run(&s, options, &got);
     if (row->error) {
