@@ -27,7 +27,7 @@ typedef struct weft_node {
     weft_value in[WEFT_MAX_INPUTS];
     weft_value out[WEFT_MAX_OUTPUTS]; /* The first always exists; the others only if wanted. */
     weft_attr attrs[WEFT_MAX_ATTRS];
-    weft_placement target; /* Where an operator that only moves a value puts it. */
+    weft_placement target; /* Where a mover puts its value. See also graph/ops/moe_sharing.h. */
     const char *note;      /* Why a pass chose this form, for dumps and the trace; or null. */
     int overlap; /* Of a collective on the transfer queue: how many later nodes run beside it. */
     int64_t spare_offset, spare_bytes; /* The largest part of the arena that is free as it runs. */

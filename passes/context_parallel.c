@@ -4,6 +4,7 @@
 #include "passes/attention_scheme.h"
 #include "passes/resting_weights.h"
 #include "passes/vocabulary.h"
+#include "passes/shared_experts.h"
 
 #include <string.h>
 
@@ -142,6 +143,7 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
     for (size_t i = 0; i < graph->outputs.count; i++)
         WEFT_TRY(weft_table_put_name(&w.outputs, graph->outputs.items[i].name,
                                      graph->outputs.items[i].value));
+    weft_share_out_experts(graph, target);
     share_out_sources(graph, target);
     WEFT_TRY(weft_find_resting_weights(graph, &w.resting));
     for (size_t i = 0; i < old_count; i++) {

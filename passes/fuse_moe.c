@@ -33,8 +33,8 @@ static bool match(const weft_graph *graph, const int32_t *uses, const weft_node 
            last->in[WEFT_COMBINE_ROWS] == l->permute.out[WEFT_PERMUTE_ROWS];
 }
 
-static void rewrite(weft_graph *graph, const layer *l) {
-    weft_expert_tables tables = weft_graph_expert_tables(graph, l->permute, false);
+static void rewrite(weft_graph *graph, const layer *l, const weft_pass_target *target) {
+    weft_expert_tables tables = weft_graph_expert_tables(graph, l->permute, target);
     weft_expr gate = {0};
     int pair[2] = {weft_expr_input(&gate, WEFT_EPILOGUE_PRODUCT)};
     pair[1] = weft_expr_input(&gate, WEFT_EPILOGUE_UP);
@@ -54,13 +54,13 @@ static void rewrite(weft_graph *graph, const layer *l) {
 }
 
 static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass_target *target) {
-    (void)pass, (void)target;
+    (void)pass;
     int32_t *uses = NULL;
     WEFT_RETURN_IF(weft_graph_count_uses(graph, &uses));
     layer found;
     for (size_t i = 0, count = graph->nodes.count; i < count; i++)
         if (match(graph, uses, &graph->nodes.items[i], &found))
-            rewrite(graph, &found);
+            rewrite(graph, &found, target);
     free(uses);
     return WEFT_OK;
 }

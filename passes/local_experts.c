@@ -1,7 +1,8 @@
 /* local-experts: rewrites the expert layers that were not fused so that each rank sorts only its
- * own tokens. Between a `moe_permute` and its `moe_unpermute` the order of the rows does not show,
- * as long as every node works row by row. Whatever else reads those rows still gets the global
- * ones. On one rank the two orders are the same, and the gain is a gradient that scatters nothing.
+ * own tokens, or the slots of its own experts. Between a `moe_permute` and its `moe_unpermute` the
+ * order of the rows does not show, as long as every node works row by row. Whatever else reads
+ * those rows still gets the global ones. On one rank the two orders are the same, and the gain is a
+ * gradient that scatters nothing.
  */
 #include "graph/gradient.h"
 #include "graph/ops/checks.h"
@@ -17,7 +18,7 @@ typedef struct permuted {
 typedef struct localizer {
     weft_graph *graph;
     permuted *values;
-    bool one_rank;
+    const weft_pass_target *target;
 } localizer;
 
 static bool works_along_features(const weft_graph *graph, const weft_node *node) {
@@ -51,7 +52,7 @@ static void add_local(localizer *l, const weft_node *old, weft_value origin, wef
 }
 
 static void localize_permute(localizer *l, const weft_node *permute) {
-    weft_expert_tables tables = weft_graph_expert_tables(l->graph, *permute, false);
+    weft_expert_tables tables = weft_graph_expert_tables(l->graph, *permute, l->target);
     weft_node node = weft_node_of(&weft_op_moe_spread);
     node.in[WEFT_SPREAD_X] = permute->in[WEFT_PERMUTE_X];
     node.in[WEFT_SPREAD_ROWS] = tables.rows;
@@ -63,7 +64,7 @@ static void localize_reader(localizer *l, const weft_node *old, int lead) {
     weft_graph *graph = l->graph;
     permuted x = l->values[old->in[lead]];
     weft_node permute = *weft_producer(graph, x.origin), node = *old;
-    weft_expert_tables tables = weft_graph_expert_tables(graph, permute, false);
+    weft_expert_tables tables = weft_graph_expert_tables(graph, permute, l->target);
     if (old->op == &weft_op_grouped_matmul && lead == WEFT_GROUPED_X &&
         old->in[WEFT_GROUPED_COUNTS] == permute.out[WEFT_PERMUTE_COUNTS] &&
         !l->values[old->in[WEFT_GROUPED_BIAS]].origin) {
@@ -106,13 +107,13 @@ static void localize(localizer *l, weft_node node) {
         localize_reader(l, &node, lead);
     weft_value y = node.out[0], local = l->values[y].local;
     l->graph->label = weft_node_label(l->graph, &node);
-    if (local && l->one_rank)
+    if (local && l->target->ranks == 1)
         weft_graph_replace(l->graph, y,
                            weft_graph_reshape(l->graph, local, *weft_type_of(l->graph, y)));
 }
 
 /* A `moe_permute` that is left only for its tables needs the indices, but no tokens. */
-static weft_status drop_idle_permutes(weft_graph *graph, bool one_rank) {
+static weft_status drop_idle_permutes(weft_graph *graph, const weft_pass_target *target) {
     int32_t *uses = NULL;
     WEFT_RETURN_IF(weft_graph_tidy(graph));
     WEFT_RETURN_IF(weft_graph_count_uses(graph, &uses));
@@ -121,7 +122,7 @@ static weft_status drop_idle_permutes(weft_graph *graph, bool one_rank) {
         if (node.op != &weft_op_moe_permute || uses[node.out[WEFT_PERMUTE_Y]])
             continue;
         weft_value rows = node.out[WEFT_PERMUTE_ROWS], counts = node.out[WEFT_PERMUTE_COUNTS];
-        weft_expert_tables tables = weft_graph_expert_tables(graph, node, !one_rank);
+        weft_expert_tables tables = weft_graph_global_tables(graph, node, target);
         if (rows)
             weft_graph_replace(graph, rows, tables.rows);
         if (counts)
@@ -134,7 +135,7 @@ static weft_status drop_idle_permutes(weft_graph *graph, bool one_rank) {
 static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass_target *target) {
     (void)pass;
     weft_status status = WEFT_OK;
-    localizer l = {.graph = graph, .one_rank = target->ranks == 1};
+    localizer l = {.graph = graph, .target = target};
     bool permutes = false;
     for (size_t i = 0; i < graph->nodes.count; i++)
         permutes |= graph->nodes.items[i].op == &weft_op_moe_permute;
@@ -143,7 +144,7 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
     WEFT_ALLOC(l.values, graph->values.count);
     for (size_t i = 0, count = graph->nodes.count; i < count && !graph->error; i++)
         localize(&l, graph->nodes.items[i]);
-    WEFT_TRY(drop_idle_permutes(graph, l.one_rank));
+    WEFT_TRY(drop_idle_permutes(graph, target));
 done:
     free(l.values);
     return status;

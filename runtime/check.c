@@ -44,7 +44,9 @@ static weft_status complete_inputs(checker *c, const weft_graph *graph) {
  * not if anything else edited the plan's graph before, and then only their outputs are paired. */
 static weft_status differentiate(checker *c) {
     const weft_context *context = c->context;
-    weft_transaction transaction = {.target = {.ranks = context->ranks, .gradients = true}};
+    weft_transaction transaction = {.target = {.ranks = context->ranks,
+                                               .expert_parallel = context->options.expert_parallel,
+                                               .gradients = true}};
     bool same_edits = true, changed = false;
     for (const weft_stage *stage = context->stages.items;; stage++) {
         same_edits &= !stage->pass.data && !stage->sabotage;

@@ -15,8 +15,9 @@ static bool has_one_token(const weft_grouped *job) {
 }
 
 static int64_t tasks_for(const weft_lowering *lowering, const weft_grouped *job) {
-    int64_t matrices = job->sums_rows ? job->groups : weft_min(job->groups, job->rows);
-    return weft_cpu_tasks(lowering, (job->rows + 4 * matrices + 1) * cpu_vectors(job->columns),
+    int64_t matrices = job->sums_rows ? job->groups : weft_min(job->groups, job->likely_rows);
+    return weft_cpu_tasks(lowering,
+                          (job->likely_rows + 4 * matrices + 1) * cpu_vectors(job->columns),
                           (job->features / job->columns) * (job->depth + CPU_LANES));
 }
 
@@ -65,7 +66,7 @@ weft_status weft_cpu_lower_grouped(weft_lowering *lowering) {
     cpu_linear_config config = {
         .depth = job.sums_rows ? 0 : job.depth,
         .dtype = job.dtype,
-        .out_dtype = job.sums_rows ? WEFT_F32 : job.dtype,
+        .out_dtype = job.out_dtype,
         .has_bias = job.has_bias,
         .halves = job.pairing == WEFT_UNPAIRED ? 1 : 2,
         .interleaved = job.pairing == WEFT_INTERLEAVED,
@@ -84,6 +85,9 @@ weft_status weft_cpu_lower_grouped(weft_lowering *lowering) {
                   .groups = job.groups,
                   .top_k = job.top_k},
         .rows = job.rows,
+        .counted_groups = job.counted_groups,
+        .first_group = job.first_group,
+        .clears_spare_rows = !job.sums_rows && !job.skips_spare_rows,
         .w_group_rows = job.w_group_rows,
     };
     const weft_pointer pointers[] = {

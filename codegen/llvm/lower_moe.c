@@ -57,7 +57,9 @@ static cpu_row_move_args sizes_of(const weft_row_move *job) {
                                .row_count = job->rows,
                                .width = job->width,
                                .bias_width = job->bias_width,
-                               .by_row = job->by_row};
+                               .by_row = job->by_row,
+                               .first_expert = job->first_expert,
+                               .filled_rows = job->filled_rows};
 }
 
 static weft_status spread(weft_lowering *lowering, const cpu_row_move_args *args,
@@ -91,7 +93,10 @@ weft_status weft_cpu_lower_sort(weft_lowering *lowering) {
     lowering->scratch_bytes = tables.scratch_bytes;
     cpu_sort_args args = {.rows = weft_slot_offset(tables.rows_offset),
                           .slot_count = job.slots,
-                          .experts = job.experts};
+                          .row_count = job.rows,
+                          .experts = job.experts,
+                          .first_expert = job.first_expert,
+                          .all_experts = job.all_experts};
     const weft_pointer pointers[] = {
         WEFT_POINTER(cpu_sort_args, indices, IN + job.indices_port),
         WEFT_POINTER(cpu_sort_args, slots, slots_slot),
@@ -152,7 +157,7 @@ static weft_status add_rows(weft_lowering *lowering, weft_cpu_launch *launch, in
 
 weft_status weft_cpu_lower_combine(weft_lowering *lowering) {
     weft_row_move job = weft_call_row_move(lowering->call);
-    cpu_moe_config config = {job.dtype};
+    cpu_moe_config config = {job.dtype, .out_dtype = lowering->call->out[0].dtype};
     cpu_row_move_args args = sizes_of(&job);
     weft_cpu_launch launch = {
         .kernel = WEFT_CPU_moe_combine, WEFT_CPU_CONFIG(config), WEFT_CPU_ARGS(args, row_pointers)};
@@ -163,6 +168,7 @@ weft_status weft_cpu_lower_bias_gradient(weft_lowering *lowering) {
     weft_grouped job = weft_call_grouped(lowering->call);
     cpu_moe_config config = {job.dtype};
     cpu_bias_gradient_args args = {.groups = job.groups,
+                                   .first_group = job.first_group,
                                    .rows = job.rows,
                                    .width = job.features,
                                    .top_k = job.top_k,
@@ -178,5 +184,5 @@ weft_status weft_cpu_lower_bias_gradient(weft_lowering *lowering) {
     weft_cpu_launch launch = {.kernel = WEFT_CPU_moe_bias_gradient,
                               WEFT_CPU_CONFIG(config),
                               WEFT_CPU_ARGS(args, pointers)};
-    return add_rows(lowering, &launch, job.groups, job.rows / job.groups, job.features);
+    return add_rows(lowering, &launch, job.groups, job.likely_rows / job.groups, job.features);
 }

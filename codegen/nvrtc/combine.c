@@ -21,7 +21,8 @@ weft_status weft_nvrtc_combine(weft_lowering *lowering, const weft_combination *
         weft_instance_point(&instance, &args.fault, WEFT_SLOT_FAULT, 0);
     weft_instance_point(&instance, &args.y, WEFT_SLOT_OUT,
                         job->first_column * (int64_t)weft_dtype_size(y->dtype));
-    weft_instance_type(&instance, "T", y->dtype);
+    weft_instance_type(&instance, "T", lowering->call->in[0].dtype);
+    weft_instance_type(&instance, "Out", y->dtype);
     weft_instance_int(&instance, "run", run);
     return weft_instance_launch_threads(&instance, lowering, args.tokens * args.row_runs);
 }

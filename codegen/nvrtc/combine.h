@@ -4,7 +4,8 @@
 
 #include "codegen/compiler.h"
 
-/* Makes `width` columns of output 0, from `first_column` on, of a dense x [x_rows, width]. */
+/* Makes `width` columns of output 0, from `first_column` on, of a dense x [x_rows, width] in the
+ * dtype of input 0. */
 typedef struct weft_combination {
     int x_slot;
     int rows_port;    /* i32 [tokens, top_k]; -1 is skipped. */

@@ -28,12 +28,14 @@ static weft_nvrtc_product product_of(const weft_grouped *job) {
                                        .w_transposed = true};
         weft_expr_input(&product.matmul.epilogue, WEFT_EPILOGUE_PRODUCT);
     } else {
+        product.foreign_groups = job->counted_groups - job->groups;
+        product.spare_rows = job->rows - job->likely_rows;
         product.matmul = (weft_matmul){.rows = rows,
                                        .depth = job->depth,
                                        .features = job->features,
                                        .columns = job->columns,
                                        .dtype = job->dtype,
-                                       .out_dtype = job->dtype,
+                                       .out_dtype = job->combines ? job->dtype : job->out_dtype,
                                        .w_transposed = job->w_transposed,
                                        .pairing = job->pairing,
                                        .epilogue = job->epilogue};
@@ -42,13 +44,16 @@ static weft_nvrtc_product product_of(const weft_grouped *job) {
 }
 
 static void add_groups(weft_instance *instance, weft_cuda_groups *groups, const weft_grouped *job) {
-    groups->count = weft_instance_size(instance, job->groups, "the number of groups");
+    groups->count = weft_instance_size(instance, job->counted_groups, "the number of groups");
+    groups->first_held = (int)job->first_group;
+    groups->held = (int)job->groups;
+    groups->skips_spare_rows = job->skips_spare_rows;
     groups->w_rows = job->w_group_rows;
     groups->w_first_row = job->w_first_row;
     if (job->by_head)
         return;
     groups->rows = weft_instance_size(instance, job->rows, "the number of rows");
-    groups->top_k = (int)weft_max(weft_min(job->top_k, groups->rows), 1);
+    groups->top_k = groups->rows ? (int)weft_max(job->top_k, 1) : 1;
     weft_instance_input(instance, &groups->counts, WEFT_GROUPED_COUNTS);
     weft_instance_input(instance, &groups->slots, WEFT_GROUPED_SLOTS);
     weft_instance_point(instance, &groups->fault, WEFT_SLOT_FAULT, 0);

@@ -76,7 +76,10 @@ static void point_at_tables(weft_instance *instance, const weft_call *call, void
 static weft_status sort_steps(weft_lowering *lowering, int steps, int64_t chunk_slots,
                               int64_t threads) {
     weft_sort job = weft_call_sort(lowering->call);
-    weft_cuda_sort_args args = {.experts = (int)job.experts,
+    weft_cuda_sort_args args = {.row_count = (int)job.rows,
+                                .experts = (int)job.experts,
+                                .first_expert = (int)job.first_expert,
+                                .all_experts = (int)job.all_experts,
                                 .chunks = (int)weft_ceil_div(job.slots, chunk_slots),
                                 .chunk_slots = (int)chunk_slots,
                                 .steps = steps};
@@ -117,6 +120,8 @@ static weft_status spread(weft_instance *instance, weft_lowering *lowering,
     args->width = weft_instance_size(instance, job.width, "the width");
     args->bias_width = weft_instance_size(instance, job.bias_width, "the width");
     args->by_row = job.by_row;
+    args->first_expert = (int)job.first_expert;
+    args->filled_rows = (int)job.filled_rows;
     weft_instance_input(instance, &args->x, WEFT_SPREAD_X);
     weft_instance_output(instance, &args->y, WEFT_SPREAD_Y);
     weft_instance_point(instance, &args->fault, WEFT_SLOT_FAULT, 0);
@@ -173,7 +178,8 @@ weft_status weft_nvrtc_lower_bias_gradient(weft_lowering *lowering) {
     weft_cuda_bias_gradient_args args = {.gathers = job.gathers};
     weft_instance instance = WEFT_INSTANCE("moe_bias_gradient", args);
     args.width = weft_instance_size(&instance, job.features, "the width");
-    args.groups.count = weft_instance_size(&instance, job.groups, "the number of experts");
+    args.groups.count = weft_instance_size(&instance, job.counted_groups, "the number of experts");
+    args.groups.first_held = (int)job.first_group;
     args.groups.rows = weft_instance_size(&instance, job.rows, "the number of rows");
     args.groups.top_k = (int)job.top_k;
     weft_instance_input(&instance, &args.groups.counts, WEFT_GROUPED_COUNTS);

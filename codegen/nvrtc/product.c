@@ -21,7 +21,8 @@ static bool is_ragged(const weft_nvrtc_product *product) {
 
 /* Down all groups. An expert's last tile is half empty on average. */
 static int64_t likely_row_tiles(const weft_nvrtc_product *product, int tile_rows) {
-    int64_t rows = product->matmul.rows, busy = weft_min(product->groups, rows);
+    int64_t rows = product->matmul.rows - product->spare_rows,
+            busy = weft_min(product->groups, rows);
     return is_ragged(product) ? weft_max(busy, rows / tile_rows + busy / 2)
                               : product->groups * weft_ceil_div(rows, tile_rows);
 }
@@ -29,7 +30,8 @@ static int64_t likely_row_tiles(const weft_nvrtc_product *product, int tile_rows
 /* Along the grid's x. At worst, every expert, and the rows past the counts, end in a tile of one.
  */
 static int64_t most_row_tiles(const weft_nvrtc_product *product, int tile_rows) {
-    int64_t rows = product->matmul.rows, busy = weft_min(product->groups + 1, rows);
+    int64_t rows = product->matmul.rows,
+            busy = weft_min(product->groups + product->foreign_groups + 1, rows);
     return is_ragged(product) ? busy + (rows - busy) / tile_rows : weft_ceil_div(rows, tile_rows);
 }
 
@@ -37,7 +39,7 @@ static int64_t most_row_tiles(const weft_nvrtc_product *product, int tile_rows) 
 static bool has_few_rows(const weft_nvrtc_product *product) {
     int64_t most =
         is_ragged(product) ? weft_max(product->groups * FEW_ROWS / 2, FEW_ROWS) : FEW_ROWS;
-    return !product->matmul.x_transposed && product->matmul.rows <= most;
+    return !product->matmul.x_transposed && product->matmul.rows - product->spare_rows <= most;
 }
 
 /* The tile with which the busiest multiprocessor finishes first. */

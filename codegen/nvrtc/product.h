@@ -15,6 +15,8 @@ typedef struct weft_nvrtc_product {
     weft_matmul matmul;
     weft_grouping grouping;
     int64_t groups;              /* 1 if ungrouped. */
+    int64_t foreign_groups;      /* Groups of other ranks, whose rows only have to be cleared. */
+    int64_t spare_rows;          /* Of matmul.rows, how many are likely to be in no group. */
     bool x_gathered, w_gathered; /* See linear.cuh. */
 } weft_nvrtc_product;
 

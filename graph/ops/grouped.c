@@ -2,17 +2,18 @@
  * that give their parameters' gradients. */
 #include "graph/ops/checks.h"
 #include "graph/ops/moe_node.h"
+#include "graph/ops/moe_sharing.h"
 
 enum { X = WEFT_GROUPED_X, W = WEFT_GROUPED_W, COUNTS = WEFT_GROUPED_COUNTS };
-enum { SLOTS = WEFT_GROUPED_SLOTS };
+enum { SLOTS = WEFT_GROUPED_SLOTS, ROWS = WEFT_GROUPED_SLOT_ROWS };
 
 static weft_status check_tables(const weft_node *node, const weft_type *in) {
     if (!in[SLOTS].dtype)
         return WEFT_OK;
-    WEFT_RETURN_IF(weft_check_slots(node, in, SLOTS));
-    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_GROUPED_SLOT_ROWS, in[SLOTS]));
+    WEFT_RETURN_IF(weft_check_slots(node, in, ROWS));
+    WEFT_RETURN_IF(weft_check_by_table(node, in, SLOTS, &in[ROWS], true, WEFT_I32));
     WEFT_RETURN_IF(weft_check_type(node, in, WEFT_GROUPED_WEIGHTS,
-                                   weft_leading(&in[SLOTS], in[SLOTS].rank, WEFT_F32)));
+                                   weft_leading(&in[ROWS], in[ROWS].rank, WEFT_F32)));
     return weft_check_by_table(node, in, X, &in[SLOTS], node->attrs[WEFT_GROUPED_GATHERS].integer,
                                in[X].dtype);
 }
@@ -29,13 +30,16 @@ static weft_status infer_product(const weft_node *node, const weft_type *in, wef
     WEFT_RETURN_IF(weft_check_type(node, in, COUNTS, weft_vector(WEFT_I32, groups)));
     WEFT_RETURN_IF(weft_check_type(node, in, WEFT_GROUPED_BIAS, bias));
     WEFT_RETURN_IF(check_tables(node, in));
+    bool combines = node->attrs[WEFT_GROUPED_COMBINES].integer;
+    bool is_partial =
+        weft_keeps_to_own_experts(node) || (combines && weft_lists_own_rows(&in[ROWS]));
+    weft_dtype dtype = is_partial ? WEFT_F32 : w.dtype;
     if (!sorted) {
-        out[0] = (weft_type){.dtype = w.dtype, .rank = 2, .dims = {in[X].dims[0], features}};
+        out[0] = (weft_type){.dtype = dtype, .rank = 2, .dims = {in[X].dims[0], features}};
         return WEFT_OK;
     }
     int64_t columns = node->attrs[WEFT_GROUPED_PAIRING].integer ? features / 2 : features;
-    WEFT_RETURN_IF(weft_type_by_table(&in[SLOTS], node->attrs[WEFT_GROUPED_COMBINES].integer,
-                                      w.dtype, columns, &out[WEFT_GROUPED_Y]));
+    WEFT_RETURN_IF(weft_type_by_table(&in[SLOTS], combines, dtype, columns, &out[WEFT_GROUPED_Y]));
     return weft_type_by_table(&in[SLOTS], false, w.dtype, features, &out[WEFT_GROUPED_PRODUCTS]);
 }
 
@@ -53,8 +57,22 @@ static weft_status infer_sums(const weft_node *node, const weft_type *in, weft_t
                : weft_check_by_table(node, in, W, &in[X], true, in[X].dtype);
 }
 
+static void shard_plain(weft_sharding *sharding) {
+    weft_shard_own_groups(sharding);
+}
+
+static bool shard_by_expert(weft_sharding *sharding) {
+    const weft_attr *attrs = sharding->node->attrs;
+    unsigned inputs = 1U << SLOTS | (attrs[WEFT_GROUPED_GATHERS].integer ? 0 : 1U << X) |
+                      (attrs[WEFT_GROUPED_GATHERS_RIGHT].integer ? 0 : 1U << W);
+    unsigned outputs = attrs[WEFT_GROUPED_COMBINES].integer ? 0 : ~0U;
+    return weft_shard_own_groups(sharding) || weft_shard_own_rows(sharding, ROWS, inputs, outputs);
+}
+
 static void shard(weft_sharding *sharding) {
     const weft_type *x = &sharding->in[X];
+    if (shard_by_expert(sharding))
+        return;
     if (weft_shard_by_table(sharding, SLOTS))
         sharding->want[COUNTS] = (weft_placement){.spread = WEFT_PARTIAL_SUM};
     for (int port = X; port <= W && !sharding->in[COUNTS].dtype; port++)
@@ -65,7 +83,7 @@ static void shard(weft_sharding *sharding) {
 static void describe_heads(const weft_call *call, weft_grouped *job) {
     const weft_type *x = &call->in[X], *w = &call->in[W];
     job->by_head = true;
-    job->groups = x->dims[x->rank - 2];
+    job->counted_groups = job->groups = x->dims[x->rank - 2];
     if (job->sums_rows)
         return;
     job->features = weft_width(&call->out[0]);
@@ -73,16 +91,30 @@ static void describe_heads(const weft_call *call, weft_grouped *job) {
     job->w_first_row = call->node->attrs[WEFT_HEAD_FIRST_ROW].integer;
 }
 
+static void describe_share(const weft_call *call, weft_grouped *job) {
+    bool has_own_rows = weft_lists_own_rows(&call->in[ROWS]);
+    if (!has_own_rows && !weft_keeps_to_own_experts(call->node))
+        return;
+    weft_held_experts held =
+        weft_call_held_experts(call, job->sums_rows ? call->global_out[0] : call->global_in[W]);
+    int64_t all_rows = has_own_rows ? job->tokens * job->top_k : job->rows;
+    job->groups = held.count;
+    job->first_group = has_own_rows ? 0 : held.first;
+    job->likely_rows =
+        weft_min(weft_ceil_div(all_rows * held.count, weft_max(held.total, 1)), job->rows);
+    job->skips_spare_rows = has_own_rows && (job->gathers || job->combines);
+}
+
 static void describe_experts(const weft_call *call, weft_grouped *job) {
     const weft_attr *attrs = call->node->attrs;
     const weft_type *slots = &call->in[SLOTS];
-    job->groups = weft_width(&call->in[COUNTS]);
+    job->counted_groups = job->groups = weft_width(&call->in[COUNTS]);
     job->gathers = attrs[WEFT_GROUPED_GATHERS].integer;
     job->weighted = call->in[WEFT_GROUPED_WEIGHTS].dtype;
     if (slots->dtype) {
-        job->rows = weft_elements(slots);
+        job->likely_rows = job->rows = weft_elements(slots);
         job->tokens = weft_rows(slots);
-        job->top_k = weft_width(slots);
+        job->top_k = weft_width(&call->in[ROWS]);
     }
     if (job->sums_rows) {
         job->gathers_right = attrs[WEFT_GROUPED_GATHERS_RIGHT].integer;
@@ -99,7 +131,10 @@ static void describe_experts(const weft_call *call, weft_grouped *job) {
 weft_grouped weft_call_grouped(const weft_call *call) {
     const weft_node *node = call->node;
     const weft_type *x = &call->in[X];
-    weft_grouped job = {.rows = weft_rows(x), .dtype = x->dtype};
+    weft_grouped job = {.rows = weft_rows(x),
+                        .likely_rows = weft_rows(x),
+                        .dtype = x->dtype,
+                        .out_dtype = call->out[0].dtype};
     job.sums_rows =
         node->op == &weft_op_grouped_weight_gradient || node->op == &weft_op_grouped_bias_gradient;
     if (job.sums_rows) {
@@ -111,6 +146,7 @@ weft_grouped weft_call_grouped(const weft_call *call) {
         job.w_transposed = node->attrs[WEFT_GROUPED_LAYOUT].integer;
     }
     (call->in[COUNTS].dtype ? describe_experts : describe_heads)(call, &job);
+    describe_share(call, &job);
     job.columns = job.pairing ? job.features / 2 : job.features;
     if (job.pairing)
         job.epilogue = *node->attrs[WEFT_GROUPED_EPILOGUE].expr;
@@ -119,26 +155,39 @@ weft_grouped weft_call_grouped(const weft_call *call) {
     return job;
 }
 
-/* Only the matrices of groups that have rows are read. */
+/* The bytes of one sorted row, in all ports that have such rows. */
+static int64_t row_bytes(const weft_grouped *job) {
+    int64_t left = job->sums_rows ? job->features : job->depth;
+    int64_t right = job->sums_rows ? job->depth : job->columns;
+    return ((job->gathers ? 0 : left) + (job->combines || job->gathers_right ? 0 : right) +
+            (job->keeps_products ? job->features : 0)) *
+           (int64_t)weft_dtype_size(job->dtype);
+}
+
+/* Only the matrices of groups that have rows are read. Without the counts, a rank that holds some
+ * of the experts is taken to get its even share of the rows. */
 weft_cost weft_grouped_cost(const weft_call *call, const void *const *in) {
     weft_grouped job = weft_call_grouped(call);
-    int64_t rows = job.rows, busy = weft_min(job.groups, job.rows);
+    int64_t rows = job.likely_rows, busy = weft_min(job.groups, rows);
     if (in[COUNTS]) {
         rows = busy = 0;
         for (int64_t group = 0; group < job.groups; group++) {
-            int64_t count = weft_max(weft_load_int(WEFT_I32, in[COUNTS], group), 0);
+            int64_t count =
+                weft_max(weft_load_int(WEFT_I32, in[COUNTS], job.first_group + group), 0);
             rows = weft_min(rows + count, job.rows);
             busy += count > 0;
         }
     }
     weft_cost cost = {2 * rows * job.depth * job.features, weft_call_bytes(call)};
+    if (job.skips_spare_rows)
+        cost.bytes -= (job.rows - rows) * row_bytes(&job);
     if (job.sums_rows || job.groups == 0 || job.w_group_rows == 0)
         return cost;
     weft_call without = *call;
     without.in[W].dims[0] = 0;
-    int64_t rest = weft_call_bytes(&without);
+    int64_t matrices = weft_call_bytes(call) - weft_call_bytes(&without);
     int64_t used_rows = job.w_transposed ? job.depth : job.features;
-    cost.bytes = rest + (cost.bytes - rest) / job.groups / job.w_group_rows * used_rows * busy;
+    cost.bytes += matrices / job.groups / job.w_group_rows * used_rows * busy - matrices;
     return cost;
 }
 
@@ -165,6 +214,8 @@ const weft_op weft_op_grouped_matmul = {
     .outputs = {{.name = "y"}},
     .attrs = {LAYOUT},
     .infer = infer_product,
+    .shard = shard_plain,
+    .shard_rewrite = weft_return_to_tokens,
     .gradient = weft_grouped_gradient,
     .cost = weft_grouped_cost,
     .reference = weft_grouped_reference,
@@ -188,6 +239,7 @@ const weft_op weft_op_expert_matmul = {
     .internal = true,
     .infer = infer_product,
     .shard = shard,
+    .shard_rewrite = weft_return_to_tokens,
     .gradient = weft_grouped_gradient,
     .cost = weft_grouped_cost,
     .reference = weft_grouped_reference,

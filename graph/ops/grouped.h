@@ -49,13 +49,22 @@ enum { WEFT_GROUPED_Y, WEFT_GROUPED_PRODUCTS };
  * token. A group without rows gets exact zeros, also if `rows` is 0. `grouped_bias_gradient`
  * is the same with a right operand of one column: weights[slots[r]], or 1.
  *
+ * If ranks share the experts out, the groups are this rank's. Either the tables list only their
+ * rows, or the counts are global, and the rows of the other groups are like those past the counts.
+ *
  * Counts may come from the user. Kernels clamp each to [0, the rows that are left]. If that changes
  * one, they raise a fault whose index is the group. All but `head_linear` have the fault slot. */
 typedef struct weft_grouped {
     int64_t groups, rows, depth, features;
     int64_t columns;       /* Half the features when paired, else all. */
-    int64_t tokens, top_k; /* If it gathers or combines; rows = tokens * top_k. */
-    weft_dtype dtype;      /* Of all floats but `weights`, a weight gradient, and w as stored. */
+    int64_t tokens, top_k; /* If it gathers or combines. */
+    weft_dtype dtype;      /* Of all floats but `weights`, y, and w as stored. */
+    weft_dtype out_dtype;  /* Of y: f32 for a weight gradient or a partial sum. */
+
+    int64_t counted_groups, first_group; /* The length of the counts, and group 0's place in it. */
+    int64_t likely_rows;                 /* What the groups get if all experts are equally busy. */
+    bool
+        skips_spare_rows; /* Nothing reads the rows past the counts, so kernels leave them alone. */
 
     /* w is a matrix [groups * w_group_rows, w_columns]. Group g's part starts at its row
      * g * w_group_rows + w_first_row, and is [features, depth], or [depth, features] if transposed.

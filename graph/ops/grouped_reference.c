@@ -1,7 +1,7 @@
 /* The grouped products and sums in float64, one row at a time. */
 #include "graph/ops/moe_node.h"
 
-/* One row of a job. Past the counts its group is -1. */
+/* One row of a job. Past the counts, or with another rank's expert, its group is negative. */
 typedef struct row {
     int64_t index, group, token;
     double weight;
@@ -17,12 +17,12 @@ static weft_status list_rows(const weft_grouped *job, const weft_buffers *buffer
         return weft_out_of_memory();
     for (int64_t r = 0; r < job->rows; r++)
         rows[r] = (row){.index = r, .group = job->by_head ? r % job->groups : -1, .weight = 1};
-    for (int64_t group = 0, r = 0; !job->by_head && group < job->groups; group++) {
+    for (int64_t group = 0, r = 0; !job->by_head && group < job->counted_groups; group++) {
         int64_t count = weft_min(weft_max(counts[group], 0), job->rows - r);
         if (count != counts[group] && !buffers->fault->raised)
             *buffers->fault = (weft_fault){1, group};
         for (int64_t end = r + count; r < end; r++) {
-            rows[r].group = group;
+            rows[r].group = group < job->first_group + job->groups ? group - job->first_group : -1;
             rows[r].token = slots ? slots[r] / job->top_k : 0;
             rows[r].weight = slots && weights ? weights[slots[r]] : 1;
         }
@@ -76,7 +76,9 @@ weft_status weft_grouped_reference(const weft_call *call, const weft_buffers *bu
     WEFT_ALLOC(x, (size_t)job.depth);
     WEFT_ALLOC(products, (size_t)((job.keeps_products ? job.rows : 1) * job.features));
     WEFT_ALLOC(y, (size_t)weft_elements(&call->out[WEFT_GROUPED_Y]));
-    for (const row *r = rows; r < rows + job.rows && r->group >= 0; r++) {
+    for (const row *r = rows; r < rows + job.rows; r++) {
+        if (r->group < 0)
+            continue;
         double *mine = products + (job.keeps_products ? r->index * job.features : 0);
         multiply(&job, buffers, r, x, mine);
         for (int64_t column = 0; column < job.columns; column++)
@@ -104,7 +106,9 @@ weft_status weft_grouped_sums_reference(const weft_call *call, const weft_buffer
     WEFT_ALLOC(sums, (size_t)weft_elements(&call->out[0]));
     double *right = left + job.features;
     right[0] = 1; /* A bias's gradient has no other. */
-    for (const row *r = rows; r < rows + job.rows && r->group >= 0; r++) {
+    for (const row *r = rows; r < rows + job.rows; r++) {
+        if (r->group < 0)
+            continue;
         load_row(left, job.dtype, buffers->in[WEFT_GROUPED_X], job.gathers ? r->token : r->index,
                  job.features);
         if (call->in[WEFT_GROUPED_W].dtype)

@@ -2,7 +2,8 @@
  *
  * Passes give sorted rows the shape [..., K, D], so that they can be shared out like tokens. Each
  * rank's part is then in the order of that rank's own `moe_sort`, whose counts are partial sums.
- * Every operator that pairs such rows with tokens places its ports as the sort's tables lie. */
+ * Every operator that pairs such rows with tokens places its ports as the sort's tables lie.
+ * graph/ops/moe_sharing.h has the other way to share the work out, by expert. */
 #ifndef WEFT_GRAPH_OPS_MOE_H
 #define WEFT_GRAPH_OPS_MOE_H
 
@@ -41,10 +42,14 @@ enum {
     WEFT_SORT_COUNTS = WEFT_PERMUTE_COUNTS,
     WEFT_SORT_ROWS = WEFT_PERMUTE_ROWS
 };
-enum { WEFT_SORT_EXPERTS, WEFT_SORT_GLOBAL };
+/* With `ranks`, the slots table has `ranks * per_rank` entries for each token in place of K. No
+ * token may then have more than `per_rank` slots among one rank's experts. */
+enum { WEFT_SORT_EXPERTS, WEFT_SORT_GLOBAL, WEFT_SORT_RANKS, WEFT_SORT_PER_RANK };
 
 typedef struct weft_sort {
-    int64_t slots, experts;
+    int64_t slots, rows; /* The lengths of the indices and of the slots table. */
+    /* It sorts `experts` experts, from `first_expert` on, and drops the slots of the others. */
+    int64_t experts, first_expert, all_experts;
     int indices_port;
     bool permutes;
 } weft_sort;
@@ -93,7 +98,8 @@ enum { WEFT_COMBINE_X, WEFT_COMBINE_ROWS, WEFT_COMBINE_WEIGHTS };
 /* The sizes of those three, and of the second step of `moe_permute`. */
 typedef struct weft_row_move {
     int64_t tokens, top_k, rows, width;
-    int64_t bias_width;
+    int64_t bias_width, first_expert; /* The expert of the bias's first row. */
+    int64_t filled_rows;              /* Of y's rows that no slot names, those below this get 0. */
     weft_dtype dtype;
     bool by_row;
     weft_pairing pairing;

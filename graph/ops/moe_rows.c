@@ -3,6 +3,7 @@
 #include "graph/ops/checks.h"
 #include "graph/ops/glu_backward.h"
 #include "graph/ops/moe_node.h"
+#include "graph/ops/moe_sharing.h"
 #include "graph/ops/rowwise.h"
 
 #include <math.h>
@@ -20,27 +21,34 @@ static weft_status check_operands(const weft_node *node, const weft_type *in) {
 
 static weft_status infer_combine(const weft_node *node, const weft_type *in, weft_type *out) {
     WEFT_RETURN_IF(check_operands(node, in));
-    return weft_type_by_table(&in[ROWS], true, in[X].dtype, weft_width(&in[X]), out);
+    weft_dtype dtype = weft_lists_own_rows(&in[ROWS]) ? WEFT_F32 : in[X].dtype;
+    return weft_type_by_table(&in[ROWS], true, dtype, weft_width(&in[X]), out);
 }
 
 static weft_status infer_spread(const weft_node *node, const weft_type *in, weft_type *out) {
     const weft_type *rows = &in[ROWS];
+    const weft_type *order = in[WEFT_SPREAD_SLOTS].dtype ? &in[WEFT_SPREAD_SLOTS] : rows;
     bool by_token = !node->attrs[WEFT_SPREAD_BY_ROW].integer;
     WEFT_RETURN_IF(check_operands(node, in));
-    WEFT_RETURN_IF(weft_check_by_table(node, in, X, rows, by_token, in[X].dtype));
+    WEFT_RETURN_IF(weft_check_by_table(node, in, X, order, by_token, in[X].dtype));
     WEFT_RETURN_IF(weft_check_by_table(node, in, WEFT_SPREAD_DY, rows, true, in[X].dtype));
-    WEFT_RETURN_IF(weft_check_type(node, in, WEFT_SPREAD_SLOTS, *rows));
+    WEFT_RETURN_IF(weft_check_by_table(node, in, WEFT_SPREAD_SLOTS, rows, true, WEFT_I32));
     out[WEFT_SPREAD_DOTS] = weft_leading(rows, rows->rank, WEFT_F32);
     out[WEFT_SPREAD_IDS] = *rows;
     int64_t width = weft_width(&in[X]) * (node->attrs[WEFT_SPREAD_PAIRING].integer ? 2 : 1);
-    return weft_type_by_table(rows, false, in[X].dtype, width, &out[WEFT_SPREAD_Y]);
+    return weft_type_by_table(order, false, in[X].dtype, width, &out[WEFT_SPREAD_Y]);
 }
 
 static void shard_combine(weft_sharding *sharding) {
-    weft_shard_by_table(sharding, ROWS);
+    if (!weft_shard_own_rows(sharding, ROWS, 1U << X, 0))
+        weft_shard_by_table(sharding, ROWS);
 }
 
 static void shard_spread(weft_sharding *sharding) {
+    unsigned sorted = 1U << WEFT_SPREAD_SLOTS | 1U << WEFT_SPREAD_PARTNER |
+                      (sharding->node->attrs[WEFT_SPREAD_BY_ROW].integer ? 1U << X : 0);
+    if (weft_shard_own_rows(sharding, ROWS, sorted, 1U << WEFT_SPREAD_Y))
+        return;
     weft_shard_by_table(sharding, ROWS);
     if (!sharding->in[WEFT_SPREAD_SLOTS].dtype) /* The rows are global. */
         sharding->want[WEFT_SPREAD_PARTNER] = (weft_placement){0};
@@ -51,10 +59,13 @@ weft_row_move weft_call_row_move(const weft_call *call) {
     const weft_op *op = call->node->op;
     bool combines = op == &weft_op_moe_unpermute || op == &weft_op_moe_combine;
     const weft_type *rows = &call->in[combines ? X : WEFT_SPREAD_PARTNER];
+    const weft_type *order =
+        call->in[WEFT_SPREAD_SLOTS].dtype ? &call->in[WEFT_SPREAD_SLOTS] : table;
     weft_row_move job = {
         .tokens = weft_rows(table),
         .top_k = weft_width(table),
-        .rows = rows->dtype ? weft_rows(rows) : weft_elements(table),
+        .rows = rows->dtype ? weft_rows(rows) : weft_elements(order),
+        .filled_rows = weft_elements(order),
         .width = weft_width(&call->in[X]),
         .bias_width = call->in[WEFT_SPREAD_DY].dtype ? weft_width(&call->in[WEFT_SPREAD_DY]) : 0,
         .dtype = call->in[X].dtype};
@@ -63,6 +74,10 @@ weft_row_move weft_call_row_move(const weft_call *call) {
         job.pairing = (weft_pairing)call->node->attrs[WEFT_SPREAD_PAIRING].integer;
         job.formula = call->node->attrs[WEFT_SPREAD_FORMULA].expr;
     }
+    if (weft_lists_own_rows(table) && job.by_row) /* Only the products of a fused layer read y. */
+        job.filled_rows = 0;
+    if (weft_lists_own_rows(table) && job.bias_width)
+        job.first_expert = weft_call_held_experts(call, call->global_in[WEFT_SPREAD_BIAS]).first;
     return job;
 }
 
@@ -103,7 +118,9 @@ static void spread_gradient(weft_gradient *g) {
 static weft_cost cost(const weft_call *call, const void *const *in) {
     (void)in;
     weft_row_move job = weft_call_row_move(call);
-    return (weft_cost){2 * job.tokens * job.top_k * (job.width + job.bias_width),
+    int64_t sharers = weft_lists_own_rows(&call->in[ROWS]) ? call->ranks : 1;
+    return (weft_cost){2 * weft_ceil_div(job.tokens * job.top_k, sharers) *
+                           (job.width + job.bias_width),
                        weft_call_bytes(call)};
 }
 
@@ -131,7 +148,7 @@ static weft_status combine_reference(const weft_call *call, const weft_buffers *
                     sum += weight_of(buffers, slot) *
                            weft_load(job.dtype, buffers->in[X], row * job.width + i);
             }
-            weft_store(job.dtype, buffers->out[0], token * job.width + i, sum);
+            weft_store(call->out[0].dtype, buffers->out[0], token * job.width + i, sum);
         }
     return WEFT_OK;
 }
@@ -182,7 +199,8 @@ static weft_status spread_reference(const weft_call *call, const weft_buffers *b
         }
         for (int64_t i = 0; i < job.bias_width; i++)
             dot += weft_load(job.dtype, in[WEFT_SPREAD_DY], token * job.bias_width + i) *
-                   weft_load(job.dtype, in[WEFT_SPREAD_BIAS], indices[slot] * job.bias_width + i);
+                   weft_load(job.dtype, in[WEFT_SPREAD_BIAS],
+                             (indices[slot] - job.first_expert) * job.bias_width + i);
         if (buffers->out[WEFT_SPREAD_DOTS])
             weft_store(WEFT_F32, buffers->out[WEFT_SPREAD_DOTS], slot, dot);
         if (buffers->out[WEFT_SPREAD_IDS])
@@ -216,6 +234,7 @@ const weft_op weft_op_moe_combine = {
     .internal = true,
     .infer = infer_combine,
     .shard = shard_combine,
+    .shard_rewrite = weft_return_to_tokens,
     .gradient = combine_gradient,
     .cost = cost,
     .reference = combine_reference,

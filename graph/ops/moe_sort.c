@@ -2,6 +2,7 @@
  * rules for ports that go with a table of slots. */
 #include "graph/ops/checks.h"
 #include "graph/ops/moe_node.h"
+#include "graph/ops/moe_sharing.h"
 #include "graph/sharding.h"
 
 /* Kernels keep a counter for each expert, and index them in 32 bits. */
@@ -61,6 +62,9 @@ static weft_status infer_sort(const weft_node *node, const weft_type *in, weft_t
                 MOST_EXPERTS);
     out[WEFT_SORT_SLOTS] = out[WEFT_SORT_ROWS] = in[indices_port(node)];
     out[WEFT_SORT_COUNTS] = weft_vector(WEFT_I32, experts);
+    int64_t ranks = node->attrs[WEFT_SORT_RANKS].integer;
+    if (ranks)
+        out[WEFT_SORT_SLOTS].dims[in[0].rank - 1] = ranks * node->attrs[WEFT_SORT_PER_RANK].integer;
     return WEFT_OK;
 }
 
@@ -74,8 +78,15 @@ static weft_status infer_permute(const weft_node *node, const weft_type *in, wef
 }
 
 static void shard_sort(weft_sharding *sharding) {
-    if (!sharding->node->attrs[WEFT_SORT_GLOBAL].integer)
+    const weft_attr *attrs = sharding->node->attrs;
+    if (weft_keeps_to_own_experts(sharding->node)) {
+        sharding->result[WEFT_SORT_SLOTS] =
+            (weft_placement){WEFT_SPLIT, sharding->in[0].rank - 1, WEFT_CONTIGUOUS};
+        sharding->result[WEFT_SORT_COUNTS] = weft_by_expert();
+        sharding->result[WEFT_SORT_ROWS].spread = WEFT_PARTIAL_MAX;
+    } else if (!attrs[WEFT_SORT_GLOBAL].integer && !attrs[WEFT_SORT_RANKS].integer) {
         weft_shard_tokens(sharding);
+    }
 }
 
 /* Whether an output is by token, slot or expert although the node reads sorted rows. */
@@ -103,10 +114,18 @@ weft_status weft_find_sorted_values(const weft_graph *graph, bool **out) {
 
 weft_sort weft_call_sort(const weft_call *call) {
     int port = indices_port(call->node);
+    bool permutes = call->node->op == &weft_op_moe_permute;
+    weft_type counts = weft_vector(WEFT_I32, call->node->attrs[WEFT_SORT_EXPERTS].integer);
+    counts.placement = call->node->target;
+    weft_held_experts held = weft_call_held_experts(call, &counts);
     return (weft_sort){.slots = weft_elements(&call->in[port]),
-                       .experts = call->node->attrs[WEFT_SORT_EXPERTS].integer,
+                       .rows =
+                           weft_elements(permutes ? &call->in[port] : &call->out[WEFT_SORT_SLOTS]),
+                       .experts = held.count,
+                       .first_expert = held.first,
+                       .all_experts = held.total,
                        .indices_port = port,
-                       .permutes = call->node->op == &weft_op_moe_permute};
+                       .permutes = permutes};
 }
 
 weft_sort_tables weft_call_sort_tables(const weft_call *call) {
@@ -149,7 +168,7 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
     const int32_t *indices = buffers->in[job.indices_port];
     int32_t *counts = buffers->out[WEFT_SORT_COUNTS], *rows = buffers->out[WEFT_SORT_ROWS], row = 0;
     for (int32_t slot = 0; slot < job.slots; slot++) {
-        if (indices[slot] < -1 || indices[slot] >= job.experts)
+        if (indices[slot] < -1 || indices[slot] >= job.all_experts)
             *buffers->fault = (weft_fault){1, indices[slot]};
         if (rows)
             rows[slot] = -1;
@@ -157,7 +176,7 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
     for (int64_t expert = 0; expert < job.experts; expert++) {
         int32_t first = row;
         for (int32_t slot = 0; slot < job.slots; slot++) {
-            if (indices[slot] != expert)
+            if (indices[slot] != job.first_expert + expert)
                 continue;
             if (rows)
                 rows[slot] = row;
@@ -166,14 +185,14 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
         if (counts)
             counts[expert] = row - first;
     }
-    while (row < job.slots)
+    while (row < job.rows)
         fill_row(call, buffers, row++, -1);
     return WEFT_OK;
 }
 
 static weft_status explain_fault(const weft_call *call, int64_t index) {
     return WEFT_FAIL(WEFT_E_RANGE, "input \"indices\" holds %lld, but there are %lld experts",
-                     (long long)index, (long long)weft_call_sort(call).experts);
+                     (long long)index, (long long)weft_call_sort(call).all_experts);
 }
 
 #define EXPERTS [WEFT_SORT_EXPERTS] = {.name = "experts", .kind = WEFT_ATTR_INT, .required = true}
@@ -198,7 +217,9 @@ const weft_op weft_op_moe_sort = {
     .outputs = {{.name = "slots", .feature_axes = 1},
                 {.name = "counts", .feature_axes = WEFT_WHOLE},
                 {.name = "rows", .feature_axes = 1}},
-    .attrs = {EXPERTS, [WEFT_SORT_GLOBAL] = {.name = "global", .kind = WEFT_ATTR_FLAG}},
+    .attrs = {EXPERTS, [WEFT_SORT_GLOBAL] = {.name = "global", .kind = WEFT_ATTR_FLAG},
+              [WEFT_SORT_RANKS] = {.name = "ranks", .kind = WEFT_ATTR_INT},
+              [WEFT_SORT_PER_RANK] = {.name = "per_rank", .kind = WEFT_ATTR_INT}},
     .internal = true,
     .infer = infer_sort,
     .shard = shard_sort,

@@ -23,9 +23,9 @@ static group_work work_of(const cpu_linear_args *product) {
     return (group_work){gemm_tiles(product), strip_columns() * MACHINE.tile_rows + packing};
 }
 
-static int64_t total_cost(const cpu_grouped_args *args) {
+static int64_t total_cost(const cpu_grouped_args *args, int64_t first_row) {
     int64_t total = 0;
-    span rows = {0, 0};
+    span rows = {0, first_row};
     for (int64_t group = 0; group < args->first.groups; group++) {
         rows = next_rows(args, group, rows);
         cpu_linear_args product = product_of(args, group, rows);
@@ -41,13 +41,13 @@ static int64_t units_before(group_work work, int64_t cost) {
 
 static void clear_rows(void *data, span rows, int64_t width) {
     for (int64_t at = rows.begin * width; at < rows.end * width; at += LANES)
-        store(CONFIG.dtype, data, at, min(LANES, rows.end * width - at), 0);
+        store(CONFIG.out_dtype, data, at, min(LANES, rows.end * width - at), 0);
 }
 
-static void clear_unused_rows(const cpu_grouped_args *args, int64_t used, int64_t task,
+static void clear_unused_rows(const cpu_grouped_args *args, span unused, int64_t task,
                               int64_t tasks) {
-    span mine = share_of(args->rows - used, task, tasks);
-    span rows = {used + mine.begin, used + mine.end};
+    span mine = share_of(unused.end - unused.begin, task, tasks);
+    span rows = {unused.begin + mine.begin, unused.begin + mine.end};
     clear_rows(args->first.y, rows, args->first.columns);
     if (CONFIG.keeps_products)
         clear_rows(args->first.products, rows, 2 * args->first.columns);
@@ -69,12 +69,12 @@ static void stage_rows(cpu_linear_args *product, cpu_gemm_workspace *work) {
 
 void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, void *workspace) {
     const cpu_grouped_args *args = arguments;
-    if (!CONFIG.by_head) {
-        int64_t used = check_counts(args, task == 0);
-        if (!CONFIG.x_transposed)
-            clear_unused_rows(args, used, task, tasks);
+    const span used = CONFIG.by_head ? (span){0, args->rows} : check_counts(args, task == 0);
+    if (!CONFIG.by_head && !CONFIG.x_transposed && args->clears_spare_rows) {
+        clear_unused_rows(args, (span){0, used.begin}, task, tasks);
+        clear_unused_rows(args, (span){used.end, args->rows}, task, tasks);
     }
-    span mine = share_of(total_cost(args), task, tasks), rows = {0, 0};
+    span mine = share_of(total_cost(args, used.begin), task, tasks), rows = {0, used.begin};
     for (int64_t group = 0, spent = 0; spent < mine.end; group++) {
         rows = next_rows(args, group, rows);
         cpu_linear_args product = product_of(args, group, rows);

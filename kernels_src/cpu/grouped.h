@@ -6,24 +6,30 @@
 #include "kernels_src/cpu/gemv.h"
 #include "kernels_src/cpu/grouped_args.h"
 
+static inline span rows_after(const cpu_grouped_args *args, span before, int64_t count) {
+    return (span){before.end, min(before.end + max(count, 0), args->rows)};
+}
+
 /* The rows of a group, given those of the one before. For heads, only their number counts. */
 static inline span next_rows(const cpu_grouped_args *args, int64_t group, span before) {
     if (CONFIG.by_head)
         return (span){0, args->rows / args->first.groups};
-    return (span){before.end, min(before.end + max(args->counts[group], 0), args->rows)};
+    return rows_after(args, before, args->counts[args->first_group + group]);
 }
 
-/* Returns how many rows the groups have in all. One task reports the first count that is wrong. */
-static inline int64_t check_counts(const cpu_grouped_args *args, bool reports) {
-    span rows = {0, 0};
-    for (int64_t group = 0; group < args->first.groups; group++) {
-        rows = next_rows(args, group, rows);
+/* Returns the rows of all this rank's groups. One task reports the first count that is wrong. */
+static inline span check_counts(const cpu_grouped_args *args, bool reports) {
+    span rows = {0, 0}, used = {0, 0};
+    for (int64_t group = 0; group < args->counted_groups; group++) {
+        rows = rows_after(args, rows, args->counts[group]);
         if (reports && rows.end - rows.begin != args->counts[group]) {
             raise_fault(args->fault, group);
             reports = false;
         }
+        used.begin = group < args->first_group ? rows.end : used.begin;
+        used.end = group < args->first_group + args->first.groups ? rows.end : used.end;
     }
-    return rows.end;
+    return used;
 }
 
 static inline cpu_linear_args product_of(const cpu_grouped_args *args, int64_t group, span rows) {

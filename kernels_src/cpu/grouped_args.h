@@ -15,6 +15,7 @@ typedef struct cpu_grouped_args {
     const int32_t *counts;
     cpu_fault *fault;
     int64_t rows, w_group_rows;
+    int64_t counted_groups, first_group, clears_spare_rows;
 
     int64_t tokens;                     /* The rest is for `grouped_combine`. */
     int64_t sums_offset, sums_capacity; /* In the workspace: from this byte on, so many floats. */

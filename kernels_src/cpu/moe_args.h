@@ -12,6 +12,7 @@ enum { CPU_SOFTMAX_TOPK, CPU_SIGMOID_TOPK, CPU_TOPK_SOFTMAX };
 typedef struct cpu_moe_config {
     int64_t dtype;
     int64_t gated, interleaved; /* Of moe_spread. */
+    int64_t out_dtype;          /* Of moe_combine. */
 } cpu_moe_config;
 
 /* The workspace holds this many arrays of cpu_route_vectors each. */
@@ -37,7 +38,7 @@ typedef struct cpu_sort_args {
     const int32_t *indices;
     int32_t *slots, *counts, *rows;
     cpu_fault *fault;
-    int64_t slot_count, experts;
+    int64_t slot_count, row_count, experts, first_expert, all_experts;
 } cpu_sort_args;
 
 /* Of moe_spread, and of moe_combine, which has only the first five tensors. */
@@ -51,7 +52,7 @@ typedef struct cpu_row_move_args {
     const void *partner, *dy, *bias;
     float *dots;
     int32_t *ids;
-    int64_t tokens, top_k, row_count, width, bias_width, by_row;
+    int64_t tokens, top_k, row_count, width, bias_width, by_row, first_expert, filled_rows;
 } cpu_row_move_args;
 
 /* A unit of work is this many columns of one expert or token. */
@@ -63,7 +64,7 @@ typedef struct cpu_bias_gradient_args {
     const float *weights;
     float *dbias;
     cpu_fault *fault;
-    int64_t groups, rows, width, top_k, gathers;
+    int64_t groups, first_group, rows, width, top_k, gathers;
 } cpu_bias_gradient_args;
 
 #endif

@@ -15,7 +15,7 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     span rows = {0};
     for (int64_t unit = mine.begin, group = 0; unit < mine.end; unit++) {
         row_sums sums = start_sums(unit, args->width, workspace);
-        while (group <= sums.row)
+        while (group <= args->first_group + sums.row)
             rows = next_rows(args, group++, rows);
         for (int64_t row = rows.begin; row < rows.end; row++)
             add_row(sums, args->weights ? args->weights[args->slots[row]] : 1, args->dy,

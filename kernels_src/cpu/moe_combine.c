@@ -11,6 +11,6 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
             if (row >= 0)
                 add_row(sums, args->weights ? args->weights[slot] : 1, args->x, row, args->width);
         }
-        store_sums(sums, CONFIG.dtype, args->y, args->width);
+        store_sums(sums, CONFIG.out_dtype, args->y, args->width);
     }
 }

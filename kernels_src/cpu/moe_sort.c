@@ -9,11 +9,11 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     for (int64_t i = 0; i < cpu_vectors(args.experts); i++)
         ((ivec *)next)[i] = 0;
     for (int64_t slot = 0; slot < args.slot_count; slot++) {
-        int32_t expert = args.indices[slot];
+        int64_t index = args.indices[slot], expert = index - args.first_expert;
         if (expert >= 0 && expert < args.experts)
             next[expert]++;
-        else if (expert != -1)
-            raise_fault(args.fault, expert);
+        else if (index < -1 || index >= args.all_experts)
+            raise_fault(args.fault, index);
     }
     for (int64_t expert = 0; expert < args.experts; expert++) {
         int32_t count = next[expert];
@@ -23,10 +23,12 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
         total += count;
     }
     for (int64_t slot = 0; slot < args.slot_count; slot++) {
-        int32_t expert = args.indices[slot];
-        bool kept = expert >= 0 && expert < args.experts;
-        int32_t row = kept ? next[expert]++ : total++;
-        args.rows[slot] = kept ? row : -1;
-        args.slots[row] = kept ? (int32_t)slot : -1;
+        int64_t expert = args.indices[slot] - args.first_expert;
+        int32_t row = expert >= 0 && expert < args.experts ? next[expert]++ : -1;
+        args.rows[slot] = row;
+        if (row >= 0)
+            args.slots[row] = (int32_t)slot;
     }
+    for (int64_t row = total; row < args.row_count; row++)
+        args.slots[row] = -1;
 }

@@ -27,7 +27,8 @@ static inline vec bias_products(const cpu_row_move_args *args, int64_t slot) {
     for (int64_t i = 0; i < width; i += LANES) {
         int64_t count = min(LANES, width - i);
         sums += load(CONFIG.dtype, args->dy, slot / args->top_k * width + i, count) *
-                load(CONFIG.dtype, args->bias, args->indices[slot] * width + i, count);
+                load(CONFIG.dtype, args->bias,
+                     (args->indices[slot] - args->first_expert) * width + i, count);
     }
     return sums;
 }
@@ -64,8 +65,8 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     for (int64_t slot = mine.begin; slot < mine.end; slot++) {
         int64_t row = row_of(args, slot);
         float dot = row >= 0 ? spread(args, slot, row) : 0;
-        if (args->slots ? args->slots[slot] < 0 : row < 0) /* No slot writes that row. */
-            clear_row(args, slot);
+        if (slot < args->filled_rows && (args->slots ? args->slots[slot] < 0 : row < 0))
+            clear_row(args, slot); /* No slot writes that row. */
         if (args->dots)
             args->dots[slot] = dot;
         if (args->ids)

@@ -53,6 +53,8 @@ typedef struct weft_cuda_groups {
     weft_cuda_fault *fault;
     long long w_rows, w_first_row; /* Each group has that many rows of w, and skips the first. */
     int count, rows, top_k;
+    int first_held, held; /* The groups that this rank has matrices for. */
+    int skips_spare_rows; /* Rows of no such group are not written. */
 } weft_cuda_groups;
 
 typedef struct weft_cuda_linear_args {

@@ -1,5 +1,5 @@
 // Gives each token the weighted sum of its rows, in the order of its slots.
-// Config: T and run, which divides the width and the pitches.
+// Config: T, Out and run, which divides the width and the pitches.
 #pragma once
 #include "pack.cuh"
 
@@ -36,5 +36,5 @@ template <class C> DEVICE void combine(const weft_cuda_combine_args &args) {
             }
         }
     }
-    store(static_cast<T *>(args.y) + token * args.y_pitch + column, totals);
+    store(static_cast<typename C::Out *>(args.y) + token * args.y_pitch + column, totals);
 }

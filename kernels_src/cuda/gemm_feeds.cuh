@@ -113,7 +113,7 @@ template <class Layout, class T> struct SlotSource {
 
         look_up(pass, row + gemm_tile_depth);
         row += Walk::pass_rows;
-        return {at + i64(token_of(groups, slot)) * pitch, u32(slot) < u32(groups.rows)};
+        return {at + i64(token_of(groups, slot)) * pitch, slot >= 0};
     }
 };
 

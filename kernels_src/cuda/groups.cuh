@@ -7,7 +7,7 @@ enum Grouping { ungrouped, by_counts, by_head };
 
 // Past the counts a row has no slot. It is given one that is safe to follow.
 DEVICE int slot_of(const weft_cuda_groups &groups, int row) {
-    return lesser<u32>(__ldg(groups.slots + row), groups.rows - 1);
+    return greater(__ldg(groups.slots + row), 0);
 }
 
 DEVICE int token_of(const weft_cuda_groups &groups, int slot) {
@@ -72,7 +72,8 @@ class GroupScan {
         first_row = before(own, groups.rows);
     }
 
-    DEVICE GroupRows rows_of(int group) const {
+    DEVICE GroupRows rows_of(int held_group) const {
+        const int group = groups.first_held + held_group;
         return find([&](GroupRows rows) { return rows.group == group ? rows : GroupRows{}; });
     }
 

@@ -43,9 +43,9 @@ template <class C> struct LinearBlock {
         } else if constexpr (C::grouping == by_counts) {
             const GroupRows found = scan_groups(
                 args.groups, [&](GroupScan scan) { return scan.tile<C::tile_rows>(tile.inner); });
-            group = found.group;
+            group = found.group - args.groups.first_held;
             first_row = found.first;
-            rows = found.count;
+            rows = past_counts() && args.groups.skips_spare_rows ? 0 : found.count;
             depth = past_counts() ? 0 : args.depth;
         }
     }
@@ -55,9 +55,10 @@ template <class C> struct LinearBlock {
         return C::grouping == by_counts && rows == 0;
     }
 
-    // Such rows get no product and no bias, and every GLU makes 0 of that.
+    // Such rows, like those of another rank's experts, get no product and no bias, and every GLU
+    // makes 0 of that.
     DEVICE bool past_counts() const {
-        return C::grouping == by_counts && group == args.groups.count;
+        return C::grouping == by_counts && u32(group) >= u32(args.groups.held);
     }
 
     DEVICE int skipped_features() const {

@@ -27,7 +27,7 @@ typedef struct weft_cuda_sort_args {
     int *slots, *counts, *rows;
     int *tallies; /* [chunks + 1, experts], and then one more. */
     weft_cuda_fault *fault;
-    int slot_count, experts, chunks, chunk_slots, steps;
+    int slot_count, row_count, experts, first_expert, all_experts, chunks, chunk_slots, steps;
 } weft_cuda_sort_args;
 
 typedef struct weft_cuda_spread_args {
@@ -39,7 +39,7 @@ typedef struct weft_cuda_spread_args {
     int *ids;
     weft_cuda_fault *fault;
     long long row_count;
-    int slot_count, top_k, width, bias_width, by_row;
+    int slot_count, top_k, width, bias_width, by_row, first_expert, filled_rows;
 } weft_cuda_spread_args;
 
 typedef struct weft_cuda_bias_gradient_args {

@@ -5,8 +5,10 @@
 #include "base.cuh"
 #include "moe_args.h"
 
-DEVICE bool is_expert(const weft_cuda_sort_args &args, int index) {
-    return u32(index) < u32(args.experts);
+// The index's place among the experts that are sorted, or -1.
+DEVICE int held_expert(const weft_cuda_sort_args &args, int index) {
+    const u32 expert = u32(index) - u32(args.first_expert);
+    return expert < u32(args.experts) ? int(expert) : -1;
 }
 
 // The row after the last chunk's holds the experts' starts, and then the total.
@@ -23,19 +25,20 @@ DEVICE void count_chunk(const weft_cuda_sort_args &args, int chunk) {
     const int begin = chunk * args.chunk_slots;
     const int end = begin + lesser(args.chunk_slots, args.slot_count - begin);
     NO_UNROLL for (int first = begin; first < end; first += 32) {
-        const int slot = first + lane_index(),
-                  expert = slot < end ? __ldg(args.indices + slot) : -1;
+        const int slot = first + lane_index();
+        const int index = slot < end ? __ldg(args.indices + slot) : -1;
+        const int expert = held_expert(args, index);
         const u32 peers = __match_any_sync(all_lanes, expert);
         const int before = __popc(peers & ((1u << lane_index()) - 1));
         __syncwarp();
-        const int earlier = is_expert(args, expert) ? tallies[expert] : 0;
+        const int earlier = expert >= 0 ? tallies[expert] : 0;
         __syncwarp();
-        if (is_expert(args, expert)) {
+        if (expert >= 0) {
             args.rows[slot] = earlier + before;
             if (before == 0)
                 tallies[expert] = earlier + __popc(peers);
-        } else if (expert != -1) {
-            raise_fault(args.fault, expert);
+        } else if (index < -1 || index >= args.all_experts) {
+            raise_fault(args.fault, index);
         }
     }
 }
@@ -87,14 +90,15 @@ template <int threads> DEVICE void scan_experts(const weft_cuda_sort_args &args)
 }
 
 DEVICE void place_slot(const weft_cuda_sort_args &args, int slot) {
-    const int *starts = tallies_of(args, args.chunks), expert = __ldg(args.indices + slot);
+    const int *starts = tallies_of(args, args.chunks);
+    const int expert = held_expert(args, __ldg(args.indices + slot));
     int row = -1;
-    if (is_expert(args, expert)) {
+    if (expert >= 0) {
         row = starts[expert] + tallies_of(args, slot / args.chunk_slots)[expert] + args.rows[slot];
         args.slots[row] = slot;
     }
     args.rows[slot] = row;
-    if (slot >= starts[args.experts])
+    if (slot >= starts[args.experts] && slot < args.row_count)
         args.slots[slot] = -1;
 }
 

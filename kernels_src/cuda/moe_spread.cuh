@@ -77,7 +77,9 @@ template <class C> DEVICE float spread_slot(const weft_cuda_spread_args &args, i
         sum = copy_row<C>(x, weight, args.dots ? partner : nullptr, y, args.width);
     NO_UNROLL for (int at = lane_index() * C::run; at < args.bias_width; at += 32 * C::run) {
         sum += dot_of(Run::load(row_at<T>(args.dy, token, args.bias_width) + at),
-                      Run::load(row_at<T>(args.bias, args.indices[slot], args.bias_width) + at));
+                      Run::load(row_at<T>(args.bias, args.indices[slot] - args.first_expert,
+                                          args.bias_width) +
+                                at));
     }
     return sum;
 }
@@ -93,7 +95,8 @@ template <class C> DEVICE void moe_spread(const weft_cuda_spread_args &args) {
         row = -1;
     }
     const float dot = reduce<32>(row >= 0 ? spread_slot<C>(args, slot, row) : 0.0f, Sum());
-    if (args.slots ? __ldg(args.slots + slot) < 0 : row < 0) { // No slot writes that row.
+    // The row of that number is cleared if no slot writes it.
+    if (slot < args.filled_rows && (args.slots ? __ldg(args.slots + slot) < 0 : row < 0)) {
         const i64 width = i64(args.width) << C::gated;
         NO_UNROLL for (i64 at = lane_index() * C::run; at < width; at += 32 * C::run) {
             Pack<T, C::run>{}.store(static_cast<T *>(args.y) + slot * width + at);
