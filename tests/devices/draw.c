@@ -111,6 +111,7 @@ void poison_padding(const draw *d, const sketch *s, const side *of, const char *
 void check_draw(draw *d, sketch *s) {
     weft_context_options options = {.ranks = 1 + below(d, 8), .strict = true};
     options.cp_mode = weft_cp_mode_names[below(d, WEFT_CP_A2A_RING + 1)];
+    options.expert_parallel = d->expert_parallel;
     options.disabled_passes = &d->disabled_pass;
     options.disabled_pass_count = d->disabled_pass != NULL;
     while (!ranks_available(options.ranks))

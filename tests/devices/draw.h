@@ -28,7 +28,8 @@ typedef struct draw {
     side queries, keys;
     bool cross;                /* The keys have a length of their own. */
     const char *disabled_pass; /* Or null. */
-    weft_text graph, args;     /* A sketch, and the arguments of its next node. */
+    bool expert_parallel;
+    weft_text graph, args; /* A sketch, and the arguments of its next node. */
 } draw;
 
 /* A draw starts on the stream that its kernels share. This moves it to one of its own. */

@@ -1,5 +1,6 @@
 /* A property test: expert layers with random routers, gates, sizes, dtypes, modes and ranks, fused
- * or not, forward and backward, are never refused and equal their plain run on the reference. */
+ * or not, with shared experts or not, forward and backward, are never refused and equal their plain
+ * run on the reference. */
 #include "tests/devices/draw.h"
 
 #include <string.h>
@@ -76,10 +77,11 @@ static void equals_the_reference(void **state) {
     finish_features(d);
     d->disabled_pass = f.fused ? NULL : "fuse-moe";
     weft_text_printf(&d->graph, "%s", draw_layer(d, &f));
+    d->expert_parallel = one_in(d, 2);
     parse_draw(d, &s);
     check_draw(d, &s);
 }
 
 int main(void) {
-    return run_draws(equals_the_reference, 1, 120);
+    return run_draws(equals_the_reference, 1, 200);
 }

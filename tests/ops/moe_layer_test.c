@@ -1,4 +1,5 @@
-/* Whole expert layers, fused and not. All have the same widths, and so share their kernels. */
+/* Whole expert layers, fused and not, with shared experts and without. All have the same widths,
+ * and so share their kernels. */
 #include "tests/support/op_case.h"
 
 #include <string.h>
@@ -39,6 +40,17 @@ static const op_case cases[] = {
      "x: f32[9,32] grad; g: f32[9,2] grad; i: i32[S=9,2] in -1..4" LAYER, .ranks = 3},
     {"the choices are split", "x: f32[9,32] grad; g: f32[9,S=2] grad; i: i32[9,S=2] in -1..4" LAYER,
      .ranks = 2},
+    {"a router's choices, more than a rank has experts",
+     "x: f32[S=21,32] grad; l: f32[S=21,4] grad; i,g = moe_route(logits=l, top_k=3)" LAYER,
+     .ranks = 4},
+    {"one rank's experts get all the rows",
+     "x: f32[S=21,32] grad; l: f32[S=21,4] = 0,0,3,4; i,g = moe_route(logits=l, top_k=2)" LAYER,
+     .ranks = 2},
+    {"no choices", "x: f32[S=3,32] grad; g: f32[S=3,0]; i: i32[S=3,0]" LAYER, .ranks = 2},
+    {"rows past the counts",
+     "x: f32[S=19,32] grad; w: param f32[4,32,32] grad; b: f32[4,32] grad; c: i32[4] = 2,0,9,3;"
+     "y = grouped_matmul(x=x, w=w, counts=c, bias=b)",
+     .ranks = 3},
     {"an expert past the last", TOKENS("S=9") "= 0,1,2,4" LAYER, .ranks = 2, .code = WEFT_E_RANGE,
      .message = "\"indices\" holds 4, but there are 4 experts"},
     {"a negative count",
@@ -62,26 +74,37 @@ static const op_case cases[] = {
      .code = WEFT_E_SHAPE, .message = "a head has 10 from row 30 on"},
 };
 
-static const char *const unfused = "fuse-moe";
+/* Each form lacks one more of these passes. */
+static const char *const passes[] = {"fuse-moe", "local-experts"};
+enum { FUSED, UNFUSED, AS_WRITTEN, FORMS };
 
-static weft_context_options options_for(bool fused, int ranks) {
+static weft_context_options options_for(int form, int ranks, bool expert_parallel) {
     return (weft_context_options){.ranks = ranks_available(ranks) ? ranks : 1,
                                   .strict = true,
-                                  .disabled_passes = &unfused,
-                                  .disabled_pass_count = !fused};
+                                  .disabled_passes = passes,
+                                  .disabled_pass_count = (size_t)form,
+                                  .expert_parallel = expert_parallel};
+}
+
+static void check_with(const op_case *row, weft_context_options options) {
+    sketch s;
+    tensor_list expected, got;
+    sketch_parse(row->graph, &s);
+    if (row->code) {
+        assert_error(sketch_run(&s, options, &got), row->code, row->message);
+    } else {
+        assert_ok(sketch_run_plainly(&s, &expected));
+        assert_ok(sketch_run(&s, options, &got));
+        assert_outputs_match(&s, &got, &expected, false);
+    }
+    sketch_release(&s);
 }
 
 static void behaves_fused_and_not(void **state) {
     const op_case *row = *state;
-    if (!row->code) {
-        sketch s;
-        tensor_list expected, got;
-        sketch_parse(row->graph, &s);
-        assert_ok(sketch_run_plainly(&s, &expected));
-        assert_ok(sketch_run(&s, options_for(false, row->ranks), &got));
-        assert_outputs_match(&s, &got, &expected, false);
-        sketch_release(&s);
-    }
+    check_with(row, options_for(UNFUSED, row->ranks, false));
+    for (int form = FUSED; form < FORMS; form++)
+        check_with(row, options_for(form, row->ranks ? row->ranks : 3, true));
     check_op_case(row);
 }
 
@@ -108,12 +131,14 @@ static void assert_idle(const tensor_list *outputs, bool odd_ones) {
 static void idle_experts_get_exact_zeros(void **state) {
     (void)state;
     static const int32_t loads_5_0_9_0[] = {0, 2, 0, 2, 2, 2, 0, 2, 2, 2, 0, 2, 0, 2};
-    for (int variant = 0; variant < 4; variant++) {
+    for (int variant = 0; variant < 3 * FORMS; variant++) {
         sketch s;
         sketch_plan p;
         tensor_list got;
         sketch_parse(TOKENS("S=7") "= 0,1,2,3" LAYER, &s);
-        assert_ok(sketch_compile(&s, options_for(variant % 2, variant < 2 ? 1 : 8), &p));
+        int ranks = variant < FORMS ? 1 : 8;
+        assert_ok(
+            sketch_compile(&s, options_for(variant % FORMS, ranks, variant >= 2 * FORMS), &p));
         assert_ok(sketch_execute(&s, &p, &got));
         assert_idle(&got, false);
         assert_string_equal(s.inputs.items[2].name, "i");
