@@ -179,7 +179,7 @@ struct weft_op {
     /* Optional: whether the output is just the first input. */
     bool (*is_identity)(const weft_node *node, const weft_type *x, const weft_type *y);
     /* Null for one flop per output and each tensor moved once. `in` has the ports that steer the
-     * cost, or nulls, in which case the answer is an upper bound. */
+     * cost, or nulls, in which case the answer is an upper bound, or for shared experts a mean. */
     weft_cost (*cost)(const weft_call *call, const void *const *in);
     /* Plain float64 code, the oracle for every kernel. Null for views and changes of placement. */
     weft_status (*reference)(const weft_call *call, const weft_buffers *buffers);

@@ -7,13 +7,19 @@
 enum { X = WEFT_GROUPED_X, W = WEFT_GROUPED_W, COUNTS = WEFT_GROUPED_COUNTS };
 enum { SLOTS = WEFT_GROUPED_SLOTS, ROWS = WEFT_GROUPED_SLOT_ROWS };
 
+/* The table with an entry for each of a token's choices. A sum may go without `rows`. */
+static int choices_port(const weft_type *in) {
+    return in[ROWS].dtype ? ROWS : SLOTS;
+}
+
 static weft_status check_tables(const weft_node *node, const weft_type *in) {
     if (!in[SLOTS].dtype)
         return WEFT_OK;
-    WEFT_RETURN_IF(weft_check_slots(node, in, ROWS));
-    WEFT_RETURN_IF(weft_check_by_table(node, in, SLOTS, &in[ROWS], true, WEFT_I32));
+    const weft_type *choices = &in[choices_port(in)];
+    WEFT_RETURN_IF(weft_check_slots(node, in, choices_port(in)));
+    WEFT_RETURN_IF(weft_check_by_table(node, in, SLOTS, choices, true, WEFT_I32));
     WEFT_RETURN_IF(weft_check_type(node, in, WEFT_GROUPED_WEIGHTS,
-                                   weft_leading(&in[ROWS], in[ROWS].rank, WEFT_F32)));
+                                   weft_leading(choices, choices->rank, WEFT_F32)));
     return weft_check_by_table(node, in, X, &in[SLOTS], node->attrs[WEFT_GROUPED_GATHERS].integer,
                                in[X].dtype);
 }
@@ -114,7 +120,7 @@ static void describe_experts(const weft_call *call, weft_grouped *job) {
     if (slots->dtype) {
         job->likely_rows = job->rows = weft_elements(slots);
         job->tokens = weft_rows(slots);
-        job->top_k = weft_width(&call->in[ROWS]);
+        job->top_k = weft_width(&call->in[choices_port(call->in)]);
     }
     if (job->sums_rows) {
         job->gathers_right = attrs[WEFT_GROUPED_GATHERS_RIGHT].integer;

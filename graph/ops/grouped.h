@@ -63,8 +63,7 @@ typedef struct weft_grouped {
 
     int64_t counted_groups, first_group; /* The length of the counts, and group 0's place in it. */
     int64_t likely_rows;                 /* What the groups get if all experts are equally busy. */
-    bool
-        skips_spare_rows; /* Nothing reads the rows past the counts, so kernels leave them alone. */
+    bool skips_spare_rows;               /* No node reads the rows past the counts: leave them. */
 
     /* w is a matrix [groups * w_group_rows, w_columns]. Group g's part starts at its row
      * g * w_group_rows + w_first_row, and is [features, depth], or [depth, features] if transposed.

@@ -12,6 +12,7 @@
 
 static const op_case cases[] = {
     {"fewer rows than slots, and a rank without experts", LAYER("S=70", " grad", ""), .ranks = 4},
+    {"more slots than one block sorts", LAYER("S=1100", "", ""), .ranks = 2},
     {"one token, quantised", LAYER("1", " as mxfp4", " as fp8b32"), .ranks = 4},
     {"global rows",
      "x: bf16[S=90,64]; w: param bf16[5,64,64] share experts; c: i32[5] = 20,0,33,1,30;"

@@ -14,7 +14,8 @@ static const char *layer(const char *tokens, const char *grad, const char *mark)
     return text_of(
         "x: f32[%1$s,32]%2$s; l: f32[%1$s,8]%2$s; u: param f32[8,128,32] spread 0.2%2$s%3$s;"
         "d: param f32[8,32,64] spread 0.2%2$s%3$s; b: param f32[8,32]%2$s%3$s; @layers.0.experts;"
-        "i,g = moe_route(logits=l, top_k=4); p,c,r = moe_permute(x=x, indices=i, experts=8);"
+        "z = activation(x=x, function=silu);"
+        "i,g = moe_route(logits=l, top_k=4); p,c,r = moe_permute(x=z, indices=i, experts=8);"
         "h = grouped_matmul(x=p, w=u, counts=c); f = glu(x=h);"
         "o = grouped_matmul(x=f, w=d, counts=c, bias=b); y = moe_unpermute(x=o, rows=r, weights=g)",
         tokens, grad, mark);
@@ -47,7 +48,8 @@ static const sharing_case cases[] = {
     {"a decode step is one reduction", DECODE, .decodes = true},
     {"gradients of weights are not sent", FORWARD + BACKWARD, .gradients = true},
     {"nor are they when unfused", FORWARD + BACKWARD, .gradients = true, .disabled = 1},
-    {"recomputing", FORWARD + BACKWARD, .gradients = true, .recompute = true},
+    {"recomputing gathers the tokens again", FORWARD + BACKWARD + WIDTH *COLUMN, .gradients = true,
+     .recompute = true},
     {"fuse-moe fails", FORWARD, .fault = "rewrite:fuse-moe"},
     {"its kernels fail", FORWARD + BACKWARD, .gradients = true, .fault = "kernel:fuse-moe"},
     {"local-experts fails too", AS_WRITTEN, .disabled = 1, .fault = "kernel:local-experts"},
@@ -125,7 +127,7 @@ static void rows_are_bounded_by_the_experts_held(void **state) {
     enum { MANY = 1024, ROW_BYTES = MANY * HIDDEN * 4 };
     const char *graph = layer("S=1024", "", "");
     assert_in_range(usage_on(EXPERTS, 0, graph).activation_bytes, ROW_BYTES,
-                    usage_on(2, 0, graph).activation_bytes - 3 * ROW_BYTES);
+                    usage_on(2, 0, graph).activation_bytes - (int64_t)3 * ROW_BYTES);
 }
 
 static void a_check_agrees(void **state) {
