@@ -23,7 +23,7 @@ static void print_name(const weft_graph *graph, weft_value value, weft_text *tex
 }
 
 static void print_layout(weft_layout layout, int axis, weft_text *text) {
-    static const char *const orders[] = {"zigzag", "contiguous", "head-tail"};
+    static const char *const orders[] = {"zigzag", "contiguous", "head-tail", "aligned"};
     weft_text_printf(text, " %s(%d)", orders[weft_order_of(layout)], axis);
     if (weft_segments_of(layout) > 1)
         weft_text_printf(text, " segments(%d)", weft_segments_of(layout));

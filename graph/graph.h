@@ -23,6 +23,7 @@ typedef struct weft_value_info {
     int split_axis;     /* The axis of an input or state that ranks may share out, or -1. */
     weft_sharing sharing;
     bool wants_grad;
+    bool by_class;    /* A state that is split as a vocabulary is. */
     bool holds_terms; /* A state that is the sum of what the ranks hold. */
     /* The state that this source's gradient is added to, instead of being an output, and the scalar
      * that says whether to keep what that held. */

@@ -18,17 +18,26 @@ static weft_share one_run(int64_t total, int64_t begin, int64_t end) {
     return (weft_share){.total = total, .start = {begin, end}, .count = {end - begin, 0}};
 }
 
+static int64_t chunk_start(int64_t chunk, int64_t chunks, int64_t total, weft_chunk_order order) {
+    enum { ALIGNMENT = 8 };
+    int64_t start = chunk * total / chunks;
+    bool aligns = order == WEFT_ALIGNED && chunk < chunks && total >= chunks * ALIGNMENT;
+    return aligns ? start - start % ALIGNMENT : start;
+}
+
 static weft_share chunks_of(int64_t total, weft_layout layout, int64_t holder, int64_t holders) {
     weft_chunk_order order = weft_order_of(layout);
     int64_t chunks = 2 * holders, sharers = holders / weft_segments_of(layout);
     int64_t place = holder % sharers, before = 2 * (holder - place);
     int64_t own = order == WEFT_ZIGZAG ? place : 2 * place, first = before + own;
-    int64_t second = order == WEFT_CONTIGUOUS ? first + 1 : before + 2 * sharers - 1 - own;
+    int64_t second = order == WEFT_CONTIGUOUS || order == WEFT_ALIGNED
+                         ? first + 1
+                         : before + 2 * sharers - 1 - own;
     int64_t held[2] = {weft_min(first, second), weft_max(first, second)};
     weft_share share = {.total = total};
     for (int run = 0; run < 2; run++) {
-        share.start[run] = held[run] * total / chunks;
-        share.count[run] = (held[run] + 1) * total / chunks - share.start[run];
+        share.start[run] = chunk_start(held[run], chunks, total, order);
+        share.count[run] = chunk_start(held[run] + 1, chunks, total, order) - share.start[run];
     }
     return share;
 }

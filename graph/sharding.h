@@ -16,7 +16,7 @@ void weft_shard_across(weft_sharding *sharding, int axis);
 
 /* How the rows of a vocabulary's weight lie, and the columns of its logits. */
 static inline weft_placement weft_by_class(int axis) {
-    return (weft_placement){WEFT_SPLIT, axis, WEFT_CONTIGUOUS};
+    return (weft_placement){WEFT_SPLIT, axis, WEFT_ALIGNED};
 }
 
 static inline bool weft_lies_by_class(const weft_type *type, int axis) {

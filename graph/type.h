@@ -23,6 +23,8 @@ typedef enum weft_chunk_order {
     WEFT_ZIGZAG,     /* Rank r holds chunks r and 2N-1-r, which evens out causal work. */
     WEFT_CONTIGUOUS, /* Rank r holds chunks 2r and 2r+1. */
     WEFT_HEAD_TAIL, /* Chunks 2r and 2N-1-2r: as even as zigzag, and half a swap from contiguous. */
+    /* Contiguous, but long chunks start at multiples of 8, which tensor cores need. For classes. */
+    WEFT_ALIGNED,
     WEFT_CHUNK_ORDERS,
 } weft_chunk_order;
 

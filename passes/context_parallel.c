@@ -3,8 +3,8 @@
 #include "base/table.h"
 #include "passes/attention_scheme.h"
 #include "passes/resting_weights.h"
-#include "passes/vocabulary.h"
 #include "passes/shared_experts.h"
+#include "passes/vocabulary.h"
 
 #include <string.h>
 
@@ -30,6 +30,8 @@ static void share_out_sources(weft_graph *graph, const weft_pass_target *target)
             info->type.placement =
                 (weft_placement){WEFT_SPLIT, info->split_axis,
                                  info->origin == WEFT_FROM_STATE ? WEFT_CONTIGUOUS : layout};
+        if (info->sharing == WEFT_SHARE_VOCABULARY || info->by_class)
+            info->type.placement.layout = WEFT_ALIGNED;
     }
 }
 

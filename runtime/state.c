@@ -11,6 +11,14 @@ weft_value weft_graph_state(weft_graph *graph, const char *name, weft_dtype dtyp
     return weft_graph_add_source(graph, info, shape);
 }
 
+weft_value weft_graph_typed_state(weft_graph *graph, const char *name, weft_state_type type) {
+    weft_value state =
+        weft_graph_state(graph, name, type.dtype, type.dims, type.rank, type.split_axis);
+    if (state)
+        weft_info(graph, state)->by_class = type.by_class;
+    return state;
+}
+
 weft_value weft_graph_terms(weft_graph *graph, const char *name, int64_t length) {
     weft_value terms = weft_graph_state(graph, name, WEFT_F32, &length, 1, -1);
     if (terms)

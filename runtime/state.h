@@ -12,6 +12,17 @@ typedef struct weft_state weft_state;
 weft_value weft_graph_state(weft_graph *graph, const char *name, weft_dtype dtype,
                             const int64_t *shape, int rank, int split_axis);
 
+/* A state that goes with a weight, such as an optimizer's. */
+typedef struct weft_state_type {
+    weft_dtype dtype;
+    int rank;
+    int64_t dims[4];
+    int split_axis;
+    bool by_class; /* That axis is cut where a shared vocabulary is. */
+} weft_state_type;
+
+weft_value weft_graph_typed_state(weft_graph *graph, const char *name, weft_state_type type);
+
 /* Declares an f32 vector of which each rank holds a term. Ranks add them up when it is read. */
 weft_value weft_graph_terms(weft_graph *graph, const char *name, int64_t length);
 
@@ -54,10 +65,8 @@ weft_status weft_weights_redirect(weft_weights *weights, const char *parameter,
 
 /* In a world, all processes make the calls below together. */
 
-/* Adds a tensor of zeros, as weft_graph_state would declare it. One that is not split is a vector.
- */
-weft_status weft_state_declare(weft_state *state, const char *name, weft_dtype dtype,
-                               const int64_t *shape, int rank, int split_axis);
+/* Adds a tensor of zeros. One that is not split is a vector. */
+weft_status weft_state_declare(weft_state *state, const char *name, weft_state_type given);
 
 /* Some elements within one row of such a tensor. A row has the axes from the split one on. */
 typedef struct weft_state_span {

@@ -5,16 +5,16 @@
 
 #include <assert.h>
 
-weft_status weft_state_declare(weft_state *state, const char *name, weft_dtype dtype,
-                               const int64_t *shape, int rank, int split_axis) {
+weft_status weft_state_declare(weft_state *state, const char *name, weft_state_type given) {
     weft_context *context = state->context;
     WEFT_EXPECT(context->has_devices, WEFT_E_INVALID,
                 "the context has only a target, and so no memory");
-    weft_type type = {dtype, rank};
-    for (int axis = 0; axis < rank; axis++)
-        type.dims[axis] = shape[axis];
-    if (split_axis >= 0 && context->ranks > 1)
-        type.placement = (weft_placement){WEFT_SPLIT, split_axis, WEFT_CONTIGUOUS};
+    weft_type type = {given.dtype, given.rank};
+    for (int axis = 0; axis < given.rank; axis++)
+        type.dims[axis] = given.dims[axis];
+    if (given.split_axis >= 0 && context->ranks > 1)
+        type.placement = (weft_placement){WEFT_SPLIT, given.split_axis,
+                                          given.by_class ? WEFT_ALIGNED : WEFT_CONTIGUOUS};
     weft_state_tensor *tensor = NULL;
     WEFT_RETURN_IF(weft_state_call_begin(context));
     return weft_state_call_end(context, "declaring a state",

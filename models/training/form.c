@@ -23,19 +23,21 @@ void weft_build_training_inputs(weft_model_builder *builder) {
     }
 }
 
-weft_state_shape weft_state_shape_of(const weft_catalog_entry *entry) {
+weft_state_type weft_share_of_entry(const weft_catalog_entry *entry) {
     if (!entry->sharing)
-        return (weft_state_shape){1, {weft_entry_elements(entry)}};
-    return (weft_state_shape){entry->rank, {entry->shape[0], entry->shape[1], entry->shape[2]}};
+        return (weft_state_type){WEFT_F32, 1, {weft_entry_elements(entry)}};
+    return (weft_state_type){WEFT_F32,
+                             entry->rank,
+                             {entry->shape[0], entry->shape[1], entry->shape[2]},
+                             .by_class = entry->sharing == WEFT_SHARE_VOCABULARY};
 }
 
 /* Terms take more memory than a share, but are reduced only once in a step. */
 weft_value weft_gradient_state(weft_graph *graph, const char *name, const weft_catalog_entry *entry,
                                int data_groups) {
-    weft_state_shape shape = weft_state_shape_of(entry);
     return entry->sharing || data_groups > 1
-               ? weft_graph_state(graph, name, WEFT_F32, shape.dims, shape.rank, 0)
-               : weft_graph_terms(graph, name, shape.dims[0]);
+               ? weft_graph_typed_state(graph, name, weft_share_of_entry(entry))
+               : weft_graph_terms(graph, name, weft_entry_elements(entry));
 }
 
 void weft_build_gradient_sum(weft_model_builder *builder, const weft_catalog_entry *entry,

@@ -4,6 +4,7 @@
 
 #include "models/catalog.h"
 #include "models/parts/parts.h"
+#include "runtime/state.h"
 
 #define WEFT_INPUT_KEEP "keep_gradients"         /* f32 []: 0 in a step's first micro-batch. */
 #define WEFT_INPUT_DOCUMENT_ENDS "document_ends" /* As cu_seqlens. */
@@ -40,13 +41,9 @@ typedef struct weft_training_values {
 
 void weft_build_training_inputs(weft_model_builder *builder);
 
-/* The shape of an entry's states. Ranks split its first axis, so a weight that they share out keeps
- * its own shape, and any other is a vector, which splits evenly. */
-typedef struct weft_state_shape {
-    int rank;
-    int64_t dims[4];
-} weft_state_shape;
-weft_state_shape weft_state_shape_of(const weft_catalog_entry *entry);
+/* A rank's f32 share of an entry. A weight that ranks share out keeps its shape, and any other is a
+ * vector, which splits evenly. */
+weft_state_type weft_share_of_entry(const weft_catalog_entry *entry);
 
 /* The state in which a step's gradient adds up. */
 weft_value weft_gradient_state(weft_graph *graph, const char *name, const weft_catalog_entry *entry,

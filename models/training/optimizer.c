@@ -9,23 +9,27 @@
 
 enum { SCHEDULE_LENGTH = 4, STEPS_TO_DOUBLE_THE_SCALE = 1000 };
 
-static weft_state_shape with_moments(weft_state_shape shape) {
-    return (weft_state_shape){shape.rank + 1,
-                              {WEFT_OPTIMIZER_ROWS, shape.dims[0], shape.dims[1], shape.dims[2]}};
+static weft_state_type optimizer_type(const weft_catalog_entry *entry) {
+    weft_state_type row = weft_share_of_entry(entry);
+    return (weft_state_type){WEFT_F32,
+                             row.rank + 1,
+                             {WEFT_OPTIMIZER_ROWS, row.dims[0], row.dims[1], row.dims[2]},
+                             .split_axis = 1,
+                             .by_class = row.by_class};
 }
 
-static int working_axis(const weft_catalog_entry *entry) {
-    return entry->sharing ? 0 : -1;
+static weft_state_type working_type(const weft_catalog_entry *entry) {
+    weft_state_type type = weft_share_of_entry(entry);
+    type.dtype = entry->dtype;
+    type.split_axis = entry->sharing ? 0 : -1;
+    return type;
 }
 
 static weft_status declare_states(weft_trainer *trainer, const weft_trained_entry *trained) {
     const weft_catalog_entry *entry = trained->entry;
-    weft_state_shape own = weft_state_shape_of(entry), all = with_moments(own);
-    WEFT_RETURN_IF(
-        weft_state_declare(trainer->state, trained->optimizer, WEFT_F32, all.dims, all.rank, 1));
+    WEFT_RETURN_IF(weft_state_declare(trainer->state, trained->optimizer, optimizer_type(entry)));
     if (trained->working)
-        WEFT_RETURN_IF(weft_state_declare(trainer->state, trained->working, entry->dtype, own.dims,
-                                          own.rank, working_axis(entry)));
+        WEFT_RETURN_IF(weft_state_declare(trainer->state, trained->working, working_type(entry)));
     return weft_weights_redirect(trainer->weights, entry->name, trainer->state,
                                  trained->working ? trained->working : trained->optimizer);
 }
@@ -33,8 +37,7 @@ static weft_status declare_states(weft_trainer *trainer, const weft_trained_entr
 static void add_update(weft_graph *graph, const weft_training *settings,
                        const weft_trained_entry *trained, const weft_arg inputs[3]) {
     const weft_catalog_entry *entry = trained->entry;
-    weft_state_shape own = weft_state_shape_of(entry), all = with_moments(own);
-    weft_value state = weft_graph_state(graph, trained->optimizer, WEFT_F32, all.dims, all.rank, 1);
+    weft_value state = weft_graph_typed_state(graph, trained->optimizer, optimizer_type(entry));
     weft_graph_label(graph, entry->name);
     state =
         WEFT_APPLY(graph, "adamw", WEFT_IN("state", state), inputs[0], inputs[1], inputs[2],
@@ -44,8 +47,7 @@ static void add_update(weft_graph *graph, const weft_training *settings,
                    WEFT_TEXT("dtype", weft_dtype_name(entry->dtype)));
     if (!trained->working)
         return;
-    weft_value working = weft_graph_state(graph, trained->working, entry->dtype, own.dims, own.rank,
-                                          working_axis(entry));
+    weft_value working = weft_graph_typed_state(graph, trained->working, working_type(entry));
     weft_value weights = weft_graph_result(graph, state, "weights");
     WEFT_APPLY(graph, "assign", WEFT_IN("state", working), WEFT_IN("x", weights));
 }
