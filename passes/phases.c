@@ -1,5 +1,6 @@
 #include "passes/phases.h"
 
+#include "base/table.h"
 #include "graph/gradient.h"
 
 #include <string.h>
@@ -26,6 +27,24 @@ bool weft_is_gradient_output(const weft_graph *graph, size_t index) {
             return true;
     }
     return false;
+}
+
+weft_status weft_find_gradient_outputs(const weft_graph *graph, bool **out) {
+    weft_status status = WEFT_OK;
+    weft_table wanted = {0};
+    for (size_t i = 0; i < graph->sources.count; i++) {
+        const weft_value_info *source = weft_info(graph, graph->sources.items[i]);
+        if (source->wants_grad)
+            WEFT_TRY(weft_table_put_name(&wanted, source->name, 0));
+    }
+    WEFT_ALLOC(*out, graph->outputs.count);
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        const char *name = weft_gradient_subject(graph->outputs.items[i].name);
+        (*out)[i] = name && weft_table_get_name(&wanted, name) >= 0;
+    }
+done:
+    weft_table_release(&wanted);
+    return status;
 }
 
 weft_status weft_reorder_nodes(weft_graph *graph, const int32_t *order) {
@@ -55,7 +74,7 @@ static void mark_producer(const weft_graph *graph, weft_value value, bool *forwa
 
 weft_status weft_order_phases(weft_graph *graph, size_t *forward_count) {
     weft_status status = WEFT_OK;
-    bool *forward = NULL;
+    bool *forward = NULL, *is_gradient = NULL;
     int32_t *order = NULL;
     size_t count = graph->nodes.count, placed = 0;
     *forward_count = count;
@@ -63,8 +82,9 @@ weft_status weft_order_phases(weft_graph *graph, size_t *forward_count) {
         return WEFT_OK;
     WEFT_ALLOC(forward, count);
     WEFT_ALLOC(order, count);
+    WEFT_TRY(weft_find_gradient_outputs(graph, &is_gradient));
     for (size_t i = 0; i < graph->outputs.count; i++)
-        if (!weft_is_gradient_output(graph, i))
+        if (!is_gradient[i])
             mark_producer(graph, graph->outputs.items[i].value, forward);
     for (size_t i = count; i-- > 0;)
         for (int port = 0; port < WEFT_MAX_INPUTS && forward[i]; port++)
@@ -83,6 +103,7 @@ weft_status weft_order_phases(weft_graph *graph, size_t *forward_count) {
         graph->nodes.items[i].overlap = 0;
     WEFT_TRY(weft_reorder_nodes(graph, order));
 done:
+    free(is_gradient);
     free(forward);
     free(order);
     return status;

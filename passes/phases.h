@@ -12,6 +12,9 @@ bool weft_has_phases(const weft_graph *graph);
 /* Whether output number `index` of a graph with phases is a gradient. */
 bool weft_is_gradient_output(const weft_graph *graph, size_t index);
 
+/* The same for every output at once. Free the array. */
+weft_status weft_find_gradient_outputs(const weft_graph *graph, bool **out);
+
 /* Moves the nodes that only gradients need behind all others, and counts those others. Without
  * phases that is every node. A second call moves nothing. */
 weft_status weft_order_phases(weft_graph *graph, size_t *forward_count);

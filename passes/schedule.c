@@ -118,7 +118,7 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
         s.begin = s.end;
         s.end = (int32_t)ends[phase];
         describe_tasks(&s, target, has_state);
-        weft_schedule_arrange(&s);
+        WEFT_TRY(weft_schedule_arrange(&s));
         set_overlaps(&s, graph);
     }
     WEFT_TRY(weft_reorder_nodes(graph, s.order));

@@ -40,6 +40,6 @@ static inline bool weft_task_reads(const weft_schedule *s, const weft_task *task
 }
 
 /* Changes the order so that computations stand between transfers and their readers. */
-void weft_schedule_arrange(weft_schedule *s);
+weft_status weft_schedule_arrange(weft_schedule *s);
 
 #endif

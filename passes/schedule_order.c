@@ -6,6 +6,8 @@
 enum { MOST_COMPANIONS = 16 };
 /* The most computations that hide it which a prefetch passes, however slow the link. */
 enum { MOST_PASSED = 4 };
+/* How far a search goes. It spans several layers, and keeps the pass linear in their number. */
+enum { REACH = 512 };
 
 typedef struct convoy {
     int count;
@@ -83,17 +85,18 @@ static bool awaits_one_of(const weft_schedule *s, const weft_task *task, int32_t
     return false;
 }
 
-/* The position of a transfer's first reader, or the end; and what would hide it until then. */
+/* The position of a transfer's first reader within reach, or the end; and what would hide it until
+ * then. */
 static int32_t find_reader(const weft_schedule *s, int32_t position, double *cover) {
     weft_value result = weft_task_at(s, position)->node->out[0];
-    int32_t at = position + 1;
-    for (*cover = 0; at < s->end; at++) {
+    *cover = 0;
+    for (int32_t at = position + 1; at < weft_min(s->end, position + REACH); at++) {
         const weft_task *task = weft_task_at(s, at);
         if (task->computes && weft_task_reads(s, task, result))
-            break;
+            return at;
         *cover += cover_of(task);
     }
-    return at;
+    return s->end;
 }
 
 /* A transfer that frees as much as it fills goes right behind its producer. A prefetch stops once
@@ -107,7 +110,7 @@ static void raise_transfer(weft_schedule *s, int32_t position) {
     int passed = 0;
     find_reader(s, position, &cover);
     int32_t goal = position;
-    for (int32_t at = position - 1; at >= s->begin; at--) {
+    for (int32_t at = position - 1; at >= weft_max(s->begin, position - REACH); at--) {
         const weft_task *task = weft_task_at(s, at);
         bool hidden = cover >= transfer->flops || passed >= MOST_PASSED;
         if (task->touches_state || (task->node->op->collective && !alone) ||
@@ -156,11 +159,44 @@ static void lower_reader(weft_schedule *s, int32_t position) {
         shift(s, &c, reader, goal);
 }
 
-void weft_schedule_arrange(weft_schedule *s) {
+typedef struct placing {
+    int32_t behind, node;
+} placing;
+
+static int in_new_order(const void *left, const void *right) {
+    const placing *a = left, *b = right;
+    return a->behind != b->behind ? a->behind - b->behind : a->node - b->node;
+}
+
+/* The sums of gradients start out at the very end, out of reach of their producers. */
+static weft_status recall_distant_transfers(weft_schedule *s) {
+    size_t count = (size_t)(s->end - s->begin);
+    placing *places = weft_zeroed(count, sizeof *places);
+    if (!places)
+        return weft_out_of_memory();
+    for (int32_t node = s->begin, last_state = s->begin; node < s->end; node++) {
+        const weft_task *task = &s->tasks[node];
+        int32_t behind = last_state;
+        for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+            behind = (int32_t)weft_max(behind, weft_info(s->graph, task->node->in[port])->producer);
+        bool recalled = task->may_hide && !task->prefetches && node - behind > REACH;
+        places[node - s->begin] = (placing){recalled ? behind : node, node};
+        last_state = task->touches_state ? node : last_state;
+    }
+    qsort(places, count, sizeof *places, in_new_order);
+    for (size_t i = 0; i < count; i++)
+        s->order[(size_t)s->begin + i] = places[i].node;
+    free(places);
+    return WEFT_OK;
+}
+
+weft_status weft_schedule_arrange(weft_schedule *s) {
+    WEFT_RETURN_IF(recall_distant_transfers(s));
     for (int32_t at = s->begin; at < s->end; at++)
         if (weft_task_at(s, at)->may_hide)
             raise_transfer(s, at);
     for (int32_t at = s->begin; at < s->end; at++)
         if (weft_task_at(s, at)->may_hide)
             lower_reader(s, at);
+    return WEFT_OK;
 }

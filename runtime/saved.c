@@ -25,9 +25,12 @@ weft_status weft_find_saved_values(weft_plan *plan) {
     for (size_t i = plan->forward_nodes; i < graph->nodes.count; i++)
         for (int port = 0; port < WEFT_MAX_INPUTS; port++)
             note_backward_read(plan, graph->nodes.items[i].in[port]);
+    bool *is_gradient = NULL;
+    WEFT_RETURN_IF(weft_find_gradient_outputs(graph, &is_gradient));
     for (size_t i = 0; i < graph->outputs.count; i++)
-        if (weft_is_gradient_output(graph, i))
+        if (is_gradient[i])
             note_backward_read(plan, graph->outputs.items[i].value);
+    free(is_gradient);
     return WEFT_OK;
 }
 
