@@ -5,20 +5,34 @@
 
 #include <limits.h>
 #include <sched.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 typedef struct whereabouts {
     weft_digest host, gpus;
+    uint64_t open_cards;
     cpu_set_t cores;
 } whereabouts;
+
+/* Slurm may confine each task to its own card, and then tells every one that it has GPU 0. */
+static uint64_t find_open_cards(void) {
+    uint64_t cards = 0;
+    for (int card = 0; card < 64; card++) {
+        char path[32];
+        (void)snprintf(path, sizeof path, "/dev/nvidia%d", card);
+        cards |= (uint64_t)(access(path, R_OK | W_OK) == 0) << card;
+    }
+    return cards;
+}
 
 static whereabouts find_own(void) {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     const char *gpus = getenv("CUDA_VISIBLE_DEVICES");
     whereabouts own = {weft_digest_of(host, strlen(host)),
-                       weft_digest_of(gpus ? gpus : "", gpus ? strlen(gpus) : 0)};
+                       weft_digest_of(gpus ? gpus : "", gpus ? strlen(gpus) : 0),
+                       find_open_cards()};
     if (sched_getaffinity(0, sizeof own.cores, &own.cores) != 0)
         CPU_SET(0, &own.cores);
     return own;
@@ -39,7 +53,8 @@ weft_status weft_world_find_place(weft_world *world) {
         cpu_set_t shared;
         CPU_AND(&shared, &all[rank].cores, &own.cores);
         world->crowding += CPU_COUNT(&shared) > 0;
-        world->place += rank < world->rank && are_equal(all[rank].gpus, own.gpus);
+        world->place += rank < world->rank && are_equal(all[rank].gpus, own.gpus) &&
+                        all[rank].open_cards == own.open_cards;
     }
     world->cores = CPU_COUNT(&own.cores) / (int)weft_max(world->crowding, 1);
 done:

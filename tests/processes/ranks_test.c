@@ -329,6 +329,25 @@ static void processes_share_the_cores_and_the_cards(void **state) {
     weft_context_destroy(context);
 }
 
+static void a_process_counts_only_those_that_see_its_cards(void **state) {
+    (void)state;
+    static const char *const visible[PROCESSES] = {"0,1", "2", "0,1", "3"};
+    const char *before = getenv("CUDA_VISIBLE_DEVICES");
+    before = before ? text_of("%s", before) : NULL;
+    setenv("CUDA_VISIBLE_DEVICES", visible[rank], 1);
+    weft_world *own = join_split(0, rank);
+    if (before)
+        setenv("CUDA_VISIBLE_DEVICES", before, 1);
+    else
+        unsetenv("CUDA_VISIBLE_DEVICES");
+    weft_context *context = NULL;
+    weft_context_options options = {.size = sizeof options, .device = test_device(), .world = own};
+    assert_ok(weft_context_create(&options, &context));
+    assert_int_equal(context->options.first_ordinal, rank == 2);
+    weft_context_destroy(context);
+    assert_ok(weft_world_leave(own, WEFT_OK));
+}
+
 static void *join_on_this_thread(void *options) {
     weft_world *world = NULL;
     return weft_world_join(options, &world);
@@ -380,6 +399,7 @@ int main(void) {
         cmocka_unit_test(the_snapshot_has_the_processes_that_recorded),
         cmocka_unit_test(a_stalled_rank_is_named),
         cmocka_unit_test(processes_share_the_cores_and_the_cards),
+        cmocka_unit_test(a_process_counts_only_those_that_see_its_cards),
         cmocka_unit_test(misuse_of_mpi_is_refused),
     };
     /* The first failure ends this process, and mpirun then ends the others. */
