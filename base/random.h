@@ -6,9 +6,11 @@
 
 #include <weft/runtime.h>
 
-/* SplitMix64. */
+#define WEFT_RANDOM_STEP UINT64_C(0x9E3779B97F4A7C15)
+
+/* SplitMix64. Each draw adds one step to the state, so it is easy to skip some. */
 static inline uint64_t weft_random_bits(uint64_t *state) {
-    uint64_t bits = *state += 0x9E3779B97F4A7C15;
+    uint64_t bits = *state += WEFT_RANDOM_STEP;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
     return bits ^ bits >> 31;

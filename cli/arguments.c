@@ -16,6 +16,7 @@ typedef enum value_kind {
     FACTOR,   /* A real number above 0. */
     SHARE,    /* The same, and at most 1. */
     AMOUNT,   /* A real number from 0. */
+    BYTES,    /* Such as 80GB, or "unlimited". */
 } value_kind;
 
 typedef struct option {
@@ -109,7 +110,7 @@ static const option options[] = {
      "auto adds it unless the text begins with it"},
     {"--special-as-text", "", FLAG, AT(special_as_text), PROMPTED | EVAL | PACK,
      "read special tokens in a text as ordinary characters"},
-    {"--chunk-size", "N", POSITIVE, AT(chunk_size), GENERATE | EVAL,
+    {"--chunk-size", "N", POSITIVE, AT(chunk_size), GENERATE | EVAL | COMPILE,
      "tokens to read at a time, which bounds memory"},
     {"--max-new-tokens", "N", NATURAL, AT(max_new_tokens), GENERATE, "per prompt (default 256)"},
     {"--greedy", "", FLAG, AT(greedy), GENERATE, "take the likeliest token"},
@@ -133,6 +134,10 @@ static const option options[] = {
     {"--repeats", "N", POSITIVE, AT(repeats), BENCH,
      "timed runs (default: a second's worth, 3 or more)"},
     {"--target", "NAME", TEXT, AT(target), COMPILE, "host (the default), or a card such as sm_90a"},
+    {"--kernels", "auto|always|never", CHOICE, AT(kernels), COMPILE,
+     "whether to compile them; auto does for up to 8 ranks"},
+    {"--processes", "", FLAG, AT(processes), COMPILE, "plan CPU ranks as processes, not threads"},
+    {"--new-tokens", "N", POSITIVE, AT(new_tokens), COMPILE, "decode steps (default 1)"},
     {"--tokens", "N", POSITIVE, AT(tokens), SIZING, "the sequence's length"},
     {"--batch-size", "N", POSITIVE, AT(batch_size), SIZING, "sequences, for a model (default 1)"},
     {"--dim", "NAME=N", LIST, AT(dims), SIZING, "the size of a graph's symbolic dim"},
@@ -163,6 +168,8 @@ static const option options[] = {
      "each rank holds only its part of the vocabulary"},
     {"--shard-weights", "", FLAG, AT(shard_weights), PLANNING,
      "ranks share the other matrices, and gather a layer's"},
+    {"--memory", "SIZE", BYTES, AT(memory), PLANNING & ~CHECK,
+     "free on each GPU or CPU host, as in 80GB, or unlimited"},
     {"--timeout", "SECONDS", FACTOR, AT(timeout), EXECUTING, "how long a rank waits for another"},
     {"--disable-pass", "NAME", LIST, AT(disabled_passes), PLANNING, "leave out an optional pass"},
     {"--verify-passes", "", FLAG, AT(verify_passes), PLANNING,
@@ -188,6 +195,20 @@ static bool is_among(const char *word, const char *choices) {
     return choices[size] && is_among(word, choices + size + 1);
 }
 
+static bool parse_bytes(const char *text, int64_t *out) {
+    static const char *const units[][2] = {
+        {"", "B"}, {"kB", "KiB"}, {"MB", "MiB"}, {"GB", "GiB"}, {"TB", "TiB"}};
+    char *end = NULL;
+    double number = strtod(text, &end), bytes = 0;
+    for (size_t power = 0; power < COUNT(units); power++)
+        for (int binary = 0; binary < 2; binary++)
+            if (strcasecmp(end, units[power][binary]) == 0)
+                bytes = number * pow(binary ? 1024 : 1000, (double)power);
+    bool valid = bytes >= 1 && bytes < 0x1p62;
+    *out = valid ? (int64_t)bytes : WEFT_UNLIMITED_MEMORY;
+    return valid || strcmp(text, "unlimited") == 0;
+}
+
 static weft_status store(const option *o, const char *text, arguments *args) {
     void *member = (char *)args + o->offset;
     if (o->kind == LIST) {
@@ -203,6 +224,10 @@ static weft_status store(const option *o, const char *text, arguments *args) {
         if (!parse_integer(text, least, most, member))
             return INVALID("%s takes a whole number from %d to %lld, not \"%s\"", o->name,
                            (int)least, (long long)most, text);
+    } else if (o->kind == BYTES) {
+        if (!parse_bytes(text, member))
+            return INVALID("%s takes a size such as 80GB or 512MiB, or unlimited, not \"%s\"",
+                           o->name, text);
     } else if (o->kind == AMOUNT) {
         char *end = NULL;
         double number = strtod(text, &end);

@@ -71,6 +71,9 @@ typedef struct arguments {
     int64_t threads, ranks, data_groups;
     bool expert_parallel, vocab_parallel, shard_weights;
     double timeout;
+    int64_t memory;
+    const char *kernels;
+    bool processes;
     list disabled_passes;
     bool verify_passes, strict;
 } arguments;

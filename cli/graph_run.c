@@ -1,5 +1,7 @@
 #include "graph_run.h"
 
+#include <weft/forecast.h>
+
 weft_status read_graph(const cli_job *job, graph_run *run) {
     weft_status status = WEFT_OK;
     TRY(weft_graph_read(job->path, &run->graph));
@@ -64,6 +66,7 @@ weft_status prepare_graph(cli_job *job, graph_run *run) {
     TRY(open_context(job));
     TRY(add_parameters(job, run));
     weft_compile_options options = graph_options(job, run);
+    TRY(name_both_files(job, weft_graph_check_fit(job->context, run->graph, &options)));
     TRY(name_both_files(job, weft_compile(job->context, run->graph, &options, &run->plan)));
     TRY(allocate_outputs(run));
 done:

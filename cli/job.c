@@ -120,6 +120,7 @@ weft_status open_context(cli_job *job) {
         .vocab_parallel = args->vocab_parallel,
         .shard_weights = args->shard_weights,
         .data_groups = (int)args->data_groups,
+        .available_memory = args->memory,
         .trace_paused = args->profile_steps != NULL,
     };
     TRY(weft_context_create(&options, &job->context));

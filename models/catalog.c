@@ -6,6 +6,7 @@
 #include "models/host_tensor.h"
 
 #include <inttypes.h>
+#include <sys/mman.h>
 
 static weft_status add_entry(weft_catalog *catalog, weft_catalog_entry *entry) {
     entry->index = catalog->entries.count;
@@ -260,7 +261,8 @@ void weft_catalog_release(weft_catalog *catalog) {
     weft_table_release(&catalog->by_name);
     weft_table_release(&catalog->by_settings);
     weft_table_release(&catalog->used_tensors);
-    free(catalog->drawn);
+    if (catalog->drawn)
+        munmap(catalog->drawn, catalog->drawn_bytes);
     weft_arena_release(&catalog->arena);
     *catalog = (weft_catalog){0};
 }

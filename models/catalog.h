@@ -8,6 +8,7 @@
 #include "base/table.h"
 #include "models/cache/layout.h"
 #include "models/checkpoint.h"
+#include "runtime/consensus.h"
 
 #include <weft/runtime.h>
 
@@ -107,7 +108,9 @@ typedef struct weft_catalog {
     WEFT_ARRAY(weft_catalog_entry *) entries;
     weft_table by_name, by_settings, used_tensors;
     weft_cache_layout cache;
-    void *drawn; /* The data of random weights. */
+    void *drawn; /* The data of random weights. Only the pages that were drawn take memory. */
+    size_t drawn_bytes;
+    int drawn_shares; /* It has one of so many shares, or nothing yet. */
     weft_arena arena;
 } weft_catalog;
 
@@ -128,6 +131,18 @@ weft_status weft_catalog_refuse_unused_biases(weft_catalog *catalog);
 /* Gives random data to the entries of a catalog without a checkpoint. A tensor's values depend on
  * the seed and its name alone. */
 weft_status weft_catalog_draw(weft_catalog *catalog, uint64_t seed);
+
+/* The same values, but of an entry that ranks share, only the rows of one share. */
+weft_status weft_catalog_draw_share(weft_catalog *catalog, uint64_t seed, weft_process_share share);
+
+/* Gives the entries the addresses of their random data, and draws nothing. */
+weft_status weft_catalog_place_random(weft_catalog *catalog);
+
+/* An integer could overflow, and whatever fits in memory is exact. */
+typedef struct weft_drawn_bytes {
+    double shared, common; /* What processes share out, and what each of them draws. */
+} weft_drawn_bytes;
+weft_drawn_bytes weft_catalog_drawn_bytes(const weft_catalog *catalog);
 
 /* Defines every entry in `weights`, which the catalog must outlive. */
 weft_status weft_catalog_bind(const weft_catalog *catalog, weft_weights *weights);

@@ -147,7 +147,7 @@ done:
 }
 
 /* Building one graph visits every tensor, and so checks them all. */
-static weft_status fill_catalog(weft_model *model) {
+weft_status weft_model_fill_catalog(weft_model *model) {
     model->catalog.checkpoint = model->checkpoint;
     model->catalog.storage = model->description.storage;
     model->catalog.quantisation = model->description.quantisation;
@@ -190,7 +190,7 @@ weft_status weft_model_open(weft_context *context, const char *path,
     WEFT_REQUIRE(!is_graph(json), WEFT_E_INVALID, "%s: this is a graph, not a model", model->path);
     WEFT_TRY(is_description(json) ? read_description(model, json, chosen.checkpoint)
                                   : read_config(model, json, chosen.checkpoint));
-    WEFT_TRY_IN(fill_catalog(model), "%s%s", model->path,
+    WEFT_TRY_IN(weft_model_fill_catalog(model), "%s%s", model->path,
                 model->checkpoint ? " does not match its weights" : "");
     *out = model;
     model = NULL;
@@ -269,12 +269,12 @@ weft_status weft_model_check_length(const weft_model *model, int64_t tokens) {
     return WEFT_OK;
 }
 
-weft_status weft_model_bind_weights(weft_model *model, weft_weights **out) {
+static weft_status bind_share(weft_model *model, weft_process_share share, weft_weights **out) {
     weft_status status = WEFT_OK;
     weft_weights *weights = NULL;
     WEFT_TRY(weft_status_copy(model->no_weights));
     if (model->random_weights)
-        WEFT_TRY(weft_catalog_draw(&model->catalog, model->seed));
+        WEFT_TRY(weft_catalog_draw_share(&model->catalog, model->seed, share));
     WEFT_TRY(weft_weights_create(model->context, &weights));
     WEFT_TRY(weft_catalog_bind(&model->catalog, weights));
     *out = weights;
@@ -282,6 +282,10 @@ weft_status weft_model_bind_weights(weft_model *model, weft_weights **out) {
 done:
     weft_weights_destroy(weights);
     return weft_status_wrap(status, "%s", model->path);
+}
+
+weft_status weft_model_bind_weights(weft_model *model, weft_weights **out) {
+    return bind_share(model, (weft_process_share){0, 1}, out);
 }
 
 weft_status weft_model_plan_with(weft_model *model, const weft_graph_form *form,
@@ -297,7 +301,7 @@ weft_status weft_model_options_for(weft_model *model, const weft_graph_form *for
                                    const weft_tensor *inputs, size_t input_count,
                                    weft_compile_options *out) {
     if (!model->weights)
-        WEFT_RETURN_IF(weft_model_bind_weights(model, &model->weights));
+        WEFT_RETURN_IF(bind_share(model, weft_context_share(model->context), &model->weights));
     *out = (weft_compile_options){.size = sizeof *out,
                                   .inputs = inputs,
                                   .input_count = input_count,

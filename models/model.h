@@ -21,11 +21,15 @@ struct weft_model {
     weft_description description;
     weft_generation_config generation;
     weft_catalog catalog;
-    weft_weights *weights; /* Null until a run needs them. */
+    weft_weights *weights;          /* Null until a run needs them. */
+    struct weft_forecast *forecast; /* Of a stand-in, whose plans go there instead of running. */
     bool has_fingerprint;
     uint64_t fingerprint;
     weft_arena arena;
 };
+
+/* Enters every tensor of the description in the empty catalog. */
+weft_status weft_model_fill_catalog(weft_model *model);
 
 /* New weights with all of the catalog's entries. */
 weft_status weft_model_bind_weights(weft_model *model, weft_weights **out);
@@ -42,6 +46,8 @@ weft_status weft_model_plan(weft_model *model, const weft_graph_form *form,
 /* The same with the options as given, so without weights unless they name some. */
 weft_status weft_model_plan_with(weft_model *model, const weft_graph_form *form,
                                  const weft_compile_options *options, weft_plan **out);
+
+weft_graph_form weft_scoring_form(const weft_model *model, int64_t rows, bool gradients);
 
 /* The loss and its gradients, for the dims that `options` give. */
 weft_status weft_model_plan_gradients(weft_model *model, int64_t rows, weft_compile_options options,

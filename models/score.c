@@ -28,7 +28,7 @@ static weft_status feed_row(const weft_model *model, const weft_batch *given, in
                             row);
 }
 
-static weft_graph_form scoring_form(const weft_model *model, int64_t rows, bool gradients) {
+weft_graph_form weft_scoring_form(const weft_model *model, int64_t rows, bool gradients) {
     return (weft_graph_form){.purpose = WEFT_FOR_SCORING,
                              .dtype = model->dtype,
                              .batch = rows,
@@ -44,7 +44,7 @@ static weft_status feed_batch(const weft_model *model, const weft_tensor *inputs
     WEFT_RETURN_IF(weft_batch_find(inputs, count, &given));
     WEFT_EXPECT(given.labels || !gradients, WEFT_E_NOT_FOUND,
                 "tensor \"labels\" is missing, and gradients are those of the loss");
-    *form = scoring_form(model, given.ids->shape[0], gradients);
+    *form = weft_scoring_form(model, given.ids->shape[0], gradients);
     form->has_key_mask = weft_batch_has_padding(&given);
     form->has_loss = given.labels != NULL;
     WEFT_RETURN_IF(weft_feed_create(form, given.ids->shape[1], 0, feed));
@@ -89,7 +89,7 @@ weft_status weft_model_differentiate(weft_model *model, const weft_tensor *input
 
 weft_status weft_model_plan_gradients(weft_model *model, int64_t rows, weft_compile_options options,
                                       weft_plan **out) {
-    weft_graph_form form = scoring_form(model, rows, true);
+    weft_graph_form form = weft_scoring_form(model, rows, true);
     weft_tensor seed = weft_loss_seed();
     options.inputs = &seed;
     options.input_count = 1;
@@ -105,6 +105,8 @@ weft_status weft_model_check(weft_model *model, const weft_tensor *inputs, size_
     weft_feed feed = {0};
     weft_graph *graph = NULL;
     WEFT_TRY(feed_batch(model, inputs, input_count, gradients, &form, &feed));
+    if (model->random_weights) /* The reference reads every rank's share. */
+        WEFT_TRY(weft_catalog_draw(&model->catalog, model->seed));
     WEFT_TRY(weft_model_options_for(model, &form, feed.tensors, feed.count, &options));
     WEFT_TRY(weft_build_model(&model->description, &model->catalog, &form, &graph));
     WEFT_TRY(weft_check(model->context, graph, &options, result));

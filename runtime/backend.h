@@ -81,6 +81,8 @@ typedef struct weft_backend {
     /* `bytes` is never 0. The memory is aligned to 256 bytes and its contents are undefined. */
     weft_status (*alloc)(weft_device *device, int64_t bytes, weft_address *out);
     void (*release)(weft_device *device, weft_address memory, int64_t bytes);
+    /* How much alloc could still give. Null if the memory is the host's. */
+    weft_status (*free_bytes)(weft_device *device, int64_t *out);
     /* Copies from the host, and returns when the data is on the device. */
     weft_status (*write)(weft_device *device, weft_address to, const void *from, int64_t bytes);
 

@@ -14,12 +14,13 @@ typedef struct driver {
     weft_context *context;
     weft_pass_target target;
     weft_value_check *value_check;
+    bool outlines;
     bool *failed, *rolled_back; /* Per stage. One that has failed may have fallen back instead. */
 } driver;
 
 /* Two CPU sockets or two cards of one host, in round figures. They are the same in every process,
  * so that all choose alike. */
-static weft_rates typical_rates(const weft_context *context) {
+weft_rates weft_typical_rates(const weft_context *context) {
     weft_rates rates = weft_on_host(context) ? (weft_rates){1e12, 5e10, 1e10, 2e-5, 64e9}
                                              : (weft_rates){3e14, 2.5e12, 2e11, 1.5e-5, 80e9};
     if (context->options.memory_limit)
@@ -136,7 +137,8 @@ static weft_status attempt(driver *d, const weft_graph *bound, weft_weights *wei
             WEFT_TRY(run_stage(d, i, &graph));
         WEFT_TRY(dump(context, graph, i + 1, context->stages.items[i].pass.name));
     }
-    status = weft_plan_build(context, graph, weights, out, &culprit);
+    status = d->outlines ? weft_plan_outline(context, graph, out, &culprit)
+                         : weft_plan_build(context, graph, weights, out, &culprit);
     for (size_t i = 0; i < context->stages.count; i++)
         if (context->stages.items[i].pass.name == culprit)
             status = roll_back(d, i, status, weft_now_ns());
@@ -178,10 +180,10 @@ static weft_status why_gradients_are_idle(const weft_graph *graph) {
 }
 
 static weft_status compile(weft_context *context, const weft_graph *graph,
-                           const weft_compile_options *options, weft_plan **out) {
+                           const weft_compile_options *options, bool outlines, weft_plan **out) {
     weft_status status = WEFT_OK;
     weft_compile_options given = {0};
-    driver d = {.context = context};
+    driver d = {.context = context, .outlines = outlines};
     weft_graph *bound = NULL;
     weft_plan *plan = NULL;
 
@@ -195,7 +197,7 @@ static weft_status compile(weft_context *context, const weft_graph *graph,
                                   .vocab_parallel = context->options.vocab_parallel,
                                   .gradients = given.gradients,
                                   .recompute = given.gradients && given.recompute,
-                                  .rates = typical_rates(context)};
+                                  .rates = weft_typical_rates(context)};
     WEFT_ALLOC(d.failed, context->stages.count);
     WEFT_ALLOC(d.rolled_back, context->stages.count);
     WEFT_TRY(weft_bind_dims(graph, &given, &bound));
@@ -226,12 +228,17 @@ done:
     return status;
 }
 
+weft_status weft_compile_outline(weft_context *context, const weft_graph *graph,
+                                 const weft_compile_options *options, weft_plan **out) {
+    return compile(context, graph, options, true, out);
+}
+
 weft_status weft_compile(weft_context *context, const weft_graph *graph,
                          const weft_compile_options *options, weft_plan **out) {
     pthread_mutex_lock(&context->turn);
     weft_status status = weft_context_begin_call(context);
     if (!status)
-        status = weft_context_end_call(context, compile(context, graph, options, out));
+        status = weft_context_end_call(context, compile(context, graph, options, false, out));
     pthread_mutex_unlock(&context->turn);
     return status;
 }

@@ -26,6 +26,19 @@ bool weft_context_is_first(const weft_context *context) {
     return context->first_local == 0;
 }
 
+weft_process_share weft_context_share(const weft_context *context) {
+    bool reads_all = !context->world || context->options.verify_passes;
+    return reads_all ? (weft_process_share){0, 1}
+                     : (weft_process_share){context->first_local, context->ranks};
+}
+
+void weft_share_range(weft_process_share share, int64_t length, int64_t *begin, int64_t *end) {
+    weft_type type = {.rank = 1, .dims = {length}, .placement = {WEFT_SPLIT, 0, WEFT_CONTIGUOUS}};
+    weft_share own = weft_share_of(&type, 0, share.index, share.count);
+    *begin = own.start[0];
+    *end = *begin + weft_share_size(&own);
+}
+
 weft_status weft_fail_together(weft_context *context, weft_status outcome) {
     weft_world_abandon(context->world, outcome);
     return outcome;

@@ -175,6 +175,8 @@ static weft_status settle_options(weft_context *context) {
     WEFT_EXPECT(options->threads >= 0 && options->threads <= MOST_THREADS, WEFT_E_INVALID,
                 "the number of threads is %d, but must be from 1 to %d", options->threads,
                 MOST_THREADS);
+    WEFT_EXPECT(options->available_memory >= 0, WEFT_E_INVALID,
+                "the available memory must not be negative");
     WEFT_EXPECT(options->first_ordinal >= 0 && options->first_ordinal < MOST_RANKS, WEFT_E_INVALID,
                 "there is no GPU %d", options->first_ordinal);
     WEFT_RETURN_IF(read_cp_mode(options->cp_mode ? options->cp_mode : "auto", &context->cp_mode));

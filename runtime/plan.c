@@ -1,8 +1,7 @@
 /* From a finished graph to each rank's program: launches, kernels, memory and weights. */
 #include "runtime/plan.h"
 
-#include "graph/ops/collective.h"
-
+#include "graph/alike.h"
 #include "passes/phases.h"
 #include "runtime/kernels.h"
 #include "runtime/saved.h"
@@ -16,12 +15,13 @@ typedef struct draft {
     int64_t scratch_bytes[2];
     weft_text fixed;
     weft_table constants, forms, kernels; /* Each is counted once. */
+    weft_lowering *lowered; /* In an outline: per node that is the first of its kind. */
 } draft;
 
 typedef struct builder {
     weft_plan *plan;
     draft *drafts; /* Per rank. */
-    WEFT_ARRAY(weft_weight_request) requests;
+    weft_weight_requests requests;
     const char *culprit;
 } builder;
 
@@ -32,6 +32,8 @@ static weft_status request_weight(builder *b, draft *d, weft_value value, weft_f
         return WEFT_OK;
     int32_t key[] = {value, (int32_t)form.dtype, form.packing};
     weft_type held = weft_local_type(&info->type, d->rank, b->plan->context->ranks);
+    if (weft_table_get(&d->forms, key, sizeof key) >= 0 && d->lowered)
+        return WEFT_OK;
     if (weft_table_get(&d->forms, key, sizeof key) < 0)
         d->program->usage.weight_bytes += weft_form_bytes(b->plan->context, form, &held);
     WEFT_RETURN_IF(weft_table_put(&d->forms, key, sizeof key, 0));
@@ -81,8 +83,9 @@ static weft_status adopt_lowering(builder *b, draft *d, const weft_lowering *low
         WEFT_RETURN_IF(request_weight(b, d, step->node->in[port], lowering->forms[port],
                                       &step->weights[port]));
     if (step->node->op->collective) {
-        step->collective_bytes =
-            weft_capacity_bytes(lowering->call->global_in[0], plan->context->ranks);
+        if (!d->lowered) /* This visits every rank, and only a run needs it. */
+            step->collective_bytes =
+                weft_capacity_bytes(lowering->call->global_in[0], plan->context->ranks);
         step->staged = lowering->scratch_bytes > 0;
         plan->communicates = true;
     }
@@ -107,12 +110,23 @@ static weft_status add_step(builder *b, draft *d, const weft_node *node) {
         .call = &call, .target = &plan->context->target, .arena = &plan->arena};
     weft_step *step = &d->program->steps[d->program->step_count++];
     step->node = node;
+    weft_lowering *known =
+        d->lowered ? &d->lowered[plan->first_alike[node - plan->graph->nodes.items]] : NULL;
+    if (known && known->arena) {
+        lowering = *known;
+        lowering.call = &call;
+        return adopt_lowering(b, d, &lowering, step);
+    }
     weft_status status = weft_step_lower(plan->context, &lowering, step);
     if (status)
         b->culprit = node->made_by;
     else
         status = adopt_lowering(b, d, &lowering, step);
     free(lowering.launches.items);
+    if (known) {
+        *known = lowering;
+        memset(&known->launches, 0, sizeof known->launches);
+    }
     return weft_node_wrap(status, plan->graph, node);
 }
 
@@ -230,16 +244,35 @@ static weft_status index_names(weft_plan *plan) {
     return WEFT_OK;
 }
 
-static weft_status build(builder *b, weft_weights *weights) {
-    weft_plan *plan = b->plan;
-    weft_context *context = plan->context;
+static weft_status create_plan(weft_context *context, const weft_graph *graph, weft_plan **out) {
+    weft_plan *plan = *out = calloc(1, sizeof *plan);
+    if (!plan)
+        return weft_out_of_memory();
+    plan->context = context;
+    plan->programs = calloc((size_t)context->ranks, sizeof *plan->programs);
+    if (!plan->programs)
+        return weft_out_of_memory();
+    WEFT_RETURN_IF(weft_graph_clone(graph, &plan->graph));
     WEFT_RETURN_IF(weft_order_phases(plan->graph, &plan->forward_nodes));
     WEFT_RETURN_IF(weft_graph_find_owners(plan->graph, &plan->owners));
     WEFT_RETURN_IF(weft_find_saved_values(plan));
     for (size_t i = 0; i < plan->graph->nodes.count; i++)
         plan->overlaps |= plan->graph->nodes.items[i].overlap > 0;
     WEFT_RETURN_IF(index_names(plan));
-    WEFT_RETURN_IF(weft_state_create(context, &plan->state));
+    return weft_state_create(context, &plan->state);
+}
+
+static void release_draft(draft *d) {
+    weft_text_release(&d->fixed);
+    weft_table_release(&d->constants);
+    weft_table_release(&d->forms);
+    weft_table_release(&d->kernels);
+    free(d->lowered);
+}
+
+static weft_status build(builder *b, weft_weights *weights) {
+    weft_plan *plan = b->plan;
+    weft_context *context = plan->context;
     /* Another process's ranks are lowered too, so that all fail alike and any can be measured. */
     for (int rank = 0; rank < context->ranks; rank++) {
         b->drafts[rank] = (draft){.rank = rank, .program = &plan->programs[rank]};
@@ -263,21 +296,14 @@ weft_status weft_plan_build(weft_context *context, const weft_graph *graph, weft
                             weft_plan **out, const char **culprit) {
     weft_status status = WEFT_OK;
     builder b = {0};
-    WEFT_ALLOC(b.plan, 1);
-    b.plan->context = context;
-    WEFT_ALLOC(b.plan->programs, (size_t)context->ranks);
     WEFT_ALLOC(b.drafts, (size_t)context->ranks);
-    WEFT_TRY(weft_graph_clone(graph, &b.plan->graph));
+    WEFT_TRY(create_plan(context, graph, &b.plan));
     WEFT_TRY(build(&b, weights));
     *out = b.plan;
     b.plan = NULL;
 done:
-    for (int rank = 0; b.drafts && rank < context->ranks; rank++) {
-        weft_text_release(&b.drafts[rank].fixed);
-        weft_table_release(&b.drafts[rank].constants);
-        weft_table_release(&b.drafts[rank].forms);
-        weft_table_release(&b.drafts[rank].kernels);
-    }
+    for (int rank = 0; b.drafts && rank < context->ranks; rank++)
+        release_draft(&b.drafts[rank]);
     free(b.drafts);
     free(b.requests.items);
     weft_plan_destroy(b.plan);
@@ -285,47 +311,42 @@ done:
     return status;
 }
 
-void weft_plan_destroy(weft_plan *plan) {
-    if (!plan)
-        return;
-    for (int rank = 0; plan->programs && rank < plan->context->ranks; rank++) {
-        weft_program *program = &plan->programs[rank];
-        for (size_t i = 0; i < program->memories.count; i++)
-            weft_memory_release(plan->context, &program->memories.items[i]);
-        free(program->memories.items);
-        for (size_t i = 0; i < program->step_count; i++)
-            for (int round = 0; round < WEFT_MAX_ROUNDS; round++)
-                weft_transfer_release(&program->steps[i].rounds[round]);
-    }
-    weft_state_destroy(plan->state);
-    weft_table_release(&plan->source_index);
-    weft_table_release(&plan->output_index);
+static weft_status outline(builder *b, int rank) {
+    weft_status status = WEFT_OK;
+    weft_plan *plan = b->plan;
+    draft d = {.rank = rank, .program = &plan->programs[rank]};
+    weft_plan_release_programs(plan);
     weft_arena_release(&plan->arena);
-    weft_graph_destroy(plan->graph);
-    free(plan->owners);
-    free(plan->programs);
-    free(plan);
+    plan->is_saved = NULL;
+    if (!plan->first_alike)
+        WEFT_TRY(weft_graph_find_alike(plan->graph, &plan->first_alike));
+    WEFT_ALLOC(d.lowered, plan->graph->nodes.count);
+    WEFT_TRY(lower_program(b, &d));
+    WEFT_TRY(allocate_program(plan, &d));
+done:
+    release_draft(&d);
+    return status;
 }
 
-bool weft_plan_output(const weft_plan *plan, size_t index, weft_tensor *out) {
-    if (index >= plan->graph->outputs.count)
-        return false;
-    const weft_named_value *output = &plan->graph->outputs.items[index];
-    *out = (weft_tensor){output->name,
-                         weft_host_tensor(weft_type_of(plan->graph, output->value), NULL)};
-    return true;
+weft_status weft_plan_outline_rank(weft_plan *plan, int rank, weft_weight_requests *requests) {
+    builder b = {plan, .requests = *requests};
+    b.requests.count = 0;
+    weft_status status = outline(&b, rank);
+    *requests = b.requests;
+    return status;
 }
 
-weft_status weft_plan_measure(const weft_plan *plan, int rank, weft_plan_usage *usage) {
-    int ranks = plan->context->ranks;
-    WEFT_EXPECT(rank >= 0 && rank < ranks, WEFT_E_RANGE, "there is no rank %d of %d", rank, ranks);
-    const weft_program *program = &plan->programs[rank];
-    weft_plan_usage whole = program->usage;
-    for (size_t i = 0; i < program->step_count; i++) {
-        weft_call call;
-        weft_node_call(plan->graph, program->steps[i].node, rank, ranks, &call);
-        whole.flops += weft_call_cost(&call, NULL).flops;
-        whole.sent_bytes += weft_call_sent_bytes(&call);
-    }
-    return weft_status_wrap(weft_struct_write(usage, &whole, sizeof whole), "usage");
+weft_status weft_plan_outline(weft_context *context, const weft_graph *graph, weft_plan **out,
+                              const char **culprit) {
+    weft_status status = WEFT_OK;
+    builder b = {0};
+    WEFT_TRY(create_plan(context, graph, &b.plan));
+    WEFT_TRY(outline(&b, 0)); /* To find what cannot be lowered. */
+    *out = b.plan;
+    b.plan = NULL;
+done:
+    free(b.requests.items);
+    weft_plan_destroy(b.plan);
+    *culprit = b.culprit;
+    return status;
 }

@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "runtime/context.h"
 #include "runtime/state.h"
+#include "runtime/weights.h"
 
 typedef struct weft_bound_launch {
     weft_launch launch;
@@ -59,6 +60,7 @@ struct weft_plan {
     struct weft_saved *resident; /* The forward call whose values are still at their homes. */
     weft_table source_index, output_index; /* By name. */
     weft_state *state;                     /* For runs that bring none. */
+    size_t *first_alike;                   /* Of an outline; see graph/alike.h. */
 };
 
 /* Which scratch memory a node uses. Collectives never overlap each other, whatever their queue. */
@@ -70,6 +72,21 @@ static inline int weft_scratch_for(const weft_plan *plan, const weft_node *node)
  * fails, `*culprit` is that node's `made_by`. The caller holds the context's turn. */
 weft_status weft_plan_build(weft_context *context, const weft_graph *graph, weft_weights *weights,
                             weft_plan **out, const char **culprit);
+
+/* An outline is a plan, for a context without devices, that only serves to count: it has one rank's
+ * program at a time, and no kernels. These are weft_plan_build and weft_compile for one. */
+weft_status weft_plan_outline(weft_context *context, const weft_graph *graph, weft_plan **out,
+                              const char **culprit);
+weft_status weft_compile_outline(weft_context *context, const weft_graph *graph,
+                                 const weft_compile_options *options, weft_plan **out);
+
+/* Makes any plan of such a context the outline of `rank`. `requests` gets each of its weights. */
+weft_status weft_plan_outline_rank(weft_plan *plan, int rank, weft_weight_requests *requests);
+
+/* Frees what the ranks' programs own, and empties them. */
+void weft_plan_release_programs(weft_plan *plan);
+
+weft_rates weft_typical_rates(const weft_context *context);
 
 /* A state tensor's memory on each rank, allocated if it is new. */
 weft_status weft_state_find(weft_state *state, const weft_context *context,

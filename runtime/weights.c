@@ -178,6 +178,17 @@ static void choose_rows(weft_weight_copy *copy, const weft_type *type, int rank,
     copy->rows = weft_share_size(&share) * rows_per_index;
 }
 
+bool weft_weights_in_place(const weft_weights *weights, const weft_context *context,
+                           const weft_weight_request *request) {
+    const weft_type *type = &request->parameter->type;
+    int64_t index = weft_table_get_name(&weights->source_index, request->parameter->name);
+    if (index < 0)
+        return false;
+    weft_weight_copy copy = {&weights->sources.items[index], *type, .form = request->form};
+    choose_rows(&copy, type, request->rank, context->ranks);
+    return address_in_place(context, &copy) != 0;
+}
+
 static weft_status plan_copy(batch *b, const weft_weight_request *request) {
     weft_weights *weights = b->weights;
     const weft_type *type = &request->parameter->type;

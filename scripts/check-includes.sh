@@ -19,7 +19,7 @@ allow passes 'base/|graph/|passes/'
 allow kernels_src 'kernels_src/'
 allow codegen 'base/|graph/|codegen/|generated/|kernels_src/[a-z]+/[a-z_]*args\.h'
 allow runtime 'base/|graph/|passes/|codegen/|runtime/|kernels_src/[a-z]+/[a-z_]*args\.h'
-allow models 'base/|models/|runtime/(state|consensus)\.h'
+allow models 'base/|models/|runtime/(state|consensus|forecast)\.h'
 allow cli '$^'
 allow examples '$^'
 # The simulator judges the kernels, so it shares no code with weft.

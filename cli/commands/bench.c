@@ -1,3 +1,4 @@
+#include "fit.h"
 #include "graph_run.h"
 #include "model_batch.h"
 
@@ -148,10 +149,14 @@ static weft_status bench_model(cli_job *job) {
     TRY(fit_count("--prompt-tokens", args->prompt_tokens, 512, room, &length));
     TRY(make_batch(job, 1, length, &batch));
     if (args->grad) {
+        TRY(check_fit(
+            job, (weft_workload){.task = WEFT_TASK_DIFFERENTIATE, .rows = 1, .tokens = length}));
         status = bench_gradients(job, &batch);
         goto done;
     }
     TRY(fit_count("--new-tokens", args->new_tokens, 64, room - 1, &steps));
+    TRY(check_fit(job, (weft_workload){.rows = 1, .tokens = length}));
+    TRY(check_fit(job, (weft_workload){.rows = 1, .tokens = 1, .decode_steps = steps}));
 
     double prefill = 0;
     double step = 0;

@@ -1,3 +1,4 @@
+#include "fit.h"
 #include "prompts.h"
 
 #include <math.h>
@@ -101,6 +102,7 @@ static weft_status evaluate(cli_job *job) {
     TRY(open_context(job));
     TRY(open_model(job));
     TRY(choose_window(&e));
+    TRY(check_fit(job, (weft_workload){.task = WEFT_TASK_SCORE, .rows = 1, .tokens = e.window}));
     ALLOCATE(e.losses, (size_t)e.window);
     TRY(weft_cache_create(job->model, 1, &e.cache));
     for (size_t i = 0; i < e.texts.count; i++)

@@ -1,4 +1,5 @@
 #include "continuations.h"
+#include "fit.h"
 #include "generation_options.h"
 #include "graph_run.h"
 #include "prompts.h"
@@ -206,6 +207,7 @@ static weft_status generate(cli_job *job) {
     TRY(load(&g));
     if (args->load_cache)
         TRY(load_prefix(&g));
+    TRY(check_generation_fits(job, &g.prompts, g.matrix, g.prefix));
     TRY(generate_all(&g));
     if (args->json)
         TRY(print_rows_as_json(g.result, &g.sampling));

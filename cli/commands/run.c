@@ -1,3 +1,4 @@
+#include "fit.h"
 #include "graph_run.h"
 
 static weft_status run_graph(cli_job *job) {
@@ -19,6 +20,7 @@ static weft_status run_model(cli_job *job) {
     TRY(weft_safetensors_open(job->args.inputs, &file));
     TRY(open_context(job));
     TRY(open_model(job));
+    TRY(check_batch_fits(job, file));
     const weft_tensor *tensors = weft_safetensors_tensors(file, &count);
     TRY(name_both_files(job, (job->args.grad ? weft_model_differentiate : weft_model_run)(
                                  job->model, tensors, count, &outputs)));

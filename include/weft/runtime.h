@@ -23,6 +23,8 @@ typedef struct weft_user_pass {
     void *user;
 } weft_user_pass;
 
+#define WEFT_UNLIMITED_MEMORY INT64_MAX
+
 typedef struct weft_context_options {
     size_t size;
     const char *device; /* "auto" (CUDA if it works, else the CPU), "cpu", "cuda", "reference". */
@@ -62,6 +64,10 @@ typedef struct weft_context_options {
     bool shard_weights; /* And of a model's other matrices, which it gathers for each layer. */
     /* Groups of `ranks` ranks, which each take other rows of a model's batch. Default 1. */
     int data_groups;
+
+    /* For the checks of forecast.h: the bytes that each GPU or, on the CPU, each host has free; or
+     * WEFT_UNLIMITED_MEMORY. Default: what the system reports. */
+    int64_t available_memory;
 } weft_context_options;
 
 WEFT_API weft_status weft_context_create(const weft_context_options *options, weft_context **out);

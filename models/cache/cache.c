@@ -26,7 +26,8 @@ static void leave_store(weft_page_store *store) {
 static weft_status fill_store(weft_page_store *store) {
     const weft_model *model = store->model;
     const weft_cache_layout *layout = &model->catalog.cache;
-    WEFT_RETURN_IF(weft_state_create(model->context, &store->state));
+    if (!model->forecast)
+        WEFT_RETURN_IF(weft_state_create(model->context, &store->state));
     store->pools = weft_zeroed(layout->windows.count, sizeof *store->pools);
     if (!store->pools)
         return weft_out_of_memory();

@@ -14,7 +14,9 @@ void weft_pool_release(weft_page_pool *pool) {
 
 static weft_status grow(weft_page_pool *pool, int64_t pages) {
     WEFT_EXPECT(pages <= INT32_MAX, WEFT_E_RANGE, "it cannot have %" PRId64 " pages", pages);
-    WEFT_RETURN_IF(weft_state_grow(pool->state, pool->tensors.items, pool->tensors.count, pages));
+    if (pool->state)
+        WEFT_RETURN_IF(
+            weft_state_grow(pool->state, pool->tensors.items, pool->tensors.count, pages));
     WEFT_RETURN_IF(WEFT_RESERVE(&pool->users, (size_t)pages));
     WEFT_RETURN_IF(WEFT_RESERVE(&pool->unused, (size_t)pages));
     /* The lowest are taken first, so a row's pages lie in order. */

@@ -7,11 +7,12 @@
 
 /* A page is the same index into each of the tensors. A zeroed pool has none. */
 typedef struct weft_page_pool {
-    weft_state *state; /* Borrowed. */
+    weft_state *state; /* Borrowed. Null in a forecast, whose pages have no memory. */
     int64_t window;    /* 0 if its rows keep every position. */
     WEFT_ARRAY(weft_paged_tensor) tensors;
     WEFT_ARRAY(int32_t) users; /* Of each page. */
     WEFT_ARRAY(int32_t) unused;
+    int64_t uncounted_pages; /* In a forecast: those of a prefix, which exist already. */
 } weft_page_pool;
 
 static inline int64_t weft_pool_pages(const weft_page_pool *pool) {

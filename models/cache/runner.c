@@ -2,25 +2,26 @@
 
 #include "base/clock.h"
 #include "models/cache/cache.h"
+#include "models/forecast.h"
 #include "models/host_tensor.h"
-#include "models/model.h"
 
 /* A decode plan has room for at most this many foreseen tokens, of all rows together. */
 enum { MOST_FORESEEN_TOKENS = 1 << 17 };
 
-static void discard_plan(weft_runner *runner) {
+void weft_runner_forget(weft_runner *runner) {
     weft_plan_destroy(runner->plan);
     runner->plan = NULL;
+    runner->has_foreseen = false;
     weft_feed_release(&runner->feed);
 }
 
 void weft_runner_rest(weft_runner *runner) {
     if (runner->form.purpose != WEFT_FOR_DECODE)
-        discard_plan(runner);
+        weft_runner_forget(runner);
 }
 
 void weft_runner_release(weft_runner *runner) {
-    discard_plan(runner);
+    weft_runner_forget(runner);
     free(runner->pages.items);
     free(runner->results.items);
 }
@@ -48,7 +49,7 @@ static weft_graph_form form_for(const weft_reading *reading, const weft_chunk *c
 static bool plan_serves(const weft_runner *runner, const weft_page_store *store,
                         const weft_graph_form *form, int64_t tokens) {
     const weft_graph_form *made = &runner->form;
-    if (!runner->plan)
+    if (!runner->plan && !runner->has_foreseen)
         return false;
     for (size_t pool = 0; pool < store->pool_count; pool++)
         if (runner->pages.items[pool] < weft_pool_pages(&store->pools[pool]))
@@ -63,7 +64,7 @@ static bool plan_serves(const weft_runner *runner, const weft_page_store *store,
 static weft_status start_feed(weft_runner *runner, const weft_reading *reading,
                               weft_graph_form form, int64_t tokens) {
     const weft_page_store *store = reading->cache->store;
-    discard_plan(runner);
+    weft_runner_forget(runner);
     int64_t ahead = 0;
     if (form.purpose == WEFT_FOR_DECODE)
         ahead = weft_max(weft_min(reading->cache->foreseen, MOST_FORESEEN_TOKENS / form.batch),
@@ -160,8 +161,48 @@ static weft_status run_for_losses(weft_runner *runner, const weft_reading *readi
     return WEFT_OK;
 }
 
+static void foresee_cache(weft_runner *runner, const weft_page_store *store) {
+    weft_forecast *forecast = store->model->forecast;
+    int64_t all_pages = 0, bytes = 0;
+    for (size_t i = 0; i < store->pool_count; i++)
+        all_pages += weft_pool_pages(&store->pools[i]);
+    if (all_pages == runner->foreseen_pages)
+        return;
+    runner->foreseen_pages = all_pages;
+    for (const weft_page_pool *pool = store->pools; pool < store->pools + store->pool_count; pool++)
+        for (size_t i = 0; i < pool->tensors.count; i++)
+            bytes += (weft_pool_pages(pool) - pool->uncounted_pages) *
+                     weft_forecast_page_bytes(forecast, pool->tensors.items[i].name);
+    weft_forecast_set_state(forecast, bytes);
+}
+
+static weft_status foresee(weft_runner *runner, const weft_reading *reading,
+                           const weft_chunk *chunk) {
+    static const char *const names[] = {[WEFT_FOR_PREFILL] = "first chunk",
+                                        [WEFT_FOR_EXTEND] = "later chunk",
+                                        [WEFT_FOR_DECODE] = "decode step"};
+    const weft_page_store *store = reading->cache->store;
+    weft_graph_form form = form_for(reading, chunk);
+    if (plan_serves(runner, store, &form, chunk->tokens)) {
+        weft_forecast_repeat(store->model->forecast);
+    } else {
+        WEFT_RETURN_IF(start_feed(runner, reading, form, chunk->tokens));
+        weft_forecast_phase about = {
+            .task = runner->task, .name = names[form.purpose], .tokens = chunk->tokens};
+        weft_compile_options options = {.inputs = runner->feed.tensors,
+                                        .input_count = runner->feed.count};
+        WEFT_RETURN_IF(weft_model_foresee(store->model, about, &runner->form, options));
+        runner->has_foreseen = true;
+        runner->foreseen_pages = 0;
+    }
+    foresee_cache(runner, store);
+    return WEFT_OK;
+}
+
 weft_status weft_runner_run(weft_runner *runner, const weft_reading *reading,
                             const weft_chunk *chunk) {
+    if (reading->cache->store->model->forecast)
+        return foresee(runner, reading, chunk);
     WEFT_RETURN_IF(prepare(runner, reading, chunk));
     if (reading->losses)
         return run_for_losses(runner, reading, chunk);

@@ -24,6 +24,11 @@ typedef struct weft_runner {
     weft_feed feed;
     WEFT_ARRAY(float) results;
     double planning_seconds;
+
+    /* A stand-in's plans go into its forecast; see models/forecast.c. */
+    const char *task;
+    bool has_foreseen; /* As if it had a plan. */
+    int64_t foreseen_pages;
 } weft_runner;
 
 /* The cache is open for the chunk's tokens. */
@@ -32,6 +37,7 @@ weft_status weft_runner_run(weft_runner *runner, const weft_reading *reading,
 
 /* Frees the activations of a prompt. A decode step's are small, and its plan stays. */
 void weft_runner_rest(weft_runner *runner);
+void weft_runner_forget(weft_runner *runner); /* Frees any plan. */
 void weft_runner_release(weft_runner *runner);
 
 #endif

@@ -124,6 +124,15 @@ static void release(weft_device *device, weft_address memory, int64_t bytes) {
     weft_status_free(status ? status : weft_cuda_leave(WEFT_CU(cuMemFree, memory)));
 }
 
+static weft_status find_free_bytes(weft_device *device, int64_t *out) {
+    size_t unused = 0;
+    size_t total = 0;
+    WEFT_RETURN_IF(weft_cuda_enter((weft_cuda_device *)device));
+    weft_status status = weft_cuda_leave(WEFT_CU(cuMemGetInfo, &unused, &total));
+    *out = (int64_t)unused;
+    return status;
+}
+
 /* Even a synchronous copy from pageable memory may return before the data has landed. */
 static weft_status write_memory(weft_device *opaque, weft_address to, const void *from,
                                 int64_t bytes) {
@@ -187,6 +196,7 @@ const weft_backend weft_backend_cuda = {
     .close = close_device,
     .alloc = allocate,
     .release = release,
+    .free_bytes = find_free_bytes,
     .write = write_memory,
     .load = load,
     .open_queue = weft_cuda_open_queue,

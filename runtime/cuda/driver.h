@@ -22,6 +22,7 @@
     X(cuDevicePrimaryCtxRelease)   \
     X(cuCtxPushCurrent)            \
     X(cuCtxPopCurrent)             \
+    X(cuMemGetInfo)                \
     X(cuMemAlloc)                  \
     X(cuMemFree)                   \
     X(cuMemcpyHtoDAsync)           \

@@ -136,6 +136,26 @@ static void check_compares_the_processes_with_the_reference(void **state) {
     assert_contains(check_success(result, __FILE__, __LINE__), "agree on reference with --cp 3");
 }
 
+static void processes_share_their_hosts_memory(void **state) {
+    (void)state;
+    write_config("wordy", "{\"vocab_size\": 10000}");
+    const char *job = "wordy --random-weights 1 --ids 1,2,3 --max-new-tokens 3 --temperature 5 "
+                      "--seed 1 --device reference --memory 3MB --json";
+    succeed("generate %s --cp 3", job);
+    assert_all_say(on(3, text_of("generate ../%s", job)), 7, "rank 0 and 2 more beside it need");
+}
+
+static void random_weights_are_the_same_in_shares(void **state) {
+    (void)state;
+    const char *job = "--random-weights 1 --ids 1,2,3,4 --device reference --json";
+    const char *shares = "--vocab-parallel --shard-weights";
+    outcome result = on(3, text_of("eval ../model %s %s", job, shares));
+    assert_string_equal(check_success(result, __FILE__, __LINE__),
+                        succeed("eval model --cp 3 %s %s", job, shares));
+    result = on(3, text_of("check ../model --random-weights 1 --device reference %s", shares));
+    assert_contains(check_success(result, __FILE__, __LINE__), "agree");
+}
+
 static void cp_must_be_the_number_of_processes(void **state) {
     (void)state;
     outcome result = on(2, "generate ../model --ids 1 --cp 3");
@@ -256,6 +276,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(training_equals_that_of_threads),
         cmocka_unit_test(a_benchmark_ends_on_all_ranks_at_once),
         cmocka_unit_test(check_compares_the_processes_with_the_reference),
+        cmocka_unit_test(processes_share_their_hosts_memory),
+        cmocka_unit_test(random_weights_are_the_same_in_shares),
         cmocka_unit_test(cp_must_be_the_number_of_processes),
         cmocka_unit_test(a_missing_file_on_one_rank_ends_all),
         cmocka_unit_test(an_output_that_cannot_be_written_fails_all),
