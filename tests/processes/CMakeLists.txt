@@ -1,4 +1,4 @@
-# Suites that run under Open MPI's mpirun, on this host and through shared memory alone.
+# Suites that run under Open MPI's mpirun, on this host. All but processes_hosts use shared memory.
 if(NOT WEFT_WITH_MPI OR NOT MPIEXEC_EXECUTABLE OR NOT MPI_C_LIBRARY_VERSION_STRING MATCHES "Open MPI")
   add_test(NAME processes COMMAND sh -c "echo 'built without the use of Open MPI'; exit 77")
   set_tests_properties(processes PROPERTIES SKIP_RETURN_CODE 77)
@@ -38,3 +38,11 @@ add_executable(processes_loader_test loader_test.c ../data/letters.c)
 target_link_libraries(processes_loader_test PRIVATE weft_testing)
 weft_add_process_test(processes_loader reference ${MPIEXEC_EXECUTABLE}
   --oversubscribe --bind-to none -n 3 $<TARGET_FILE:processes_loader_test>)
+
+add_executable(processes_cards_test cards_test.c ../cli/invoke.c ../cli/samples.c)
+target_link_libraries(processes_cards_test PRIVATE weft_testing)
+weft_add_process_test(processes_cards cuda processes_cards_test)
+
+add_executable(processes_hosts_test hosts_test.c ../cli/invoke.c ../cli/samples.c)
+target_link_libraries(processes_hosts_test PRIVATE weft_testing)
+weft_add_process_test(processes_hosts reference processes_hosts_test)
