@@ -4,9 +4,8 @@
     bench/sharing_memory.py [--weft build/weft] [--megabytes 1000] [--processes 4] [--options=...]
 
 It writes a Mixtral checkpoint of random bf16 values to a temporary folder, and generates on the CPU
-with a full kernel cache. "Program" is what the same launch holds beyond its plan for a model of a
-few megabytes: weft, LLVM and MPI, which a plan leaves out. It fails unless each process is under
-40% of the single one, each plan is within 10% of the peak less the program, and the trace's traffic
+with a full kernel cache. It fails unless each process is under
+40% of the single one, each plan is within 10% of the peak, and the trace's traffic
 does not exceed the plan's. It needs mpirun and GNU time.
 """
 
@@ -92,11 +91,6 @@ class Launch:
         plan: Any = json.loads(subprocess.check_output(command))
         return [int(rank[figure]) for rank in plan["ranks"]]
 
-    def program(self, small: Path) -> list[int]:
-        self.generate(small)  # Fills the kernel cache.
-        plans = self.planned(small, "total_bytes")
-        return [peak - plan for peak, plan in zip(self.peaks(small), plans, strict=True)]
-
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -109,25 +103,21 @@ def main() -> int:
     within, single = True, 0
     with tempfile.TemporaryDirectory() as folder:
         os.environ["WEFT_CACHE_DIR"] = f"{folder}/kernels"
-        model, small = Path(folder) / "model", Path(folder) / "small"
-        write_model(small, 16, 1)
+        model = Path(folder) / "model"
         print(f"A file of {write_model(model, 512, args.megabytes):.0f} MB; {args.options}")
-        print("rank    peak MB  of single  program MB  plan MB  plan/peak  without program", end="")
-        print("  planned sent  traced sent")
+        print("rank    peak MB  of single  plan MB  plan/peak  planned sent  traced sent")
         for launch in launches:
             traffic = launch.traced_traffic(model)  # It also fills the kernel cache.
-            figures = launch.peaks(model), launch.program(small), traffic
+            figures = launch.peaks(model), traffic
             plans = launch.planned(model, "total_bytes"), launch.planned(model, "sent_bytes")
             for rank, row in enumerate(zip(*figures, *plans, strict=True)):
-                peak, program, sent, plan, planned_sent = row
+                peak, sent, plan, planned_sent = row
                 single = single or peak
-                net = plan / (peak - program)
                 print(
                     f"{rank} of {launch.processes} {peak / 1e6:8.0f} {peak / single:10.1%} "
-                    f"{program / 1e6:11.0f} {plan / 1e6:8.0f} {plan / peak:10.1%} {net:16.1%} "
-                    f"{planned_sent:13} {sent:12}"
+                    f"{plan / 1e6:8.0f} {plan / peak:10.1%} {planned_sent:13} {sent:12}"
                 )
-                within &= abs(net - 1) <= 0.1 and sent <= planned_sent
+                within &= abs(plan / peak - 1) <= 0.1 and sent <= planned_sent
                 within &= launch.processes == 1 or peak < 0.4 * single
     return 0 if within else 1
 

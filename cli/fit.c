@@ -23,6 +23,15 @@ weft_status check_batch_fits(const cli_job *job, const weft_safetensors *file) {
                              .tokens = ids->shape[1]});
 }
 
+weft_status check_training_fits(const cli_job *job, const weft_training *settings,
+                                const weft_safetensors *file, int64_t examples, int64_t length) {
+    const DLTensor *ids = file ? find_matrix(file, "input_ids") : NULL;
+    if (file && !ids)
+        return WEFT_OK;
+    return weft_training_check_fit(job->model, settings, (size_t)(ids ? ids->shape[0] : examples),
+                                   ids ? ids->shape[1] : length);
+}
+
 static int64_t unmasked_tokens(const DLTensor *ids, const DLTensor *mask, size_t row) {
     if (!mask || mask->shape[0] != ids->shape[0] || mask->shape[1] != ids->shape[1])
         return ids->shape[1];

@@ -8,14 +8,16 @@ static weft_status set(json_t *object, const char *key, json_t *value) {
     return json_object_set_new(object, key, value) ? out_of_memory() : WEFT_OK;
 }
 
-static weft_status append_usage(json_t *array, const weft_plan_usage *usage) {
+static weft_status append_usage(json_t *array, const weft_plan_usage *usage,
+                                int64_t program_bytes) {
     return append(
         array,
-        json_pack("{sI sI sI sI sI sI sI sI}", "weight_bytes", (json_int_t)usage->weight_bytes,
+        json_pack("{sI sI sI sI sI sI sI sI sI}", "weight_bytes", (json_int_t)usage->weight_bytes,
                   "state_bytes", (json_int_t)usage->state_bytes, "activation_bytes",
-                  (json_int_t)usage->activation_bytes, "total_bytes", (json_int_t)held_bytes(usage),
-                  "sent_bytes", (json_int_t)usage->sent_bytes, "flops", (json_int_t)usage->flops,
-                  "nodes", (json_int_t)usage->nodes, "kernels", (json_int_t)usage->kernels));
+                  (json_int_t)usage->activation_bytes, "program_bytes", (json_int_t)program_bytes,
+                  "total_bytes", (json_int_t)held_bytes(usage) + program_bytes, "sent_bytes",
+                  (json_int_t)usage->sent_bytes, "flops", (json_int_t)usage->flops, "nodes",
+                  (json_int_t)usage->nodes, "kernels", (json_int_t)usage->kernels));
 }
 
 static weft_status append_part(json_t *parts, const weft_forecast_part *part, int ranks) {
@@ -43,7 +45,7 @@ static weft_status add_phase(json_t *report, const weft_forecast *forecast, size
     for (int rank = 0; rank < ranks; rank++) {
         weft_plan_usage usage = {.size = sizeof usage};
         TRY(weft_forecast_measure(forecast, index, rank, &usage));
-        TRY(append_usage(usages, &usage));
+        TRY(append_usage(usages, &usage, 0));
     }
     for (size_t i = 0; i < phase.part_count; i++) {
         weft_forecast_part part = {.size = sizeof part};
@@ -54,13 +56,14 @@ done:
     return status;
 }
 
-weft_status print_forecast_as_json(const weft_forecast *forecast, int ranks) {
+weft_status print_forecast_as_json(const weft_forecast *forecast, int ranks,
+                                   int64_t program_bytes) {
     weft_status status = WEFT_OK;
     json_t *report = json_pack("{s[] s[]}", "ranks", "phases");
     for (int rank = 0; rank < ranks; rank++) {
         weft_plan_usage usage = {.size = sizeof usage};
         TRY(weft_forecast_total(forecast, rank, &usage));
-        TRY(append_usage(json_object_get(report, "ranks"), &usage));
+        TRY(append_usage(json_object_get(report, "ranks"), &usage, program_bytes));
     }
     for (size_t i = 0; i < weft_forecast_phase_count(forecast); i++)
         TRY(add_phase(report, forecast, i, ranks));

@@ -10,8 +10,10 @@ static inline int64_t held_bytes(const weft_plan_usage *usage) {
     return usage->weight_bytes + usage->state_bytes + usage->activation_bytes;
 }
 
-/* With `all`, it lists even ranks and layers that look alike one by one. */
-weft_status print_forecast(const weft_forecast *forecast, int ranks, bool all);
-weft_status print_forecast_as_json(const weft_forecast *forecast, int ranks);
+/* `program_bytes` is what each rank holds beyond the forecast.
+ * With `all`, it lists even ranks and layers that look alike one by one. */
+weft_status print_forecast(const weft_forecast *forecast, int ranks, int64_t program_bytes,
+                           bool all);
+weft_status print_forecast_as_json(const weft_forecast *forecast, int ranks, int64_t program_bytes);
 
 #endif

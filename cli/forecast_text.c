@@ -24,33 +24,38 @@ static quantity format_seconds(double seconds) {
     return out;
 }
 
-static weft_status describe_rank(const weft_forecast *forecast, int rank, line *out) {
+static weft_status describe_rank(const weft_forecast *forecast, int rank, int64_t program_bytes,
+                                 line *out) {
     weft_plan_usage usage = {.size = sizeof usage};
     weft_status status = weft_forecast_total(forecast, rank, &usage);
     snprintf(
         out->text, sizeof out->text, "%10s %10s %12s %10s %10s %12s",
         format_quantity(usage.weight_bytes, "B").text, format_quantity(usage.state_bytes, "B").text,
         format_quantity(usage.activation_bytes, "B").text,
-        format_quantity(held_bytes(&usage), "B").text, format_quantity(usage.sent_bytes, "B").text,
-        format_quantity(usage.flops, "FLOP").text);
+        format_quantity(held_bytes(&usage) + program_bytes, "B").text,
+        format_quantity(usage.sent_bytes, "B").text, format_quantity(usage.flops, "FLOP").text);
     return status;
 }
 
 /* Neighbours whose rounded figures are the same share a row. */
-static weft_status print_ranks(const weft_forecast *forecast, int ranks, bool all) {
+static weft_status print_ranks(const weft_forecast *forecast, int ranks, int64_t program_bytes,
+                               bool all) {
     weft_status status = WEFT_OK;
     line shown, next;
     printf("  %-8s %10s %10s %12s %10s %10s %12s\n", "rank", "weights", "cache", "activations",
            "memory", "sent", "work");
     for (int first = 0, end = 1; first < ranks; first = end++) {
-        TRY(describe_rank(forecast, first, &shown));
+        TRY(describe_rank(forecast, first, program_bytes, &shown));
         for (; !all && end < ranks; end++) {
-            TRY(describe_rank(forecast, end, &next));
+            TRY(describe_rank(forecast, end, program_bytes, &next));
             if (strcmp(shown.text, next.text) != 0)
                 break;
         }
         printf("  %-8s %s\n", range_of("", first, end - 1, "").text, shown.text);
     }
+    if (program_bytes)
+        printf("  Memory includes about %s for the program.\n",
+               format_quantity(program_bytes, "B").text);
 done:
     return status;
 }
@@ -133,11 +138,12 @@ static void print_heading(const weft_forecast_phase *phase, const weft_plan_usag
            phase->runs > 1 ? " for the last" : "");
 }
 
-weft_status print_forecast(const weft_forecast *forecast, int ranks, bool all) {
+weft_status print_forecast(const weft_forecast *forecast, int ranks, int64_t program_bytes,
+                           bool all) {
     weft_status status = WEFT_OK;
     weft_forecast_phase phase = {.size = sizeof phase};
     double seconds = 0;
-    TRY(print_ranks(forecast, ranks, all));
+    TRY(print_ranks(forecast, ranks, program_bytes, all));
     for (size_t i = 0; i < weft_forecast_phase_count(forecast); i++) {
         weft_plan_usage usage = {.size = sizeof usage};
         TRY(weft_forecast_get_phase(forecast, i, &phase));

@@ -61,6 +61,7 @@ weft_status order_training_data(cli_job *job, training_data *data) {
         epoch_size = weft_loader_epoch_size(data->training.loader);
         length = length ? length : weft_dataset_packed_length(data->training.dataset);
     }
+    data->length = length;
     uint64_t id =
         data->batch ? hash_of_batch(data->batch) : weft_loader_fingerprint(data->training.loader);
     snprintf(data->id, sizeof data->id, "%016llx", (unsigned long long)id);

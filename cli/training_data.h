@@ -16,9 +16,9 @@ typedef struct example_source {
 typedef struct training_data {
     weft_safetensors *batch;
     example_source training, validation;
-    int64_t batch_size;
-    int64_t steps;    /* That the options ask for. */
-    int64_t examples; /* In those steps, of which the last may be short. */
+    int64_t batch_size, length; /* The length is that of the data set's examples. */
+    int64_t steps;              /* That the options ask for. */
+    int64_t examples;           /* In those steps, of which the last may be short. */
     char id[32];
 } training_data;
 

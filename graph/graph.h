@@ -37,6 +37,11 @@ typedef struct weft_value_info {
 /* As graph files spell them. Ends with null. */
 extern const char *const weft_sharing_names[];
 
+static inline weft_placement weft_shared_placement(weft_sharing sharing) {
+    return (weft_placement){WEFT_SPLIT, 0,
+                            sharing == WEFT_SHARE_VOCABULARY ? WEFT_ALIGNED : WEFT_CONTIGUOUS};
+}
+
 /* Whether a value's memory matters only during one run. */
 static inline bool weft_is_transient(const weft_value_info *info) {
     return info->origin == WEFT_FROM_NODE || info->origin == WEFT_FROM_INPUT;

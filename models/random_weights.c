@@ -51,7 +51,7 @@ static weft_status draw_entry(void *user, size_t index) {
     int64_t rows = entry->part_shape[0], begin = 0, end = entry->shape[0];
     int64_t rows_per_index = rows_of(entry) / entry->shape[0];
     if (is_drawn_by_share(entry))
-        weft_share_range(job->share, entry->shape[0], &begin, &end);
+        weft_share_range(job->share, entry->sharing, entry->shape[0], &begin, &end);
     for (size_t i = 0; i < entry->part_count; i++) {
         int64_t first_row = weft_max(begin * rows_per_index - (int64_t)i * rows, 0);
         int64_t end_row = weft_min(end * rows_per_index - (int64_t)i * rows, rows);

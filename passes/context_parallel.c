@@ -23,14 +23,14 @@ static void share_out_sources(weft_graph *graph, const weft_pass_target *target)
     for (size_t i = 0; i < graph->sources.count; i++) {
         weft_value_info *info = weft_info(graph, graph->sources.items[i]);
         if (info->sharing && weft_graph_edit(graph))
-            info->type.placement = (weft_placement){WEFT_SPLIT, 0, WEFT_CONTIGUOUS};
+            info->type.placement = weft_shared_placement(info->sharing);
         if (info->holds_terms && weft_graph_edit(graph))
             info->type.placement.spread = WEFT_PARTIAL_SUM;
         if (info->split_axis >= 0 && !info->seed_of && weft_graph_edit(graph))
             info->type.placement =
                 (weft_placement){WEFT_SPLIT, info->split_axis,
                                  info->origin == WEFT_FROM_STATE ? WEFT_CONTIGUOUS : layout};
-        if (info->sharing == WEFT_SHARE_VOCABULARY || info->by_class)
+        if (info->by_class)
             info->type.placement.layout = WEFT_ALIGNED;
     }
 }

@@ -32,8 +32,9 @@ weft_process_share weft_context_share(const weft_context *context) {
                      : (weft_process_share){context->first_local, context->ranks};
 }
 
-void weft_share_range(weft_process_share share, int64_t length, int64_t *begin, int64_t *end) {
-    weft_type type = {.rank = 1, .dims = {length}, .placement = {WEFT_SPLIT, 0, WEFT_CONTIGUOUS}};
+void weft_share_range(weft_process_share share, weft_sharing sharing, int64_t length,
+                      int64_t *begin, int64_t *end) {
+    weft_type type = {.rank = 1, .dims = {length}, .placement = weft_shared_placement(sharing)};
     weft_share own = weft_share_of(&type, 0, share.index, share.count);
     *begin = own.start[0];
     *end = *begin + weft_share_size(&own);

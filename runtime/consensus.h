@@ -18,7 +18,8 @@ typedef struct weft_process_share {
 weft_process_share weft_context_share(const weft_context *context);
 
 /* Its positions along a first axis of that length. */
-void weft_share_range(weft_process_share share, int64_t length, int64_t *begin, int64_t *end);
+void weft_share_range(weft_process_share share, weft_sharing sharing, int64_t length,
+                      int64_t *begin, int64_t *end);
 
 /* Returns `outcome`. If that is an error of this process alone, the others' next call fails. */
 weft_status weft_fail_together(weft_context *context, weft_status outcome);

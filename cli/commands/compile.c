@@ -8,6 +8,9 @@
 /* A plan for more ranks is for a cluster, whose hosts compile for themselves. */
 enum { MOST_RANKS_WITH_KERNELS = 8 };
 
+/* A round figure for weft, LLVM and MPI in a process. bench/sharing_memory.py measures it. */
+enum { CPU_PROGRAM_BYTES = 75000000 };
+
 static bool kernels_are(const cli_job *job, const char *choice) {
     return strcmp(job->args.kernels ? job->args.kernels : "auto", choice) == 0;
 }
@@ -22,9 +25,11 @@ static unsigned flags_of(const cli_job *job) {
 
 static weft_status show(const cli_job *job, const weft_forecast *forecast) {
     int ranks = weft_context_ranks(job->context);
+    bool is_cpu = strcmp(weft_context_device(job->context), "cpu") == 0;
+    int64_t program_bytes = is_cpu && (ranks == 1 || job->args.processes) ? CPU_PROGRAM_BYTES : 0;
     if (job->args.json)
-        return print_forecast_as_json(forecast, ranks);
-    weft_status status = print_forecast(forecast, ranks, job->args.verbose);
+        return print_forecast_as_json(forecast, ranks, program_bytes);
+    weft_status status = print_forecast(forecast, ranks, program_bytes, job->args.verbose);
     if (!status && kernels_are(job, "auto") && !(flags_of(job) & WEFT_FORECAST_KERNELS))
         puts("No kernel was compiled; --kernels always does that.");
     flush_output();

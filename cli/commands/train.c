@@ -1,3 +1,4 @@
+#include "fit.h"
 #include "training_data.h"
 #include "training_log.h"
 #include "training_options.h"
@@ -39,6 +40,7 @@ static weft_status create_trainer(training *t) {
     settings.frozen_count = args->frozen.count;
     settings.total_steps = t->data.steps;
     settings.data_id = t->data.id;
+    TRY(check_training_fits(t->job, &settings, t->data.batch, t->data.batch_size, t->data.length));
     TRY(weft_trainer_create(t->job->model, &settings, &t->trainer));
     TRY(weft_trainer_state(t->trainer, &t->state));
     t->saved_steps = t->state.steps;

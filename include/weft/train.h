@@ -41,6 +41,11 @@ typedef struct weft_training {
 /* Set `size` first. */
 WEFT_API weft_status weft_training_defaults(weft_training *settings);
 
+/* As weft_model_check_fit, for steps of so many examples of that length. Call it before
+ * weft_trainer_create, which loads the weights. */
+WEFT_API weft_status weft_training_check_fit(weft_model *model, const weft_training *settings,
+                                             size_t examples, int64_t length);
+
 WEFT_API weft_status weft_trainer_create(weft_model *model, const weft_training *settings,
                                          weft_trainer **out);
 WEFT_API void weft_trainer_destroy(weft_trainer *trainer);

@@ -37,11 +37,24 @@ static weft_status check_example(const weft_model *model, const weft_example *ex
     return WEFT_OK;
 }
 
+int64_t weft_micro_rows(const weft_model *model, int64_t micro_batch_size, size_t examples) {
+    int64_t groups = weft_context_settings(model->context)->data_groups;
+    return groups * weft_min(micro_batch_size, weft_ceil_div((int64_t)examples, groups));
+}
+
+int64_t weft_document_room(const weft_model *model, bool must_pack, int64_t documents) {
+    if (!must_pack && weft_context_settings(model->context)->data_groups == 1)
+        return 0;
+    int64_t room = FEWEST_DOCUMENTS;
+    while (room < documents)
+        room *= DOCUMENT_GROWTH;
+    return room;
+}
+
 weft_status weft_measure_step(const weft_model *model, const weft_example *examples, size_t count,
                               int64_t micro_batch_size, bool hides_padding, weft_step_size *out) {
     WEFT_EXPECT(examples && count > 0, WEFT_E_INVALID, "there is no example");
-    int64_t groups = weft_context_settings(model->context)->data_groups;
-    int64_t rows = groups * weft_min(micro_batch_size, weft_ceil_div((int64_t)count, groups));
+    int64_t rows = weft_micro_rows(model, micro_batch_size, count);
     int64_t starts = 0, most_starts = 0;
     bool has_documents = false;
     *out = (weft_step_size){.shape = {rows, .length = 1}};
@@ -56,9 +69,8 @@ weft_status weft_measure_step(const weft_model *model, const weft_example *examp
     WEFT_EXPECT(shape->length <= INT32_MAX / rows, WEFT_E_RANGE,
                 "a micro-batch has too many tokens");
     bool has_padding = out->tokens < weft_round_up((int64_t)count, rows) * shape->length;
-    if (has_documents || groups > 1 || (hides_padding && has_padding))
-        for (shape->documents = FEWEST_DOCUMENTS; shape->documents < rows + most_starts;)
-            shape->documents *= DOCUMENT_GROWTH;
+    shape->documents = weft_document_room(model, has_documents || (hides_padding && has_padding),
+                                          rows + most_starts);
     return WEFT_OK;
 }
 

@@ -18,8 +18,13 @@ typedef struct weft_step_size {
     int64_t tokens, scored_tokens;
 } weft_step_size;
 
-/* Checks the examples too. With `hides_padding`, attention is told of any. Each data group takes
- * `micro_batch_size` of them at a time. */
+/* A shape's `examples`. Each data group takes up to `micro_batch_size` of a step's. */
+int64_t weft_micro_rows(const weft_model *model, int64_t micro_batch_size, size_t examples);
+
+/* A shape's `documents`. Data groups always need them. */
+int64_t weft_document_room(const weft_model *model, bool must_pack, int64_t documents);
+
+/* Checks the examples too. With `hides_padding`, attention is told of any. */
 weft_status weft_measure_step(const weft_model *model, const weft_example *examples, size_t count,
                               int64_t micro_batch_size, bool hides_padding, weft_step_size *out);
 

@@ -1,3 +1,4 @@
+#include "models/forecast.h"
 #include "models/training/checkpoint.h"
 #include "models/training/tensors.h"
 #include "runtime/consensus.h"
@@ -6,21 +7,26 @@
 
 static const double FIRST_F16_SCALE = 4096;
 
+static weft_graph_form form_of(const weft_trainer *trainer, weft_micro_shape shape, bool learns,
+                               weft_training_form *training) {
+    *training =
+        (weft_training_form){trainer->trained.trains, .examples = shape.examples,
+                             .documents = shape.documents, .data_groups = trainer->data_groups};
+    for (int part = 0; part < WEFT_LOSS_PARTS; part++)
+        training->has_part[part] = weft_loss_weight(&trainer->settings, part) > 0;
+    return (weft_graph_form){.purpose = WEFT_FOR_SCORING,
+                             .dtype = trainer->model->dtype,
+                             .batch = shape.documents ? 1 : shape.examples,
+                             .has_loss = true,
+                             .has_gradients = learns,
+                             .training = training};
+}
+
 weft_status weft_build_training(weft_trainer *trainer, weft_micro_shape shape, bool learns,
                                 weft_graph **out) {
-    weft_model *model = trainer->model;
-    weft_training_form training = {trainer->trained.trains, .examples = shape.examples,
-                                   .documents = shape.documents,
-                                   .data_groups = trainer->data_groups};
-    for (int part = 0; part < WEFT_LOSS_PARTS; part++)
-        training.has_part[part] = weft_loss_weight(&trainer->settings, part) > 0;
-    weft_graph_form form = {.purpose = WEFT_FOR_SCORING,
-                            .dtype = model->dtype,
-                            .batch = shape.documents ? 1 : shape.examples,
-                            .has_loss = true,
-                            .has_gradients = learns,
-                            .training = &training};
-    return weft_build_model(&model->description, &model->catalog, &form, out);
+    weft_training_form training;
+    weft_graph_form form = form_of(trainer, shape, learns, &training);
+    return weft_build_model(&trainer->model->description, &trainer->model->catalog, &form, out);
 }
 
 void weft_pass_plan_release(weft_pass_plan *pass) {
@@ -95,15 +101,53 @@ done:
     return status;
 }
 
+static weft_trainer empty_trainer(weft_model *model) {
+    return (weft_trainer){model, .data_groups = weft_context_settings(model->context)->data_groups,
+                          .lock = -1, .saved_steps = -1};
+}
+
+/* The graph of a micro-batch already has the weights and their gradients. */
+static int64_t optimizer_bytes(const weft_trained *trained) {
+    int64_t rows = 0;
+    for (const weft_trained_entry *e = trained->entries;
+         e < trained->entries + trained->entry_count; e++)
+        rows += weft_entry_elements(e->entry) * (WEFT_OPTIMIZER_ROWS - !e->working);
+    return rows * (int64_t)sizeof(float);
+}
+
+weft_status weft_training_check_fit(weft_model *model, const weft_training *settings,
+                                    size_t examples, int64_t length) {
+    WEFT_RETURN_IF(weft_model_check_context(model));
+    weft_status status = WEFT_OK;
+    weft_trainer trainer = empty_trainer(model);
+    weft_micro_batch batch = {0};
+    WEFT_REQUIRE(examples > 0 && examples <= INT32_MAX && length > 0, WEFT_E_RANGE,
+                 "a step cannot have %zu examples of %" PRId64 " tokens", examples, length);
+    WEFT_TRY(take_settings(&trainer, settings));
+    int64_t rows = weft_micro_rows(model, trainer.settings.micro_batch_size, examples);
+    WEFT_REQUIRE(length <= INT32_MAX / rows, WEFT_E_RANGE, "a micro-batch has too many tokens");
+    weft_micro_shape shape = {rows, length, weft_document_room(model, false, rows)};
+    WEFT_TRY(weft_micro_batch_create(shape, &batch));
+    weft_training_form training;
+    weft_graph_form form = form_of(&trainer, shape, true, &training);
+    weft_compile_options options = {.inputs = batch.tensors,
+                                    .input_count = batch.count,
+                                    .recompute = trainer.settings.recompute};
+    status = weft_model_check_form_fit(model, &form, &options, optimizer_bytes(&trainer.trained));
+done:
+    weft_micro_batch_release(&batch);
+    weft_trained_release(&trainer.trained);
+    weft_arena_release(&trainer.arena);
+    return weft_fail_together(model->context, status);
+}
+
 weft_status weft_trainer_create(weft_model *model, const weft_training *settings,
                                 weft_trainer **out) {
     WEFT_RETURN_IF(weft_model_check_context(model));
     weft_status status = WEFT_OK;
     weft_trainer *trainer = NULL;
     WEFT_ALLOC(trainer, 1);
-    *trainer =
-        (weft_trainer){model, .data_groups = weft_context_settings(model->context)->data_groups,
-                       .lock = -1, .saved_steps = -1};
+    *trainer = empty_trainer(model);
     WEFT_TRY(set_up(trainer, settings));
     *out = trainer;
     trainer = NULL;

@@ -90,6 +90,8 @@ static void every_command_refuses_before_it_allocates(void **state) {
         "eval model --ids 1,2,3",
         "bench model --repeats 1",
         "bench model --repeats 1 --grad",
+        "train model --batch tokens.safetensors --steps 1 --json",
+        "train model --batch tokens.safetensors --steps 1 --json --dp 2 --shard-weights",
     };
     for (size_t i = 0; i < WEFT_COUNT(commands); i++) {
         assert_contains(refusal(text_of("%s --memory 100", commands[i])), "is said to have 0.1 kB");
