@@ -6,16 +6,13 @@
 
 #include <inttypes.h>
 
-enum { SMALL_CHUNKS, HALF_WIDTH, RECOMPUTE }; /* The remedies. */
+enum { SMALL_CHUNKS, HALF_WIDTH, FIRST_CUSTOM }; /* The remedies. */
 enum { SMALL_CHUNK_TOKENS = 256 };
 
 typedef struct model_job {
     weft_model *model;
     weft_workload workload;
-    /* Instead of a workload. */
-    const weft_graph_form *form;
-    const weft_compile_options *options;
-    int64_t extra_bytes;
+    const weft_custom_job *custom; /* Instead of a workload. */
 } model_job;
 
 static void dismiss(weft_model *stand_in) {
@@ -122,15 +119,6 @@ static int64_t longest_of(const weft_workload *w) {
     return longest;
 }
 
-static weft_status foresee_form(weft_model *stand_in, const model_job *job, bool recompute) {
-    weft_graph_form form = *job->form;
-    weft_compile_options options = *job->options;
-    form.dtype = stand_in->dtype;
-    options.recompute |= recompute;
-    weft_forecast_hold(stand_in->forecast, (weft_holdings){.device_bytes = job->extra_bytes});
-    return weft_model_foresee(stand_in, (weft_forecast_phase){0}, &form, options);
-}
-
 static weft_status foresee(const void *user, unsigned applied, weft_forecast *forecast) {
     weft_status status = WEFT_OK;
     const model_job *job = user;
@@ -141,8 +129,8 @@ static weft_status foresee(const void *user, unsigned applied, weft_forecast *fo
     WEFT_TRY(stand_in_for(job->model, forecast,
                           applied >> HALF_WIDTH & 1 ? WEFT_BF16 : job->model->dtype, longest,
                           &stand_in));
-    if (job->form)
-        WEFT_TRY(foresee_form(&stand_in, job, applied >> RECOMPUTE & 1));
+    if (job->custom)
+        WEFT_TRY(job->custom->foresee(job->custom->user, applied >> FIRST_CUSTOM, &stand_in));
     else
         WEFT_TRY(w.task <= WEFT_TASK_SCORE ? foresee_reading(&stand_in, &w, longest)
                                            : foresee_whole(&stand_in, &w));
@@ -207,11 +195,10 @@ weft_status weft_model_check_fit(weft_model *model, const weft_workload *workloa
     return weft_check_fit(model->context, &job);
 }
 
-weft_status weft_model_check_form_fit(weft_model *model, const weft_graph_form *form,
-                                      const weft_compile_options *options, int64_t extra_bytes) {
-    model_job own = {model, .form = form, .options = options, .extra_bytes = extra_bytes};
+weft_status weft_model_check_custom_fit(weft_model *model, const weft_custom_job *custom) {
+    model_job own = {model, .custom = custom};
     weft_job job = job_of(&own);
-    if (form->training && form->has_gradients && !options->recompute)
-        job.remedies[RECOMPUTE] = "--recompute";
+    for (size_t i = 0; i < WEFT_COUNT(custom->remedies); i++)
+        job.remedies[FIRST_CUSTOM + i] = custom->remedies[i];
     return weft_check_fit(model->context, &job);
 }

@@ -9,9 +9,14 @@
 weft_status weft_model_foresee(weft_model *stand_in, weft_forecast_phase about,
                                const weft_graph_form *form, weft_compile_options options);
 
-/* weft_model_check_fit for a job that runs one graph, with the dims that `options` give. It also
- * holds `extra_bytes` in all, which the ranks share out evenly and the graph does not declare. */
-weft_status weft_model_check_form_fit(weft_model *model, const weft_graph_form *form,
-                                      const weft_compile_options *options, int64_t extra_bytes);
+/* A job that is no weft_workload. */
+typedef struct weft_custom_job {
+    /* Adds to the stand-in's forecast, with remedies[i] applied if bit i of `applied` is set. */
+    weft_status (*foresee)(const void *user, unsigned applied, weft_model *stand_in);
+    const void *user;
+    const char *remedies[2]; /* Options of the command; some may be null. */
+} weft_custom_job;
+
+weft_status weft_model_check_custom_fit(weft_model *model, const weft_custom_job *custom);
 
 #endif

@@ -116,6 +116,20 @@ static void the_advice_is_what_makes_it_fit(void **state) {
     succeed("%s --max-new-tokens 1 --cp 2 --dtype f16 --chunk-size 256 --device reference", job);
 }
 
+/* In bf16 a weight is no longer its own master, which costs more than the activations save. */
+static void advice_for_a_training_counts_its_optimizer(void **state) {
+    (void)state;
+    write_scratch("text", text_of("%0300d", 123456789));
+    assert_int_equal(invoke("pack model --input text --output set").status, 0);
+    const char *job = "train model --random-weights 1 --data set --steps 1 --json --seq-len 30 "
+                      "--batch-size 8 --memory 420kB";
+    const char *error = refusal(text_of("%s --micro-batch-size 8", job));
+    assert_contains(error, "--micro-batch-size 1 (");
+    assert_null(strstr(error, "--dtype"));
+    refusal(text_of("%s --micro-batch-size 8 --dtype bf16", job));
+    succeed("%s --micro-batch-size 1 --device reference", job);
+}
+
 static void the_hosts_own_memory_is_the_default(void **state) {
     (void)state;
     write_config("vast", "{\"vocab_size\": 16000000, \"hidden_size\": 65536}");
@@ -151,6 +165,7 @@ int main(void) {
         cmocka_unit_test(the_text_folds_layers_and_calls_the_time_an_estimate),
         cmocka_unit_test(every_command_refuses_before_it_allocates),
         cmocka_unit_test(the_advice_is_what_makes_it_fit),
+        cmocka_unit_test(advice_for_a_training_counts_its_optimizer),
         cmocka_unit_test(the_hosts_own_memory_is_the_default),
         cmocka_unit_test(weights_in_a_mapped_file_do_not_count),
         cmocka_unit_test(tokens_that_may_never_come_do_not_count),

@@ -54,14 +54,24 @@ static test_model open_with_memory(int64_t bytes) {
         fixture_model("llama_biased"), (weft_model_options){0});
 }
 
+static weft_status foresee_with_bytes(const void *bytes, unsigned applied, weft_model *stand_in) {
+    (void)applied;
+    weft_graph_form form = weft_scoring_form(stand_in, 1, false);
+    weft_compile_options options = {sizeof options, &(weft_dim_size){WEFT_DIM_TOKENS, 8}, 1};
+    weft_forecast_hold(stand_in->forecast, (weft_holdings){.device_bytes = *(const int *)bytes});
+    return weft_model_foresee(stand_in, (weft_forecast_phase){0}, &form, options);
+}
+
+static weft_status check_with_bytes(weft_model *model, int bytes) {
+    return weft_model_check_custom_fit(model, &(weft_custom_job){foresee_with_bytes, &bytes});
+}
+
 static void a_job_can_add_bytes_of_its_own(void **state) {
     (void)state;
     test_model opened = open_with_memory((int64_t)10 * MIB);
-    weft_graph_form form = weft_scoring_form(opened.model, 1, false);
-    weft_compile_options options = {sizeof options, &(weft_dim_size){WEFT_DIM_TOKENS, 8}, 1};
-    assert_ok(weft_model_check_form_fit(opened.model, &form, &options, (int64_t)9 * MIB));
-    assert_error(weft_model_check_form_fit(opened.model, &form, &options, (int64_t)12 * MIB),
-                 WEFT_E_MEMORY, "would fit with --cp 4 as processes on 2 times as many hosts");
+    assert_ok(check_with_bytes(opened.model, 9 * MIB));
+    assert_error(check_with_bytes(opened.model, 12 * MIB), WEFT_E_MEMORY,
+                 "would fit with --cp 4 as processes on 2 times as many hosts");
     assert_null(opened.model->weights);
     close_model(opened);
 }
