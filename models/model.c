@@ -269,12 +269,13 @@ weft_status weft_model_check_length(const weft_model *model, int64_t tokens) {
     return WEFT_OK;
 }
 
-static weft_status bind_share(weft_model *model, weft_process_share share, weft_weights **out) {
+weft_status weft_model_bind_weights(weft_model *model, weft_weights **out) {
     weft_status status = WEFT_OK;
     weft_weights *weights = NULL;
     WEFT_TRY(weft_status_copy(model->no_weights));
     if (model->random_weights)
-        WEFT_TRY(weft_catalog_draw_share(&model->catalog, model->seed, share));
+        WEFT_TRY(weft_catalog_draw_share(&model->catalog, model->seed,
+                                         weft_context_share(model->context)));
     WEFT_TRY(weft_weights_create(model->context, &weights));
     WEFT_TRY(weft_catalog_bind(&model->catalog, weights));
     *out = weights;
@@ -282,10 +283,6 @@ static weft_status bind_share(weft_model *model, weft_process_share share, weft_
 done:
     weft_weights_destroy(weights);
     return weft_status_wrap(status, "%s", model->path);
-}
-
-weft_status weft_model_bind_weights(weft_model *model, weft_weights **out) {
-    return bind_share(model, (weft_process_share){0, 1}, out);
 }
 
 weft_status weft_model_plan_with(weft_model *model, const weft_graph_form *form,
@@ -301,7 +298,7 @@ weft_status weft_model_options_for(weft_model *model, const weft_graph_form *for
                                    const weft_tensor *inputs, size_t input_count,
                                    weft_compile_options *out) {
     if (!model->weights)
-        WEFT_RETURN_IF(bind_share(model, weft_context_share(model->context), &model->weights));
+        WEFT_RETURN_IF(weft_model_bind_weights(model, &model->weights));
     *out = (weft_compile_options){.size = sizeof *out,
                                   .inputs = inputs,
                                   .input_count = input_count,

@@ -31,7 +31,7 @@ struct weft_model {
 /* Enters every tensor of the description in the empty catalog. */
 weft_status weft_model_fill_catalog(weft_model *model);
 
-/* New weights with all of the catalog's entries. */
+/* New weights with all of the catalog's entries. Of random ones, a process draws its share. */
 weft_status weft_model_bind_weights(weft_model *model, weft_weights **out);
 
 /* Options with the model's weights, for the shapes of `inputs`. */

@@ -128,6 +128,9 @@ static weft_status write_item(const saver *s, const item *it, weft_file_writer *
         WEFT_RETURN_IF(weft_write_stored(s->trainer, it->stored, it->row,
                                          weft_dtype_from_dlpack(tensor->dtype), writer->stream));
     } else if (s->writes && it->stored) {
+        weft_model *model = s->trainer->model;
+        if (it->stored->entry->sharing) /* This process has drawn only its share so far. */
+            WEFT_RETURN_IF(weft_catalog_draw(&model->catalog, model->seed));
         write_drawn(it->stored, writer->stream);
     } else if (s->writes && weft_tensor_bytes(tensor)) {
         (void)fwrite(tensor->data, weft_tensor_bytes(tensor), 1, writer->stream);

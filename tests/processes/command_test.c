@@ -123,6 +123,22 @@ static void training_equals_that_of_threads(void **state) {
         system(text_of("diff -r %s %s", scratch_path("threads"), scratch_path("processes"))), 0);
 }
 
+static void random_shares_train_and_are_saved_whole(void **state) {
+    (void)state;
+    static const char *const variants[] = {"--dtype bf16", "--freeze model.embed_tokens.weight"};
+    for (size_t i = 0; i < WEFT_COUNT(variants); i++) {
+        const char *rest = text_of("--random-weights 1 --batch %s --steps 1 --vocab-parallel "
+                                   "--shard-weights --device reference --json %s",
+                                   scratch_path("tokens.safetensors"), variants[i]);
+        succeed("train model --cp 3 --out whole%zu %s", i, rest);
+        check_success(on(3, text_of("train ../model --out ../shares%zu %s", i, rest)), __FILE__,
+                      __LINE__);
+        assert_int_equal(system(text_of("diff -r %s%zu %s%zu", scratch_path("whole"), i,
+                                        scratch_path("shares"), i)),
+                         0);
+    }
+}
+
 static void a_benchmark_ends_on_all_ranks_at_once(void **state) {
     (void)state;
     outcome result =
@@ -274,6 +290,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(generation_equals_that_of_threads),
         cmocka_unit_test(a_cache_moves_between_processes_and_threads),
         cmocka_unit_test(training_equals_that_of_threads),
+        cmocka_unit_test(random_shares_train_and_are_saved_whole),
         cmocka_unit_test(a_benchmark_ends_on_all_ranks_at_once),
         cmocka_unit_test(check_compares_the_processes_with_the_reference),
         cmocka_unit_test(processes_share_their_hosts_memory),
