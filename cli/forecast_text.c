@@ -64,6 +64,7 @@ done:
 typedef struct part_row {
     weft_forecast_part part;
     int64_t most_sent;
+    int before_layer;         /* The length of what the label has before the layer's number. */
     const char *within_layer; /* Such as ".attention", or null if the label names no layer. */
     long first_layer, last_layer;
 } part_row;
@@ -74,16 +75,23 @@ static part_row row_of(weft_forecast_part part, int ranks) {
     for (int rank = 0; rank < ranks; rank++)
         row.most_sent =
             part.sent_bytes[rank] > row.most_sent ? part.sent_bytes[rank] : row.most_sent;
-    if (strncmp(part.label, prefix, strlen(prefix)) != 0)
+    const char *number = strstr(part.label, prefix);
+    if (!number)
         return row;
+    number += strlen(prefix);
     char *end = NULL;
-    row.first_layer = row.last_layer = strtol(part.label + strlen(prefix), &end, 10);
-    row.within_layer = end > part.label + strlen(prefix) ? end : NULL;
+    row.first_layer = row.last_layer = strtol(number, &end, 10);
+    row.before_layer = (int)(number - part.label);
+    row.within_layer = end > number ? end : NULL;
     return row;
 }
 
+/* The backward pass counts down. */
 static bool continues(const part_row *row, const part_row *next) {
-    return row->within_layer && next->within_layer && row->last_layer == next->first_layer - 1 &&
+    return row->within_layer && next->within_layer &&
+           (row->last_layer == next->first_layer - 1 ||
+            row->first_layer == next->first_layer + 1) &&
+           strncmp(row->part.label, next->part.label, (size_t)row->before_layer) == 0 &&
            strcmp(row->within_layer, next->within_layer) == 0 &&
            strcmp(format_quantity(row->most_sent, "B").text,
                   format_quantity(next->most_sent, "B").text) == 0 &&
@@ -93,7 +101,9 @@ static bool continues(const part_row *row, const part_row *next) {
 
 static void print_part_row(const part_row *row) {
     const weft_forecast_part *part = &row->part;
-    line layers = range_of("layers.", row->first_layer, row->last_layer,
+    line before;
+    snprintf(before.text, sizeof before.text, "%.*s", row->before_layer, part->label);
+    line layers = range_of(before.text, row->first_layer, row->last_layer,
                            row->within_layer ? row->within_layer : "");
     printf("  %-26s %10s  %s%s%s\n", row->within_layer ? layers.text : part->label,
            format_quantity(row->most_sent, "B").text, part->modes,
@@ -113,7 +123,9 @@ static weft_status print_parts(const weft_forecast *forecast, size_t phase, size
         size_t at = all ? 0 : count;
         while (at > 0 && !continues(&rows[at - 1], &next))
             at--;
-        if (at > 0)
+        if (at > 0 && next.first_layer < rows[at - 1].first_layer)
+            rows[at - 1].first_layer--;
+        else if (at > 0)
             rows[at - 1].last_layer++;
         else if (*part.modes || *part.collectives)
             rows[count++] = next;

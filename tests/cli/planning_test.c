@@ -69,6 +69,9 @@ static void the_text_folds_layers_and_calls_the_time_an_estimate(void **state) {
     assert_contains(out, "Roofline estimate, not a measurement");
     assert_contains(invoke("%s --verbose", plan).out, "layers.2.attention");
     assert_contains(invoke("%s --memory 10kB", plan).err, "it cannot fit");
+    out = succeed("compile five --cp 2 --cp-mode ring --grad --kernels never");
+    assert_contains(out, "layers.0-4.attention.backward");
+    assert_contains(out, "grad.model.layers.0-4.mlp.down_proj.weight");
 }
 
 static const char *refusal(const char *command) {
