@@ -294,6 +294,14 @@ weft_status weft_model_plan_with(weft_model *model, const weft_graph_form *form,
     return status;
 }
 
+static const char *plan_name(const weft_graph_form *form) {
+    if (form->has_gradients)
+        return "gradients";
+    if (form->has_loss || form->purpose == WEFT_FOR_SCORING)
+        return "score";
+    return form->purpose == WEFT_FOR_DECODE ? "decode" : "prefill";
+}
+
 weft_status weft_model_options_for(weft_model *model, const weft_graph_form *form,
                                    const weft_tensor *inputs, size_t input_count,
                                    weft_compile_options *out) {
@@ -303,7 +311,8 @@ weft_status weft_model_options_for(weft_model *model, const weft_graph_form *for
                                   .inputs = inputs,
                                   .input_count = input_count,
                                   .weights = model->weights,
-                                  .gradients = form->has_gradients};
+                                  .gradients = form->has_gradients,
+                                  .name = plan_name(form)};
     return WEFT_OK;
 }
 

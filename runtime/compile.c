@@ -179,6 +179,28 @@ static weft_status why_gradients_are_idle(const weft_graph *graph) {
     return WEFT_OK;
 }
 
+/* The first input with several axes that a node reads. Its shape tells lengths apart. */
+static const weft_value_info *leading_input(const weft_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
+            weft_value value = graph->nodes.items[i].in[port];
+            const weft_value_info *info = weft_info(graph, value);
+            if (value && info->origin == WEFT_FROM_INPUT && info->type.rank > 1)
+                return info;
+        }
+    return NULL;
+}
+
+static weft_status entitle(weft_plan *plan, const weft_graph *bound, const char *name) {
+    const weft_value_info *input = leading_input(bound);
+    name = name ? name : "graph";
+    plan->number = plan->context->compile_count;
+    plan->title = input ? weft_arena_format(&plan->arena, "%s %s", name,
+                                            strchr(weft_name_type(&input->type).text, '['))
+                        : weft_arena_format(&plan->arena, "%s", name);
+    return plan->title ? WEFT_OK : weft_out_of_memory();
+}
+
 static weft_status compile(weft_context *context, const weft_graph *graph,
                            const weft_compile_options *options, bool outlines, weft_plan **out) {
     weft_status status = WEFT_OK;
@@ -216,6 +238,7 @@ static weft_status compile(weft_context *context, const weft_graph *graph,
             WEFT_TRY(attempt(&d, bound, given.weights, &plan));
         WEFT_TRY(follow_rollbacks(&d, &plan, &agreed));
     }
+    WEFT_TRY(entitle(plan, bound, given.name));
     WEFT_TRY(weft_agree_on_plan(plan));
     *out = plan;
     plan = NULL;

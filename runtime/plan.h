@@ -54,6 +54,8 @@ struct weft_plan {
     weft_program *programs; /* Per rank. */
     uint64_t serial;        /* In a world: the same for this plan in every process. */
     bool communicates, overlaps;
+    unsigned number;      /* For the trace: which of the context's compiles made it, */
+    const char *title;    /* and its name and size. Null if the driver did not make it. */
     size_t forward_nodes; /* They come first. */
     /* Per value: whether a backward call reads it from its forward call. Null without phases. */
     bool *is_saved;

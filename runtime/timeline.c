@@ -84,6 +84,15 @@ static weft_event step_event(const weft_timeline *timeline, const weft_step *ste
         .args = {label, {"flops", .number = cost.flops}, {"bytes", .number = cost.bytes}, note}};
 }
 
+/* A run begins with its inputs, which say what plan it is of. */
+static weft_event io_event(const weft_plan *plan, weft_span_kind kind) {
+    if (kind == WEFT_SPAN_OUTPUTS)
+        return (weft_event){"io", "outputs"};
+    return (weft_event){"io", "inputs",
+                        .args = {{"plan", .number = plan->number},
+                                 {plan->title ? "title" : NULL, .text = plan->title}}};
+}
+
 static weft_status record_track(const weft_timeline *timeline, const weft_track *track) {
     const weft_context *context = timeline->plan->context;
     if (track->count && context->backend->read_marks)
@@ -95,8 +104,7 @@ static weft_status record_track(const weft_timeline *timeline, const weft_track 
         if (span.kind == WEFT_SPAN_IDLE || span.kind == WEFT_SPAN_WAIT)
             continue;
         weft_event event =
-            span.step ? step_event(timeline, span.step)
-                      : (weft_event){"io", span.kind == WEFT_SPAN_INPUTS ? "inputs" : "outputs"};
+            span.step ? step_event(timeline, span.step) : io_event(timeline->plan, span.kind);
         event.rank = timeline->rank;
         event.lane = track == &timeline->compute ? WEFT_LANE_QUEUE : WEFT_LANE_TRANSFERS;
         event.begin_ns = track->times[i - 1];

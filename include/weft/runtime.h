@@ -148,6 +148,7 @@ typedef struct weft_compile_options {
     /* With gradients: compute each layer's activations again for its backward nodes, instead of
      * keeping them. Labels name the layers: "layers.12.attention" is in "layers.12". */
     bool recompute;
+    const char *name; /* What the trace calls the plan's runs, such as "decode". May be null. */
 } weft_compile_options;
 
 /* The plan does not refer to `graph` afterwards. */

@@ -77,7 +77,8 @@ static weft_status plan_update(weft_trainer *trainer) {
         add_update(graph, &trainer->settings, &trained->entries[i],
                    (weft_arg[]){WEFT_IN("gradient", gradients[i]), WEFT_IN(SCHEDULE, schedule),
                                 WEFT_IN(SQUARED_NORM, total)});
-    WEFT_TRY(weft_compile(trainer->model->context, graph, NULL, &trainer->update));
+    weft_compile_options options = {.size = sizeof options, .name = "update"};
+    WEFT_TRY(weft_compile(trainer->model->context, graph, &options, &trainer->update));
 done:
     weft_graph_destroy(graph);
     free(gradients);

@@ -20,7 +20,8 @@ static weft_status plan(weft_trainer *trainer, weft_pass_plan *pass) {
                                     .input_count = pass->batch.count,
                                     .weights = trainer->weights,
                                     .gradients = learns,
-                                    .recompute = learns && trainer->settings.recompute};
+                                    .recompute = learns && trainer->settings.recompute,
+                                    .name = learns ? "gradients" : "validation"};
     weft_status status = weft_compile(trainer->model->context, graph, &options, &pass->plan);
     weft_graph_destroy(graph);
     return status;
