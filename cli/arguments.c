@@ -93,6 +93,9 @@ static const option options[] = {
     {"--no-end-token", "", FLAG, AT(no_end_token), PACK, "put nothing after a document"},
     {"--threads", "N", POSITIVE, AT(threads), PACK, "that tokenise (default: the cores)"},
 
+    {"--all", "", FLAG, AT(all), REPORT, "print every plan, operator, layer and rank"},
+    {"--html", "FILE", TEXT, AT(html), REPORT, "also write a page with the tables and a timeline"},
+
     {"--inputs", "FILE", TEXT, AT(inputs), ON_GRAPHS | GENERATE, "input tensors, as safetensors"},
     {"--output", "FILE", TEXT, AT(output), RUN | GENERATE,
      "where to write the outputs, as safetensors"},
@@ -141,7 +144,7 @@ static const option options[] = {
     {"--tokens", "N", POSITIVE, AT(tokens), SIZING, "the sequence's length"},
     {"--batch-size", "N", POSITIVE, AT(batch_size), SIZING, "sequences, for a model (default 1)"},
     {"--dim", "NAME=N", LIST, AT(dims), SIZING, "the size of a graph's symbolic dim"},
-    {"--json", "", FLAG, AT(json), PROMPTED | EVAL | BENCH | SIZING | PACK,
+    {"--json", "", FLAG, AT(json), PROMPTED | EVAL | BENCH | SIZING | PACK | REPORT,
      "print one JSON object"},
 
     {"--dtype", "f32|bf16|f16", CHOICE, AT(dtype), PLANNING,
@@ -178,7 +181,7 @@ static const option options[] = {
     {"--dump-ir", "FOLDER", TEXT, AT(dump_ir), PLANNING, "write the graph after each pass"},
     {"--trace", "FILE", TEXT, AT(trace), PLANNING, "write a Chrome trace, after a failure too"},
     {"--verbose", "", FLAG, AT(verbose), ANY, "say more on standard error"},
-    {"--help", "", FLAG, AT(help), ANY, "print this help"},
+    {"--help", "", FLAG, AT(help), ANY | REPORT, "print this help"},
 };
 
 bool parse_integer(const char *text, int64_t least, int64_t most, int64_t *out) {

@@ -17,6 +17,7 @@ enum {
     EVAL = 256,
     TRAIN = 512,
     PACK = 1024,
+    REPORT = 2048,
 };
 
 /* A value of an option that may be repeated. */
@@ -33,7 +34,7 @@ typedef struct list {
 /* Options that were not given are null, false or zero, unless a comment says otherwise. */
 typedef struct arguments {
     unsigned command;
-    const char *source; /* GRAPH or MODEL. */
+    const char *source; /* GRAPH, MODEL or TRACE. */
     bool help, verbose, json, grad;
 
     const char *inputs, *output;
@@ -62,6 +63,9 @@ typedef struct arguments {
     int64_t seq_len;
     int64_t end_id; /* -1 if not given. */
     bool no_end_token;
+
+    const char *html;
+    bool all;
 
     const char *dtype, *checkpoint, *revision;
     int64_t random_seed; /* -1 if not given. */

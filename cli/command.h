@@ -58,7 +58,7 @@ typedef struct subcommand {
 
 extern const subcommand run_command, generate_command, eval_command, tokenize_command,
     bench_command, compile_command, check_command, describe_command, doctor_command, pack_command,
-    train_command;
+    train_command, report_command;
 
 /* job.c */
 

@@ -12,12 +12,13 @@ typedef struct destination {
     const char *may_replace; /* The input that it continues. */
 } destination;
 
-enum { DESTINATIONS = 3 };
+enum { DESTINATIONS = 4 };
 
 static void list_destinations(const arguments *args, destination out[DESTINATIONS]) {
     out[0] = (destination){"--output", args->output, args->inputs};
     out[1] = (destination){"--save-cache", args->save_cache, args->load_cache};
     out[2] = (destination){"--trace", args->trace};
+    out[3] = (destination){"--html", args->html};
 }
 
 static bool is_same_node(const struct stat *a, const struct stat *b) {

@@ -9,7 +9,7 @@ enum { EXIT_USAGE = 2 };
 static const subcommand *const commands[] = {
     &generate_command, &eval_command,     &train_command,  &pack_command,
     &run_command,      &tokenize_command, &bench_command,  &compile_command,
-    &check_command,    &describe_command, &doctor_command,
+    &check_command,    &describe_command, &report_command, &doctor_command,
 };
 
 static const char model_help[] =
@@ -17,7 +17,7 @@ static const char model_help[] =
 
 static void print_overview(FILE *stream) {
     fputs("weft compiles and runs transformers and dataflow graphs.\n\n"
-          "Usage: weft COMMAND [GRAPH|MODEL] [OPTIONS]\n\nCommands:\n",
+          "Usage: weft COMMAND [GRAPH|MODEL|TRACE] [OPTIONS]\n\nCommands:\n",
           stream);
     for (size_t i = 0; i < COUNT(commands); i++)
         fprintf(stream, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
@@ -25,7 +25,8 @@ static void print_overview(FILE *stream) {
 }
 
 static void print_help(const subcommand *chosen) {
-    printf("Usage: %s\n%s\nOptions:\n", chosen->usage, chosen->operand ? model_help : "");
+    bool takes_model = chosen->operand && strstr(chosen->operand, "MODEL");
+    printf("Usage: %s\n%s\nOptions:\n", chosen->usage, takes_model ? model_help : "");
     print_options(chosen->bit);
 }
 
@@ -65,8 +66,6 @@ static weft_status run_other(cli_job *job, const char *word, const char *next) {
             print_help(topic);
         else
             print_overview(stdout);
-    } else if (strcmp(word, "report") == 0) {
-        return MISUSE(job, "report is not supported: open the trace in Perfetto");
     } else {
         return MISUSE(job, "unknown command \"%s\"", word);
     }

@@ -1,4 +1,4 @@
-# weft_embed(SYMBOL FILE) compiles FILE, which may be generated, into the library as
+# weft_embed(SYMBOL FILE [TARGET]) compiles FILE, which may be generated, into the library or TARGET as
 #   extern const char SYMBOL[];        with a zero byte after the data
 #   extern const size_t SYMBOL_size;
 function(weft_embed symbol file)
@@ -15,5 +15,9 @@ __asm__(".section .rodata\n"
         ".previous\n");
 ]])
   set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS ${file})
-  target_sources(weft_objects PRIVATE ${source})
+  set(target weft_objects)
+  if(ARGC GREATER 2)
+    set(target ${ARGV2})
+  endif()
+  target_sources(${target} PRIVATE ${source})
 endfunction()

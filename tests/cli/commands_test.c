@@ -27,8 +27,8 @@ static double number_at(const char *text, const char *path) {
 
 static void explains_itself(void **state) {
     (void)state;
-    static const char *const names[] = {"run",     "generate", "tokenize", "bench",
-                                        "compile", "check",    "describe", "doctor"};
+    static const char *const names[] = {"run",   "generate", "tokenize", "bench", "compile",
+                                        "check", "describe", "doctor",   "report"};
     const char *overview = succeed("--help");
     for (size_t i = 0; i < WEFT_COUNT(names); i++) {
         assert_contains(overview, text_of("\n  %s ", names[i]));
@@ -44,7 +44,7 @@ static void explains_itself(void **state) {
 
 static void the_manual_lists_every_option(void **state) {
     (void)state;
-    static const char *const names[] = {"run", "generate", "bench", "compile", "check"};
+    static const char *const names[] = {"run", "generate", "bench", "compile", "check", "report"};
     const char *manual = read_whole(source_path("docs/command.md"));
     for (size_t i = 0; i < WEFT_COUNT(names); i++) {
         const char *help = succeed("%s --help", names[i]);
