@@ -1,4 +1,5 @@
-# weft_embed(SYMBOL FILE [TARGET]) compiles FILE, which may be generated, into the library or TARGET as
+# weft_embed(SYMBOL FILE [TARGET]) compiles FILE, which may be generated, into the library, or
+# into TARGET, as
 #   extern const char SYMBOL[];        with a zero byte after the data
 #   extern const size_t SYMBOL_size;
 function(weft_embed symbol file)

@@ -20,10 +20,13 @@ static weft_status take_event(void *user, const json_t *json) {
 static weft_status check_completeness(const summary *s, const char *path) {
     if (s->events == 0 && s->is_truncated)
         return INVALID("%s: the file is cut off before its first event", path);
-    if (s->events == 0 && s->other_events > 0)
+    if (s->events == 0 && s->foreign_events > 0)
         return INVALID("%s: none of its events is of a kind that weft writes", path);
     if (s->is_truncated)
         say("warning: %s is cut off; this covers its first %.0f events", path, s->events);
+    if (s->foreign_events > 0)
+        say("warning: events of kinds that weft does not write are left out: %.0f",
+            s->foreign_events);
     if (s->dropped_events > 0)
         say("warning: the job was interrupted, and dropped its oldest %.0f events",
             s->dropped_events);

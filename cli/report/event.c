@@ -26,14 +26,14 @@ static weft_status optional_at(const json_t *object, const char *key, double mos
 
 static event_kind kind_of(const char *phase, const char *category) {
     static const char *const categories[] = {"kernel", "comm", "io", "pass", "compile"};
-    if (strcmp(phase, "M") == 0)
-        return EVENT_METADATA;
+    if (strcmp(phase, "M") == 0 || strcmp(category, "tensor") == 0)
+        return EVENT_UNUSED;
     if (strcmp(phase, "C") == 0)
         return EVENT_COUNTER;
     for (size_t i = 0; i < COUNT(categories); i++)
         if (strcmp(phase, "X") == 0 && strcmp(category, categories[i]) == 0)
             return (event_kind)i;
-    return EVENT_OTHER;
+    return EVENT_FOREIGN;
 }
 
 static weft_status decode_args(const json_t *args, trace_event *e) {
@@ -62,7 +62,7 @@ weft_status decode_event(const json_t *json, trace_event *out) {
     double rank = 0, lane = 0, begin_us = 0, duration_us = 0;
     *out = (trace_event){.category = text_at(json, "cat"), .name = text_at(json, "name")};
     out->kind = kind_of(text_at(json, "ph"), out->category);
-    if (out->kind == EVENT_METADATA || out->kind == EVENT_OTHER)
+    if (out->kind == EVENT_UNUSED || out->kind == EVENT_FOREIGN)
         return WEFT_OK;
     TRY(number_at(json, "pid", LAST_RANK, &rank));
     TRY(optional_at(json, "tid", INT_MAX, &lane));

@@ -11,8 +11,8 @@ typedef enum event_kind {
     EVENT_PASS,
     EVENT_COMPILE,
     EVENT_COUNTER,
-    EVENT_METADATA,
-    EVENT_OTHER,
+    EVENT_UNUSED,  /* Names of ranks and queues, and the lives of tensors. */
+    EVENT_FOREIGN, /* Not a kind that weft writes. */
 } event_kind;
 
 enum { LANE_COMPUTE, LANE_TRANSFERS };

@@ -92,8 +92,8 @@ static weft_status pass_on(const scanner *s, element_fn take, void *user) {
         return INVALID("an event is longer than %d bytes", LONGEST_EVENT);
     json_t *element = json_loadb(s->value, s->size, JSON_DECODE_INT_AS_REAL, NULL);
     /* Jansson's message is left out because it quotes the file, control characters and all. */
-    weft_status status =
-        json_is_object(element) ? take(user, element) : INVALID("an event is not a JSON object");
+    weft_status status = json_is_object(element) ? take(user, element)
+                                                 : INVALID("an event is not a valid JSON object");
     json_decref(element);
     return status;
 }

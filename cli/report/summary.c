@@ -121,8 +121,8 @@ static void add_counter(summary *s, rank_row *rank, const trace_event *e) {
 }
 
 weft_status add_event(summary *s, const trace_event *e) {
-    s->other_events += e->kind == EVENT_OTHER;
-    if (e->kind == EVENT_OTHER || e->kind == EVENT_METADATA)
+    s->foreign_events += e->kind == EVENT_FOREIGN;
+    if (e->kind == EVENT_FOREIGN || e->kind == EVENT_UNUSED)
         return WEFT_OK;
     rank_row *rank = find_numbered_row(&s->ranks, e->rank, sizeof *rank);
     if (!rank)

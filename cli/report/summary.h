@@ -65,7 +65,7 @@ typedef struct summary {
     rows plans, ranks, passes, compiles;
     intervals pauses; /* Between a rank's runs. */
     intervals setup;  /* Passes, compiles and loading weights, on any rank. */
-    double events, other_events, dropped_events;
+    double events, foreign_events, dropped_events;
     double begin_ns, end_ns, setup_ns, weights_ns, weights_bytes;
     bool is_truncated;
 } summary;

@@ -204,6 +204,18 @@ static void reads_a_cut_file_as_far_as_it_goes(void **state) {
     }
 }
 
+static void warns_of_events_that_it_lacks_or_skips(void **state) {
+    (void)state;
+    write_scratch("odd.json", trace_of((const char *[]){kernel("add", "x", 0, 1, 1),
+                                                        span("Kernel", "add", 0, 0, 2, 1, ""),
+                                                        "{\"ph\":\"b\",\"cat\":\"tensor\"}",
+                                                        counter("dropped", "\"events\":7"), NULL}));
+    outcome result = invoke("report odd.json --json");
+    assert_contains(result.err, "are left out: 1\n");
+    assert_contains(result.err, "dropped its oldest 7 events");
+    assert_string_equal(json_at(result.out, "plans/0/title"), "unknown");
+}
+
 static void reads_what_other_tools_saved(void **state) {
     (void)state;
     json_t *trace = json_loads(two_plans(), 0, NULL);
@@ -224,7 +236,7 @@ static void refuses_what_is_no_trace(void **state) {
         {"{\"format\":\"weft-graph/1\",\"nodes\":[]}", "not a trace"},
         {"\x1f\x8b", "compressed"},
         {"{\"traceEvents\":[{\"na", "cut off before its first event"},
-        {"[\n\n1]", "line 3: an event is not a JSON object"},
+        {"[\n\n1]", "line 3: an event is not a valid JSON object"},
         {"[{} {}]", "a comma must follow"},
         {"[{\"a\":{},\n{},\n{}", "line 1: an event does not end"},
         {"[{\"ph\":\"X\",\"cat\":\"cpu_op\"}]", "none of its events"},
@@ -257,6 +269,7 @@ int main(void) {
         cmocka_unit_test(names_stay_text),
         cmocka_unit_test(the_page_holds_everything),
         cmocka_unit_test(reads_a_cut_file_as_far_as_it_goes),
+        cmocka_unit_test(warns_of_events_that_it_lacks_or_skips),
         cmocka_unit_test(reads_what_other_tools_saved),
         cmocka_unit_test(refuses_what_is_no_trace),
     };

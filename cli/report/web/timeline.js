@@ -98,11 +98,11 @@ class Timeline {
       x = Math.max(left + 1, Math.min(end, width));
       pen.fillStyle = this.fills[events[at + LABEL]];
       pen.fillRect(left, y + 2, x - left - (x - left > 4 ? 1 : 0), ROW - 4);
+      if (x - left < 24) continue;
       const { name } = labels[events[at + LABEL]];
-      if (x - left > 24 && pen.measureText(name).width < x - left - 8) {
-        pen.fillStyle = "#fff";
-        pen.fillText(name, left + 4, y + ROW / 2 + 0.5);
-      }
+      const fits = (text) => pen.measureText(text).width < x - left - 6;
+      pen.fillStyle = "#fff";
+      pen.fillText([name, name.split(" ")[0]].find(fits) ?? "", left + 3, y + ROW / 2 + 0.5);
     }
   }
 }
