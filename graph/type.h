@@ -51,13 +51,13 @@ typedef struct weft_region {
     int token_axis, head_axis; /* -1 if every rank has all tokens, or all heads. */
     weft_layout layout;
     int shift; /* Group g holds the tokens of group g - shift, around its segment's ring. */
-    bool whole_segment; /* Or it holds all of its segment. */
     /* The head axis has one of these sizes. A lane gets whole KV heads, or query heads of one. */
     int64_t heads, kv_heads;
     /* If `queries` is not 0, the layout cuts an axis that long, and a group holds the tokens from
      * `before` ahead of its share to `after` past it: the keys within its queries' window. */
     int64_t queries, before, after;
     bool one_shard; /* Of those keys, only the ones that group g - shift has without a window. */
+    bool whole_segment; /* Instead, a group holds all the tokens of its segment. */
 } weft_region;
 
 typedef struct weft_placement {
