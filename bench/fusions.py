@@ -91,13 +91,19 @@ def milliseconds(plan: Plan) -> float:
     return 1e3 * (time.perf_counter() - begin)
 
 
-def make_plans(forms: list[Weft], workload: Workload, backward: bool) -> list[Plan]:
-    tensors, nodes = workload
+def ports_of(tensors: Tensors, backward: bool) -> tuple[Tensors, Tensors]:
+    """A plan's inputs, and room for its outputs."""
     inputs = {name: t for name, t in tensors.items() if backward or not name.startswith(GRADIENT)}
     outputs = {"y": torch.empty_like(tensors[GRADIENT + "y"])}
     for name, tensor in inputs.items():
         if backward and tensor.is_floating_point() and not name.startswith(GRADIENT):
             outputs[GRADIENT + name] = torch.empty_like(tensor)
+    return inputs, outputs
+
+
+def make_plans(forms: list[Weft], workload: Workload, backward: bool) -> list[Plan]:
+    tensors, nodes = workload
+    inputs, outputs = ports_of(tensors, backward)
     plans, results = [], []
     for form in forms:
         plans.append(Plan(form, nodes, inputs, outputs))
