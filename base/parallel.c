@@ -1,7 +1,8 @@
 #include "base/parallel.h"
 
+#include "base/host_cores.h"
+
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 
 enum { MOST_THREADS = 64 };
@@ -15,8 +16,8 @@ typedef struct work {
 } work;
 
 int weft_core_count(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    weft_core_limits own = weft_find_core_limits("");
+    return weft_share_cores(&own, &own, 1);
 }
 
 static void *take_jobs(void *argument) {

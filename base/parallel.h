@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 
-/* The cores that this process may run on. */
+/* The cores that this process may run on, or its cgroups' CPU quota if that is less. */
 int weft_core_count(void);
 
 /* Calls `job` for every index below `count`, on up to `threads` threads, the caller's among them.

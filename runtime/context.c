@@ -67,8 +67,8 @@ static bool has_no_device(const weft_backend *backend) {
 }
 
 static bool is_oversubscribed(const weft_context *context) {
-    int sharers = context->world ? context->world->crowding : context->ranks;
-    return context->options.threads * sharers > weft_core_count();
+    int cores = context->world ? context->world->cores : context->cores;
+    return context->options.threads * context->local_ranks > cores;
 }
 
 /* On failure, `*none` says whether not even the first rank's device was there. */

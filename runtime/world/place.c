@@ -1,10 +1,10 @@
 /* What processes find out about each other's hosts: shared cores, shared GPUs, and clocks. */
 #include "base/clock.h"
+#include "base/host_cores.h"
 #include "codegen/cache.h"
 #include "runtime/world/world.h"
 
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,7 +12,7 @@
 typedef struct whereabouts {
     weft_digest host, gpus;
     uint64_t open_cards;
-    cpu_set_t cores;
+    weft_core_limits cores;
 } whereabouts;
 
 /* Slurm may confine each task to its own card, and then tells every one that it has GPU 0. */
@@ -30,12 +30,9 @@ static whereabouts find_own(void) {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     const char *gpus = getenv("CUDA_VISIBLE_DEVICES");
-    whereabouts own = {weft_digest_of(host, strlen(host)),
-                       weft_digest_of(gpus ? gpus : "", gpus ? strlen(gpus) : 0),
-                       find_open_cards()};
-    if (sched_getaffinity(0, sizeof own.cores, &own.cores) != 0)
-        CPU_SET(0, &own.cores);
-    return own;
+    return (whereabouts){weft_digest_of(host, strlen(host)),
+                         weft_digest_of(gpus ? gpus : "", gpus ? strlen(gpus) : 0),
+                         find_open_cards(), weft_find_core_limits("")};
 }
 
 static bool are_equal(weft_digest a, weft_digest b) {
@@ -45,19 +42,21 @@ static bool are_equal(weft_digest a, weft_digest b) {
 weft_status weft_world_find_place(weft_world *world) {
     weft_status status = WEFT_OK;
     whereabouts own = find_own(), *all = NULL;
+    weft_core_limits *neighbours = NULL;
+    size_t count = 0;
     WEFT_ALLOC(all, (size_t)world->size);
+    WEFT_ALLOC(neighbours, (size_t)world->size);
     WEFT_TRY(weft_world_meet(world, "joining", &own, sizeof own, all));
     for (int rank = 0; rank < world->size; rank++) {
         if (!are_equal(all[rank].host, own.host))
             continue;
-        cpu_set_t shared;
-        CPU_AND(&shared, &all[rank].cores, &own.cores);
-        world->crowding += CPU_COUNT(&shared) > 0;
+        neighbours[count++] = all[rank].cores;
         world->place += rank < world->rank && are_equal(all[rank].gpus, own.gpus) &&
                         all[rank].open_cards == own.open_cards;
     }
-    world->cores = CPU_COUNT(&own.cores) / (int)weft_max(world->crowding, 1);
+    world->cores = weft_share_cores(&own.cores, neighbours, count);
 done:
+    free(neighbours);
     free(all);
     return status;
 }

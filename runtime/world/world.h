@@ -58,9 +58,8 @@ struct weft_world {
     bool funneled;
     pthread_t opener;
     double timeout;
-    int place;    /* Among the processes that see the same GPUs. */
-    int cores;    /* A fair share of the cores that it may run on. It can be 0. */
-    int crowding; /* The processes that may run on any of those cores, this one included. */
+    int place; /* Among the processes that see the same GPUs. */
+    int cores; /* A fair share of its cores and CPU quotas. It can be 0. */
     weft_peer *peers;
     bool is_leaving; /* Letters of all calls are then dropped. */
 
@@ -120,7 +119,7 @@ weft_status weft_world_compare(weft_world *world, const char *topic, const weft_
 
 /* place.c */
 
-/* Fills in `place`, `cores` and `crowding`. */
+/* Fills in `place` and `cores`. */
 weft_status weft_world_find_place(weft_world *world);
 /* What to add to this process's clock to get rank 0's. */
 weft_status weft_world_find_clock_offset(weft_world *world, int64_t *offset_ns);
