@@ -120,7 +120,9 @@ static inline void score_wide(vec *scores, const vec *heads, const void *const *
     for (int64_t at = 0; at < width; at += line) {
         for (int64_t r = 0; r < rows; r++)
             prefetch(element(CONFIG.dtype, keys[rows + r], at));
+#ifndef __aarch64__ /* There, two steps' operands do not fit beside the sums. */
 #pragma clang loop unroll_count(2)
+#endif
         for (int64_t c = at; c < at + (width % line ? min(line, width - at) : line); c++)
             UNROLL (i, rows * vectors) {
                 int64_t r = i / vectors, v = i % vectors;
