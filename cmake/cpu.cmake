@@ -34,17 +34,23 @@ set(bitcode_flags -std=c11 -Wall -Wextra -Wshadow -Werror -O2 -Xclang -disable-l
   -fno-stack-protector -fno-asynchronous-unwind-tables -fPIC -I${PROJECT_SOURCE_DIR})
 file(GLOB cpu_kernels CONFIGURE_DEPENDS kernels_src/cpu/*.c)
 file(GLOB cpu_kernel_headers CONFIGURE_DEPENDS kernels_src/cpu/*.h)
+
+# Compiles a kernel, with any further flags, and embeds its bitcode in a target.
+function(weft_embed_bitcode symbol kernel target)
+  set(bitcode ${PROJECT_BINARY_DIR}/generated/${symbol}.bc)
+  add_custom_command(OUTPUT ${bitcode}
+    COMMAND ${WEFT_CLANG} ${bitcode_flags} ${ARGN} -emit-llvm -c ${kernel} -o ${bitcode}
+    COMMAND ${WEFT_LLVM_OPT} "-passes=function(sroa,early-cse,simplifycfg)" ${bitcode} -o ${bitcode}
+    DEPENDS ${kernel} ${cpu_kernel_headers}
+    COMMENT "Building ${symbol}.bc"
+    VERBATIM)
+  weft_embed(${symbol} ${bitcode} ${target})
+endfunction()
+
 set(kernel_list "#define WEFT_CPU_KERNELS(X)")
 foreach(kernel ${cpu_kernels})
   get_filename_component(name ${kernel} NAME_WE)
-  set(bitcode ${PROJECT_BINARY_DIR}/generated/cpu_${name}.bc)
-  add_custom_command(OUTPUT ${bitcode}
-    COMMAND ${WEFT_CLANG} ${bitcode_flags} -emit-llvm -c ${kernel} -o ${bitcode}
-    COMMAND ${WEFT_LLVM_OPT} "-passes=function(sroa,early-cse,simplifycfg)" ${bitcode} -o ${bitcode}
-    DEPENDS ${kernel} ${cpu_kernel_headers}
-    COMMENT "Building bitcode for the CPU kernel ${name}"
-    VERBATIM)
-  weft_embed(weft_bitcode_${name} ${bitcode})
+  weft_embed_bitcode(weft_bitcode_${name} ${kernel} weft_objects)
   string(APPEND kernel_list " X(${name})")
 endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/cpu_kernels.h CONTENT "${kernel_list}\n")

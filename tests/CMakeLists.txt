@@ -74,6 +74,9 @@ foreach(suite ${suites})
   endif()
 endforeach()
 
+if(WEFT_WITH_LLVM)
+  add_subdirectory(cpu/cross)
+endif()
 add_subdirectory(processes)
 
 foreach(example graph pass stream)

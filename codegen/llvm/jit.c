@@ -149,23 +149,24 @@ static weft_status open_target(LLVMModuleRef module, const weft_machine *machine
     return WEFT_OK;
 }
 
-static weft_status emit_image(LLVMModuleRef module, const weft_machine *machine,
-                              const char *entry_name, weft_bytes *image) {
+static weft_status emit_image(LLVMModuleRef module, const weft_jit_job *job, const char *entry_name,
+                              weft_bytes *image) {
     weft_status status = WEFT_OK;
     LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
     LLVMTargetMachineRef target = NULL;
     LLVMMemoryBufferRef object = NULL;
     char *message = NULL;
-    WEFT_TRY(open_target(module, machine, &target));
+    WEFT_TRY(open_target(module, job->machine, &target));
+    LLVMSetTargetMachineAsmVerbosity(target, job->as_assembly);
+    LLVMCodeGenFileType type = job->as_assembly ? LLVMAssemblyFile : LLVMObjectFile;
     WEFT_TRY(weft_llvm_status(LLVMRunPasses(module, pipeline, target, options), WEFT_E_COMPILE));
-    WEFT_REQUIRE(
-        !LLVMTargetMachineEmitToMemoryBuffer(target, module, LLVMObjectFile, &message, &object),
-        WEFT_E_COMPILE, "LLVM: %s", message);
+    WEFT_REQUIRE(!LLVMTargetMachineEmitToMemoryBuffer(target, module, type, &message, &object),
+                 WEFT_E_COMPILE, "LLVM: %s", message);
     size_t size = LLVMGetBufferSize(object);
     WEFT_ALLOC(image->data, size + WEFT_ENTRY_NAME_BYTES);
-    image->size = size + WEFT_ENTRY_NAME_BYTES;
+    image->size = size + (job->as_assembly ? 0 : WEFT_ENTRY_NAME_BYTES);
     memcpy(image->data, LLVMGetBufferStart(object), size);
-    memcpy(image->data + size, entry_name, WEFT_ENTRY_NAME_BYTES);
+    memcpy(image->data + size, entry_name, image->size - size);
 done:
     LLVMDisposeMessage(message);
     if (object)
@@ -176,9 +177,26 @@ done:
     return status;
 }
 
+weft_cpu_kernel weft_recipe_kernel(const weft_recipe *recipe) {
+    int64_t kernel;
+    memcpy(&kernel, recipe->data, sizeof kernel);
+    return (weft_cpu_kernel)kernel;
+}
+
+weft_jit_job weft_jit_job_for(const weft_machine *machine, const weft_recipe *recipe) {
+    weft_cpu_kernel kernel = weft_recipe_kernel(recipe);
+    return (weft_jit_job){machine, recipe, {kernels[kernel].bitcode, *kernels[kernel].size}};
+}
+
 weft_status weft_jit_compile(const weft_target *target, const weft_recipe *recipe,
                              weft_bytes *image) {
-    const weft_machine *machine = weft_find_machine(target->arch);
+    weft_jit_job job = weft_jit_job_for(weft_find_machine(target->arch), recipe);
+    return weft_jit_run(&job, image);
+}
+
+weft_status weft_jit_run(const weft_jit_job *job, weft_bytes *image) {
+    const weft_machine *machine = job->machine;
+    const weft_recipe *recipe = job->recipe;
     weft_cpu_recipe wanted = {0};
     assert(machine && recipe->size <= sizeof wanted);
     memcpy(&wanted, recipe->data, recipe->size);
@@ -192,7 +210,7 @@ weft_status weft_jit_compile(const weft_target *target, const weft_recipe *recip
     LLVMContextSetDiagnosticHandler(context, note_diagnostic, &diagnosed);
     LLVMContextSetDiscardValueNames(context, true);
     LLVMMemoryBufferRef bitcode = LLVMCreateMemoryBufferWithMemoryRange(
-        kernels[wanted.kernel].bitcode, *kernels[wanted.kernel].size, "kernel", false);
+        job->bitcode.data, job->bitcode.size, "kernel", false);
     LLVMModuleRef module = NULL; /* The context owns it. */
     WEFT_REQUIRE(!LLVMParseBitcodeInContext2(context, bitcode, &module), WEFT_E_COMPILE,
                  "LLVM cannot read the embedded bitcode");
@@ -203,7 +221,7 @@ weft_status weft_jit_compile(const weft_target *target, const weft_recipe *recip
         break_module(module);
     prepare_functions(module, entry_name);
     WEFT_TRY(verify(module));
-    WEFT_TRY(emit_image(module, machine, entry_name, image));
+    WEFT_TRY(emit_image(module, job, entry_name, image));
 done:
     LLVMContextDispose(context);
     LLVMDisposeMemoryBuffer(bitcode);

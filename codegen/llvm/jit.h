@@ -31,6 +31,23 @@ weft_status weft_jit_fingerprint(const weft_target *target, weft_text *out);
 weft_status weft_jit_compile(const weft_target *target, const weft_recipe *recipe,
                              weft_bytes *image);
 
+typedef struct weft_bitcode {
+    const char *data;
+    size_t size;
+} weft_bitcode;
+
+/* weft_jit_compile in two steps, between which tests put another architecture's bitcode. */
+typedef struct weft_jit_job {
+    const weft_machine *machine;
+    const weft_recipe *recipe;
+    weft_bitcode bitcode;
+    bool as_assembly; /* Gives a string, with LLVM's comments, in place of an image. */
+} weft_jit_job;
+
+weft_cpu_kernel weft_recipe_kernel(const weft_recipe *recipe);
+weft_jit_job weft_jit_job_for(const weft_machine *machine, const weft_recipe *recipe);
+weft_status weft_jit_run(const weft_jit_job *job, weft_bytes *image);
+
 /* Gives a body to each function that the kernel declares and leaves to the compiler. */
 void weft_define_hooks(LLVMModuleRef module, const weft_expr *formula);
 

@@ -27,6 +27,8 @@ static weft_machine machines[] = {
      "+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl",
      {AVX512_TILE, .converts_f16 = true, .shuffles_bytes = true}},
 #endif
+    /* On x86-64, only the tests have bitcode for this. */
+    {"aarch64", "generic", "+neon", {NARROW_TILE, .converts_f16 = true}},
 };
 
 /* Whether a list such as "+avx,-avx2" has the first `length` characters of `feature` as an item. */

@@ -15,7 +15,7 @@ typedef struct weft_machine {
 /* Prepares LLVM, once, and describes this processor. */
 const weft_machine *weft_host_machine(void);
 
-/* "host", or on x86-64 one of its levels, such as "x86-64-v3". Null for any other name. */
+/* "host", "aarch64", or on x86-64 one of its levels, such as "x86-64-v3". Otherwise null. */
 const weft_machine *weft_find_machine(const char *arch);
 
 /* Fills in a target with all cores; an error lists the names. */

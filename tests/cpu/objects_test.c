@@ -1,7 +1,11 @@
 /* What the compiler emits, and how the back end loads it. */
+#include "kernels_src/cpu/adamw_args.h"
+#include "kernels_src/cpu/glu_backward_args.h"
 #include "kernels_src/cpu/indexer_args.h"
+#include "kernels_src/cpu/moe_args.h"
 #include "kernels_src/cpu/sparse_args.h"
 #include "runtime/backend.h"
+#include "tests/cpu/cross/cross.h"
 #include "tests/cpu/direct.h"
 
 #include <llvm-c/Core.h>
@@ -62,6 +66,21 @@ static const object_case cases[] = {
     {"column_max", {.kernel = WEFT_CPU_column_max}},
     {"cache_append", KERNEL(cache_append, cpu_append_config, 2304)},
     {"merge", KERNEL(merge, cpu_merge_config, 77, CPU_F32, CPU_F16)},
+    {"adamw", KERNEL(adamw, cpu_adamw_config, CPU_BF16)},
+    {"class_statistics", KERNEL(class_statistics, cpu_loss_config, 50257, CPU_F16, CPU_I32)},
+    {"glu_backward", KERNEL(glu_backward, cpu_glu_backward_config, CPU_F16, true)},
+    {"grouped", KERNEL(grouped, cpu_linear_config, 77, CPU_F16, CPU_BF16, CPU_F16, true, 2,
+                       .rows_at_once = 2, .gathers = true)},
+    {"grouped_combine", KERNEL(grouped_combine, cpu_linear_config, 77, CPU_BF16, CPU_F16, CPU_BF16,
+                               true, 1, .rows_at_once = 1, .combines = true, .weighted = true)},
+    {"indexer_merge", KERNEL(indexer_merge, cpu_indexer_config, 7, 19, CPU_F16)},
+    {"merge_choices", {.kernel = WEFT_CPU_merge_choices}},
+    {"moe_bias_gradient", KERNEL(moe_bias_gradient, cpu_moe_config, CPU_F16, .out_dtype = CPU_F16)},
+    {"moe_combine", KERNEL(moe_combine, cpu_moe_config, CPU_F16, .out_dtype = CPU_BF16)},
+    {"moe_route", KERNEL(moe_route, cpu_moe_config, CPU_F16)},
+    {"moe_route_backward", KERNEL(moe_route_backward, cpu_moe_config, CPU_F16)},
+    {"moe_sort", {.kernel = WEFT_CPU_moe_sort}},
+    {"moe_spread", KERNEL(moe_spread, cpu_moe_config, CPU_F16, true, true)},
 };
 
 static weft_expr every_term(void) {
@@ -110,6 +129,26 @@ static void has_no_undefined_symbols(void **state) {
         check_symbols(&image, *target);
         free(image.data);
     }
+    weft_cpu_recipe bytes;
+    weft_recipe recipe = weft_cpu_recipe_of(&launch, &bytes);
+    weft_jit_job job = cross_job(weft_find_machine("aarch64"), &recipe);
+    weft_bytes image = {0};
+    assert_ok(weft_jit_run(&job, &image));
+    check_symbols(&image, "aarch64");
+    free(image.data);
+}
+
+static void every_kernel_has_a_row(void **state) {
+    (void)state;
+#define LIST_KERNEL(name) WEFT_CPU_##name,
+    static const weft_cpu_kernel kernels[] = {WEFT_CPU_KERNELS(LIST_KERNEL)};
+    for (size_t i = 0; i < WEFT_COUNT(kernels); i++) {
+        bool has_row = false;
+        for (size_t row = 0; row < WEFT_COUNT(cases); row++)
+            has_row |= cases[row].launch.kernel == kernels[i];
+        if (!has_row)
+            fail_at(__FILE__, __LINE__, "%s has no row", weft_cpu_kernel_name(kernels[i]));
+    }
 }
 
 static const weft_cpu_launch small_kernel = {.kernel = WEFT_CPU_column_max};
@@ -131,6 +170,12 @@ static void unknown_target_is_refused(void **state) {
     weft_status status = weft_backend_cpu.open(&(weft_device_options){0}, &device, &target);
     unsetenv("WEFT_CPU_TARGET");
     assert_error(status, WEFT_E_INVALID, "WEFT_CPU_TARGET");
+#ifdef __x86_64__
+    setenv("WEFT_CPU_TARGET", "aarch64", 1);
+    status = weft_backend_cpu.open(&(weft_device_options){0}, &device, &target);
+    unsetenv("WEFT_CPU_TARGET");
+    assert_error(status, WEFT_E_UNAVAILABLE, "cannot run aarch64 code");
+#endif
 }
 
 static void loads_an_image_twice_but_not_a_damaged_one(void **state) {
@@ -157,6 +202,7 @@ static void loads_an_image_twice_but_not_a_damaged_one(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_kernel_has_a_row),
         cmocka_unit_test(broken_recipe_is_refused),
         cmocka_unit_test(unknown_target_is_refused),
         cmocka_unit_test(loads_an_image_twice_but_not_a_damaged_one),

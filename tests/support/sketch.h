@@ -55,6 +55,8 @@ typedef struct sketch_plan {
 
 /* Release the plan whether or not this succeeds. */
 weft_status sketch_compile(const sketch *s, weft_context_options options, sketch_plan *out);
+/* The same in a context that the plan already has. */
+weft_status sketch_compile_in_context(const sketch *s, sketch_plan *out);
 void sketch_plan_release(sketch_plan *p);
 
 /* The outputs start as NaN, and live as long as the sketch. */

@@ -19,6 +19,10 @@ weft_status sketch_compile(const sketch *s, weft_context_options options, sketch
     options.device = options.device || options.target ? options.device : test_device();
     keep_card_awake(options.device);
     WEFT_RETURN_IF(weft_context_create(&options, &out->context));
+    return sketch_compile_in_context(s, out);
+}
+
+weft_status sketch_compile_in_context(const sketch *s, sketch_plan *out) {
     WEFT_RETURN_IF(weft_weights_create(out->context, &out->weights));
     for (size_t i = 0; i < s->parameters.count; i++) {
         weft_scaled_matrix part = s->scaled[i];
