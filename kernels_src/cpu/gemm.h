@@ -86,15 +86,18 @@ static inline weight_row transposed_row(const cpu_linear_args *args, int64_t k) 
     return weight_row_at(args, CONFIG.gathers_right ? token_of(args, k) : own_row(args, k));
 }
 
-/* Transposed weights already have their features in the lanes. */
-static inline void copy_strip(const cpu_linear_args *args, const gemm_step *step, vec *strip) {
+/* Asks for the part of a row of transposed weights that lies in one strip. */
+static inline void prefetch_across(const cpu_linear_args *args, weight_row row, int64_t column) {
     const int64_t runs = CONFIG.interleaved ? 1 : CONFIG.halves;
     const int64_t lines = ceil_div(weight_bytes(CPU_STRIP / runs), LINE_BYTES) + 1;
+    UNROLL (i, runs * lines)
+        prefetch(weight_address(row, across_start(args, column, i / lines)) + i % lines * LINE_BYTES);
+}
+
+/* Transposed weights already have their features in the lanes. */
+static inline void copy_strip(const cpu_linear_args *args, const gemm_step *step, vec *strip) {
     for (int64_t k = step->depth.begin; k < step->depth.end; k++, strip += MACHINE.tile_vectors) {
-        weight_row ahead = transposed_row(args, min(k + ROWS_AHEAD, depth_of(args) - 1));
-        UNROLL (i, runs * lines)
-            prefetch(weight_address(ahead, across_start(args, step->column, i / lines)) +
-                     i % lines * LINE_BYTES);
+        prefetch_across(args, transposed_row(args, min(k + ROWS_AHEAD, depth_of(args) - 1)), step->column);
         weight_row row = transposed_row(args, k);
         UNROLL (v, STRIP_VECTORS)
             strip[packed_start(v, block_depth(args))] =
@@ -182,6 +185,24 @@ static inline void add_tile(const cpu_linear_args *args, const gemm_step *step, 
     }
 }
 
+/* Packing would wait for memory, so the tiles of a step each ask for some of the next step's
+ * weights: these, of its rows of w. */
+static inline void prefetch_next_step(const cpu_linear_args *args, const gemm_step *step,
+                                      span part) {
+    bool is_last = step->depth.end == CONFIG.depth;
+    int64_t column = step->column + (is_last ? strip_columns() : 0);
+    int64_t k = is_last ? 0 : step->depth.end;
+    for (int64_t i = part.begin; i < part.end; i++) {
+        if (CONFIG.w_transposed) {
+            prefetch_across(args, weight_row_at(args, k + i), column);
+            continue;
+        }
+        const char *from = weight_address(strip_weights(args, column, i), k);
+        for (int64_t at = 0; at < weight_bytes(block_depth(args)); at += LINE_BYTES)
+            prefetch(from + at);
+    }
+}
+
 static inline void run_step(const cpu_linear_args *args, const gemm_step *step,
                             cpu_gemm_workspace *work) {
     static const vec ones[CPU_MAX_TILE_VECTORS] = {1, 1, 1, 1};
@@ -191,6 +212,11 @@ static inline void run_step(const cpu_linear_args *args, const gemm_step *step,
         copy_strip(args, step, strip);
     else
         pack_strip(args, step, strip);
+    const int64_t next_rows = CONFIG.w_transposed ? block_depth(args) : CPU_STRIP;
+    const int64_t products = ceil_div(step->rows.end - step->rows.begin, MACHINE.tile_rows) *
+                             (STRIP_VECTORS / MACHINE.tile_vectors);
+    const int64_t each = ceil_div(next_rows, max(products, 1));
+    int64_t unasked = products * each; /* The last products ask, so that nothing is evicted. */
     for (int64_t row = step->rows.begin; row < step->rows.end; row += MACHINE.tile_rows) {
         const float *inputs[CPU_MAX_TILE_ROWS];
         find_inputs(args, step, row, work, inputs);
@@ -204,6 +230,9 @@ static inline void run_step(const cpu_linear_args *args, const gemm_step *step,
         if (CONFIG.combines && step->depth.end == CONFIG.depth)
             prefetch_sums(args, row, step->column);
         for (int64_t v = 0; v < STRIP_VECTORS; v += MACHINE.tile_vectors) {
+            if (!CONFIG.x_transposed && unasked - each < next_rows)
+                prefetch_next_step(args, step, (span){unasked - each, min(unasked, next_rows)});
+            unasked -= each;
             tile.b = strip + v * block_depth(args);
             tile.sums = sums + v;
             multiply_tile(&tile, MACHINE.tile_rows);

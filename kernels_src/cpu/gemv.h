@@ -9,7 +9,8 @@
 #include "kernels_src/cpu/linear.h"
 #include "kernels_src/cpu/mxfp4.h"
 
-enum { MAX_STREAMS = 4, MAX_ROWS = 4, PREFETCH_BYTES = 2048 };
+enum { MAX_STREAMS = 6, DEPTH_STREAMS = 4, MAX_ROWS = 4 };
+enum { PREFETCH_BYTES = 768, DEPTH_PREFETCH_BYTES = 2048, PACE_UNIT = 16 };
 
 typedef vec stream_sums[MAX_ROWS][MAX_STREAMS];
 typedef vec dot_products[MAX_ROWS][MAX_STREAMS][CPU_LANES];
@@ -23,19 +24,33 @@ static inline bool shifts_runs(void) {
            CONFIG.scale_block >= FP8_RUN && CONFIG.depth % FP8_RUN == 0;
 }
 
+/* A 32-bit lane holds two bf16, which a shift and a mask widen where they lie. The depth that is
+ * read so, in vectors, has x's even elements apart from its odd ones. */
+static inline int64_t paired_vectors(void) {
+    return CONFIG.weight_dtype == CPU_BF16 && !CONFIG.w_transposed ? CONFIG.depth / LANES / 2 * 2 : 0;
+}
+
 /* As many as the registers hold. */
 static inline int64_t streams(void) {
     bool crowded = CONFIG.rows_at_once > 1 || looks_up();
-    return crowded && MACHINE.tile_vectors == 1 ? 2 : MAX_STREAMS;
+    return crowded && MACHINE.tile_vectors == 1 ? 2 : 4;
 }
+
+/* The next row of each stream. What is prefetched starts `ahead` bytes from there, and moves on by
+ * `pace` for every PACE_UNIT bytes that are read. */
+typedef struct stream_rows {
+    weight_row of[MAX_STREAMS];
+    int64_t ahead, pace;
+} stream_rows;
 
 static inline int64_t x_stride(void) {
     return cpu_vectors(CONFIG.depth);
 }
 
-static inline void prefetch_streams(const weight_row *weights, int64_t k) {
+static inline void prefetch_streams(const stream_rows *weights, int64_t k) {
+    int64_t units = weight_bytes(LANES) >= PACE_UNIT ? k * (weight_bytes(LANES) / PACE_UNIT) : k >> 1;
     UNROLL (s, streams())
-        prefetch(weight_address(weights[s], k * LANES) + PREFETCH_BYTES);
+        prefetch(weights->of[s].elements + weights->ahead + units * weights->pace);
 }
 
 static inline void add_products(stream_sums sums, int64_t s, vec w, const vec *x) {
@@ -43,19 +58,31 @@ static inline void add_products(stream_sums sums, int64_t s, vec w, const vec *x
         sums[r][s] += w * x[r * x_stride()];
 }
 
-static inline void accumulate(stream_sums sums, const weight_row *weights, const vec *x, int64_t k,
+static inline void accumulate(stream_sums sums, const stream_rows *weights, const vec *x, int64_t k,
                               int64_t count) {
     prefetch_streams(weights, k);
     UNROLL (s, streams())
-        add_products(sums, s, load_weights(weights[s], k * LANES, count), x + k);
+        add_products(sums, s, load_weights(weights->of[s], k * LANES, count), x + k);
 }
 
-static inline void accumulate_mxfp4(stream_sums sums, const weight_row *weights, const vec *x) {
+static inline void accumulate_pairs(stream_sums sums, const stream_rows *weights, const vec *x) {
+    for (int64_t k = 0; k < paired_vectors(); k += 2) {
+        prefetch_streams(weights, k);
+        UNROLL (s, streams()) {
+            uvec pairs;
+            __builtin_memcpy_inline(&pairs, weight_address(weights->of[s], k * LANES), sizeof pairs);
+            add_products(sums, s, (vec)(pairs << 16), x + k);
+            add_products(sums, s, (vec)(pairs & 0xffff0000), x + k + 1);
+        }
+    }
+}
+
+static inline void accumulate_mxfp4(stream_sums sums, const stream_rows *weights, const vec *x) {
     for (int64_t block = 0; block < x_stride() / 2; block++) {
         prefetch_streams(weights, 2 * block);
         UNROLL (s, streams()) {
             vec w[2];
-            look_up_block(weights[s], block, w);
+            look_up_block(weights->of[s], block, w);
             UNROLL (i, 2)
                 add_products(sums, s, w[i], x + 2 * block + i);
         }
@@ -81,23 +108,37 @@ static inline void add_fp8_block(stream_sums sums, int64_t s, weight_row weights
         sums[r][s] += unscaled[r][s] * scale;
 }
 
-static inline void accumulate_fp8(stream_sums sums, const weight_row *weights, const vec *x) {
+static inline void accumulate_fp8(stream_sums sums, const stream_rows *weights, const vec *x) {
     const int64_t block = CONFIG.scale_block / LANES;
     for (int64_t first = 0; first < x_stride(); first += block) {
         UNROLL (line, ceil_div(block, 4))
             prefetch_streams(weights, first + 4 * line);
         UNROLL (s, streams())
-            add_fp8_block(sums, s, weights[s], x, (span){first, min(first + block, x_stride())});
+            add_fp8_block(sums, s, weights->of[s], x, (span){first, min(first + block, x_stride())});
     }
+}
+
+/* Rows of x take several passes over 16 columns. If only the first pass fetched anything, memory
+ * would idle in the others, so together they fetch the next 16 at an even pace. */
+static inline stream_rows plan_prefetch(const cpu_linear_args *args, int64_t slot, int64_t pass,
+                                        int64_t passes) {
+    if (CONFIG.rows_at_once == 1 || passes == 1)
+        return (stream_rows){.ahead = PREFETCH_BYTES, .pace = PACE_UNIT};
+    int64_t pitch = args->w_row_bytes * (1 + CONFIG.interleaved);
+    int64_t pace = (int32_t)(PACE_UNIT + passes - 1) / (int32_t)passes;
+    return (stream_rows){.ahead = (LANES - slot) * pitch + (pass * LANES + slot) * pitch * pace / PACE_UNIT,
+                         .pace = pace * (1 + CONFIG.interleaved)};
 }
 
 /* Multiplies the next column of each run by the rows at `x`, leaving the lanes to be summed. */
 static inline void multiply_columns(const cpu_linear_args *args, const vec *x, int64_t column,
-                                    int64_t run_length, dot_products dots, int64_t slot) {
-    weight_row weights[MAX_STREAMS];
+                                    int64_t run_length, stream_rows *weights, dot_products dots,
+                                    int64_t slot) {
     UNROLL (s, streams()) {
         int64_t own = min(column + s / CONFIG.halves * run_length, args->columns - 1);
-        weights[s] = weights_of(args, own, s % CONFIG.halves);
+        weights->of[s] = weights_of(args, own, s % CONFIG.halves);
+        if (CONFIG.scale_block)
+            prefetch((const char *)weights->of[s].scales + PREFETCH_BYTES / 4);
     }
     stream_sums sums = {0};
     if (looks_up()) {
@@ -105,7 +146,8 @@ static inline void multiply_columns(const cpu_linear_args *args, const vec *x, i
     } else if (CONFIG.weight_dtype == CPU_F8E4M3) {
         accumulate_fp8(sums, weights, x);
     } else {
-        for (int64_t k = 0; k < CONFIG.depth / LANES; k++)
+        accumulate_pairs(sums, weights, x);
+        for (int64_t k = paired_vectors(); k < CONFIG.depth / LANES; k++)
             accumulate(sums, weights, x, k, LANES);
         if (CONFIG.depth % LANES)
             accumulate(sums, weights, x, CONFIG.depth / LANES, CONFIG.depth % LANES);
@@ -121,6 +163,8 @@ static inline void stream_columns(const cpu_linear_args *args, span rows, span c
             units[r] = prepare_for_runs(x + r * x_stride(), x_stride());
         for (int64_t k = 0; looks_up() && k < x_stride(); k += 2)
             order_as_block(x + r * x_stride() + k);
+        for (int64_t k = 0; k < paired_vectors(); k += 2)
+            unzip(x + r * x_stride() + k, x + r * x_stride() + k + 1);
     }
     const int64_t runs = streams() / CONFIG.halves;
     int64_t run_length = ceil_div(columns.end - columns.begin, runs);
@@ -128,9 +172,12 @@ static inline void stream_columns(const cpu_linear_args *args, span rows, span c
     for (int64_t done = 0; done < run_length; done += LANES) {
         int64_t count = min(LANES, run_length - done);
         for (int64_t first = rows.begin; first < rows.end; first += CONFIG.rows_at_once) {
-            for (int64_t i = 0; i < count; i++)
+            for (int64_t i = 0; i < count; i++) {
+                stream_rows weights = plan_prefetch(args, i, (first - rows.begin) / CONFIG.rows_at_once,
+                                                    ceil_div(rows.end - rows.begin, CONFIG.rows_at_once));
                 multiply_columns(args, x + (first - rows.begin) * x_stride(),
-                                 columns.begin + done + i, run_length, dots, i);
+                                 columns.begin + done + i, run_length, &weights, dots, i);
+            }
             for (int64_t i = 0; i < min(CONFIG.rows_at_once, rows.end - first) * runs; i++) {
                 int64_t r = i / runs, run = i % runs;
                 int64_t column = columns.begin + run * run_length + done;
@@ -148,13 +195,13 @@ static inline void stream_columns(const cpu_linear_args *args, span rows, span c
 
 /* Rows of transposed weights that are read side by side, and the elements of x that they take. */
 typedef struct depth_streams {
-    weight_row weights[MAX_STREAMS];
+    weight_row weights[DEPTH_STREAMS];
     const float *x;
     int64_t ahead; /* In bytes. */
 } depth_streams;
 
 static inline int64_t depth_run(void) {
-    return ceil_div(CONFIG.depth, MAX_STREAMS);
+    return ceil_div(CONFIG.depth, DEPTH_STREAMS);
 }
 
 /* Adds to the sums of up to 16 columns, where each row of x has `stride` vectors of them. */
@@ -162,15 +209,15 @@ static inline void add_across(const cpu_linear_args *args, const depth_streams *
                               int64_t column, bool whole, vec *restrict sums, int64_t stride) {
     UNROLL (half, CONFIG.halves) {
         int64_t at = across_start(args, column, half);
-        vec w[MAX_STREAMS];
-        UNROLL (s, MAX_STREAMS) {
+        vec w[DEPTH_STREAMS];
+        UNROLL (s, DEPTH_STREAMS) {
             prefetch(weight_address(from->weights[s], at) + from->ahead);
             w[s] = whole ? load_weights(from->weights[s], at, LANES)
                          : load_across(args, from->weights[s], column, half);
         }
         for (int64_t r = 0; r < rows; r++) {
             vec sum = sums[r * stride + half];
-            UNROLL (s, MAX_STREAMS)
+            UNROLL (s, DEPTH_STREAMS)
                 sum += w[s] * from->x[r * x_stride() * LANES + s * depth_run()];
             sums[r * stride + half] = sum;
         }
@@ -179,10 +226,10 @@ static inline void add_across(const cpu_linear_args *args, const depth_streams *
 
 static inline void add_depths(const cpu_linear_args *args, int64_t rows, span columns,
                               int64_t stride, const float *restrict x, vec *restrict sums) {
-    int64_t rows_ahead = ceil_div(PREFETCH_BYTES, weight_bytes(stride * LANES));
+    int64_t rows_ahead = ceil_div(DEPTH_PREFETCH_BYTES, weight_bytes(stride * LANES));
     for (int64_t k = 0; k < depth_run(); k++) {
         depth_streams from = {.x = x + k, .ahead = rows_ahead * args->w_row_bytes};
-        UNROLL (s, MAX_STREAMS) /* Past the depth, x is zero. */
+        UNROLL (s, DEPTH_STREAMS) /* Past the depth, x is zero. */
             from.weights[s] = weight_row_at(args, min(s * depth_run() + k, CONFIG.depth - 1));
         vec *to = sums;
         int64_t column = columns.begin;
