@@ -34,6 +34,9 @@ static inline void narrow_dots(const attention_task *task, int64_t row, int64_t 
         int64_t entry = first_entry + i;
         if (!CONFIG.latent)
             prefetch_row(value_of(task, task->list, entry), CONFIG.value_width);
+        /* The queries would be hoisted out of the loop, and only AVX-512 has room for them. */
+        if (MACHINE.tile_vectors == 1)
+            __asm__("" : "+r"(queries));
         vec sums[MAX_NARROW_ROWS] = {0};
 #pragma clang loop unroll_count(4)
         for (int64_t k = 0; k < stride; k++) {
@@ -148,7 +151,8 @@ static inline void narrow_attend(const attention_task *task, int64_t row, span e
                                   cpu_vectors(entries.end - entries.begin));
     for (int64_t r = 0; CONFIG.has_dropout && r < CONFIG.narrow_rows; r++)
         narrow_drop(task, row + r, entries, narrow_scores_of(task, r));
-    const int64_t fitting = MACHINE.tile_rows * MACHINE.tile_vectors / CONFIG.narrow_rows;
+    /* The values take the registers of one row of sums. */
+    const int64_t fitting = (MACHINE.tile_rows + 1) * MACHINE.tile_vectors / (CONFIG.narrow_rows + 1);
     const int64_t step = max(min(fitting, CPU_MAX_TILE_VECTORS), 1);
     const int64_t left_over = cpu_vectors(CONFIG.value_width) % step;
     const int64_t whole = cpu_vectors(CONFIG.value_width) - left_over;

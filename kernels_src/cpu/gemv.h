@@ -32,7 +32,7 @@ static inline int64_t paired_vectors(void) {
 
 /* As many as the registers hold. */
 static inline int64_t streams(void) {
-    bool crowded = CONFIG.rows_at_once > 1 || looks_up();
+    bool crowded = CONFIG.rows_at_once > 1 || CONFIG.weight_dtype == CPU_MXFP4;
     return crowded && MACHINE.tile_vectors == 1 ? 2 : 4;
 }
 
