@@ -20,7 +20,7 @@ from torch_weft import Weft
 
 from suite import layers, models
 from suite.contest import HEADING
-from suite.limits import measure_limits
+from suite.limits import Gauge
 from suite.setting import Setting
 
 PACKAGES = {
@@ -57,18 +57,15 @@ def main() -> None:
     os.sched_setaffinity(0, cores[: args.threads])
     torch.set_num_threads(args.threads)
 
-    peers, limits = installed_peers(args.peers), measure_limits(args.threads)
-    print(
-        f"{args.threads} threads reach {limits.flops_per_second / 1e9:.0f} GFLOP/s "
-        f"and {limits.bytes_per_second / 1e9:.1f} GB/s.\n\n{HEADING}"
-    )
+    peers, gauge = installed_peers(args.peers), Gauge(args.threads)
+    print(HEADING)
     with tempfile.TemporaryDirectory() as scratch:
         weft = Weft(args.library, "cpu", args.threads)
         store = args.store or Path(scratch)
         setting = Setting(weft, args.threads, args.rounds, peers, store, args.only)
         for contest in chain(models.contests(setting), layers.contests(setting)):
-            contest.play(args.rounds)
-            print(contest.row(limits), flush=True)
+            contest.play(args.rounds, gauge)
+            print(contest.row(), flush=True)
             contest.sides.clear()
             gc.collect()
 

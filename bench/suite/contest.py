@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from suite.limits import Limits
+from suite.limits import Gauge, Limits
 
 SETTLE_SECONDS = 0.05  # The last side's threads spin for a while.
 HEADING = (
@@ -42,6 +42,7 @@ class Contest:
     streamed_bytes: float = 0  # The least that weft must read from memory.
     tokens: int = 0  # If given, rates are shown instead of times.
     is_slow: bool = False
+    limits: list[Limits] = field(default_factory=list)  # One for each round.
 
     def check(self) -> None:
         """Also the turn in which everything is compiled."""
@@ -52,13 +53,15 @@ class Contest:
                 if not error <= side.tolerance:
                     raise SystemExit(f"{self.title}: {side.name} differs from weft by {error:.1e}")
 
-    def play(self, rounds: int) -> None:
+    def play(self, rounds: int, gauge: Gauge) -> None:
         self.check()
         for side in self.sides:
             side.seconds.clear()
         for index in range(min(rounds, 2) if self.is_slow else rounds):
             for side in self.sides[:: -1 if index % 2 else 1]:
                 side.take_turn()
+                if side is self.sides[0]:
+                    self.limits.append(gauge.sample())
 
     def figure(self, side: Side) -> str:
         seconds = statistics.median(side.seconds)
@@ -67,13 +70,16 @@ class Contest:
         rate = self.tokens / seconds
         return f"{rate:,.{int(rate < 200)}f}/s"
 
-    def share(self, limits: Limits) -> str:
+    def share(self) -> str:
         seconds = statistics.median(self.sides[0].seconds)
-        arithmetic = self.flops / seconds / limits.flops_per_second
-        memory = self.streamed_bytes / seconds / limits.bytes_per_second
-        return f"{arithmetic:.0%} of flops" if arithmetic > memory else f"{memory:.0%} of bandwidth"
+        limit = Limits(*map(statistics.median, zip(*self.limits, strict=True)))
+        arithmetic = self.flops / seconds / limit.flops_per_second
+        memory = self.streamed_bytes / seconds / limit.bytes_per_second
+        if arithmetic > memory:
+            return f"{arithmetic:.0%} of {limit.flops_per_second / 1e9:.0f} GFLOP/s"
+        return f"{memory:.0%} of {limit.bytes_per_second / 1e9:.0f} GB/s"
 
-    def row(self, limits: Limits) -> str:
+    def row(self) -> str:
         ours, *others = self.sides
         others.sort(key=lambda side: (not side.is_peer, statistics.median(side.seconds)))
         best = ratio = ""
@@ -83,5 +89,5 @@ class Contest:
             best = f"{self.figure(peer)}, {peer.name}"
             ratio = f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
         rest = "; ".join(f"{side.name} {self.figure(side)}" for side in others)
-        cells = self.title, self.figure(ours), best, ratio, self.share(limits), rest
+        cells = self.title, self.figure(ours), best, ratio, self.share(), rest
         return f"| {' | '.join(cells)} |"

@@ -30,7 +30,7 @@ double multiply(int64_t steps, float *result) {
 
 /* Reads runs of the data side by side, and returns their bytes. */
 double stream(const vec *data, int64_t bytes, int streams, float *result) {
-    enum { LINE = 64 / sizeof(vec), AHEAD = 2048 / sizeof(vec) };
+    enum { LINE = 64 / sizeof(vec), AHEAD = 512 / sizeof(vec) };
     int64_t run = bytes / (int64_t)sizeof(vec) / streams / LINE * LINE - AHEAD;
     vec sum = {0};
     for (int64_t at = 0; at < run; at += LINE)

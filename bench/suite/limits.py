@@ -1,4 +1,7 @@
-"""The machine's peak arithmetic and memory bandwidth, as measured."""
+"""The machine's peak arithmetic and memory bandwidth, as measured.
+
+On a shared machine both come and go, so they are sampled again in every round.
+"""
 
 import ctypes
 import os
@@ -22,32 +25,29 @@ class Limits(NamedTuple):
     bytes_per_second: float
 
 
-def best_rate(work: Callable[[int], float], threads: int) -> float:
-    rates = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(8):
-            begin = time.perf_counter()
-            amount = sum(pool.map(work, range(threads)))
-            rates.append(amount / (time.perf_counter() - begin))
-    return max(rates)
+class Gauge:
+    def __init__(self, threads: int) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            built = f"{folder}/limits.so"
+            flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
+            source = Path(__file__).with_suffix(".c")
+            subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", built], check=True)
+            self.library = ctypes.CDLL(built)
+        self.library.multiply.restype = self.library.stream.restype = c_double
+        self.data = torch.ones(threads, STREAMED_BYTES // 4)
+        self.pool = ThreadPoolExecutor(threads)
 
+    def multiply(self, thread: int) -> float:
+        return self.library.multiply(c_int64(30_000_000), byref(c_float(0.5)))
 
-def measure_limits(threads: int) -> Limits:
-    with tempfile.TemporaryDirectory() as folder:
-        built = f"{folder}/limits.so"
-        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
-        source = Path(__file__).with_suffix(".c")
-        subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", built], check=True)
-        library = ctypes.CDLL(built)
-    library.multiply.restype = library.stream.restype = c_double
-    data = torch.ones(threads, STREAMED_BYTES // 4)
+    def stream(self, streams: int, thread: int) -> float:
+        address = c_void_p(self.data[thread].data_ptr())
+        return self.library.stream(address, c_int64(STREAMED_BYTES), streams, byref(c_float()))
 
-    def multiply(_: int) -> float:
-        return library.multiply(c_int64(50_000_000), byref(c_float(0.5)))
+    def rate(self, work: Callable[[int], float]) -> float:
+        begin = time.perf_counter()
+        return sum(self.pool.map(work, range(len(self.data)))) / (time.perf_counter() - begin)
 
-    def stream(streams: int, thread: int) -> float:
-        address = c_void_p(data[thread].data_ptr())
-        return library.stream(address, c_int64(STREAMED_BYTES), streams, byref(c_float()))
-
-    bandwidth = max(best_rate(partial(stream, count), threads) for count in (1, 2, 4, 6, 8))
-    return Limits(best_rate(multiply, threads), bandwidth)
+    def sample(self) -> Limits:
+        bandwidth = max(self.rate(partial(self.stream, streams)) for streams in (2, 4, 8))
+        return Limits(self.rate(self.multiply), bandwidth)

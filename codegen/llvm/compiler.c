@@ -16,7 +16,7 @@ static_assert(sizeof(cpu_fault) == sizeof(weft_fault), "kernels write the runtim
 /* A task should outlast its hand-off, and the cache misses on its inputs, many times over. */
 static const double TASK_CYCLES = 8000;
 /* Long jobs get several tasks a thread, so that one thread's delay is taken up by the others. */
-static const double LONG_TASK_CYCLES = 1e6;
+static const double LONG_TASK_CYCLES = 2e5;
 static const int64_t MAX_TASKS_PER_THREAD = 8;
 
 int64_t weft_cpu_tasks(const weft_lowering *lowering, int64_t units, int64_t cycles) {

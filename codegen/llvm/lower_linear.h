@@ -5,6 +5,9 @@
 #include "codegen/llvm/lower.h"
 #include "graph/ops/linear.h"
 
+/* About how long a core waits for a vector of weights from memory. */
+enum { WEFT_STREAMING_CYCLES = 10 };
+
 static inline const cpu_machine *weft_cpu_tuning(const weft_lowering *lowering) {
     return &weft_find_machine(lowering->target->arch)->tuning;
 }

@@ -24,6 +24,7 @@ typedef struct cpu_machine {
     int64_t converts_f16;
     int64_t shuffles_bytes;  /* Has AVX2's table look-up. */
     int64_t fast_subnormals; /* Multiplies them at full speed. */
+    int64_t gemm_depth;      /* Of a strip that suits the second-level cache. */
 } cpu_machine;
 
 /* The layout of weft_fault. */
@@ -83,7 +84,7 @@ typedef struct cpu_sum_workspace {
 enum { CPU_MAX_EXTRAS = 4, CPU_EPILOGUE_EXTRA = 2 };
 
 /* `gemm` works on strips of this many features, and on blocks of at most this size. */
-enum { CPU_STRIP = 64, CPU_GEMM_ROWS = 516, CPU_GEMM_DEPTH = 768 };
+enum { CPU_STRIP = 64, CPU_GEMM_ROWS = 516, CPU_GEMM_DEPTH = 1024 };
 /* The depth of a block when x is transposed. A panel is a tile's rows of x, with room for a store
  * to overshoot, which also keeps panels from sharing cache sets. */
 enum { CPU_GEMM_TOKENS = 256, CPU_PANEL_SLACK = 16 };

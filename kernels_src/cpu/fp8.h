@@ -23,6 +23,12 @@ static inline void shift_run(weight_row row, int64_t at, vec values[FP8_RUN_VECT
     values[3] = (vec)(odd & 0xffff0000);
 }
 
+static inline void unzip(vec *a, vec *b) {
+    vec first = *a, second = *b;
+    *a = __builtin_shufflevector(first, second, EVEN_LANES);
+    *b = __builtin_shufflevector(first, second, ODD_LANES);
+}
+
 /* Puts a row of x in shift_run's order, with its largest element near 2^120. Returns the power of
  * two that its dot products then lack. */
 static inline float prepare_for_runs(vec *x, int64_t vectors) {

@@ -28,7 +28,7 @@ static inline int64_t depth_of(const cpu_linear_args *args) {
 }
 
 static inline int64_t depth_blocks(const cpu_linear_args *args) {
-    return max(ceil_div(depth_of(args), CONFIG.x_transposed ? CPU_GEMM_TOKENS : CPU_GEMM_DEPTH), 1);
+    return max(ceil_div(depth_of(args), CONFIG.x_transposed ? CPU_GEMM_TOKENS : MACHINE.gemm_depth), 1);
 }
 
 static inline int64_t block_depth(const cpu_linear_args *args) {

@@ -9,8 +9,8 @@
 #include "kernels_src/cpu/linear.h"
 #include "kernels_src/cpu/mxfp4.h"
 
-enum { MAX_STREAMS = 6, DEPTH_STREAMS = 4, MAX_ROWS = 4 };
-enum { PREFETCH_BYTES = 768, DEPTH_PREFETCH_BYTES = 2048, PACE_UNIT = 16 };
+enum { MAX_STREAMS = 4, MAX_ROWS = 4 };
+enum { PREFETCH_BYTES = 384, DEPTH_PREFETCH_BYTES = 2048, PACE_UNIT = 16 };
 
 typedef vec stream_sums[MAX_ROWS][MAX_STREAMS];
 typedef vec dot_products[MAX_ROWS][MAX_STREAMS][CPU_LANES];
@@ -24,16 +24,18 @@ static inline bool shifts_runs(void) {
            CONFIG.scale_block >= FP8_RUN && CONFIG.depth % FP8_RUN == 0;
 }
 
-/* A 32-bit lane holds two bf16, which a shift and a mask widen where they lie. The depth that is
- * read so, in vectors, has x's even elements apart from its odd ones. */
+/* A 32-bit word holds two bf16, which a shift and a mask widen more cheaply than a shuffle does if
+ * a vector is several registers. So many vectors are read that way, with their even elements in
+ * the first half. One row waits for memory anyway. */
 static inline int64_t paired_vectors(void) {
-    return CONFIG.weight_dtype == CPU_BF16 && !CONFIG.w_transposed ? CONFIG.depth / LANES / 2 * 2 : 0;
+    bool pairs = CONFIG.weight_dtype == CPU_BF16 && !CONFIG.w_transposed && MACHINE.tile_vectors == 1 && CONFIG.rows_at_once > 1;
+    return pairs ? CONFIG.depth / LANES / 2 * 2 : 0;
 }
 
 /* As many as the registers hold. */
 static inline int64_t streams(void) {
     bool crowded = CONFIG.rows_at_once > 1 || CONFIG.weight_dtype == CPU_MXFP4;
-    return crowded && MACHINE.tile_vectors == 1 ? 2 : 4;
+    return crowded && MACHINE.tile_vectors == 1 ? 2 : MAX_STREAMS;
 }
 
 /* The next row of each stream. What is prefetched starts `ahead` bytes from there, and moves on by
@@ -66,27 +68,40 @@ static inline void accumulate(stream_sums sums, const stream_rows *weights, cons
 }
 
 static inline void accumulate_pairs(stream_sums sums, const stream_rows *weights, const vec *x) {
+    typedef uint32_t half_words __attribute__((ext_vector_type(8)));
     for (int64_t k = 0; k < paired_vectors(); k += 2) {
         prefetch_streams(weights, k);
-        UNROLL (s, streams()) {
-            uvec pairs;
-            __builtin_memcpy_inline(&pairs, weight_address(weights->of[s], k * LANES), sizeof pairs);
-            add_products(sums, s, (vec)(pairs << 16), x + k);
-            add_products(sums, s, (vec)(pairs & 0xffff0000), x + k + 1);
+        UNROLL (i, 2 * streams()) {
+            int64_t s = i % streams(), at = k + i / streams();
+            half_words pairs;
+            __builtin_memcpy_inline(&pairs, weight_address(weights->of[s], at * LANES), sizeof pairs);
+            uvec w;
+            w.lo = pairs << 16;
+            w.hi = pairs & 0xffff0000;
+            add_products(sums, s, (vec)w, x + at);
         }
     }
 }
 
+static inline bool splits_sums(void) {
+    return CONFIG.rows_at_once == 1;
+}
+
+/* One row has too few sums to hide the latency of additions, so each vector of a block gets its
+ * own. */
 static inline void accumulate_mxfp4(stream_sums sums, const stream_rows *weights, const vec *x) {
+    stream_sums second = {0};
     for (int64_t block = 0; block < x_stride() / 2; block++) {
         prefetch_streams(weights, 2 * block);
         UNROLL (s, streams()) {
             vec w[2];
             look_up_block(weights->of[s], block, w);
-            UNROLL (i, 2)
-                add_products(sums, s, w[i], x + 2 * block + i);
+            add_products(sums, s, w[0], x + 2 * block);
+            add_products(splits_sums() ? second : sums, s, w[1], x + 2 * block + 1);
         }
     }
+    UNROLL (s, splits_sums() ? streams() : 0)
+        sums[0][s] += second[0][s];
 }
 
 /* A block's codes are summed before they are scaled. */
@@ -163,8 +178,8 @@ static inline void stream_columns(const cpu_linear_args *args, span rows, span c
             units[r] = prepare_for_runs(x + r * x_stride(), x_stride());
         for (int64_t k = 0; looks_up() && k < x_stride(); k += 2)
             order_as_block(x + r * x_stride() + k);
-        for (int64_t k = 0; k < paired_vectors(); k += 2)
-            unzip(x + r * x_stride() + k, x + r * x_stride() + k + 1);
+        for (int64_t k = 0; k < paired_vectors(); k++)
+            x[r * x_stride() + k] = x[r * x_stride() + k].s02468ace13579bdf;
     }
     const int64_t runs = streams() / CONFIG.halves;
     int64_t run_length = ceil_div(columns.end - columns.begin, runs);
@@ -195,13 +210,13 @@ static inline void stream_columns(const cpu_linear_args *args, span rows, span c
 
 /* Rows of transposed weights that are read side by side, and the elements of x that they take. */
 typedef struct depth_streams {
-    weight_row weights[DEPTH_STREAMS];
+    weight_row weights[MAX_STREAMS];
     const float *x;
     int64_t ahead; /* In bytes. */
 } depth_streams;
 
 static inline int64_t depth_run(void) {
-    return ceil_div(CONFIG.depth, DEPTH_STREAMS);
+    return ceil_div(CONFIG.depth, MAX_STREAMS);
 }
 
 /* Adds to the sums of up to 16 columns, where each row of x has `stride` vectors of them. */
@@ -209,15 +224,15 @@ static inline void add_across(const cpu_linear_args *args, const depth_streams *
                               int64_t column, bool whole, vec *restrict sums, int64_t stride) {
     UNROLL (half, CONFIG.halves) {
         int64_t at = across_start(args, column, half);
-        vec w[DEPTH_STREAMS];
-        UNROLL (s, DEPTH_STREAMS) {
+        vec w[MAX_STREAMS];
+        UNROLL (s, MAX_STREAMS) {
             prefetch(weight_address(from->weights[s], at) + from->ahead);
             w[s] = whole ? load_weights(from->weights[s], at, LANES)
                          : load_across(args, from->weights[s], column, half);
         }
         for (int64_t r = 0; r < rows; r++) {
             vec sum = sums[r * stride + half];
-            UNROLL (s, DEPTH_STREAMS)
+            UNROLL (s, MAX_STREAMS)
                 sum += w[s] * from->x[r * x_stride() * LANES + s * depth_run()];
             sums[r * stride + half] = sum;
         }
@@ -229,7 +244,7 @@ static inline void add_depths(const cpu_linear_args *args, int64_t rows, span co
     int64_t rows_ahead = ceil_div(DEPTH_PREFETCH_BYTES, weight_bytes(stride * LANES));
     for (int64_t k = 0; k < depth_run(); k++) {
         depth_streams from = {.x = x + k, .ahead = rows_ahead * args->w_row_bytes};
-        UNROLL (s, DEPTH_STREAMS) /* Past the depth, x is zero. */
+        UNROLL (s, MAX_STREAMS) /* Past the depth, x is zero. */
             from.weights[s] = weight_row_at(args, min(s * depth_run() + k, CONFIG.depth - 1));
         vec *to = sums;
         int64_t column = columns.begin;

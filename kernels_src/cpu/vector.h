@@ -95,12 +95,6 @@ static inline float max_lane(vec x) {
 #define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 
-static inline void unzip(vec *a, vec *b) {
-    vec first = *a, second = *b;
-    *a = __builtin_shufflevector(first, second, EVEN_LANES);
-    *b = __builtin_shufflevector(first, second, ODD_LANES);
-}
-
 /* Trades the odd runs of `run` lanes in `a` for the even ones in `b`. */
 #define KEPT(lane, run) ((lane) & (run) ? 16 + (lane) - (run) : (lane))
 #define TRADED(lane, run) (KEPT(lane, run) + (run))
