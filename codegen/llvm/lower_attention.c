@@ -146,7 +146,7 @@ cpu_attention_args weft_cpu_attention_args(const weft_attention *attention) {
         .kv_heads = attention->kv_heads,
         .keys = attention->keys,
         .group = group_of(attention),
-        .block_rows = CPU_ATTENTION_ROWS,
+        .block_rows = CPU_ATTENTION_ROWS / 2,
         .left = attention->left,
         .right = attention->right,
         .diagonal = attention->diagonal,
@@ -191,9 +191,19 @@ static int64_t count_blocks(const cpu_attention_args *args) {
     return args->batch * args->kv_heads * cpu_blocks_per_kv_head(args);
 }
 
+void weft_cpu_raise_blocks(const weft_lowering *lowering, const weft_attention *attention,
+                           cpu_attention_args *args) {
+    const cpu_machine *machine = &weft_find_machine(lowering->target->arch)->tuning;
+    int64_t row_bytes = (attention->key_width + attention->value_width) * (int64_t)sizeof(float);
+    if (CPU_ATTENTION_ROWS * row_bytes <= machine->cache_bytes / 2 &&
+        count_blocks(args) >= 2 * MIN_BLOCKS_PER_THREAD * lowering->target->processors)
+        args->block_rows = CPU_ATTENTION_ROWS;
+}
+
 weft_status weft_cpu_lower_attention(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
     cpu_attention_args args = weft_cpu_attention_args(&attention);
+    weft_cpu_raise_blocks(lowering, &attention, &args);
     if (count_blocks(&args) < MIN_BLOCKS_PER_THREAD * lowering->target->processors)
         args.block_rows /= 2;
     int64_t blocks = count_blocks(&args);

@@ -32,6 +32,11 @@ typedef struct weft_cpu_source {
 cpu_attention_config weft_cpu_attention_config(const weft_attention *attention);
 cpu_attention_args weft_cpu_attention_args(const weft_attention *attention);
 
+/* Doubles the rows of a block, if there are blocks to spare and one then fills at most half of the
+ * second-level cache. */
+void weft_cpu_raise_blocks(const weft_lowering *lowering, const weft_attention *attention,
+                           cpu_attention_args *args);
+
 /* Reserves scratch, and returns its offset in bytes. */
 int64_t weft_cpu_take_floats(weft_lowering *lowering, int64_t floats);
 

@@ -56,8 +56,9 @@ static int64_t reach_of(const weft_attention *a) {
     int64_t keys = a->keys;
     if (a->packed && !a->shared_kv)
         keys = weft_min(keys, a->key_share.total / weft_max(a->packing.sequences, 1));
-    return a->left < 0 || a->right < 0 ? keys
-                                       : weft_min(keys, a->left + a->right + CPU_ATTENTION_ROWS);
+    return a->left < 0 || a->right < 0
+               ? keys
+               : weft_min(keys, a->left + a->right + CPU_ATTENTION_ROWS / 2);
 }
 
 static int64_t largest_divisor(int64_t number, int64_t limit) {
@@ -136,6 +137,7 @@ weft_status weft_cpu_lower_attention_backward(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
     cpu_backward_args args = {.forward = weft_cpu_attention_args(&attention),
                               .key_rows = weft_rows(&lowering->call->in[WEFT_ATTENTION_K])};
+    weft_cpu_raise_blocks(lowering, &attention, &args.forward);
     int64_t blocks = cpu_blocks_per_kv_head(&args.forward);
     args.division = divide(lowering, &attention, attention.batch ? blocks : 0);
     const gradient_sums sums[] = {

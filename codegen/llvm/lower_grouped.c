@@ -17,7 +17,8 @@ static bool has_one_token(const weft_grouped *job) {
 static int64_t tasks_for(const weft_lowering *lowering, const weft_grouped *job) {
     int64_t matrices = job->sums_rows ? job->groups : weft_min(job->groups, job->likely_rows);
     return weft_cpu_tasks(lowering,
-                          (job->likely_rows + WEFT_STREAMING_CYCLES * matrices + 1) * cpu_vectors(job->columns),
+                          (job->likely_rows + WEFT_STREAMING_CYCLES * matrices + 1) *
+                              cpu_vectors(job->columns),
                           (job->features / job->columns) * (job->depth + CPU_LANES));
 }
 

@@ -52,8 +52,9 @@ static void choose_gemv(const weft_lowering *lowering, const weft_matmul *matmul
     int64_t vectors = cpu_vectors(matmul->depth);
     launch->kernel = WEFT_CPU_gemv;
     launch->workspace_bytes = weft_cpu_gemv_workspace(config);
-    launch->tasks = weft_cpu_tasks(lowering, cpu_vectors(matmul->columns),
-                                   CPU_LANES * config->halves * (vectors + 1) * (WEFT_STREAMING_CYCLES + rows));
+    launch->tasks =
+        weft_cpu_tasks(lowering, cpu_vectors(matmul->columns),
+                       CPU_LANES * config->halves * (vectors + 1) * (WEFT_STREAMING_CYCLES + rows));
 }
 
 /* With a transposed x, a task packs its rows as well as its strips. So tasks are few, and blocks of

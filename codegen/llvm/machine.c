@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 /* A tile's sums take 24 of AVX-512's 32 registers, 12 of AVX2's 16, and 24 of NEON's 32. A row
- * more spills. */
-#define AVX512_TILE .tile_rows = 6, .tile_vectors = 4, .gemm_depth = 1024
-#define NARROW_TILE .tile_rows = 6, .tile_vectors = 1, .gemm_depth = 768
-#define SSE_TILE .tile_rows = 2, .tile_vectors = 1, .gemm_depth = 768
+ * more spills. The caches are typical ones, for a host that does not tell its own. */
+#define AVX512_TILE .tile_rows = 6, .tile_vectors = 4, .cache_bytes = 1 << 20
+#define NARROW_TILE .tile_rows = 6, .tile_vectors = 1, .cache_bytes = 1 << 19
+#define SSE_TILE .tile_rows = 2, .tile_vectors = 1, .cache_bytes = 1 << 19
 
 static weft_machine machines[] = {
     {.arch = "host", .tuning = {NARROW_TILE, .converts_f16 = true}},
@@ -53,14 +53,6 @@ static bool host_has(const char *wanted) {
     return true;
 }
 
-/* A strip takes three eighths of the second-level cache. Rows of x and the next strip's weights
- * pass through the rest. */
-static void fit_to_cache(cpu_machine *tuning, int64_t cache_bytes) {
-    int64_t depth = cache_bytes * 3 / 8 / (CPU_STRIP * (int64_t)sizeof(float)) / CPU_LANES * CPU_LANES;
-    if (cache_bytes > 0)
-        tuning->gemm_depth = weft_min(weft_max(depth, CPU_GEMM_TOKENS), CPU_GEMM_DEPTH);
-}
-
 static void start_llvm(void) {
     (void)LLVMInitializeNativeTarget();
     (void)LLVMInitializeNativeAsmPrinter();
@@ -76,7 +68,9 @@ static void start_llvm(void) {
     host->tuning.shuffles_bytes = host_has("+avx2");
     host->tuning.fast_subnormals = strncmp(host->cpu, "znver", strlen("znver")) == 0;
 #endif
-    fit_to_cache(&host->tuning, sysconf(_SC_LEVEL2_CACHE_SIZE));
+    long cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (cache_bytes > 0)
+        host->tuning.cache_bytes = cache_bytes;
 }
 
 const weft_machine *weft_host_machine(void) {

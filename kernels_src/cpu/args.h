@@ -24,7 +24,7 @@ typedef struct cpu_machine {
     int64_t converts_f16;
     int64_t shuffles_bytes;  /* Has AVX2's table look-up. */
     int64_t fast_subnormals; /* Multiplies them at full speed. */
-    int64_t gemm_depth;      /* Of a strip that suits the second-level cache. */
+    int64_t cache_bytes;     /* Of a core's second-level cache. */
 } cpu_machine;
 
 /* The layout of weft_fault. */

@@ -38,7 +38,7 @@ typedef struct cpu_token_strides {
 
 /* A task of `attention` owns up to this many rows, each a query's head, and lists this many keys
  * at a time. */
-enum { CPU_ATTENTION_ROWS = 256, CPU_ATTENTION_KEYS = 96 };
+enum { CPU_ATTENTION_ROWS = 512, CPU_ATTENTION_KEYS = 96 };
 
 typedef struct cpu_attention_config {
     int64_t key_width, value_width;

@@ -89,7 +89,7 @@ static inline void differentiate_softmax(const backward_task *task, int64_t pane
         vec score = forward->scores[i * MACHINE.tile_vectors + v];
         vec *dscore = task->dscores + i * MACHINE.tile_vectors + v;
         vec factor = CONFIG.has_dropout ? task->factors[i * MACHINE.tile_vectors] : 1;
-        vec weight = exponential(wide_logit(forward, row, entries, i, score, biases) - lse);
+        vec weight = softmax_exponential(wide_logit(forward, row, entries, i, score, biases) - lse);
         vec dlogit = weight * (factor * *dscore - delta);
         *dscore = dlogit * cap_slope(forward, score);
         task->gradients[i * CPU_BACKWARD_PITCH + row / LANES] = *dscore;

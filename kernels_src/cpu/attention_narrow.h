@@ -152,7 +152,8 @@ static inline void narrow_attend(const attention_task *task, int64_t row, span e
     for (int64_t r = 0; CONFIG.has_dropout && r < CONFIG.narrow_rows; r++)
         narrow_drop(task, row + r, entries, narrow_scores_of(task, r));
     /* The values take the registers of one row of sums. */
-    const int64_t fitting = (MACHINE.tile_rows + 1) * MACHINE.tile_vectors / (CONFIG.narrow_rows + 1);
+    const int64_t fitting =
+        (MACHINE.tile_rows + 1) * MACHINE.tile_vectors / (CONFIG.narrow_rows + 1);
     const int64_t step = max(min(fitting, CPU_MAX_TILE_VECTORS), 1);
     const int64_t left_over = cpu_vectors(CONFIG.value_width) % step;
     const int64_t whole = cpu_vectors(CONFIG.value_width) - left_over;

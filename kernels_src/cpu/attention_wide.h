@@ -125,9 +125,24 @@ static inline vec wide_logit(const attention_task *task, int64_t row, span entri
                      reads_positions() ? *position : 0);
 }
 
+/* Whether 16 rows' scores for these entries are their logits already. */
+static inline bool are_logits(const attention_task *task, int64_t row, span entries) {
+    const int32_t *slots = task->list->slot;
+    ivec hidden = (row_lanes(task->rows->first_key, row) > slots[entries.begin]) |
+                  (row_lanes(task->rows->last_key, row) < slots[entries.end - 1]);
+    return !CONFIG.bias_dtype && !CONFIG.has_slopes && !CONFIG.has_softcap &&
+           !__builtin_reduce_or(hidden);
+}
+
 /* Turns one vector of rows' scores into logits. Returns the largest of them and `top`. */
 static inline vec wide_logits(const attention_task *task, int64_t row, span entries, vec *scores,
                               vec top) {
+    if (are_logits(task, row, entries)) {
+#pragma clang loop unroll_count(4)
+        for (int64_t i = entries.begin; i < entries.end; i++)
+            top = larger(top, scores[i * MACHINE.tile_vectors]);
+        return top;
+    }
     vec biases[CPU_LANES];
     for (int64_t i = entries.begin; i < entries.end; i++) {
         vec *score = scores + i * MACHINE.tile_vectors;
@@ -144,7 +159,7 @@ static inline vec wide_softmax(const attention_task *task, int64_t row, span ent
     vec shift = softmax_shift(new_top);
     for (int64_t i = entries.begin; i < entries.end; i++) {
         vec *score = scores + i * MACHINE.tile_vectors;
-        *score = exponential(*score - shift);
+        *score = softmax_exponential(*score - shift);
         sum += *score;
     }
     vec carry = exponential(*top - shift);

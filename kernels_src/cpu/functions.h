@@ -28,6 +28,19 @@ static inline vec exponential(vec x) {
     return pick(x < -87.0f, 0, p * (vec)((uvec)shifted << 23));
 }
 
+/* The same in fewer steps, for a softmax. Its relative error grows with -x, but only as fast as the
+ * rounding of x itself makes it. */
+static inline vec softmax_exponential(vec x) {
+    const float shifter = 0x1.8p23f + 127;
+    vec power = larger(x * 1.44269504f, -127); /* Whose exponent field gives 0. */
+    vec shifted = power + shifter, r = power - (shifted - shifter);
+    vec p = r * 0.00132645909f + 0.00967161917f;
+    p = p * r + 0.0555073504f;
+    p = p * r + 0.240222404f;
+    p = p * r + 0.693146976f;
+    return (p * r + 1) * (vec)((uvec)shifted << 23);
+}
+
 /* For 0, which gives -inf, and positive normal numbers. */
 static inline vec logarithm(vec x) {
     /* x = m 2^n with m in [sqrt 1/2, sqrt 2), and ln m = 2 atanh((m - 1) / (m + 1)). */

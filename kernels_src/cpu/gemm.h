@@ -27,8 +27,16 @@ static inline int64_t depth_of(const cpu_linear_args *args) {
     return CONFIG.x_transposed ? args->depth : CONFIG.depth;
 }
 
+/* A strip takes three eighths of the cache. Rows of x and the next weights pass through the rest.
+ */
+static inline int64_t deepest_strip(void) {
+    int64_t vectors = MACHINE.cache_bytes * 3 / 8 / (CPU_STRIP * (int64_t)sizeof(vec));
+    return min(max(vectors * LANES, CPU_GEMM_TOKENS), CPU_GEMM_DEPTH);
+}
+
 static inline int64_t depth_blocks(const cpu_linear_args *args) {
-    return max(ceil_div(depth_of(args), CONFIG.x_transposed ? CPU_GEMM_TOKENS : MACHINE.gemm_depth), 1);
+    return max(ceil_div(depth_of(args), CONFIG.x_transposed ? CPU_GEMM_TOKENS : deepest_strip()),
+               1);
 }
 
 static inline int64_t block_depth(const cpu_linear_args *args) {
@@ -91,13 +99,15 @@ static inline void prefetch_across(const cpu_linear_args *args, weight_row row, 
     const int64_t runs = CONFIG.interleaved ? 1 : CONFIG.halves;
     const int64_t lines = ceil_div(weight_bytes(CPU_STRIP / runs), LINE_BYTES) + 1;
     UNROLL (i, runs * lines)
-        prefetch(weight_address(row, across_start(args, column, i / lines)) + i % lines * LINE_BYTES);
+        prefetch(weight_address(row, across_start(args, column, i / lines)) +
+                 i % lines * LINE_BYTES);
 }
 
 /* Transposed weights already have their features in the lanes. */
 static inline void copy_strip(const cpu_linear_args *args, const gemm_step *step, vec *strip) {
     for (int64_t k = step->depth.begin; k < step->depth.end; k++, strip += MACHINE.tile_vectors) {
-        prefetch_across(args, transposed_row(args, min(k + ROWS_AHEAD, depth_of(args) - 1)), step->column);
+        prefetch_across(args, transposed_row(args, min(k + ROWS_AHEAD, depth_of(args) - 1)),
+                        step->column);
         weight_row row = transposed_row(args, k);
         UNROLL (v, STRIP_VECTORS)
             strip[packed_start(v, block_depth(args))] =

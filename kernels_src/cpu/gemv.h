@@ -28,7 +28,8 @@ static inline bool shifts_runs(void) {
  * a vector is several registers. So many vectors are read that way, with their even elements in
  * the first half. One row waits for memory anyway. */
 static inline int64_t paired_vectors(void) {
-    bool pairs = CONFIG.weight_dtype == CPU_BF16 && !CONFIG.w_transposed && MACHINE.tile_vectors == 1 && CONFIG.rows_at_once > 1;
+    bool pairs = CONFIG.weight_dtype == CPU_BF16 && !CONFIG.w_transposed &&
+                 MACHINE.tile_vectors == 1 && CONFIG.rows_at_once > 1;
     return pairs ? CONFIG.depth / LANES / 2 * 2 : 0;
 }
 
@@ -50,7 +51,8 @@ static inline int64_t x_stride(void) {
 }
 
 static inline void prefetch_streams(const stream_rows *weights, int64_t k) {
-    int64_t units = weight_bytes(LANES) >= PACE_UNIT ? k * (weight_bytes(LANES) / PACE_UNIT) : k >> 1;
+    int64_t units =
+        weight_bytes(LANES) >= PACE_UNIT ? k * (weight_bytes(LANES) / PACE_UNIT) : k >> 1;
     UNROLL (s, streams())
         prefetch(weights->of[s].elements + weights->ahead + units * weights->pace);
 }
@@ -74,7 +76,8 @@ static inline void accumulate_pairs(stream_sums sums, const stream_rows *weights
         UNROLL (i, 2 * streams()) {
             int64_t s = i % streams(), at = k + i / streams();
             half_words pairs;
-            __builtin_memcpy_inline(&pairs, weight_address(weights->of[s], at * LANES), sizeof pairs);
+            __builtin_memcpy_inline(&pairs, weight_address(weights->of[s], at * LANES),
+                                    sizeof pairs);
             uvec w;
             w.lo = pairs << 16;
             w.hi = pairs & 0xffff0000;
@@ -129,7 +132,8 @@ static inline void accumulate_fp8(stream_sums sums, const stream_rows *weights, 
         UNROLL (line, ceil_div(block, 4))
             prefetch_streams(weights, first + 4 * line);
         UNROLL (s, streams())
-            add_fp8_block(sums, s, weights->of[s], x, (span){first, min(first + block, x_stride())});
+            add_fp8_block(sums, s, weights->of[s], x,
+                          (span){first, min(first + block, x_stride())});
     }
 }
 
@@ -141,7 +145,8 @@ static inline stream_rows plan_prefetch(const cpu_linear_args *args, int64_t slo
         return (stream_rows){.ahead = PREFETCH_BYTES, .pace = PACE_UNIT};
     int64_t pitch = args->w_row_bytes * (1 + CONFIG.interleaved);
     int64_t pace = (int32_t)(PACE_UNIT + passes - 1) / (int32_t)passes;
-    return (stream_rows){.ahead = (LANES - slot) * pitch + (pass * LANES + slot) * pitch * pace / PACE_UNIT,
+    return (stream_rows){.ahead = (LANES - slot) * pitch +
+                                  (pass * LANES + slot) * pitch * pace / PACE_UNIT,
                          .pace = pace * (1 + CONFIG.interleaved)};
 }
 
@@ -188,8 +193,9 @@ static inline void stream_columns(const cpu_linear_args *args, span rows, span c
         int64_t count = min(LANES, run_length - done);
         for (int64_t first = rows.begin; first < rows.end; first += CONFIG.rows_at_once) {
             for (int64_t i = 0; i < count; i++) {
-                stream_rows weights = plan_prefetch(args, i, (first - rows.begin) / CONFIG.rows_at_once,
-                                                    ceil_div(rows.end - rows.begin, CONFIG.rows_at_once));
+                stream_rows weights =
+                    plan_prefetch(args, i, (first - rows.begin) / CONFIG.rows_at_once,
+                                  ceil_div(rows.end - rows.begin, CONFIG.rows_at_once));
                 multiply_columns(args, x + (first - rows.begin) * x_stride(),
                                  columns.begin + done + i, run_length, &weights, dots, i);
             }

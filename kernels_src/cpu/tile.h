@@ -53,9 +53,9 @@ static inline int64_t packed_start(int64_t i, int64_t depth) {
 
 typedef float quad __attribute__((ext_vector_type(4)));
 
-#define IN_QUADS(a, b, i, j, k, l)                                                              \
-    __builtin_shufflevector(a, b, i, j, k, l, (i) + 4, (j) + 4, (k) + 4, (l) + 4, (i) + 8, (j) + 8, \
-                            (k) + 8, (l) + 8, (i) + 12, (j) + 12, (k) + 12, (l) + 12)
+#define IN_QUADS(a, b, i, j, k, l)                                                         \
+    __builtin_shufflevector(a, b, i, j, k, l, (i) + 4, (j) + 4, (k) + 4, (l) + 4, (i) + 8, \
+                            (j) + 8, (k) + 8, (l) + 8, (i) + 12, (j) + 12, (k) + 12, (l) + 12)
 
 /* Four 32-bit words from each of 16 rows, as four vectors. The loads do half of the transposing,
  * and it needs few registers. */
@@ -65,9 +65,10 @@ static inline void load_columns(vec columns[4], const void *const *rows, int64_t
         quad q[4];
         UNROLL (j, 4)
             __builtin_memcpy_inline(&q[j], (const char *)rows[i + 4 * j] + offset, sizeof(quad));
-        lines[i] = __builtin_shufflevector(__builtin_shufflevector(q[0], q[1], 0, 1, 2, 3, 4, 5, 6, 7),
-                                           __builtin_shufflevector(q[2], q[3], 0, 1, 2, 3, 4, 5, 6, 7),
-                                           0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+        lines[i] =
+            __builtin_shufflevector(__builtin_shufflevector(q[0], q[1], 0, 1, 2, 3, 4, 5, 6, 7),
+                                    __builtin_shufflevector(q[2], q[3], 0, 1, 2, 3, 4, 5, 6, 7), 0,
+                                    1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
     }
     vec low[2], high[2];
     UNROLL (i, 2) {
