@@ -16,12 +16,11 @@ from itertools import chain
 from pathlib import Path
 
 import torch
-from torch_weft import Weft
-
 from suite import layers, models
 from suite.contest import HEADING
 from suite.limits import Gauge
 from suite.setting import Setting
+from torch_weft import Weft
 
 PACKAGES = {
     "eager": ["torch", "transformers"],
@@ -31,7 +30,8 @@ PACKAGES = {
 
 
 def installed_peers(asked: list[str]) -> set[str]:
-    found, versions = set(), {}
+    found: set[str] = set()
+    versions: dict[str, str] = {}
     for peer in asked:
         try:
             versions |= {name: metadata.version(name) for name in PACKAGES[peer]}

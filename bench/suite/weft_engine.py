@@ -65,7 +65,9 @@ class WeftEngine:
         ids, targets = ids.int(), targets.int()
         example = Example(ids.data_ptr(), targets.data_ptr(), len(ids))
         report = StepReport(ctypes.sizeof(StepReport))
-        self.weft.call("weft_trainer_step", self.trainer, byref(example), c_size_t(1), byref(report))
+        self.weft.call(
+            "weft_trainer_step", self.trainer, byref(example), c_size_t(1), byref(report)
+        )
         return float(report.loss)
 
     def close(self) -> None:

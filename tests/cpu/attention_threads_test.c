@@ -17,6 +17,7 @@ static const op_case cases[] = {
     {"rounds that sum dq in f32", PLAIN("bf16", "1,200,3", "1,300,1", "causal=true")},
     {"few keys, so copies of dk and dv", PLAIN("f32", "1,400,4", "1,100,1", "causal=false")},
     {"few queries, so copies of dq", PLAIN("f32", "1,5,2", "1,700,1", "causal=true")},
+    {"enough rows for tall blocks", PLAIN("f32", "6,280,4", "6,280,2", "causal=true")},
     {"a batch that shares its keys", PLAIN("f32", "3,70,4", "110,2", "shared_kv=true")},
     {"heads and a batch that share a bias",
      GRADIENTS("f32", "2,70,4", "2,90,2", "b: f32[1,1,70,90];", "dq,dk,dv,db",

@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
-"""Measure weft beside transformers in f32 on the CPU, in one run on the same cores.
+"""Check a published model against transformers in f32, and measure weft's start-up and memory.
 
-It first checks that both give the same greedy tokens and perplexity.
-Needs torch, transformers and GNU time.
+Both must give the same greedy tokens and perplexity. Needs torch, transformers and GNU time.
 """
 
 from __future__ import annotations
@@ -70,16 +69,14 @@ class Weft:
         return int(done.stderr.split()[-1]) * 1024 / 1e6
 
 
-def greedy(model: Any, ids: list[int], count: int) -> tuple[list[int], float]:
-    """The new ids, and the seconds of all steps after the first. Leaner than `generate`."""
+def greedy(model: Any, ids: list[int], count: int) -> list[int]:
     new: list[int] = []
-    feed, cache, begin = ids, None, 0.0
+    feed, cache = ids, transformers.DynamicCache(config=model.config)
     for _ in range(count):
-        result = model(torch.tensor([feed]), past_key_values=cache, logits_to_keep=1)
-        feed, cache = [int(result.logits[0, -1].argmax())], result.past_key_values
+        logits = model(torch.tensor([feed]), cache=cache, logits_to_keep=1).logits
+        feed = [int(logits[0, -1].argmax())]
         new += feed
-        begin = begin or time.perf_counter()
-    return new, time.perf_counter() - begin
+    return new
 
 
 def perplexities_agree(weft: Weft, model: Any, folder: Path, text: Path) -> bool:
@@ -91,33 +88,6 @@ def perplexities_agree(weft: Weft, model: Any, folder: Path, text: Path) -> bool
     theirs = math.exp(model(ids, labels=ids).loss)
     print(f"perplexity over {ids.numel()} tokens: weft {ours:.5f}, transformers {theirs:.5f}")
     return math.isclose(ours, theirs, rel_tol=1e-3)
-
-
-def peer_rates(model: Any) -> tuple[float, float]:
-    ids = torch.randint(model.config.vocab_size, (PREFILL_TOKENS,)).tolist()
-    times = []
-    for _ in range(3):
-        begin = time.perf_counter()
-        greedy(model, ids, 1)
-        times.append(time.perf_counter() - begin)
-    decode_seconds = greedy(model, ids[:1], NEW_TOKENS + 1)[1]
-    return PREFILL_TOKENS / statistics.median(times), NEW_TOKENS / decode_seconds
-
-
-def compare_speed(weft: Weft, model: Any, rounds: int) -> None:
-    sizes = ["--prompt-tokens", str(PREFILL_TOKENS), "--new-tokens", str(NEW_TOKENS)]
-    ours, theirs = [], []
-    for _ in range(rounds):
-        rates = weft.ask("bench", *sizes)
-        ours.append((rates["prefill_tokens_per_s"], rates["decode_tokens_per_s"]))
-        theirs.append(peer_rates(model))
-    for index, name in enumerate((f"prefill of {PREFILL_TOKENS}", "decode")):
-        ratios = [a[index] / b[index] for a, b in zip(ours, theirs, strict=True)]
-        print(
-            f"{name}: weft {statistics.median(r[index] for r in ours):.1f} tokens/s, "
-            f"transformers {statistics.median(r[index] for r in theirs):.1f}, "
-            f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        )
 
 
 def report_start_up(weft: Weft, folder: Path, rounds: int) -> None:
@@ -157,12 +127,11 @@ def main() -> int:
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
 
-    theirs = greedy(model, ours["prompt_ids"], NEW_TOKENS)[0]
+    theirs = greedy(model, ours["prompt_ids"], NEW_TOKENS)
     equal = sum(a == b for a, b in zip(ours["new_ids"], theirs, strict=True))
     print(f"greedy tokens: {equal} of {NEW_TOKENS} equal")
     if equal != NEW_TOKENS or not perplexities_agree(weft, model, folder, args.text):
         return 1
-    compare_speed(weft, model, args.rounds)
     report_start_up(weft, folder, args.rounds)
     return 0
 
