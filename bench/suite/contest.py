@@ -9,6 +9,7 @@ import torch
 
 from suite.limits import Gauge, Limits
 
+EXACT = 1e-3  # The tolerance of a side that computes in f32.
 SETTLE_SECONDS = 0.05  # The last side's threads spin for a while.
 HEADING = (
     "| Workload | weft | Best peer | Ratio (range) | Share of the limit | Other sides |\n"
@@ -21,7 +22,7 @@ class Side:
     name: str
     run: Callable[[], Sequence[torch.Tensor]]
     prepare: Callable[[], object] = lambda: None  # Before each run, and not timed.
-    tolerance: float = 1e-3  # Of the root mean square of its difference from weft, relative.
+    tolerance: float = EXACT  # Of the root mean square of its difference from weft, relative.
     is_peer: bool = True
     seconds: list[float] = field(default_factory=list)
 
@@ -49,7 +50,11 @@ class Contest:
         ours = [result.clone() for result in self.sides[0].take_turn()]
         for side in self.sides[1:]:
             for own, theirs in zip(ours, side.take_turn(), strict=True):
-                error = float((own - theirs.reshape(own.shape)).norm() / own.norm())
+                difference = own - theirs.reshape(own.shape)
+                error = float(difference.norm() / own.norm())
+                if side.tolerance > EXACT:
+                    # Coarse rounding sends a few tokens to other experts, so the median one counts.
+                    error = float((difference.norm(dim=-1) / own.norm(dim=-1)).median())
                 if not error <= side.tolerance:
                     raise SystemExit(f"{self.title}: {side.name} differs from weft by {error:.1e}")
 

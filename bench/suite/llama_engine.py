@@ -16,8 +16,7 @@ def stay_silent(level: int, text: bytes, user: Any) -> None:
 
 
 class LlamaEngine:
-    # It rounds activations and keys to f16, and to 8 bits for MXFP4, which also changes some
-    # choices of experts.
+    # It rounds activations and keys to f16, and to 8 bits for MXFP4.
     tolerance = 5e-2
 
     def __init__(self, path: Path, vocabulary: int, threads: int, flash: bool) -> None:

@@ -60,7 +60,8 @@ class CompiledDecodeEngine(EagerEngine):
 
     def start(self, rows: int, room: int) -> None:
         torch.compiler.reset()
-        self.step = torch.compile(self.model, dynamic=False)
+        torch._dynamo.config.allow_unspec_int_on_nn_module = True  # A window counts in an int.
+        self.step = torch.compile(self.model)
         self.cache = transformers.StaticCache(config=self.model.config, max_cache_len=room)
 
     @torch.no_grad()
