@@ -84,7 +84,7 @@ typedef struct cpu_sum_workspace {
 enum { CPU_MAX_EXTRAS = 4, CPU_EPILOGUE_EXTRA = 2 };
 
 /* `gemm` works on strips of this many features, and on blocks of at most this size. */
-enum { CPU_STRIP = 64, CPU_GEMM_ROWS = 516, CPU_GEMM_DEPTH = 1024 };
+enum { CPU_STRIP = 64, CPU_GEMM_ROWS = 516, CPU_GEMM_DEPTH = 768 };
 /* The depth of a block when x is transposed. A panel is a tile's rows of x, with room for a store
  * to overshoot, which also keeps panels from sharing cache sets. */
 enum { CPU_GEMM_TOKENS = 256, CPU_PANEL_SLACK = 16 };

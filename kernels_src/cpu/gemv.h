@@ -33,10 +33,11 @@ static inline int64_t paired_vectors(void) {
     return pairs ? CONFIG.depth / LANES / 2 * 2 : 0;
 }
 
-/* As many as the registers hold. */
+/* As many as the registers hold. Several rows, MXFP4 and narrow registers each crowd them. */
 static inline int64_t streams(void) {
-    bool crowded = CONFIG.rows_at_once > 1 || CONFIG.weight_dtype == CPU_MXFP4;
-    return crowded && MACHINE.tile_vectors == 1 ? 2 : MAX_STREAMS;
+    int reasons = (CONFIG.rows_at_once > 1) + (CONFIG.weight_dtype == CPU_MXFP4) +
+                  (MACHINE.tile_vectors == 1);
+    return reasons > 1 ? 2 : MAX_STREAMS;
 }
 
 /* The next row of each stream. What is prefetched starts `ahead` bytes from there, and moves on by

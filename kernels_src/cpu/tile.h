@@ -16,6 +16,17 @@ typedef struct tile_product {
     const vec *carry; /* Null to overwrite the sums. */
 } tile_product;
 
+static inline void add_step(const tile_product *product,
+                            vec sums[CPU_MAX_TILE_ROWS][CPU_MAX_TILE_VECTORS], int64_t k,
+                            int64_t rows, int64_t vectors) {
+    UNROLL (i, rows * vectors) {
+        int64_t r = i / vectors, v = i % vectors;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): callers set `rows` pointers. */
+        float a = product->a[r][k * product->a_step];
+        sums[r][v] += a * product->b[k * MACHINE.tile_vectors + v];
+    }
+}
+
 /* `rows` and `vectors` are constants, at most the machine's tile_rows and tile_vectors. */
 static inline void multiply_part(const tile_product *product, int64_t rows, int64_t vectors) {
     vec sums[CPU_MAX_TILE_ROWS][CPU_MAX_TILE_VECTORS] = {0};
@@ -25,14 +36,14 @@ static inline void multiply_part(const tile_product *product, int64_t rows, int6
             sums[r][v] = product->sums[r * product->sum_stride + v] * product->carry[v];
         }
     }
+    /* With AVX2, counting the steps takes a share of the core. Elsewhere, unrolling would spill. */
+    if (MACHINE.shuffles_bytes && MACHINE.tile_vectors == 1) {
 #pragma clang loop unroll_count(4)
-    for (int64_t k = 0; k < product->depth; k++) {
-        UNROLL (i, rows * vectors) {
-            int64_t r = i / vectors, v = i % vectors;
-            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): callers set `rows` pointers. */
-            float a = product->a[r][k * product->a_step];
-            sums[r][v] += a * product->b[k * MACHINE.tile_vectors + v];
-        }
+        for (int64_t k = 0; k < product->depth; k++)
+            add_step(product, sums, k, rows, vectors);
+    } else {
+        for (int64_t k = 0; k < product->depth; k++)
+            add_step(product, sums, k, rows, vectors);
     }
     UNROLL (i, rows * vectors) {
         int64_t r = i / vectors, v = i % vectors;
