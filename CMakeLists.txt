@@ -71,3 +71,6 @@ if(WEFT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+# The benchmark builds this itself. The target puts it in compile_commands.json, for clang-tidy.
+add_library(weft_bench_sources OBJECT EXCLUDE_FROM_ALL bench/suite/limits.c)
