@@ -9,9 +9,10 @@ typedef struct scanner {
     FILE *file;
     int next; /* The character at hand, or EOF. */
     long long line;
-    int error;   /* The errno of a failed read. */
-    char *value; /* The start of the latest value, */
-    size_t size; /* and the size of all of it. */
+    bool in_object; /* The events may also be a bare array. */
+    int error;      /* The errno of a failed read. */
+    char *value;    /* The start of the latest value, */
+    size_t size;    /* and the size of all of it. */
 } scanner;
 
 static void advance(scanner *s) {
@@ -76,7 +77,8 @@ static weft_status find_events(scanner *s) {
         return INVALID("the file is empty");
     if (accept(s, '['))
         return WEFT_OK;
-    for (bool more = accept(s, '{'); more && cut_value(s); more = accept(s, ',')) {
+    s->in_object = accept(s, '{');
+    for (bool more = s->in_object; more && cut_value(s); more = accept(s, ',')) {
         bool is_events = s->size == strlen(key) && memcmp(s->value, key, s->size) == 0;
         if (!accept(s, ':'))
             break;
@@ -116,7 +118,11 @@ static weft_status scan_events(scanner *s, element_fn take, void *user, bool *is
         if (!accept(s, ',') && peek(s) != ']' && peek(s) != EOF)
             return INVALID("line %lld: a comma must follow an event", line);
     }
-    if (accept(s, '}') && peek(s) != EOF)
+    while (s->in_object && accept(s, ',') && cut_value(s) && accept(s, ':'))
+        cut_value(s);
+    if (s->in_object)
+        accept(s, '}');
+    if (peek(s) != EOF)
         return INVALID("line %lld: more follows the end of the trace", s->line);
     return WEFT_OK;
 }

@@ -220,6 +220,8 @@ static void reads_what_other_tools_saved(void **state) {
     (void)state;
     json_t *trace = json_loads(two_plans(), 0, NULL);
     json_object_set_new(trace, "about", json_pack("{s[i]}", "traceEvents", 1));
+    json_object_set_new(trace, "unit", json_string("ns"));
+    json_object_set_new(trace, "version", json_integer(1));
     char *text = json_dumps(trace, JSON_INDENT(2) | JSON_SORT_KEYS);
     write_scratch("saved.json", text_of("\xef\xbb\xbf%s\r\n", text));
     free(text);
@@ -241,6 +243,8 @@ static void refuses_what_is_no_trace(void **state) {
         {"[{\"a\":{},\n{},\n{}", "line 1: an event does not end"},
         {"[{\"ph\":\"X\",\"cat\":\"cpu_op\"}]", "none of its events"},
         {text_of("%s%s", two_plans(), two_plans()), "more follows the end"},
+        {text_of("[]%s", two_plans()), "more follows the end"},
+        {text_of("{\"traceEvents\":[],\"unit\":1}%s", two_plans()), "more follows the end"},
         {text_of("[%s]", kernel("add", "x", -1, 0, 1)), "\"pid\" must be a number"},
         {text_of("[%s]", span("kernel", "add", 0, 0, 0, 1, "")), "\"flops\" must be a number"},
     };
