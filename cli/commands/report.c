@@ -6,6 +6,7 @@
 typedef struct reading {
     summary totals;
     page_writer page;
+    weft_status page_failure; /* Kept apart, since the trace is not to blame. */
 } reading;
 
 static weft_status take_event(void *user, const json_t *json) {
@@ -14,7 +15,10 @@ static weft_status take_event(void *user, const json_t *json) {
     weft_status status = decode_event(json, &event);
     if (!status)
         status = add_event(&r->totals, &event);
-    return status || !r->page.file ? status : add_to_page(&r->page, &event);
+    if (status || !r->page.file)
+        return status;
+    r->page_failure = add_to_page(&r->page, &event);
+    return r->page_failure ? weft_status_new(WEFT_E_CANCELLED, "cancelled") : WEFT_OK;
 }
 
 static weft_status check_completeness(const summary *s, const char *path) {
@@ -56,6 +60,10 @@ static weft_status report(cli_job *job) {
         TRY(print_report(json, args->all));
     }
 done:
+    if (r.page_failure) {
+        weft_status_free(status);
+        status = r.page_failure;
+    }
     json_decref(json);
     release_page(&r.page);
     release_summary(&r.totals);

@@ -18,6 +18,11 @@ static weft_status cannot_write(const char *path) {
     return weft_status_new(WEFT_E_IO, "%s: cannot write: %s", path, strerror(errno));
 }
 
+/* Called right after writing, since reading the next event changes errno. */
+static weft_status check_writes(const page_writer *page) {
+    return ferror(page->file) ? cannot_write(page->path) : WEFT_OK;
+}
+
 /* Copies page.html as far as a placeholder, and skips that. */
 static void copy_until(page_writer *page, const char *placeholder) {
     const char *found = strstr(page->rest, placeholder);
@@ -57,11 +62,13 @@ weft_status begin_page(page_writer *page, const char *path) {
         return status;
     }
     page->draft = draft;
+    if (exists && draft)
+        fchmod(fileno(page->file), info.st_mode & 0777);
     page->rest = report_page_html;
     copy_until(page, "/* style */");
     fputs(report_page_css, page->file);
     copy_until(page, "/* events */");
-    return WEFT_OK;
+    return check_writes(page);
 }
 
 static label_row *find_label(page_writer *page, const trace_event *e) {
@@ -89,7 +96,7 @@ weft_status add_to_page(page_writer *page, const trace_event *e) {
             e->lane, label->head.index, e->begin_ns - page->latest_ns, e->duration_ns, e->bytes,
             e->kind == EVENT_COMM ? e->exposed_ns : e->flops);
     page->latest_ns = e->begin_ns + e->duration_ns;
-    return ferror(page->file) ? cannot_write(page->path) : WEFT_OK;
+    return check_writes(page);
 }
 
 weft_status end_page(page_writer *page, const json_t *report) {

@@ -1,7 +1,10 @@
 #include "tests/cli/samples.h"
 
 #include <glob.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 
 /* Times are in microseconds, as in the file. */
 static const char *span(const char *category, const char *name, int rank, int lane, int begin,
@@ -263,6 +266,36 @@ static void refuses_what_is_no_trace(void **state) {
     assert_int_equal(invoke("report").status, 2);
 }
 
+static void a_full_disk_is_blamed_on_the_page(void **state) {
+    (void)state;
+    const char *events[400] = {NULL};
+    for (int i = 0; i + 1 < (int)WEFT_COUNT(events); i++)
+        events[i] = kernel("add", "x", 0, i, 1);
+    write_scratch("many.json", trace_of(events));
+    assert_string_equal(invoke("report many.json --html /dev/full").err,
+                        "weft: /dev/full: cannot write: No space left on device\n");
+
+    struct rlimit before; /* The page's head fits in this limit, but its events do not. */
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &before), 0);
+    signal(SIGXFSZ, SIG_IGN);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){8192, before.rlim_max}), 0);
+    outcome result = invoke("report many.json --html many.html");
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &before), 0);
+    assert_string_equal(result.err, "weft: many.html: cannot write: File too large\n");
+    assert_false(scratch_exists("many.html"));
+}
+
+static void a_private_page_stays_private(void **state) {
+    (void)state;
+    write_scratch("two.json", two_plans());
+    write_scratch("private.html", "");
+    assert_int_equal(chmod(scratch_path("private.html"), 0600), 0);
+    succeed("report two.json --html private.html");
+    struct stat info;
+    assert_int_equal(stat(scratch_path("private.html"), &info), 0);
+    assert_int_equal(info.st_mode & 0777, 0600);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(accounts_for_each_plan_apart),
@@ -276,6 +309,8 @@ int main(void) {
         cmocka_unit_test(warns_of_events_that_it_lacks_or_skips),
         cmocka_unit_test(reads_what_other_tools_saved),
         cmocka_unit_test(refuses_what_is_no_trace),
+        cmocka_unit_test(a_full_disk_is_blamed_on_the_page),
+        cmocka_unit_test(a_private_page_stays_private),
     };
     write_samples();
     return cmocka_run_group_tests(tests, NULL, NULL);
