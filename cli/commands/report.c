@@ -31,6 +31,8 @@ static weft_status check_completeness(const summary *s, const char *path) {
     if (s->foreign_events > 0)
         say("warning: events of kinds that weft does not write are left out: %.0f",
             s->foreign_events);
+    if (s->is_out_of_order)
+        say("warning: %s has events out of order, which may count for the wrong plan", path);
     if (s->dropped_events > 0)
         say("warning: the job was interrupted, and dropped its oldest %.0f events",
             s->dropped_events);

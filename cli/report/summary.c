@@ -69,6 +69,9 @@ static weft_status add_gap(summary *s, rank_row *rank, const trace_event *e) {
 static weft_status add_work(summary *s, rank_row *rank, const trace_event *e) {
     weft_status status = WEFT_OK;
     work_row *op = NULL, *layer = NULL;
+    s->is_out_of_order |= e->begin_ns + e->duration_ns < rank->run_begin_ns;
+    if (e->begins_run)
+        rank->run_begin_ns = e->begin_ns;
     if (e->begins_run || !rank->plan)
         TRY(enter_run(s, rank, e));
     TRY(add_gap(s, rank, e));

@@ -29,8 +29,9 @@ enum { PEAK_MEMORY, PEAK_CACHE, PEAKS };
 
 typedef struct rank_row {
     row_head head;
-    plan_row *plan;       /* Of the latest run, */
-    work_row *part;       /* and this rank's row in it. */
+    plan_row *plan; /* Of the latest run, */
+    work_row *part; /* and this rank's row in it. */
+    double run_begin_ns;
     double busy_until_ns; /* The end of the compute queue's latest event. */
     double peak_bytes[PEAKS];
 } rank_row;
@@ -67,7 +68,7 @@ typedef struct summary {
     intervals setup;  /* Passes, compiles and loading weights, on any rank. */
     double events, foreign_events, dropped_events;
     double begin_ns, end_ns, setup_ns, weights_ns, weights_bytes;
-    bool is_truncated;
+    bool is_truncated, is_out_of_order;
 } summary;
 
 /* A rank's events must come in the order that weft writes them. */

@@ -296,6 +296,14 @@ static void a_private_page_stays_private(void **state) {
     assert_int_equal(info.st_mode & 0777, 0600);
 }
 
+static void warns_of_events_out_of_order(void **state) {
+    (void)state;
+    write_scratch("mixed.json",
+                  trace_of((const char *[]){inputs(0, 1, 1, "prefill"), inputs(0, 9, 2, "decode"),
+                                            kernel("add", "x", 0, 2, 1), NULL}));
+    assert_contains(invoke("report mixed.json").err, "out of order");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(accounts_for_each_plan_apart),
@@ -311,6 +319,7 @@ int main(void) {
         cmocka_unit_test(refuses_what_is_no_trace),
         cmocka_unit_test(a_full_disk_is_blamed_on_the_page),
         cmocka_unit_test(a_private_page_stays_private),
+        cmocka_unit_test(warns_of_events_out_of_order),
     };
     write_samples();
     return cmocka_run_group_tests(tests, NULL, NULL);
