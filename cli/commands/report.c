@@ -52,6 +52,7 @@ static weft_status report(cli_job *job) {
     TRY(scan_trace(args->source, take_event, &r, &r.totals.is_truncated));
     TRY(check_completeness(&r.totals, args->source));
     settle_pauses(&r.totals);
+    TRY(fold_plans(&r.totals));
     TRY(summary_to_json(&r.totals, args->source, &json));
     if (args->html)
         TRY(end_page(&r.page, json));

@@ -26,6 +26,18 @@ static size_t layer_length(const char *label) {
     }
 }
 
+void add_tally(tally *sum, const tally *t) {
+    sum->kernel_ns += t->kernel_ns;
+    sum->waiting_ns += t->waiting_ns;
+    sum->io_ns += t->io_ns;
+    sum->unaccounted_ns += t->unaccounted_ns;
+    sum->comm_ns += t->comm_ns;
+    sum->calls += t->calls;
+    sum->flops += t->flops;
+    sum->bytes += t->bytes;
+    sum->sent_bytes += t->sent_bytes;
+}
+
 static void add_node(tally *sum, const trace_event *e) {
     sum->calls++;
     if (e->kind == EVENT_KERNEL) {
@@ -198,14 +210,16 @@ void settle_pauses(summary *s) {
     }
 }
 
+void release_plan(plan_row *plan) {
+    free(plan->title);
+    release_rows(&plan->operators);
+    release_rows(&plan->layers);
+    release_rows(&plan->ranks);
+}
+
 void release_summary(summary *s) {
-    for (size_t i = 0; i < s->plans.count; i++) {
-        plan_row *plan = s->plans.items[i];
-        free(plan->title);
-        release_rows(&plan->operators);
-        release_rows(&plan->layers);
-        release_rows(&plan->ranks);
-    }
+    for (size_t i = 0; i < s->plans.count; i++)
+        release_plan(s->plans.items[i]);
     for (size_t i = 0; i < s->passes.count; i++)
         release_rows(&((pass_row *)s->passes.items[i])->reasons);
     release_rows(&s->plans);

@@ -12,6 +12,8 @@ typedef struct tally {
     double calls, flops, bytes, sent_bytes;
 } tally;
 
+void add_tally(tally *sum, const tally *t);
+
 /* An operator, a layer, or one rank's part in a plan. */
 typedef struct work_row {
     row_head head;
@@ -23,7 +25,10 @@ typedef struct plan_row {
     row_head head; /* The number. */
     char *title;
     rows operators, layers, ranks;
+    double repeats; /* The later plans that were folded into it. */
 } plan_row;
+
+void release_plan(plan_row *plan);
 
 enum { PEAK_MEMORY, PEAK_CACHE, PEAKS };
 
@@ -76,6 +81,9 @@ weft_status add_event(summary *s, const trace_event *event);
 
 /* After the last event: charges what set-up does not explain of each pause to the next run. */
 void settle_pauses(summary *s);
+
+/* After that: folds each plan into the first that did the same work in a run. */
+weft_status fold_plans(summary *s);
 void release_summary(summary *s);
 
 /* The report as --json prints it. The text and the page are made from this. */

@@ -17,18 +17,6 @@ static double time_of(const tally *t) {
     return t->kernel_ns + t->waiting_ns + t->io_ns + t->unaccounted_ns;
 }
 
-static void add_tally(tally *sum, const tally *t) {
-    sum->kernel_ns += t->kernel_ns;
-    sum->waiting_ns += t->waiting_ns;
-    sum->io_ns += t->io_ns;
-    sum->unaccounted_ns += t->unaccounted_ns;
-    sum->comm_ns += t->comm_ns;
-    sum->calls += t->calls;
-    sum->flops += t->flops;
-    sum->bytes += t->bytes;
-    sum->sent_bytes += t->sent_bytes;
-}
-
 /* Adds the members of `more` to `object`, and takes over both. */
 static json_t *joined(json_t *object, json_t *more) {
     if (json_object_update_new(object, more) == 0)
@@ -111,7 +99,8 @@ static json_t *plan_json(const void *row) {
         add_tally(&sum, &part->sum);
         runs = fmax(runs, part->runs);
     }
-    json_t *head = json_pack("{si ss}", "plan", (int)number_of(row), "title", plan->title);
+    json_t *head = json_pack("{si ss so}", "plan", (int)number_of(row), "title", plan->title,
+                             "repeats", count_json(plan->repeats));
     json_t *tables = json_pack("{so so so}", "operators",
                                table_json(&plan->operators, longest_first, named_work_json),
                                "layers", table_json(&plan->layers, NULL, named_work_json), "ranks",

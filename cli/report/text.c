@@ -156,7 +156,10 @@ static void print_ranks(printer *p, const json_t *plan) {
 }
 
 static void print_plan(printer *p, const json_t *plan) {
-    int used = printf("\nPlan %.0f: ", number(plan, "plan"));
+    int used = printf("\nPlan %.0f", number(plan, "plan"));
+    if (number(plan, "repeats") > 0)
+        used += printf(" and %.0f like it", number(plan, "repeats"));
+    used += printf(": ");
     print_name(text(plan, "title"), SCREEN_WIDTH - used);
     print_work(p, plan, "operators", "Operator", OPERATORS);
     print_work(p, plan, "layers", "Layer", LAYERS);

@@ -304,6 +304,27 @@ static void warns_of_events_out_of_order(void **state) {
     assert_contains(invoke("report mixed.json").err, "out of order");
 }
 
+static void equal_plans_share_a_row(void **state) {
+    (void)state;
+    succeed("bench bare --prompt-tokens 8 --new-tokens 2 --repeats 3 --cp 2 --device reference "
+            "--trace bench.json");
+    const char *json = succeed("report bench.json --json");
+    assert_string_equal(json_at(json, "plans/0/repeats"), "3");
+    assert_string_equal(json_at(json, "plans/0/ranks/1/runs"), "4");
+    assert_string_equal(json_at(json, "plans/1/runs"), "12");
+    assert_contains(succeed("report bench.json"), "Plan 1 and 3 like it: prefill [1,8]");
+
+    write_scratch("alike.json", trace_of((const char *[]){
+                                    inputs(0, 1, 1, "graph"), kernel("add", "x", 0, 2, 1),
+                                    inputs(0, 3, 2, "graph"), kernel("mul", "x", 0, 4, 1),
+                                    inputs(0, 5, 3, "graph"), kernel("add", "x", 0, 6, 2), NULL}));
+    json = succeed("report alike.json --json");
+    assert_string_equal(json_at(json, "plans/0/operators/0/time_ns"), "3000");
+    assert_string_equal(json_at(json, "plans/0/layers/0/calls"), "2");
+    assert_string_equal(json_at(json, "plans/1/plan"), "2");
+    assert_string_equal(json_at(json, "plans/1/repeats"), "0");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(accounts_for_each_plan_apart),
@@ -320,6 +341,7 @@ int main(void) {
         cmocka_unit_test(a_full_disk_is_blamed_on_the_page),
         cmocka_unit_test(a_private_page_stays_private),
         cmocka_unit_test(warns_of_events_out_of_order),
+        cmocka_unit_test(equal_plans_share_a_row),
     };
     write_samples();
     return cmocka_run_group_tests(tests, NULL, NULL);

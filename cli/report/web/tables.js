@@ -110,7 +110,8 @@ function planSections(plans, colours) {
     };
     if (!chosen && meanTime(plan) === longest) line.onclick();
   };
-  const columns = [["Plan", (plan) => `${plan.plan}  ${plan.title}`], ...runColumns(plans, colours)];
+  const name = ({ plan, title, repeats }) => `${plan}  ${title}${repeats ? `, and ${repeats} like it` : ""}`;
+  const columns = [["Plan", name], ...runColumns(plans, colours)];
   const hint = "Times and rates are those of a mean rank. Choose a plan to see its details.";
   return [tableSection("Plans", hint, columns, plans, makeChoosable), details];
 }
