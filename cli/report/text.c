@@ -249,9 +249,8 @@ static void print_memory(printer *p, const json_t *memory) {
     ranked *rows = choose(p, memory, "peak_bytes", 2, &shown);
     for (size_t i = 0; i < shown; i++) {
         const json_t *row = rows[i == 0 ? 0 : count - shown + i].row;
-        printf("Peak memory of rank %.0f: %s; of its caches and other state: %s%s\n",
-               number(row, "rank"), size(row, "peak_bytes").text,
-               size(row, "peak_cache_bytes").text,
+        printf("Peak memory of rank %.0f: %s; of its KV caches: %s%s\n", number(row, "rank"),
+               size(row, "peak_bytes").text, size(row, "peak_cache_bytes").text,
                shown == count ? ""
                : i == 0       ? " (the most)"
                               : " (the least)");

@@ -90,7 +90,7 @@ static void accounts_for_each_plan_apart(void **state) {
     assert_contains(text, "1   45.0 us   45.0 us   66.7%   20.0%   2.2%  11.1%    40.0    2.0\n");
     assert_contains(text, "Rolled back 1 time: fuse-moe\n    no room\n");
     assert_contains(text, "1 hit, 1 miss");
-    assert_contains(text, "rank 0: 5.0 kB");
+    assert_contains(text, "rank 0: 5.0 kB; of its KV caches: 0 B");
 }
 
 static void tells_prefill_from_decode(void **state) {

@@ -133,7 +133,7 @@ function setupSections({ rollbacks, passes, compiles, memory }) {
         compiles.kernels)),
     tableSection("Peak memory", "Weights that are used in place do not count.",
       [["Rank", (row) => String(row.rank)], ["Allocated", field("peak_bytes"), size],
-        ["Caches and other state", field("peak_cache_bytes"), size]],
+        ["KV caches", field("peak_cache_bytes"), size]],
       memory),
   ];
 }
