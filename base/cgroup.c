@@ -55,6 +55,9 @@ void weft_visit_cgroups(const char *root, const char *controller,
         char *own = version == 2
                         ? weft_read_after(root, "proc/self/cgroup", "0::", line)
                         : find_line(root, "proc/self/cgroup", after_controller, controller, line);
+        /* Outside its cgroup namespace, a process is not limited by what is mounted there. */
+        if (own && (strcmp(own, "/..") == 0 || after_mark(own, "/../")))
+            continue;
         if (own && strcmp(own, "/") == 0)
             *own = '\0';
         /* A container may see only its own cgroup, at the mount itself. */

@@ -57,6 +57,14 @@ static void the_tightest_ancestor_counts(void **state) {
     assert_int_equal(cores_in("deep", cgroups), 3);
 }
 
+static void the_quota_of_a_namespace_binds_only_those_inside(void **state) {
+    (void)state;
+    write_max("entered", "", "1000 1000\n");
+    assert_int_equal(cores_in("entered", "0::/..\n"), CORES);
+    assert_int_equal(cores_in("entered", "0::/../../user.slice\n"), CORES);
+    assert_int_equal(cores_in("entered", "0::/..inside\n"), 1);
+}
+
 static void write_version_1(const char *cgroup, const char *quota) {
     write_scratch(text_of("v1/sys/fs/cgroup/cpu,cpuacct%s/cpu.cfs_quota_us", cgroup), quota);
     write_scratch(text_of("v1/sys/fs/cgroup/cpu,cpuacct%s/cpu.cfs_period_us", cgroup), "100000\n");
@@ -113,6 +121,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(quotas_are_rounded_up_and_nonsense_is_ignored),
         cmocka_unit_test(the_tightest_ancestor_counts),
+        cmocka_unit_test(the_quota_of_a_namespace_binds_only_those_inside),
         cmocka_unit_test(version_1_is_found_among_other_controllers),
         cmocka_unit_test(processes_divide_only_what_they_share),
         cmocka_unit_test(default_threads_follow_affinity),
