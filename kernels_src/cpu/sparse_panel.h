@@ -7,8 +7,9 @@
 
 #include "kernels_src/cpu/functions.h"
 #include "kernels_src/cpu/sparse_walk.h"
+#include "kernels_src/cpu/tile.h"
 
-enum { MOST_SCORED_KEYS = 8, DOTS_AT_ONCE = 4, LINE_BYTES = 64 };
+enum { DOTS_AT_ONCE = 4, LINE_BYTES = 64 };
 
 static inline bool is_wide(void) {
     return CONFIG.panel >= LANES;
@@ -71,6 +72,44 @@ static inline int64_t panel_size(int64_t width) {
     return CONFIG.panel * cpu_vectors(width);
 }
 
+/* Where a wide panel has fewer vectors than the register tile, it takes this many channels of a
+ * key at once. Each vector then has as many times fewer heads, and one load feeds them all. */
+static inline int64_t channel_run(int64_t width) {
+    int64_t run = MACHINE.tile_vectors / panel_vectors();
+    return width % run == 0 ? run : 1;
+}
+
+/* Transposes runs of channels instead of single ones. */
+static inline void transpose_runs(vec block[CPU_LANES], int64_t run) {
+    TRANSPOSE_STEP(block, 8)
+    TRANSPOSE_STEP(block, 4)
+    if (run <= 2)
+        TRANSPOSE_STEP(block, 2)
+    if (run == 1)
+        TRANSPOSE_STEP(block, 1)
+}
+
+static inline vec repeat_run(const float *channels, int64_t run) {
+    quad some;
+    if (run == 1)
+        return *channels;
+    if (run == 2) {
+        __builtin_memcpy_inline(&some, channels, 2 * sizeof(float));
+        return some.s0101010101010101;
+    }
+    __builtin_memcpy_inline(&some, channels, sizeof some);
+    return some.s0123012301230123;
+}
+
+/* From `run` vectors with a run for each head to one with a lane for each. */
+static inline vec sum_runs(vec *sums, int64_t run) {
+    if (run == 4)
+        SUM_STEP(sums, sums, 2)
+    if (run >= 2)
+        SUM_STEP(sums, sums, 1)
+    return sums[0];
+}
+
 /* Widens the heads' rows, from `first_row` on, to [panel,width] or if wide to [width,panel]. The
  * last head also stands in for those that a panel lacks. */
 static inline void pack_heads(vec *to, const void *data, int64_t first_row, head_run heads,
@@ -90,7 +129,7 @@ static inline void pack_heads(vec *to, const void *data, int64_t first_row, head
                                lanes_at(at, width));
             UNROLL (i, LANES)
                 block[i] = rows[i];
-            transpose(block);
+            transpose_runs(block, channel_run(width));
             UNROLL (i, LANES)
                 panel[(at + i) * panel_vectors()] = block[i];
         }
@@ -102,35 +141,33 @@ static inline void prefetch_key(const void *row, int64_t width) {
         prefetch((const char *)row + at);
 }
 
-/* How many keys one step of `score` takes. A single vector of AVX-512 needs more than the tile's
- * rows to hide the latency of its sums. */
+/* How many keys one step of `score` takes. */
 static inline int64_t scored_keys(void) {
-    if (!is_wide())
-        return LANES / CONFIG.panel;
-    return panel_vectors() == 1 && MACHINE.tile_vectors > 1 ? MOST_SCORED_KEYS : MACHINE.tile_rows;
+    return is_wide() ? MACHINE.tile_rows : LANES / CONFIG.panel;
 }
 
 /* Heads lie in the lanes, and the keys' channels are broadcast. The next keys are fetched at the
  * pace at which these are used. */
 static inline void score_wide(vec *scores, const vec *heads, const void *const *keys,
                               int64_t width) {
-    const int64_t rows = scored_keys(), vectors = panel_vectors();
+    const int64_t rows = scored_keys(), vectors = panel_vectors(), run = channel_run(width);
     const int64_t line = LINE_BYTES / size_of(CONFIG.dtype);
-    vec sums[MOST_SCORED_KEYS][CPU_MAX_TILE_VECTORS] = {0};
+    vec sums[CPU_MAX_TILE_ROWS * CPU_MAX_TILE_VECTORS] = {0};
     for (int64_t at = 0; at < width; at += line) {
         for (int64_t r = 0; r < rows; r++)
             prefetch(element(CONFIG.dtype, keys[rows + r], at));
 #ifndef __aarch64__ /* There, two steps' operands do not fit beside the sums. */
 #pragma clang loop unroll_count(2)
 #endif
-        for (int64_t c = at; c < at + (width % line ? min(line, width - at) : line); c++)
-            UNROLL (i, rows * vectors) {
-                int64_t r = i / vectors, v = i % vectors;
-                sums[r][v] += ((const float *)keys[r])[c] * heads[c * vectors + v];
+        for (int64_t c = at; c < at + (width % line ? min(line, width - at) : line); c += run)
+            UNROLL (i, rows * vectors * run) {
+                int64_t r = i / run / vectors, v = i / run % vectors;
+                sums[i] += repeat_run((const float *)keys[r] + c, run) *
+                           heads[(c + i % run) * vectors + v];
             }
     }
     UNROLL (i, rows * vectors)
-        scores[i] = sums[i / vectors][i % vectors];
+        scores[i] = sum_runs(sums + i * run, run);
 }
 
 /* Channels lie in the lanes, which are summed for 16 pairs at once. */
