@@ -14,7 +14,7 @@ static const int64_t MIN_PART_KEYS = 64;
 
 /* The backward pass takes as many queries at a time as have this many bytes of records for each
  * thread, which the scatter then finds in the cache; but more if the rounds would be too many. */
-static const int64_t RECORD_BYTES = 1 << 19, MAX_ROUNDS = 512;
+static const int64_t RECORD_BYTES = 1 << 20, MAX_ROUNDS = 512;
 
 /* For arguments that start with a cpu_sparse_args. */
 #define INPUT(member, port) WEFT_POINTER(cpu_sparse_args, member, WEFT_SLOT_IN + (port))

@@ -74,7 +74,7 @@ static void store_outs(void *out, int64_t first_row, int64_t heads, const vec *s
 }
 
 static void run_piece(const cpu_sparse_forward_args *forward, selection s, head_run heads,
-                      int64_t part, vec *workspace) {
+                      int64_t part, lookahead *ahead, vec *workspace) {
     const cpu_sparse_args *args = &forward->in;
     const cpu_sparse_layout at = layout_of(args);
     vec *statistics = workspace + at.statistics;
@@ -86,22 +86,25 @@ static void run_piece(const cpu_sparse_forward_args *forward, selection s, head_
     int64_t row = s.first_head + heads.first;
     int64_t sinks = part == forward->slot_parts - 1 ? s.sinks.end : 0;
     s.slots = share_of(s.slots.end, part, forward->slot_parts);
+    int64_t out_row =
+        row + part * args->tokens.batch * args->tokens.queries * args->kv_heads * args->group;
+    look_ahead_to_rows(ahead, CONFIG.out_dtype, forward->out, out_row, heads.count,
+                       CONFIG.value_width);
+    key_list list;
+    list.ahead = ahead;
 
     /* Where the slots' own lse is wanted, the sinks wait for a second round. */
     bool is_first = true;
     for (int64_t round = !forward->slots_lse; round < 2; round++) {
-        key_list list;
         for (s.sinks.end = round ? sinks : 0; list_keys(args, &s, &list); is_first = false) {
             if (is_first)
                 pack_heads(workspace + at.queries, args->q, row, heads, CONFIG.key_width);
             attend(args, &list, heads.panels, is_first, workspace);
         }
-        if (round)
-            row += part * args->tokens.batch * args->tokens.queries * args->kv_heads * args->group;
         float *lse = round ? forward->lse : forward->slots_lse;
-        store_lse(lse ? lse + row : 0, statistics, heads.count);
+        store_lse(lse ? lse + out_row : 0, statistics, heads.count);
     }
-    store_outs(forward->out, row, heads.count, is_first ? 0 : workspace + at.sums, statistics);
+    store_outs(forward->out, out_row, heads.count, is_first ? 0 : workspace + at.sums, statistics);
 }
 
 void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, void *workspace) {
@@ -113,8 +116,15 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     int64_t parts = args->head_parts * forward->slot_parts;
     /* Early queries have fewer keys, so they go last and fill the gaps. */
     span mine = share_of(units * parts, tasks - 1 - task, tasks);
-    for (int64_t piece = mine.begin; piece < mine.end; piece++)
+    for (int64_t piece = mine.begin; piece < mine.end; piece++) {
+        lookahead ahead = {0};
+        if (piece + 1 < mine.end) {
+            head_run heads = heads_of_part(args, (piece + 1) % args->head_parts);
+            int64_t row = first_head_of(args, unit_at(args, (piece + 1) / parts)) + heads.first;
+            look_ahead_to_rows(&ahead, CONFIG.dtype, args->q, row, heads.count, CONFIG.key_width);
+        }
         run_piece(forward, select_for(args, unit_at(args, piece / parts)),
                   heads_of_part(args, piece % args->head_parts), piece % parts / args->head_parts,
-                  workspace);
+                  &ahead, workspace);
+    }
 }

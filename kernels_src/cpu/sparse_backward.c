@@ -62,7 +62,7 @@ static void run_list(const cpu_sparse_backward_args *backward, key_list *list, i
                    panel == 0, workspace);
         for (int64_t entry = 0; entry < list->count; entry += scored_keys())
             score_step(products, workspace + at.douts + panel * panel_size(CONFIG.value_width),
-                       list->values, entry, CONFIG.value_width);
+                       list->values, entry, CONFIG.value_width, list->ahead);
         differentiate(backward, list,
                       workspace + at.statistics + panel * CPU_SPARSE_STATISTICS * panel_vectors(),
                       scores, products);
@@ -81,7 +81,7 @@ static void run_list(const cpu_sparse_backward_args *backward, key_list *list, i
 }
 
 static void run_piece(const cpu_sparse_backward_args *backward, int64_t number, head_run heads,
-                      vec *workspace) {
+                      lookahead *ahead, vec *workspace) {
     const cpu_sparse_args *args = &backward->in;
     const cpu_sparse_layout at = layout_of(args);
     selection s = select_for(args, unit_at(args, backward->first_unit + number));
@@ -90,7 +90,10 @@ static void run_piece(const cpu_sparse_backward_args *backward, int64_t number, 
     if (entries)
         entries->count = entries->slots = 0;
     int64_t row = s.first_head + heads.first, listed = 0;
-    for (key_list list; list_keys(args, &s, &list); listed += list.count) {
+    look_ahead_to_rows(ahead, CONFIG.out_dtype, backward->dq, row, heads.count, CONFIG.key_width);
+    key_list list;
+    list.ahead = ahead;
+    for (; list_keys(args, &s, &list); listed += list.count) {
         if (listed == 0) {
             pack_heads(workspace + at.queries, args->q, row, heads, CONFIG.key_width);
             pack_heads(workspace + at.douts, backward->dout, row, heads, CONFIG.value_width);
@@ -112,7 +115,15 @@ void weft_entry(const void *restrict arguments, int64_t task, int64_t tasks, voi
     if (task == 0 && backward->first_unit == 0)
         check_tokens(&args->tokens);
     span mine = share_of(backward->units * args->head_parts, tasks - 1 - task, tasks);
-    for (int64_t piece = mine.begin; piece < mine.end; piece++)
+    for (int64_t piece = mine.begin; piece < mine.end; piece++) {
+        lookahead ahead = {0};
+        if (piece + 1 < mine.end) {
+            head_run heads = heads_of_part(args, (piece + 1) % args->head_parts);
+            unit next = unit_at(args, backward->first_unit + (piece + 1) / args->head_parts);
+            look_ahead_to_heads(&ahead, backward, first_head_of(args, next) + heads.first,
+                                heads.count);
+        }
         run_piece(backward, piece / args->head_parts, heads_of_part(args, piece % args->head_parts),
-                  workspace);
+                  &ahead, workspace);
+    }
 }

@@ -11,7 +11,9 @@ static int64_t find_logits(const cpu_sparse_args *args, selection s, vec *logits
                            vec *workspace) {
     const cpu_sparse_layout at = layout_of(args);
     int64_t listed = 0;
-    for (key_list list; list_keys(args, &s, &list); listed += list.count) {
+    key_list list;
+    list.ahead = &(lookahead){0};
+    for (; list_keys(args, &s, &list); listed += list.count) {
         if (listed == 0)
             pack_heads(workspace + at.queries, args->q, s.first_head, heads_of_part(args, 0),
                        CONFIG.key_width);

@@ -6,10 +6,11 @@
 #define WEFT_KERNELS_CPU_SPARSE_PANEL_H
 
 #include "kernels_src/cpu/functions.h"
+#include "kernels_src/cpu/lookahead.h"
 #include "kernels_src/cpu/sparse_walk.h"
 #include "kernels_src/cpu/tile.h"
 
-enum { DOTS_AT_ONCE = 4, LINE_BYTES = 64 };
+enum { DOTS_AT_ONCE = 4 };
 
 static inline bool is_wide(void) {
     return CONFIG.panel >= LANES;
@@ -147,15 +148,16 @@ static inline int64_t scored_keys(void) {
 }
 
 /* Heads lie in the lanes, and the keys' channels are broadcast. The next keys are fetched at the
- * pace at which these are used. */
-static inline void score_wide(vec *scores, const vec *heads, const void *const *keys,
-                              int64_t width) {
+ * pace at which these are used, and with them what lies `ahead`. */
+static inline void score_wide(vec *scores, const vec *heads, const void *const *keys, int64_t width,
+                              lookahead *ahead) {
     const int64_t rows = scored_keys(), vectors = panel_vectors(), run = channel_run(width);
     const int64_t line = LINE_BYTES / size_of(CONFIG.dtype);
     vec sums[CPU_MAX_TILE_ROWS * CPU_MAX_TILE_VECTORS] = {0};
     for (int64_t at = 0; at < width; at += line) {
         for (int64_t r = 0; r < rows; r++)
             prefetch(element(CONFIG.dtype, keys[rows + r], at));
+        fetch_ahead(ahead, 1);
 #ifndef __aarch64__ /* There, two steps' operands do not fit beside the sums. */
 #pragma clang loop unroll_count(2)
 #endif
@@ -197,10 +199,10 @@ static inline void score_narrow(vec *scores, const vec *heads, const void *const
 
 /* The dot products of a packed panel with the entries of one step, from `entry` on. */
 static inline void score_step(vec *scores, const vec *heads, const void *const *rows, int64_t entry,
-                              int64_t width) {
+                              int64_t width, lookahead *ahead) {
     vec *to = scores + entry * CONFIG.panel / LANES;
     if (is_wide())
-        score_wide(to, heads, rows + entry, width);
+        score_wide(to, heads, rows + entry, width, ahead);
     else
         score_narrow(to, heads, rows + entry, width);
 }
@@ -230,7 +232,7 @@ static inline void score_keys(vec *scores, const vec *queries, key_list *list, b
             if (cpu_sparse_stages(&CONFIG))
                 stage_entry(list, i, workspace);
         }
-        score_step(scores, queries, list->keys, entry, CONFIG.key_width);
+        score_step(scores, queries, list->keys, entry, CONFIG.key_width, list->ahead);
     }
 }
 

@@ -18,6 +18,7 @@ typedef struct scatter_job {
     int64_t heads, pitch;
     span groups; /* Of columns. */
     factors keys, values;
+    lookahead *ahead; /* To the next unit. */
 } scatter_job;
 
 /* The gradient of the keys or of the sinks. What is not wanted is null. */
@@ -79,6 +80,7 @@ static void add_tile(const scatter_job *job, const factors *f, bool joins_values
     vec sums[CPU_MAX_TILE_ROWS * CPU_MAX_TILE_VECTORS] = {0};
     UNROLL (i, MACHINE.tile_rows * vectors)
         prefetch(tile->rows[MACHINE.tile_rows + i / vectors] + at + i % vectors * LANES);
+    fetch_ahead(job->ahead, 2 * MACHINE.tile_vectors);
     multiply(job, f, tile, group, vectors, sums);
     if (joins_values && group < groups_of(CONFIG.value_width))
         multiply(job, &job->values, tile, group, vectors, sums);
@@ -135,18 +137,26 @@ static void scatter_unit(const cpu_sparse_backward_args *backward, int64_t numbe
                          span groups, vec *workspace) {
     const cpu_sparse_args *args = &backward->in;
     const vec *record = (const vec *)backward->records + number * backward->record.end;
+    lookahead ahead = {0};
     scatter_job job = {.entries = (const cpu_sparse_entries *)record,
                        .heads = args->group,
                        .pitch = backward->record.heads,
                        .groups = groups,
                        .keys = {(const float *)(record + backward->record.slopes), workspace},
                        .values = {(const float *)(record + backward->record.weights),
-                                  workspace + cpu_scatter_vectors(CONFIG.key_width, args->group)}};
+                                  workspace + cpu_scatter_vectors(CONFIG.key_width, args->group)},
+                       .ahead = &ahead};
     if (job.entries->count == 0)
         return;
     int64_t first_head = first_head_of(args, unit_at(args, backward->first_unit + number));
     pack_factor(&job, job.keys.packed, args->q, first_head, CONFIG.key_width);
     pack_factor(&job, job.values.packed, backward->dout, first_head, CONFIG.value_width);
+    if (number + 1 < backward->units) {
+        unit next = unit_at(args, backward->first_unit + number + 1);
+        look_ahead_to(&ahead, record + backward->record.end,
+                      backward->record.end * (int64_t)sizeof(vec));
+        look_ahead_to_heads(&ahead, backward, first_head_of(args, next), args->group);
+    }
 
     float *dsinks = backward->dsinks;
     int64_t sink_width = CONFIG.key_width + (args->latent_sinks ? 0 : CONFIG.value_width);

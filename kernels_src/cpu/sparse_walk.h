@@ -2,6 +2,7 @@
 #ifndef WEFT_KERNELS_CPU_SPARSE_WALK_H
 #define WEFT_KERNELS_CPU_SPARSE_WALK_H
 
+#include "kernels_src/cpu/lookahead.h"
 #include "kernels_src/cpu/sparse_args.h"
 #include "kernels_src/cpu/tokens.h"
 
@@ -19,6 +20,13 @@ static inline unit unit_at(const cpu_sparse_args *args, int64_t number) {
 /* Its first row of q, out and lse. */
 static inline int64_t first_head_of(const cpu_sparse_args *args, unit u) {
     return (query_row(&args->tokens, u.entry, u.query) * args->kv_heads + u.kv_head) * args->group;
+}
+
+/* Their q and dout. */
+static inline void look_ahead_to_heads(lookahead *ahead, const cpu_sparse_backward_args *backward,
+                                       int64_t first, int64_t count) {
+    look_ahead_to_rows(ahead, CONFIG.dtype, backward->dout, first, count, CONFIG.value_width);
+    look_ahead_to_rows(ahead, CONFIG.dtype, backward->in.q, first, count, CONFIG.key_width);
 }
 
 /* What is still to be listed for a unit. */
@@ -75,6 +83,7 @@ typedef struct key_list {
     int64_t count, slots; /* The entries from `slots` on are sinks. */
     const void *keys[CPU_SPARSE_KEYS + LIST_SLACK], *values[CPU_SPARSE_KEYS + LIST_SLACK];
     int64_t rows[CPU_SPARSE_KEYS];
+    lookahead *ahead; /* What is fetched while the keys are scored. */
 } key_list;
 
 static inline void list_key(key_list *list, int64_t entry, int64_t row, const void *k,

@@ -15,7 +15,7 @@ static const op_case cases[] = {
     {"one query, by its slots", FUSED("1", "16", "400")},
     {"one query, by its heads and then its slots", FUSED("1", "48", "130")},
     {"few slots, so the scatter by channels", FUSED("40", "16", "9")},
-    {"several rounds of records", FUSED("19", "16", "1000")},
+    {"several rounds of records", FUSED("19", "16", "2000")},
 };
 
 static void assert_same_bits(const DLTensor *a, const DLTensor *b) {
