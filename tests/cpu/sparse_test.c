@@ -11,7 +11,13 @@
     "sv: f32[3,1,64] grad; i: i32[1," queries "," slots "] in -1..90;"                       \
     "o,l = sink_sparse_attention(q=q, k=k, v_dim=64, indices=i, sink_k=sk, sink_v=sv)"
 
+#define WIDTHS(heads, keys, values)                                                               \
+    "q: f32[1,3," heads "," keys "] grad; k: f32[1,20,1," keys "] grad; i: i32[1,3,9] in -1..20;" \
+    "v: f32[1,20,1," values "] grad; o,l = sparse_attention(q=q, k=k, v=v, indices=i)"
+
 static const op_case cases[] = {
+    {"runs of four channels fit the keys but not the values", WIDTHS("16", "20", "6")},
+    {"runs of two fit the values but not the keys", WIDTHS("32", "19", "6")},
     {"one query, by its slots", FUSED("1", "16", "400")},
     {"one query, by its heads and then its slots", FUSED("1", "48", "130")},
     {"few slots, so the scatter by channels", FUSED("40", "16", "9")},

@@ -69,6 +69,9 @@ static const spill_case cases[] = {
      LATENT("f32", 1, "") "o = attention(q=q, k=k, v_dim=512, causal=true)"},
     {"wide sparse f32", "sparse sparse_backward sparse_scatter ", LATENT("f32", 8, " grad") SPARSE},
     {"wide sparse bf16", "sparse ", LATENT("bf16", 8, "") SPARSE},
+    {"sparse of 32 heads", "sparse sparse_backward ",
+     "q: f32[1,8,32,128] grad; k: f32[1,128,1,128] grad; v: f32[1,128,1,128] grad;"
+     "i: i32[1,8,64] in 0..128; o = sparse_attention(q=q, k=k, v=v, indices=i)"},
     {"narrow sparse bf16", "sparse sparse_backward sparse_scatter ",
      "q: bf16[1,8,4,128] grad; k: bf16[1,128,1,128] grad; v: bf16[1,128,1,128] grad;"
      "i: i32[1,8,64] in 0..128; o = sparse_attention(q=q, k=k, v=v, indices=i)"},
