@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import fusions
 import torch
@@ -14,6 +14,8 @@ from suite.contest import Contest, Side
 from suite.setting import Setting
 
 GATHERED_QUERIES = 8  # At a time, so that their keys stay in the cache.
+
+compile_once = cache(torch.compile)  # Wrapping a function must not be timed.
 
 
 @dataclass
@@ -33,7 +35,7 @@ def causal(tokens: int, heads: int, width: int) -> fusions.Workload:
 
 def sdpa(compiled: bool, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     attend = functional.scaled_dot_product_attention
-    attend = torch.compile(attend) if compiled else attend
+    attend = compile_once(attend) if compiled else attend
     return attend(*(x.transpose(1, 2) for x in (q, k, v)), is_causal=True).transpose(1, 2)
 
 
@@ -46,7 +48,7 @@ def attend_to_gathered(
 
 
 def chunked_gather(compiled: bool, **given: torch.Tensor) -> torch.Tensor:
-    attend = torch.compile(attend_to_gathered) if compiled else attend_to_gathered
+    attend = compile_once(attend_to_gathered) if compiled else attend_to_gathered
     q, k = given["q"][0] * given["q"].shape[-1] ** -0.5, given["k"][0, :, 0]
     sink_logits, sink_v = q @ given["sink_k"][:, 0].T, given["sink_v"][:, 0]
     chunks = (x.split(GATHERED_QUERIES) for x in (q, given["indices"][0], sink_logits))
@@ -64,7 +66,7 @@ def expert(rows: torch.Tensor, up: torch.Tensor, down: torch.Tensor) -> torch.Te
 
 
 def sorted_rows(compiled: bool, **given: torch.Tensor) -> torch.Tensor:
-    apply = torch.compile(expert, dynamic=True) if compiled else expert
+    apply = compile_once(expert, dynamic=True) if compiled else expert
     x, chosen = given["x"], given["indices"].flatten()
     order = chosen.argsort(stable=True)
     tokens = order // given["indices"].shape[1]
