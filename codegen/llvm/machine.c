@@ -26,7 +26,7 @@ static weft_machine machines[] = {
     {"x86-64-v4",
      "x86-64-v4",
      "+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl",
-     {AVX512_TILE, .converts_f16 = true, .shuffles_bytes = true}},
+     {AVX512_TILE, .converts_f16 = true, .shuffles_bytes = true, .shuffles_floats = true}},
 #endif
     /* On x86-64, only the tests have bitcode for this. */
     {"aarch64", "generic", "+neon", {NARROW_TILE, .converts_f16 = true}},
@@ -61,7 +61,7 @@ static void start_llvm(void) {
     host->features = LLVMGetHostCPUFeatures();
 #ifdef __x86_64__
     if (host_has("+avx512f,+avx512bw,+avx512vl"))
-        host->tuning = (cpu_machine){AVX512_TILE};
+        host->tuning = (cpu_machine){AVX512_TILE, .shuffles_floats = true};
     else if (!host_has("+avx"))
         host->tuning = (cpu_machine){SSE_TILE};
     host->tuning.converts_f16 = host_has("+f16c");

@@ -23,6 +23,7 @@ typedef struct cpu_machine {
     int64_t tile_rows, tile_vectors; /* The block of sums that fits in registers. */
     int64_t converts_f16;
     int64_t shuffles_bytes;  /* Has AVX2's table look-up. */
+    int64_t shuffles_floats; /* Has AVX-512's, which picks among 16 floats. */
     int64_t fast_subnormals; /* Multiplies them at full speed. */
     int64_t cache_bytes;     /* Of a core's second-level cache. */
 } cpu_machine;

@@ -1,5 +1,6 @@
-/* The quickest way from a block of MXFP4 to f32: two byte shuffles look up each code's bf16, scale
- * included. The values come out of order, which a dot product need not undo. */
+/* The quickest way from a block of MXFP4 to f32: shuffles look up each code's value, scale
+ * included, as a float or else as the two bytes of a bf16. The values come out of order, which a
+ * dot product need not undo. */
 #ifndef WEFT_KERNELS_CPU_MXFP4_H
 #define WEFT_KERNELS_CPU_MXFP4_H
 
@@ -45,6 +46,11 @@ enum { EACH_SCALE(NAME_VALUES) };
 /* For each scale, the low and the high byte of each code's value. */
 static const uint8_t MXFP4_TABLES[256][2][16] = {EACH_SCALE(TABLES)};
 
+#define FLOAT_BITS(s, m) (MXFP4_##s##_##m * 0x10000U)
+#define NEGATIVE_BITS(s, m) (FLOAT_BITS(s, m) + 0x80000000U)
+#define FLOATS(s) {MAGNITUDES(FLOAT_BITS, s), MAGNITUDES(NEGATIVE_BITS, s)},
+static const uvec MXFP4_FLOATS[256] = {EACH_SCALE(FLOATS)};
+
 static inline block_bytes load_twice(const void *from) {
     bits8 half;
     __builtin_memcpy_inline(&half, from, sizeof half);
@@ -52,15 +58,26 @@ static inline block_bytes load_twice(const void *from) {
                                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
 }
 
-/* Only if MACHINE.shuffles_bytes. */
+/* Only if MACHINE.shuffles_bytes and MACHINE.shuffles_floats. An index's higher bits are ignored
+ * when it picks a float. */
 #ifdef __x86_64__
 __attribute__((target("avx2"))) static inline void look_up(block_bytes *table,
                                                            const block_bytes *indices) {
     typedef char chars __attribute__((vector_size(32)));
     *table = (block_bytes)__builtin_ia32_pshufb256((chars)*table, (chars)*indices);
 }
+
+__attribute__((target("avx512f,evex512"))) static inline void look_up_floats(vec *table,
+                                                                             const uvec *indices) {
+    typedef int ints __attribute__((vector_size(64)));
+    *table = __builtin_ia32_permvarsf512(*table, (ints)*indices);
+}
 #else
 static inline void look_up(block_bytes *table, const block_bytes *indices) {
+    *table = __builtin_shufflevector(*table, *indices);
+}
+
+static inline void look_up_floats(vec *table, const uvec *indices) {
     *table = __builtin_shufflevector(*table, *indices);
 }
 #endif
@@ -68,10 +85,9 @@ static inline void look_up(block_bytes *table, const block_bytes *indices) {
 #define ZIP_FOUR(i) (i), (i) + 32, (i) + 1, (i) + 33, (i) + 2, (i) + 34, (i) + 3, (i) + 35
 #define ZIP_EIGHT(i) ZIP_FOUR(i), ZIP_FOUR((i) + 4)
 
-static inline void look_up_block(weight_row row, int64_t block, vec values[2]) {
-    block_words codes = (block_words)load_twice(weight_address(row, block * 2 * LANES));
+static inline void look_up_by_bytes(const void *block, uint8_t scale, vec values[2]) {
+    block_words codes = (block_words)load_twice(block);
     block_bytes nibbles = (block_bytes)(codes >> (block_words){0, 0, 0, 0, 4, 4, 4, 4}) & 15;
-    uint8_t scale = ((const uint8_t *)row.scales)[block];
     block_bytes low = load_twice(MXFP4_TABLES[scale][0]), high = load_twice(MXFP4_TABLES[scale][1]);
     look_up(&low, &nibbles);
     look_up(&high, &nibbles);
@@ -81,14 +97,42 @@ static inline void look_up_block(weight_row row, int64_t block, vec values[2]) {
     values[1] = (vec)(pairs & 0xffff0000);
 }
 
-#define BLOCK_ORDER(i) FOURTHS(i), FOURTHS((i) + 1), FOURTHS((i) + 16), FOURTHS((i) + 17)
+static inline void look_up_by_floats(const void *block, uint8_t scale, vec values[2]) {
+    const uvec shifts = {0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12};
+    typedef uint32_t four_words __attribute__((ext_vector_type(4)));
+    four_words words;
+    __builtin_memcpy_inline(&words, block, sizeof words);
+    UNROLL (half, 2) {
+        uvec codes = words.s0123012301230123 >> (shifts + 16 * (uint32_t)half);
+        values[half] = (vec)MXFP4_FLOATS[scale];
+        look_up_floats(&values[half], &codes);
+    }
+}
+
+static inline void look_up_block(weight_row row, int64_t block, vec values[2]) {
+    const void *codes = weight_address(row, block * 2 * LANES);
+    uint8_t scale = ((const uint8_t *)row.scales)[block];
+    if (MACHINE.shuffles_floats)
+        look_up_by_floats(codes, scale, values);
+    else
+        look_up_by_bytes(codes, scale, values);
+}
+
+#define BYTES_ORDER(i) FOURTHS(i), FOURTHS((i) + 1), FOURTHS((i) + 16), FOURTHS((i) + 17)
 #define FOURTHS(i) (i), (i) + 4, (i) + 8, (i) + 12
+#define FLOATS_ORDER(i) EIGHTHS(i), EIGHTHS((i) + 1), EIGHTHS((i) + 2), EIGHTHS((i) + 3)
+#define EIGHTHS(i) (i), (i) + 8, (i) + 16, (i) + 24
 
 /* Puts 32 values in the order that look_up_block gives its own. */
 static inline void order_as_block(vec values[2]) {
     vec first = values[0], second = values[1];
-    values[0] = __builtin_shufflevector(first, second, BLOCK_ORDER(0));
-    values[1] = __builtin_shufflevector(first, second, BLOCK_ORDER(2));
+    if (MACHINE.shuffles_floats) {
+        values[0] = __builtin_shufflevector(first, second, FLOATS_ORDER(0));
+        values[1] = __builtin_shufflevector(first, second, FLOATS_ORDER(4));
+    } else {
+        values[0] = __builtin_shufflevector(first, second, BYTES_ORDER(0));
+        values[1] = __builtin_shufflevector(first, second, BYTES_ORDER(2));
+    }
 }
 
 #endif
