@@ -10,10 +10,11 @@
 #include <unistd.h>
 
 /* A tile's sums take 24 of AVX-512's 32 registers, 12 of AVX2's 16, and 24 of NEON's 32. A row
- * more spills. The caches are typical ones, for a host that does not tell its own. */
-#define AVX512_TILE .tile_rows = 6, .tile_vectors = 4, .cache_bytes = 1 << 20
-#define NARROW_TILE .tile_rows = 6, .tile_vectors = 1, .cache_bytes = 1 << 19
-#define SSE_TILE .tile_rows = 2, .tile_vectors = 1, .cache_bytes = 1 << 19
+ * more spills. The caches are typical ones, for a host that does not tell its own. The distances of
+ * prefetches are the best measured on Zen 5 for AVX-512, and on Zen 3 for the others. */
+#define AVX512_TILE .tile_rows = 6, .tile_vectors = 4, .cache_bytes = 1 << 20, .stream_ahead = 2048
+#define NARROW_TILE .tile_rows = 6, .tile_vectors = 1, .cache_bytes = 1 << 19, .stream_ahead = 384
+#define SSE_TILE .tile_rows = 2, .tile_vectors = 1, .cache_bytes = 1 << 19, .stream_ahead = 384
 
 static weft_machine machines[] = {
     {.arch = "host", .tuning = {NARROW_TILE, .converts_f16 = true}},

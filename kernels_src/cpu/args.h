@@ -26,6 +26,7 @@ typedef struct cpu_machine {
     int64_t shuffles_floats; /* Has AVX-512's, which picks among 16 floats. */
     int64_t fast_subnormals; /* Multiplies them at full speed. */
     int64_t cache_bytes;     /* Of a core's second-level cache. */
+    int64_t stream_ahead;    /* How many bytes ahead a stream of weights is prefetched. */
 } cpu_machine;
 
 /* The layout of weft_fault. */

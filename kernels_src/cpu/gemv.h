@@ -10,7 +10,7 @@
 #include "kernels_src/cpu/mxfp4.h"
 
 enum { MAX_STREAMS = 4, MAX_ROWS = 4 };
-enum { PREFETCH_BYTES = 384, DEPTH_PREFETCH_BYTES = 2048, PACE_UNIT = 16 };
+enum { DEPTH_PREFETCH_BYTES = 2048, PACE_UNIT = 16 };
 
 typedef vec stream_sums[MAX_ROWS][MAX_STREAMS];
 typedef vec dot_products[MAX_ROWS][MAX_STREAMS][CPU_LANES];
@@ -143,7 +143,7 @@ static inline void accumulate_fp8(stream_sums sums, const stream_rows *weights, 
 static inline stream_rows plan_prefetch(const cpu_linear_args *args, int64_t slot, int64_t pass,
                                         int64_t passes) {
     if (CONFIG.rows_at_once == 1 || passes == 1)
-        return (stream_rows){.ahead = PREFETCH_BYTES, .pace = PACE_UNIT};
+        return (stream_rows){.ahead = MACHINE.stream_ahead, .pace = PACE_UNIT};
     int64_t pitch = args->w_row_bytes * (1 + CONFIG.interleaved);
     int64_t pace = (int32_t)(PACE_UNIT + passes - 1) / (int32_t)passes;
     return (stream_rows){.ahead = (LANES - slot) * pitch +
@@ -159,7 +159,7 @@ static inline void multiply_columns(const cpu_linear_args *args, const vec *x, i
         int64_t own = min(column + s / CONFIG.halves * run_length, args->columns - 1);
         weights->of[s] = weights_of(args, own, s % CONFIG.halves);
         if (CONFIG.scale_block)
-            prefetch((const char *)weights->of[s].scales + PREFETCH_BYTES / 4);
+            prefetch((const char *)weights->of[s].scales + MACHINE.stream_ahead / 4);
     }
     stream_sums sums = {0};
     if (looks_up()) {
