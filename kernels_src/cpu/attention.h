@@ -91,8 +91,8 @@ static inline const void *value_of(const attention_task *task, const key_list *l
 }
 
 static inline void prefetch_row(const char *row, int64_t width) {
-    UNROLL (line, min(ceil_div(width * size_of(CONFIG.dtype), 64), 8))
-        prefetch(row + 64 * line);
+    UNROLL (line, min(ceil_div(width * size_of(CONFIG.dtype), LINE_BYTES), 8))
+        prefetch(row + LINE_BYTES * line);
 }
 
 /* Writes the channels from `at` of a row's weighted sum. */

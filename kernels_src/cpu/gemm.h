@@ -10,7 +10,7 @@
 /* When columns are paired, the strip's vectors alternate between gates and ups. */
 static const int64_t STRIP_VECTORS = CPU_STRIP / CPU_LANES;
 
-static const int64_t LINE_BYTES = 64, ROWS_AHEAD = 12;
+static const int64_t ROWS_AHEAD = 12;
 
 /* Some rows, one strip, and one block of the depth. */
 typedef struct gemm_step {
@@ -208,8 +208,7 @@ static inline void prefetch_next_step(const cpu_linear_args *args, const gemm_st
             continue;
         }
         const char *from = weight_address(strip_weights(args, column, i), k);
-        for (int64_t at = 0; at < weight_bytes(block_depth(args)); at += LINE_BYTES)
-            prefetch(from + at);
+        prefetch_bytes(from, weight_bytes(block_depth(args)));
     }
 }
 

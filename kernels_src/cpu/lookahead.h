@@ -4,7 +4,7 @@
 
 #include "kernels_src/cpu/memory.h"
 
-enum { LINE_BYTES = 64, MOST_RANGES = 3 };
+enum { MOST_RANGES = 3 };
 
 /* A stack: the range that was added last is fetched first. */
 typedef struct lookahead {

@@ -146,6 +146,13 @@ static inline void prefetch(const void *address) {
     __builtin_prefetch(address, 0, 2);
 }
 
+enum { LINE_BYTES = 64 };
+
+static inline void prefetch_bytes(const void *start, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += LINE_BYTES)
+        prefetch((const char *)start + at);
+}
+
 /* An element of i32 or i64. */
 static inline int64_t load_index(int64_t dtype, const void *data, int64_t index) {
     return dtype == CPU_I32 ? ((const int32_t *)data)[index] : ((const int64_t *)data)[index];

@@ -58,8 +58,8 @@ static inline block_bytes load_twice(const void *from) {
                                    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
 }
 
-/* Only if MACHINE.shuffles_bytes and MACHINE.shuffles_floats. An index's higher bits are ignored
- * when it picks a float. */
+/* The first needs MACHINE.shuffles_bytes. The second needs MACHINE.shuffles_floats, and ignores an
+ * index's higher bits. */
 #ifdef __x86_64__
 __attribute__((target("avx2"))) static inline void look_up(block_bytes *table,
                                                            const block_bytes *indices) {

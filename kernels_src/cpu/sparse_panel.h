@@ -80,16 +80,6 @@ static inline int64_t channel_run(int64_t width) {
     return width % run == 0 ? run : 1;
 }
 
-/* Transposes runs of channels instead of single ones. */
-static inline void transpose_runs(vec block[CPU_LANES], int64_t run) {
-    TRANSPOSE_STEP(block, 8)
-    TRANSPOSE_STEP(block, 4)
-    if (run <= 2)
-        TRANSPOSE_STEP(block, 2)
-    if (run == 1)
-        TRANSPOSE_STEP(block, 1)
-}
-
 static inline vec repeat_run(const float *channels, int64_t run) {
     quad some;
     if (run == 1)
@@ -138,8 +128,7 @@ static inline void pack_heads(vec *to, const void *data, int64_t first_row, head
 }
 
 static inline void prefetch_key(const void *row, int64_t width) {
-    for (int64_t at = 0; at < width * size_of(CONFIG.dtype); at += LINE_BYTES)
-        prefetch((const char *)row + at);
+    prefetch_bytes(row, width * size_of(CONFIG.dtype));
 }
 
 /* How many keys one step of `score` takes. */

@@ -112,11 +112,18 @@ static inline float max_lane(vec x) {
         (block)[i + (run)] = TRADE(a, b, run);      \
     }
 
-static inline void transpose(vec block[CPU_LANES]) {
+/* Runs of 1, 2 or 4 neighbouring lanes stay together. */
+static inline void transpose_runs(vec block[CPU_LANES], int64_t run) {
     TRANSPOSE_STEP(block, 8)
     TRANSPOSE_STEP(block, 4)
-    TRANSPOSE_STEP(block, 2)
-    TRANSPOSE_STEP(block, 1)
+    if (run <= 2)
+        TRANSPOSE_STEP(block, 2)
+    if (run == 1)
+        TRANSPOSE_STEP(block, 1)
+}
+
+static inline void transpose(vec block[CPU_LANES]) {
+    transpose_runs(block, 1);
 }
 
 #define SUM_STEP(to, from, run)                       \
