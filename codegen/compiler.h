@@ -6,10 +6,20 @@
 #include "base/quantised.h"
 #include "codegen/transfer.h"
 
+/* Which kernels the rules may choose, from the likely fastest to the simplest. A rule that has
+ * nothing of one kind takes the next, so several candidates may lower to the same launches. */
+typedef enum weft_candidate {
+    WEFT_NEWEST,      /* All that the card has, with the tiles that an estimate prefers. */
+    WEFT_OTHER_TILES, /* The same kernels, with the estimate's second choice. */
+    WEFT_PORTABLE,    /* The tensor cores as every card has them. */
+    WEFT_PLAIN,       /* No tensor cores: what the others are checked against. */
+} weft_candidate;
+
 typedef struct weft_target {
     char arch[32];    /* "host", or such as "sm_90a". */
     int processors;   /* Threads, or multiprocessors. */
     int shared_bytes; /* The most shared memory that a CUDA block can opt in to. */
+    weft_candidate candidate;
 } weft_target;
 
 /* All that decides one kernel's code, in a form that only its compiler reads. Equal bytes are the
@@ -28,7 +38,7 @@ enum {
     WEFT_SLOT_OUT = WEFT_SLOT_IN + WEFT_MAX_INPUTS,       /* Plus the port. */
     WEFT_SLOT_SCRATCH = WEFT_SLOT_OUT + WEFT_MAX_OUTPUTS, /* Undefined when the node starts. */
     WEFT_SLOT_CONSTANT,
-    WEFT_SLOT_FAULT, /* A weft_fault; only for operators that can explain one. */
+    WEFT_SLOT_FAULT, /* The node's weft_fault. */
     WEFT_SLOT_COUNT,
 };
 
@@ -48,6 +58,7 @@ typedef struct weft_launch {
     int64_t grid[3];  /* Blocks, or tasks for the thread pool. A 0 in grid[0] drops the launch. */
     int block;        /* CUDA threads per block. */
     int shared_bytes; /* Dynamic shared memory. */
+    int tensor_maps;  /* CUDA: how many of weft_cuda_tensor_map the arguments start with. */
     const void *args; /* The kernel's one argument struct. */
     size_t args_size;
     const weft_pointer *pointers;

@@ -51,9 +51,13 @@ static inline weft_share weft_call_share(const weft_call *call, int port, int ax
 
 /* Where a kernel reports an index outside its range, instead of using it. Zero before the run. */
 typedef struct weft_fault {
-    int64_t raised; /* Set to 1. */
+    int64_t raised; /* Set to 1, or to WEFT_FAULT_STALLED. */
     int64_t index;  /* Any one of the offending indices. */
 } weft_fault;
+
+/* Any node's kernel may report that it gave up waiting on a barrier. That is no fault of an input.
+ */
+enum { WEFT_FAULT_STALLED = 2 };
 
 /* Host memory for a reference: contiguous tensors in the dtypes of the call. */
 typedef struct weft_buffers {

@@ -97,9 +97,9 @@ typedef struct weft_backend {
                         weft_address from, const weft_block *block);
     /* Only ever called on memory that alloc has just returned. */
     weft_status (*zero)(weft_queue *queue, weft_address memory, int64_t bytes);
-    /* `args` is launch->args with its pointers filled in, valid during the call. */
+    /* `args` is a copy of launch->args with its pointers filled in, for the call to use up. */
     weft_status (*launch)(weft_queue *queue, weft_kernel *kernel, const weft_launch *launch,
-                          const void *args);
+                          void *args);
     weft_share_out *share_out; /* Optional. */
                                /* Blocks, and reports errors of queued work. */
     weft_status (*finish)(weft_queue *queue);

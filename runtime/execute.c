@@ -41,18 +41,20 @@ static weft_status fetch_faults(const executor *e) {
                             e->program->fixed, &faults);
 }
 
+static weft_status explain_fault(const executor *e, const weft_node *node, weft_fault fault) {
+    WEFT_EXPECT(fault.raised != WEFT_FAULT_STALLED, WEFT_E_DEVICE,
+                "its kernel gave up waiting on a barrier, so its result is wrong");
+    weft_call call;
+    weft_node_call(e->plan->graph, node, e->rank, e->context->ranks, &call);
+    return node->op->explain_fault(&call, fault.index);
+}
+
 static weft_status report_faults(const executor *e) {
     for (size_t i = 0; i < e->program->step_count; i++) {
-        const weft_step *step = &e->program->steps[i];
-        if (!step->node->op->explain_fault)
-            continue;
-        const weft_fault *fault = &e->program->faults[(size_t)step->fault_offset / sizeof *fault];
-        if (!fault->raised)
-            continue;
-        weft_call call;
-        weft_node_call(e->plan->graph, step->node, e->rank, e->context->ranks, &call);
-        return weft_node_wrap(step->node->op->explain_fault(&call, fault->index), e->plan->graph,
-                              step->node);
+        const weft_node *node = e->program->steps[i].node;
+        if (e->program->faults[i].raised)
+            return weft_node_wrap(explain_fault(e, node, e->program->faults[i]), e->plan->graph,
+                                  node);
     }
     e->program->faults_dirty = false;
     return WEFT_OK;

@@ -149,8 +149,7 @@ static weft_status lower_program(builder *b, draft *d) {
     weft_plan *plan = b->plan;
     const weft_graph *graph = plan->graph;
     weft_program *program = d->program;
-    for (size_t i = 0; i < graph->nodes.count; i++)
-        program->fault_count += graph->nodes.items[i].op->explain_fault != NULL;
+    program->fault_count = graph->nodes.count;
     program->steps = weft_arena_alloc(&plan->arena, graph->nodes.count * sizeof(weft_step));
     program->homes = weft_arena_alloc(&plan->arena, graph->values.count * sizeof(weft_address));
     program->addresses = weft_arena_alloc(&plan->arena, graph->values.count * sizeof(weft_address));
@@ -164,9 +163,8 @@ static weft_status lower_program(builder *b, draft *d) {
     for (size_t i = 0; i < graph->nodes.count; i++)
         WEFT_RETURN_IF(add_step(b, d, &graph->nodes.items[i]));
     order_queues(plan, program);
-    for (size_t i = 0, faults = 0; i < program->step_count; i++)
-        if (program->steps[i].node->op->explain_fault)
-            program->steps[i].fault_offset = (int64_t)(faults++ * sizeof(weft_fault));
+    for (size_t i = 0; i < program->step_count; i++)
+        program->steps[i].fault_offset = (int64_t)(i * sizeof(weft_fault));
     for (size_t i = 0; i < graph->outputs.count; i++)
         WEFT_RETURN_IF(request_plain_weight(b, d, graph->outputs.items[i].value));
     program->usage.nodes = (int64_t)program->step_count;

@@ -124,7 +124,7 @@ weft_nvrtc_backward_tiles weft_nvrtc_choose_backward(weft_instance *instance,
                                                      const weft_target *target,
                                                      weft_nvrtc_goal goal) {
     static const char *const goals[] = {"QueryGoal", "KeyGoal", "BiasGoal"};
-    bool flash = weft_nvrtc_suits_tensor_cores(attention);
+    bool flash = weft_nvrtc_suits_tensor_cores(attention, target);
     weft_nvrtc_backward_tiles tiles =
         flash ? choose_flash(instance, &(flash_job){attention, target, goal})
               : choose_plain(instance, attention, goal);

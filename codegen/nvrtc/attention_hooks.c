@@ -4,9 +4,11 @@ static void use_hook(weft_instance *instance, const char *hook, const char *vari
     weft_text_printf(&instance->config, "    using %s = %s;\n", hook, variant);
 }
 
-bool weft_nvrtc_flash_takes(weft_dtype dtype, int64_t key_width, int64_t value_width) {
-    return dtype != WEFT_F32 && (key_width | value_width) % 16 == 0 &&
-           weft_min(key_width, value_width) >= 16 && weft_max(key_width, value_width) <= 576;
+bool weft_nvrtc_flash_takes(const weft_target *target, weft_dtype dtype, int64_t key_width,
+                            int64_t value_width) {
+    return target->candidate != WEFT_PLAIN && dtype != WEFT_F32 &&
+           (key_width | value_width) % 16 == 0 && weft_min(key_width, value_width) >= 16 &&
+           weft_max(key_width, value_width) <= 576;
 }
 
 static weft_cuda_share join_runs(const weft_share *share) {

@@ -27,10 +27,13 @@ static inline int64_t weft_nvrtc_take_floats(weft_lowering *lowering, int64_t fl
 }
 
 /* 16-bit types, and widths from 16 to 576 in steps of 16. */
-bool weft_nvrtc_flash_takes(weft_dtype dtype, int64_t key_width, int64_t value_width);
+bool weft_nvrtc_flash_takes(const weft_target *target, weft_dtype dtype, int64_t key_width,
+                            int64_t value_width);
 
-static inline bool weft_nvrtc_suits_tensor_cores(const weft_attention *attention) {
-    return weft_nvrtc_flash_takes(attention->dtype, attention->key_width, attention->value_width);
+static inline bool weft_nvrtc_suits_tensor_cores(const weft_attention *attention,
+                                                 const weft_target *target) {
+    return weft_nvrtc_flash_takes(target, attention->dtype, attention->key_width,
+                                  attention->value_width);
 }
 
 /* Starts the arguments, with q, k, v, the key mask and where their tokens lie, and adds `T`. */

@@ -157,7 +157,7 @@ static weft_status add_max_logit(weft_lowering *lowering, int64_t offset, int64_
 
 static tiling choose_kernel(weft_instance *instance, const weft_attention *attention,
                             const weft_target *target, bool decode) {
-    tiling shape = weft_nvrtc_suits_tensor_cores(attention)
+    tiling shape = weft_nvrtc_suits_tensor_cores(attention, target)
                        ? choose_flash(instance, attention, target, decode)
                        : choose_plain(instance, attention, decode);
     weft_instance_int(instance, "tile_rows", shape.rows);
@@ -179,7 +179,7 @@ weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
                            "the number of query tiles");
     add_keys(&instance, &args, &attention);
     weft_nvrtc_hook_weights(&instance, &args, &attention,
-                            weft_nvrtc_suits_tensor_cores(&attention));
+                            weft_nvrtc_suits_tensor_cores(&attention, lowering->target));
     args.fixed_sink = attention.softmax == WEFT_OFF_BY_ONE ? 0 : -INFINITY;
     if (attention.softmax == WEFT_LEARNABLE)
         weft_instance_input(&instance, &args.sinks, WEFT_ATTENTION_SINK);

@@ -81,11 +81,11 @@ static int split(weft_cuda_backward_args *args, workload work, weft_nvrtc_backwa
 }
 
 static void add_inputs(weft_instance *instance, weft_cuda_backward_args *args,
-                       const weft_attention *attention) {
+                       const weft_attention *attention, const weft_target *target) {
     int64_t key_batch = attention->shared_kv ? 1 : attention->batch;
     weft_nvrtc_attention_operands(instance, &args->attention, attention);
     weft_nvrtc_hook_weights(instance, &args->attention, attention,
-                            weft_nvrtc_suits_tensor_cores(attention));
+                            weft_nvrtc_suits_tensor_cores(attention, target));
     (void)weft_instance_size(instance, attention->batch * attention->queries * attention->heads,
                              "the number of queries times heads");
     (void)weft_instance_size(instance, key_batch * attention->keys * attention->kv_heads,
@@ -107,7 +107,7 @@ static weft_status add_goal(weft_lowering *lowering, const weft_attention *atten
         return WEFT_OK;
     weft_cuda_backward_args args = {0};
     weft_instance instance = WEFT_INSTANCE(NULL, args);
-    add_inputs(&instance, &args, attention);
+    add_inputs(&instance, &args, attention, lowering->target);
     weft_nvrtc_backward_tiles tiles =
         weft_nvrtc_choose_backward(&instance, attention, lowering->target, goal);
     workload work =

@@ -19,9 +19,9 @@ enum {
     BACKWARD_BYTES = 2 << 20,
 };
 
-static bool suits_tensor_cores(const weft_indexer *indexer) {
-    return indexer->dtype != WEFT_F32 && indexer->heads > 0 && indexer->width > 0 &&
-           indexer->width % 8 == 0 && indexer->width <= 256;
+static bool suits_tensor_cores(const weft_indexer *indexer, const weft_target *target) {
+    return target->candidate != WEFT_PLAIN && indexer->dtype != WEFT_F32 && indexer->heads > 0 &&
+           indexer->width > 0 && indexer->width % 8 == 0 && indexer->width <= 256;
 }
 
 /* The tiles of 16 heads that a warp takes at once, in even groups. It can hold 32 pieces of 16x16:
@@ -46,13 +46,14 @@ static void add_inputs(weft_instance *instance, weft_cuda_indexer_inputs *in,
     in->scale = (float)indexer->scale;
 }
 
-static void add_shape(weft_instance *instance, const weft_indexer *indexer) {
+static void add_shape(weft_instance *instance, const weft_indexer *indexer,
+                      const weft_target *target) {
     weft_instance_type(instance, "T", indexer->dtype);
     weft_instance_int(instance, "heads",
                       weft_instance_size(instance, indexer->heads, "the number of heads"));
     weft_instance_int(instance, "width", weft_instance_size(instance, indexer->width, "the width"));
     weft_instance_int(instance, "head_tiles",
-                      suits_tensor_cores(indexer) ? head_tiles(indexer) : 0);
+                      suits_tensor_cores(indexer, target) ? head_tiles(indexer) : 0);
 }
 
 /* The lists lie at the start of the scratch memory. */
@@ -77,7 +78,7 @@ weft_status weft_nvrtc_lower_indexer(weft_lowering *lowering) {
     weft_cuda_indexer_args args = {0};
     weft_instance instance = WEFT_INSTANCE("indexer", args);
     int queries = tokens->queries <= FEW_QUERIES ? 1 : BLOCK_QUERIES, resident = 2;
-    if (suits_tensor_cores(&indexer)) {
+    if (suits_tensor_cores(&indexer, lowering->target)) {
         instance.threads = 32 * queries;
         instance.shared_bytes = 2 * TILE_KEYS * row_bytes(&indexer);
         int fitting =
@@ -85,7 +86,7 @@ weft_status weft_nvrtc_lower_indexer(weft_lowering *lowering) {
         resident = (int)weft_max(weft_min(fitting, BLOCK_QUERIES / queries), 1);
     }
     add_inputs(&instance, &args.in, &indexer);
-    add_shape(&instance, &indexer);
+    add_shape(&instance, &indexer, lowering->target);
     weft_instance_int(&instance, "queries", queries);
     weft_instance_input(&instance, &args.key_mask, WEFT_INDEXER_KEY_MASK);
 
@@ -147,7 +148,7 @@ static void add_backward_operands(weft_instance *instance, weft_cuda_indexer_bac
 static weft_status emit_queries(weft_lowering *lowering, const weft_indexer *indexer,
                                 weft_cuda_indexer_backward_args args, bool wants_dk) {
     weft_instance instance = WEFT_INSTANCE("indexer_plain_backward", args);
-    if (suits_tensor_cores(indexer)) {
+    if (suits_tensor_cores(indexer, lowering->target)) {
         int heads = 16 * head_tiles(indexer);
         instance.kernel = "indexer_backward";
         instance.resident = 2; /* Left to itself, ptxas spills to make room for a third. */
@@ -158,7 +159,7 @@ static weft_status emit_queries(weft_lowering *lowering, const weft_indexer *ind
         weft_instance_int(&instance, "tile_heads", indexer->heads <= 32 ? 16 : 64);
         weft_instance_int(&instance, "tile_columns", indexer->width <= 64 ? 32 : 128);
     }
-    add_shape(&instance, indexer);
+    add_shape(&instance, indexer, lowering->target);
     add_backward_operands(&instance, &args, indexer, wants_dk);
     return weft_instance_launch(&instance, lowering, args.count, 1, 1);
 }

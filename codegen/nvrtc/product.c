@@ -125,7 +125,7 @@ static int full_run(weft_dtype weights) {
 /* Sets the instance's kernel and what only that kernel needs. */
 static tile choose_kernel(weft_instance *instance, const weft_nvrtc_product *product,
                           weft_dtype weights, const weft_target *target) {
-    bool tensor_cores = suits_tensor_cores(&product->matmul);
+    bool tensor_cores = target->candidate != WEFT_PLAIN && suits_tensor_cores(&product->matmul);
     if (!has_few_rows(product) || product->matmul.w_transposed)
         return tensor_cores ? choose_gemm(instance, product, weights, target)
                             : choose_plain_gemm(instance, product, target);

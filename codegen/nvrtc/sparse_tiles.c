@@ -40,9 +40,9 @@ static bool folds_sinks(const job *work) {
     return mixes_forms(work) && is_latent(work);
 }
 
-static bool suits_tensor_cores(const weft_sparse *sparse) {
+static bool suits_tensor_cores(const weft_sparse *sparse, const weft_target *target) {
     bool only_scores = sparse->value_width == 0 && !sparse->has_sinks;
-    return weft_nvrtc_flash_takes(sparse->dtype, sparse->key_width,
+    return weft_nvrtc_flash_takes(target, sparse->dtype, sparse->key_width,
                                   only_scores ? sparse->key_width : sparse->value_width);
 }
 
@@ -139,7 +139,8 @@ static tiles choose_plain(const job *work) {
 
 tiles weft_nvrtc_choose_sparse(const job *work) {
     const weft_sparse *sparse = work->sparse;
-    bool flash = suits_tensor_cores(sparse) && (sparse->value_width > 0 || !is_backward(work));
+    bool flash =
+        suits_tensor_cores(sparse, work->target) && (sparse->value_width > 0 || !is_backward(work));
     tiles shape = flash ? choose_flash(work) : choose_plain(work);
     int64_t rows = work->keeps_sinks  ? sparse->sinks
                    : keeps_keys(work) ? sparse->slots

@@ -125,7 +125,7 @@ static void close_queue(weft_queue *queue) {
 }
 
 static weft_status launch_kernel(weft_queue *queue, weft_kernel *kernel, const weft_launch *launch,
-                                 const void *args) {
+                                 void *args) {
     weft_pool_job job = {
         .kernel = (cpu_kernel *)(uintptr_t)kernel,
         .args = args,

@@ -102,7 +102,7 @@ weft_status weft_cuda_copy(weft_queue *opaque, weft_direction direction, weft_ad
                            weft_address from, const weft_block *block);
 weft_status weft_cuda_zero(weft_queue *opaque, weft_address memory, int64_t bytes);
 weft_status weft_cuda_launch(weft_queue *opaque, weft_kernel *kernel, const weft_launch *launch,
-                             const void *args);
+                             void *args);
 weft_status weft_cuda_finish(weft_queue *opaque);
 weft_status weft_cuda_side_queue(weft_queue *opaque, weft_queue **out);
 weft_status weft_cuda_signal(weft_queue *opaque, size_t index);

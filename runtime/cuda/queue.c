@@ -126,9 +126,9 @@ weft_status weft_cuda_zero(weft_queue *opaque, weft_address memory, int64_t byte
 }
 
 weft_status weft_cuda_launch(weft_queue *opaque, weft_kernel *kernel, const weft_launch *launch,
-                             const void *args) {
+                             void *args) {
     weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
-    void *parameters[] = {(void *)args};
+    void *parameters[] = {args};
     WEFT_RETURN_IF(weft_cuda_enter(queue->device));
     return weft_cuda_leave(WEFT_CU(cuLaunchKernel, (CUfunction)kernel, launch->grid[0],
                                    launch->grid[1], launch->grid[2], launch->block, 1, 1,
