@@ -33,7 +33,7 @@ void run_kernel(const char *target, const weft_cpu_launch *launch) {
     assert_ok(cpu->load(device, &image, &kernel));
     free(image.data);
     weft_launch sizes = {.grid = {launch->tasks}, .shared_bytes = (int)launch->workspace_bytes};
-    assert_ok(cpu->launch(queue, kernel, &sizes, launch->args));
+    assert_ok(cpu->launch(queue, kernel, &sizes, (void *)launch->args));
     cpu->close_queue(queue);
     cpu->close(device);
 }
