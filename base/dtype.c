@@ -2,12 +2,11 @@
 
 #include "base/array.h"
 
-#include <assert.h>
 #include <math.h>
 #include <string.h>
 
 /* DLPack 0.6 has no names for these codes. */
-enum { DLPACK_BOOL = 6, DLPACK_E4M3 = 10 };
+enum { DLPACK_BOOL = 6, DLPACK_E4M3 = 10, DLPACK_E5M2 = 12 };
 
 static const struct {
     const char *name;
@@ -19,7 +18,7 @@ static const struct {
     [WEFT_BOOL] = {"bool", {DLPACK_BOOL, 8, 1}}, [WEFT_F8E4M3] = {"f8e4m3", {DLPACK_E4M3, 8, 1}},
     [WEFT_MXFP4] = {"mxfp4", {0, 0, 0}},         [WEFT_FP8_B16] = {"fp8b16", {0, 0, 0}},
     [WEFT_FP8_B32] = {"fp8b32", {0, 0, 0}},      [WEFT_FP8_B64] = {"fp8b64", {0, 0, 0}},
-    [WEFT_FP8_B128] = {"fp8b128", {0, 0, 0}},
+    [WEFT_FP8_B128] = {"fp8b128", {0, 0, 0}},    [WEFT_F8E5M2] = {"f8e5m2", {DLPACK_E5M2, 8, 1}},
 };
 
 static size_t entry_of(weft_dtype dtype) {
@@ -98,6 +97,17 @@ static double widen_e4m3(uint8_t byte) {
     return (byte & 0x7F) == 0x7F ? NAN : byte & 0x80 ? -size : size;
 }
 
+static uint8_t narrow_fp8(weft_dtype dtype, double value) {
+    if (isnan(value))
+        return 0x7F;
+    int fraction_bits = dtype == WEFT_F8E4M3 ? 3 : 2, least = dtype == WEFT_F8E4M3 ? -6 : -14;
+    double size = fmin(fabs(value), weft_largest_fp8(dtype));
+    int exponent = ilogb(fmax(size, ldexp(1, least)));
+    /* The leading bit of a normal number, and a carry out of the fraction, add to the exponent. */
+    int steps = (int)nearbyint(ldexp(size, fraction_bits - exponent));
+    return (uint8_t)((signbit(value) ? 0x80 : 0) + ((exponent - least) << fraction_bits) + steps);
+}
+
 static inline float load_float(weft_dtype dtype, const char *data, int64_t index) {
     if (dtype == WEFT_F32) {
         float value;
@@ -136,6 +146,8 @@ double weft_load(weft_dtype dtype, const void *data, int64_t index) {
         return load_float(dtype, data, index);
     if (dtype == WEFT_F8E4M3)
         return widen_e4m3(((const uint8_t *)data)[index]);
+    if (dtype == WEFT_F8E5M2)
+        return widen_f16((uint16_t)(((const uint8_t *)data)[index] << 8));
     return (double)weft_load_int(dtype, data, index);
 }
 
@@ -148,9 +160,10 @@ static float round_to_odd(double value) {
 }
 
 void weft_store(weft_dtype dtype, void *data, int64_t index, double value) {
-    assert(dtype != WEFT_F8E4M3);
     if (weft_is_float(dtype))
         store_float(dtype, data, index, dtype == WEFT_F32 ? (float)value : round_to_odd(value));
+    else if (weft_is_fp8(dtype))
+        ((uint8_t *)data)[index] = narrow_fp8(dtype, value);
     else if (dtype == WEFT_I32)
         memcpy((char *)data + 4 * index, &(int32_t){(int32_t)value}, 4);
     else if (dtype == WEFT_I64)

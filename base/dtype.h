@@ -8,6 +8,15 @@ static inline bool weft_is_float(weft_dtype dtype) {
     return dtype == WEFT_F32 || dtype == WEFT_F16 || dtype == WEFT_BF16;
 }
 
+static inline bool weft_is_fp8(weft_dtype dtype) {
+    return dtype == WEFT_F8E4M3 || dtype == WEFT_F8E5M2;
+}
+
+/* Of f8e4m3 or f8e5m2. */
+static inline double weft_largest_fp8(weft_dtype dtype) {
+    return dtype == WEFT_F8E4M3 ? 448 : 57344;
+}
+
 static inline bool weft_can_convert(weft_dtype to, weft_dtype from) {
     return to == from || (weft_is_float(to) && weft_is_float(from));
 }
@@ -18,10 +27,10 @@ double weft_load(weft_dtype dtype, const void *data, int64_t index);
 /* Element `index` of i32, i64 or bool, exactly. */
 int64_t weft_load_int(weft_dtype dtype, const void *data, int64_t index);
 
-/* Rounds once, to nearest even. f8e4m3 cannot be stored. */
+/* Rounds once, to nearest even. The 8-bit floats saturate. */
 void weft_store(weft_dtype dtype, void *data, int64_t index, double value);
 
-/* The value that a float dtype would hold. */
+/* The value that a float dtype, or an 8-bit one, would hold. */
 double weft_round_to(weft_dtype dtype, double value);
 
 /* Copies `count` elements, `from_stride` apart, to consecutive ones. The dtypes are both floats,

@@ -215,7 +215,8 @@ static weft_status read_arg(weft_graph *graph, const weft_arg *arg, weft_node *n
                                 "attribute \"%s\"", arg->name);
     }
     int port = weft_op_input(node->op, arg->name);
-    WEFT_EXPECT(port >= 0, WEFT_E_INVALID, "unknown input port \"%s\"", arg->name);
+    WEFT_EXPECT(port >= 0 && (!node->op->inputs[port].internal || graph->allows_internal),
+                WEFT_E_INVALID, "unknown input port \"%s\"", arg->name);
     WEFT_EXPECT(!node->in[port], WEFT_E_INVALID, "input \"%s\" is given twice", arg->name);
     if (arg->integer != WEFT_NO_VALUE)
         WEFT_RETURN_IF(

@@ -8,7 +8,7 @@
 
 #include <weft/graph.h>
 
-enum { WEFT_MAX_INPUTS = 16, WEFT_MAX_OUTPUTS = 5, WEFT_MAX_ATTRS = 14 };
+enum { WEFT_MAX_INPUTS = 16, WEFT_MAX_OUTPUTS = 5, WEFT_MAX_ATTRS = 15 };
 
 typedef struct weft_op weft_op;
 
@@ -107,7 +107,7 @@ typedef struct weft_map {
     int operand_count; /* May be 0. */
     struct weft_map_operand {
         int port;
-        weft_dtype dtype;                   /* A float or f8e4m3. */
+        weft_dtype dtype;                   /* A float, or one of 8 bits. */
         int64_t offset;                     /* This and the strides count elements. */
         int64_t strides[WEFT_MAX_RANK + 1]; /* The innermost is 0, 1 or 2. */
     } operands[WEFT_MAX_INPUTS];
@@ -137,6 +137,7 @@ typedef struct weft_port_info {
      * axes before them are token axes, which line up from the right, as in broadcasting. */
     int feature_axes;
     bool no_gradient; /* A float port through which none flows. */
+    bool internal;    /* Only passes connect it. */
     bool steers_cost; /* The cost rule reads this tensor when a trace wants exact figures. */
 } weft_port_info;
 

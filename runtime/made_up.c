@@ -218,7 +218,7 @@ weft_status weft_make_up(const weft_graph *graph, const weft_compile_options *op
         return fill_integers(graph, options, source, random, data);
     for (int64_t i = 0, count = weft_elements(type); i < count; i++) {
         double u = erand48(random);
-        if (type->dtype == WEFT_F8E4M3) /* The codes below 0x38 are those below 1. */
+        if (weft_is_fp8(type->dtype)) /* The codes below 0x38 are below 1. */
             ((uint8_t *)data)[i] = (uint8_t)((int)(u * 0x38) | (nrand48(random) & 0x80));
         else
             weft_store(type->dtype, data, i, type->dtype == WEFT_BOOL ? u < 0.875 : 2 * u - 1);

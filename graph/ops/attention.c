@@ -7,6 +7,8 @@
 #include "graph/ops/cache.h"
 #include "graph/ops/checks.h"
 
+#include <string.h>
+
 /* Checks k and v against q, given their ranks. `head_axis` is where they have their heads. */
 static weft_status infer_common(const weft_node *node, const weft_type *in, weft_type *out,
                                 int head_axis) {
@@ -90,8 +92,36 @@ static weft_status infer_plain(const weft_node *node, const weft_type *in, weft_
                            is_packed(node) ? weft_vector(WEFT_BOOL, keys) : mask);
 }
 
-static weft_status infer_backward(const weft_node *node, const weft_type *in, weft_type *out) {
-    weft_type forward[WEFT_MAX_OUTPUTS] = {0};
+/* Checks what quantising has made of the operands, and gives the types that they had before. */
+static weft_status original_types(const weft_node *node, const weft_type *given, weft_type *in) {
+    static const int operands[] = {Q, K, V, WEFT_BACKWARD_DOUT};
+    weft_fp8_products products = products_of(node);
+    weft_dtype original = (weft_dtype)node->attrs[QUANTISED_FROM].integer;
+    memcpy(in, given, WEFT_MAX_INPUTS * sizeof *in);
+    for (size_t i = 0; products && i < WEFT_COUNT(operands); i++) {
+        int port = operands[i];
+        weft_dtype codes = port == WEFT_BACKWARD_DOUT ? WEFT_F8E5M2 : WEFT_F8E4M3;
+        weft_dtype due = products == WEFT_FP8_BLOCKS ? weft_wide_dtype(original) : codes;
+        WEFT_RETURN_IF(
+            weft_check_type(node, in, port, weft_leading(&in[port], in[port].rank, due)));
+        in[port].dtype = node->in[port] ? original : WEFT_DTYPE_NONE;
+    }
+    WEFT_EXPECT((products == WEFT_FP8_PER_TENSOR) ==
+                    (node->in[WEFT_ATTENTION_SCALES] != WEFT_NO_VALUE),
+                WEFT_E_INVALID, "input \"scales\" goes with operands of 8 bits");
+    return weft_check_type(node, in, WEFT_ATTENTION_SCALES,
+                           weft_vector(WEFT_F32, WEFT_SCALE_COUNT));
+}
+
+static weft_status infer_forward(const weft_node *node, const weft_type *given, weft_type *out) {
+    weft_type in[WEFT_MAX_INPUTS];
+    WEFT_RETURN_IF(original_types(node, given, in));
+    return infer_plain(node, in, out);
+}
+
+static weft_status infer_backward(const weft_node *node, const weft_type *given, weft_type *out) {
+    weft_type in[WEFT_MAX_INPUTS], forward[WEFT_MAX_OUTPUTS] = {0};
+    WEFT_RETURN_IF(original_types(node, given, in));
     WEFT_RETURN_IF(infer_plain(node, in, forward));
     out[WEFT_BACKWARD_DQ] = in[Q];
     out[WEFT_BACKWARD_DQ].dtype = forward[WEFT_ATTENTION_OUT].dtype;
@@ -126,7 +156,7 @@ static weft_status explain_packing_fault(const weft_call *call, int64_t index) {
 }
 
 static const char *const softmaxes[] = {"vanilla", "off_by_one", "learnable", NULL};
-static const char *const recipes[] = {"none", "current", "delayed", "mxfp8", NULL};
+const char *const weft_fp8_recipes[] = {"none", "current", "delayed", "mxfp8", NULL};
 
 // clang-format off
 #define SHARED_ATTRS                                                                          \
@@ -139,10 +169,12 @@ static const char *const recipes[] = {"none", "current", "delayed", "mxfp8", NUL
     [CAUSAL] = {.name = "causal", .kind = WEFT_ATTR_FLAG},                                    \
     [LAYOUT] = {.name = "layout", .kind = WEFT_ATTR_CHOICE, .choices = weft_token_layouts},   \
     [SOFTMAX] = {.name = "softmax", .kind = WEFT_ATTR_CHOICE, .choices = softmaxes},          \
-    [FP8] = {.name = "fp8", .kind = WEFT_ATTR_CHOICE, .choices = recipes},                    \
+    [FP8] = {.name = "fp8", .kind = WEFT_ATTR_CHOICE, .choices = weft_fp8_recipes},           \
     [SOFTCAP] = {.name = "softcap", .kind = WEFT_ATTR_FLOAT},                                 \
     [DROPOUT] = {.name = "dropout", .kind = WEFT_ATTR_FLOAT},                                 \
     [SHARED_KV] = {.name = "shared_kv", .kind = WEFT_ATTR_FLAG},                              \
+    [FP8_BACKWARD] = {.name = "fp8_backward", .kind = WEFT_ATTR_FLAG, .fallback = true},      \
+    [QUANTISED_FROM] = {.name = "quantised_from", .kind = WEFT_ATTR_DTYPE, .internal = true}, \
     [PLACED] = {.name = "placed", .kind = WEFT_ATTR_FLAG, .internal = true},                  \
     [F32_OUT] = {.name = "f32_out", .kind = WEFT_ATTR_FLAG, .internal = true}
 
@@ -155,7 +187,8 @@ static const char *const recipes[] = {"none", "current", "delayed", "mxfp8", NUL
     {.name = "sink", .optional = true},                                                       \
     {.name = "alibi_slopes", .optional = true, .no_gradient = true},                          \
     {.name = "rng", .optional = true},                                                        \
-    WEFT_PACKING_INPUTS
+    WEFT_PACKING_INPUTS,                                                                      \
+    {.name = "scales", .optional = true, .no_gradient = true, .internal = true}
 // clang-format on
 
 const weft_op weft_op_attention = {
@@ -163,7 +196,7 @@ const weft_op weft_op_attention = {
     .inputs = {PLAIN_INPUTS},
     .outputs = {{.name = "out"}, {.name = "lse"}, {.name = "max_logit", .no_gradient = true}},
     .attrs = {PLAIN_ATTRS},
-    .infer = infer_plain,
+    .infer = infer_forward,
     .gradient = weft_attention_gradient,
     .shard = weft_shard_attention,
     .cost = weft_attention_cost,

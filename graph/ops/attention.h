@@ -19,17 +19,14 @@ enum {
     WEFT_ATTENTION_CU_Q_PADDED,
     WEFT_ATTENTION_CU_KV,
     WEFT_ATTENTION_CU_KV_PADDED,
+    WEFT_ATTENTION_SCALES, /* See weft_fp8_products. */
 };
 
 /* `attention_backward` has attention's inputs, without a sink, and its attributes. Then come dout,
- * in q's dtype, and the f32 lse and delta = dout . out - dlse. These two are those of the whole
+ * in `dout_dtype`, and the f32 lse and delta = dout . out - dlse. These two are those of the whole
  * softmax, even if the call has only some of its keys. A row whose lse is -inf, such as padding,
  * gives nothing and has dq 0, though its q and dout may be NaN. */
-enum {
-    WEFT_BACKWARD_DOUT = WEFT_ATTENTION_CU_KV_PADDED + 1,
-    WEFT_BACKWARD_LSE,
-    WEFT_BACKWARD_DELTA
-};
+enum { WEFT_BACKWARD_DOUT = WEFT_ATTENTION_SCALES + 1, WEFT_BACKWARD_LSE, WEFT_BACKWARD_DELTA };
 
 /* Its outputs have their inputs' shapes, and all but dq are optional. Every element is written,
  * with exactly 0 where nothing contributes. In the latent form dk includes dv. dbias is f32. */
@@ -88,14 +85,43 @@ typedef struct weft_bias {
 /* What else is in the softmax's denominator: nothing, exp(0), or exp(sink[h]). */
 typedef enum weft_softmax { WEFT_VANILLA, WEFT_OFF_BY_ONE, WEFT_LEARNABLE } weft_softmax;
 
+/* How the products of a call are quantised. The pass `quantise-attention` has already done so to
+ * q, k, v and dout, which have their ordinary layouts. Padding and hidden keys then hold zeros. A
+ * kernel rounds only p and ds, to nearest even and saturating, as they enter a product:
+ *
+ * - p becomes e4m3(WEFT_P_SCALE p) / WEFT_P_SCALE. Dropout's gain is applied after the product.
+ *   Backward, p is exp(z - lse). Forward, it is exp(z) / 2^n, where n is the row's largest logit so
+ *   far times log2(e), rounded up to an integer. So p <= 1 and, but for underflow, a weight rounds
+ *   alike whatever the order of the tiles, splits or ranks.
+ * - The softmax's sum, lse, max_logit, dz and dbias take p as it was before that.
+ * - ds is dz times the softcap's slope, without attention's `scale`. */
+typedef enum weft_fp8_products {
+    WEFT_UNQUANTISED,
+    /* `current` and `delayed`. q, k and v are f8e4m3, and dout is f8e5m2. An element stands for
+     * its code times its tensor's entry in the input `scales`, an f32[WEFT_SCALE_COUNT] on the
+     * device. ds becomes e5m2(ds / its entry). In the latent form v's entry is k's. */
+    WEFT_FP8_PER_TENSOR,
+    /* `mxfp8`. q, k, v and dout hold their codes times their blocks' scales, exactly, in f16 or
+     * bf16, and there is no input `scales`. ds is rounded to e4m3's four significant bits, as if
+     * it had the best scale, and so neither saturates nor underflows. */
+    WEFT_FP8_BLOCKS,
+} weft_fp8_products;
+
+enum { WEFT_SCALE_Q, WEFT_SCALE_K, WEFT_SCALE_V, WEFT_SCALE_DOUT, WEFT_SCALE_DS, WEFT_SCALE_COUNT };
+enum { WEFT_P_SCALE = 256 };
+
 typedef struct weft_attention {
     /* Counts are this rank's, and any may be 0. Head h reads KV head h / (heads / kv_heads).
      * Slopes, sinks and a bias hold this rank's heads. Dropout counts them as first_head + h of
      * all_heads. */
     int64_t batch, queries, heads, kv_heads, key_width, value_width;
     int64_t first_head, all_heads;
-    weft_dtype dtype;
-    weft_dtype out_dtype; /* f32 for a partial result, else `dtype`. */
+    weft_dtype dtype; /* Of q, k and v. */
+    /* `dtype`, unless that has 8 bits: then f16 or bf16, which hold every code exactly. The results
+     * and the bias have this dtype or f32. */
+    weft_dtype wide_dtype;
+    weft_dtype out_dtype; /* f32 for a partial result, or for quantised operands that were f32. */
+    weft_fp8_products fp8;
     double scale;
     /* Key j is visible if d - left <= j <= d + right, where -1 lifts a limit. Causal is right = 0.
      * Both are below 2^30. */
@@ -128,14 +154,15 @@ typedef struct weft_attention {
     double dropout;          /* 0 for none. Kept weights are divided by 1 - dropout. */
     uint32_t drop_threshold; /* A weight is kept if its Philox word is at least this. */
 
-    /* `attention_backward` only: `dtype` or f32 (one for both dk and dv), or none if not wanted. */
+    /* `attention_backward` only. dk and dv have one dtype, and what is not wanted has none. */
+    weft_dtype dout_dtype;
     weft_dtype dq_dtype, dk_dtype, dv_dtype, dbias_dtype;
 } weft_attention;
 
 /* For `attention`, `attention_backward` and `paged_attention`. */
 weft_attention weft_call_attention(const weft_call *call);
 
-/* The attributes of `attention` and `attention_backward`. The last three are internal. */
+/* The attributes of `attention` and `attention_backward`. The last four are internal. */
 enum {
     WEFT_ATTENTION_SCALE,
     WEFT_ATTENTION_WINDOW,
@@ -147,10 +174,26 @@ enum {
     WEFT_ATTENTION_SOFTCAP,
     WEFT_ATTENTION_DROPOUT,
     WEFT_ATTENTION_SHARED_KV,
-    WEFT_ATTENTION_PLACED,   /* The inputs are where a mode wants them. */
-    WEFT_ATTENTION_F32_OUT,  /* For out, or dq. */
-    WEFT_ATTENTION_F32_KEYS, /* For dk and dv. */
+    WEFT_ATTENTION_FP8_BACKWARD,
+    WEFT_ATTENTION_QUANTISED_FROM, /* If given, the dtype that the operands had before. */
+    WEFT_ATTENTION_PLACED,         /* The inputs are where a mode wants them. */
+    WEFT_ATTENTION_F32_OUT,        /* For out, or dq. */
+    WEFT_ATTENTION_F32_KEYS,       /* For dk and dv. */
 };
+
+/* The attribute `fp8`. */
+typedef enum weft_fp8_recipe {
+    WEFT_NO_FP8,
+    WEFT_CURRENT,
+    WEFT_DELAYED,
+    WEFT_MXFP8
+} weft_fp8_recipe;
+extern const char *const weft_fp8_recipes[];
+
+/* The 16-bit float that stands in for the codes of a tensor that had this dtype. */
+static inline weft_dtype weft_wide_dtype(weft_dtype original) {
+    return original == WEFT_F16 ? WEFT_F16 : WEFT_BF16;
+}
 
 /* `cache_append` writes x [B,S,Hkv,D] to its positions in the cache, in place, skipping negative
  * positions and other ranks' slots. */

@@ -41,7 +41,11 @@ weft_attention weft_call_attention(const weft_call *call) {
         .first_head = heads.start[0],
         .all_heads = heads.total,
         .dtype = q->dtype,
+        .wide_dtype = weft_is_fp8(q->dtype)
+                          ? weft_wide_dtype((weft_dtype)node->attrs[QUANTISED_FROM].integer)
+                          : q->dtype,
         .out_dtype = out->dtype,
+        .fp8 = products_of(node),
         .scale = node->attrs[SCALE].given ? node->attrs[SCALE].real
                                           : 1 / sqrt((double)weft_max(weft_width(q), 1)),
         .left = weft_min(window_side(node, 0), longest),
@@ -68,6 +72,7 @@ weft_attention weft_call_attention(const weft_call *call) {
         describe_plain(call, &a);
     }
     if (backward) {
+        a.dout_dtype = call->in[WEFT_BACKWARD_DOUT].dtype;
         a.dq_dtype = call->out[WEFT_BACKWARD_DQ].dtype;
         a.dk_dtype = call->out[WEFT_BACKWARD_DK].dtype;
         a.dv_dtype = call->out[WEFT_BACKWARD_DV].dtype;

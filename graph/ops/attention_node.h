@@ -16,6 +16,8 @@ enum {
     SOFTCAP,
     DROPOUT,
     SHARED_KV,
+    FP8_BACKWARD,
+    QUANTISED_FROM,
     PLACED,
     F32_OUT,
     F32_KEYS
@@ -34,6 +36,12 @@ static inline bool is_packed(const weft_node *node) {
 
 static inline bool is_shared(const weft_node *node) {
     return node->attrs[SHARED_KV].integer;
+}
+
+static inline weft_fp8_products products_of(const weft_node *node) {
+    if (!node->attrs[QUANTISED_FROM].given)
+        return WEFT_UNQUANTISED;
+    return node->attrs[FP8].integer == WEFT_MXFP8 ? WEFT_FP8_BLOCKS : WEFT_FP8_PER_TENSOR;
 }
 
 /* A paged node has no layout attribute, and so reads as `bshd`. */

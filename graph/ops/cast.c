@@ -10,8 +10,9 @@ enum { DTYPE };
 
 static weft_status infer(const weft_node *node, const weft_type *in, weft_type *out) {
     const weft_type *x = &in[X], *scale = &in[SCALE];
-    WEFT_EXPECT(weft_is_float(x->dtype) || x->dtype == WEFT_F8E4M3, WEFT_E_SHAPE,
-                "input \"x\" is %s, but must be a float or f8e4m3", weft_name_type(x).text);
+    WEFT_EXPECT(weft_is_float(x->dtype) || weft_is_fp8(x->dtype), WEFT_E_SHAPE,
+                "input \"x\" is %s, but must be a float or f8e4m3 or f8e5m2",
+                weft_name_type(x).text);
     out[0] = weft_leading(x, x->rank, (weft_dtype)node->attrs[DTYPE].integer);
     weft_type due = weft_leading(x, scale->rank ? x->rank : 0, WEFT_F32);
     if (due.rank > 0) {

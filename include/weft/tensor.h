@@ -23,15 +23,16 @@ typedef enum weft_dtype {
     WEFT_FP8_B32,
     WEFT_FP8_B64,
     WEFT_FP8_B128,
+    WEFT_F8E5M2, /* An element type again. */
 } weft_dtype;
 
-/* "f32", "f16", "bf16", "i32", "i64", "bool", "f8e4m3", "mxfp4" or "fp8b16" to "fp8b128". The size
- * of a quantised encoding is 0. */
+/* "f32", "f16", "bf16", "i32", "i64", "bool", "f8e4m3", "f8e5m2", "mxfp4" or "fp8b16" to "fp8b128".
+ * The size of a quantised encoding is 0. */
 WEFT_API const char *weft_dtype_name(weft_dtype dtype);
 WEFT_API weft_dtype weft_dtype_from_name(const char *name);
 WEFT_API size_t weft_dtype_size(weft_dtype dtype);
 
-/* bool is DLPack's code 6 and f8e4m3 its code 10, both of 8 bits. */
+/* bool is DLPack's code 6, f8e4m3 its code 10 and f8e5m2 its code 12, all of 8 bits. */
 WEFT_API DLDataType weft_dtype_to_dlpack(weft_dtype dtype);
 WEFT_API weft_dtype weft_dtype_from_dlpack(DLDataType type);
 

@@ -2,6 +2,11 @@
 #pragma once
 #include "base.cuh"
 
+// The high byte of an f16.
+struct f8e5m2 {
+    u8 bits;
+};
+
 // Rounds two floats to a 16-bit type, the first into the low half.
 template <class T> DEVICE u32 narrow_pair(float low, float high) {
     u32 pair;
@@ -22,6 +27,8 @@ template <class T> DEVICE float widen(u32 bits) {
         float value;
         asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(bits)));
         return value;
+    } else if constexpr (is_same<T, f8e5m2>) {
+        return widen<f16>(bits << 8);
     } else {
         // Placed in an f16, whose exponent bias is 8 higher, subnormals come out right too.
         u32 magnitude = bits & 0x7f;
