@@ -178,6 +178,8 @@ static const option options[] = {
     {"--verify-passes", "", FLAG, AT(verify_passes), PLANNING,
      "roll back a pass that changes values"},
     {"--strict", "", FLAG, AT(strict), PLANNING, "make any rollback or fallback an error"},
+    {"--cuda-kernels", "checked|newest|other-tiles|portable|plain", CHOICE, AT(cuda_kernels),
+     PLANNING, "try the candidates on first use, or take one kind"},
     {"--dump-ir", "FOLDER", TEXT, AT(dump_ir), PLANNING, "write the graph after each pass"},
     {"--trace", "FILE", TEXT, AT(trace), PLANNING, "write a Chrome trace, after a failure too"},
     {"--verbose", "", FLAG, AT(verbose), ANY, "say more on standard error"},

@@ -71,7 +71,7 @@ typedef struct arguments {
     int64_t random_seed; /* -1 if not given. */
     bool refresh;
 
-    const char *device, *target, *cp_mode, *dump_ir, *trace;
+    const char *device, *target, *cp_mode, *cuda_kernels, *dump_ir, *trace;
     int64_t threads, ranks, data_groups;
     bool expert_parallel, vocab_parallel, shard_weights;
     double timeout;

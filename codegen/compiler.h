@@ -15,6 +15,8 @@ typedef enum weft_candidate {
     WEFT_PLAIN,       /* No tensor cores: what the others are checked against. */
 } weft_candidate;
 
+const char *weft_candidate_name(weft_candidate candidate);
+
 typedef struct weft_target {
     char arch[32];    /* "host", or such as "sm_90a". */
     int processors;   /* Threads, or multiprocessors. */

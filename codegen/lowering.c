@@ -3,6 +3,11 @@
 
 #include <assert.h>
 
+const char *weft_candidate_name(weft_candidate candidate) {
+    static const char *const names[] = {"newest", "other-tiles", "portable", "plain"};
+    return names[candidate];
+}
+
 weft_status weft_lowering_launch(weft_lowering *lowering, const weft_launch *launch) {
     assert(launch->args_size <= WEFT_MAX_ARGS_BYTES);
     if (launch->grid[0] == 0)

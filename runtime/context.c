@@ -135,6 +135,25 @@ static weft_status read_cp_mode(const char *name, weft_cp_mode *out) {
         "unknown CP mode \"%s\": choose auto, all-gather, head-tail, ring, a2a or a2a+ring", name);
 }
 
+/* Only CUDA has candidates, and only a card can try them. */
+static weft_status settle_candidates(weft_context *context) {
+    const char *name = context->options.cuda_kernels;
+    name = name ? name : getenv("WEFT_CUDA_KERNELS");
+    if (!name || !name[0] || strcmp(name, "checked") == 0) {
+        context->checks_kernels = context->has_devices && !weft_on_host(context);
+        return WEFT_OK;
+    }
+    for (weft_candidate kind = WEFT_NEWEST; kind <= WEFT_PLAIN; kind++)
+        if (strcmp(name, weft_candidate_name(kind)) == 0) {
+            context->target.candidate = weft_on_host(context) ? WEFT_NEWEST : kind;
+            return WEFT_OK;
+        }
+    return WEFT_FAIL(WEFT_E_INVALID,
+                     "unknown kind of CUDA kernels \"%s\": choose checked, newest, other-tiles, "
+                     "portable or plain",
+                     name);
+}
+
 static weft_status settle_ranks(weft_context *context) {
     weft_context_options *options = &context->options;
     const weft_world *world = options->world;
@@ -206,6 +225,7 @@ static weft_status fill_in(weft_context *context, bool with_passes) {
             weft_trace_set_recording(context->trace, WEFT_RECORD_NOTHING);
     }
     WEFT_RETURN_IF(choose_devices(context));
+    WEFT_RETURN_IF(settle_candidates(context));
     context->collectives = context->world && weft_on_host(context) ? &weft_process_collectives
                                                                    : context->backend->collectives;
     WEFT_RETURN_IF(weft_kernels_create(context, &context->kernels));

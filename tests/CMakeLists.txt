@@ -32,6 +32,7 @@ function(weft_add_test name program device)
     WEFT_TEST_DEVICE=${device}
     WEFT_TEST_SOURCE_DIR=${PROJECT_SOURCE_DIR}
     WEFT_TEST_COMMAND=${PROJECT_BINARY_DIR}/weft
+    WEFT_CUDA_KERNELS=newest # Trials are slow on the simulator; cuda_choice tests them.
     WEFT_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/kernel-cache)
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "${environment}" LABELS ${device} SKIP_RETURN_CODE 77 TIMEOUT 600)

@@ -68,6 +68,11 @@ typedef struct weft_context_options {
     /* For the checks of forecast.h: the bytes that each GPU or, on the CPU, each host has free; or
      * WEFT_UNLIMITED_MEMORY. Default: what the system reports. */
     int64_t available_memory;
+
+    /* "checked" tries a card's kernels on first use and keeps the fastest correct ones; see
+     * docs/choice.md. "newest", "other-tiles", "portable" and "plain" take that kind untried.
+     * Default: WEFT_CUDA_KERNELS, else "checked". */
+    const char *cuda_kernels;
 } weft_context_options;
 
 WEFT_API weft_status weft_context_create(const weft_context_options *options, weft_context **out);
