@@ -4,6 +4,15 @@ target_sources(weft_objects PRIVATE ${cuda_host_sources})
 target_include_directories(weft_objects SYSTEM PUBLIC
   ${WEFT_CUDA_INCLUDE_DIR} ${WEFT_NCCL_INCLUDE_DIR})
 
+# NVTX is only headers, which find an attached profiler at run time.
+find_path(WEFT_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${WEFT_CUDA_INCLUDE_DIR})
+if(WEFT_NVTX_INCLUDE_DIR)
+  target_include_directories(weft_objects SYSTEM PUBLIC ${WEFT_NVTX_INCLUDE_DIR})
+  set_source_files_properties(runtime/cuda/ranges.c PROPERTIES COMPILE_DEFINITIONS WEFT_WITH_NVTX)
+else()
+  message(STATUS "No NVTX headers: profilers will not see the names of nodes")
+endif()
+
 file(GLOB cuda_kernel_sources CONFIGURE_DEPENDS kernels_src/cuda/*.h kernels_src/cuda/*.cuh)
 set(cuda_source_list "")
 foreach(path ${cuda_kernel_sources})

@@ -62,6 +62,12 @@ typedef struct weft_collectives {
     void (*abort)(weft_group *group);
 } weft_collectives;
 
+/* Tells a profiler what the calling thread is queueing. Ranges nest. */
+typedef struct weft_ranges {
+    void (*open)(const char *kind, const char *name);
+    void (*close)(void);
+} weft_ranges;
+
 typedef struct weft_backend {
     const char *name;
     const weft_compiler *compiler; /* Null for the reference, which runs the operators' own code. */
@@ -101,7 +107,8 @@ typedef struct weft_backend {
     weft_status (*launch)(weft_queue *queue, weft_kernel *kernel, const weft_launch *launch,
                           void *args);
     weft_share_out *share_out; /* Optional. */
-                               /* Blocks, and reports errors of queued work. */
+
+    /* Blocks, and reports errors of queued work. */
     weft_status (*finish)(weft_queue *queue);
 
     /* Where work is asynchronous; else null. `side_queue` gives a second queue for transfers, which
@@ -115,6 +122,9 @@ typedef struct weft_backend {
      * indices count up from 0 in each run. After finish, `read_marks` gives weft_now_ns times. */
     weft_status (*mark)(weft_queue *queue, size_t index);
     weft_status (*read_marks)(weft_queue *queue, size_t count, int64_t *times);
+
+    /* Optional. Gives null while no profiler is attached. */
+    const weft_ranges *(*ranges)(void);
 } weft_backend;
 
 extern const weft_backend weft_backend_reference, weft_backend_cpu, weft_backend_cuda;

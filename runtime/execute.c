@@ -185,15 +185,20 @@ weft_status weft_execute(void *run, int member) {
     weft_plan *plan = ((weft_run *)run)->plan;
     weft_context *context = plan->context;
     int rank = context->first_local + member;
+    const weft_ranges *ranges = context->backend->ranges ? context->backend->ranges() : NULL;
     executor e = {.run = run,
                   .plan = plan,
                   .context = context,
                   .backend = context->backend,
                   .rank = rank,
                   .program = &plan->programs[rank],
-                  .compute = {plan, rank, context->rank[rank].queue},
-                  .side = {plan, rank}};
+                  .compute = {plan, rank, context->rank[rank].queue, .ranges = ranges},
+                  .side = {plan, rank, .ranges = ranges}};
+    if (ranges)
+        ranges->open("run", plan->title ? plan->title : "plan");
     weft_status status = finish(&e, run_program(&e));
+    if (ranges)
+        ranges->close();
     if (status)
         return context->local_ranks > 1 ? weft_status_wrap(status, "rank %d", rank) : status;
     return report_faults(&e);

@@ -120,6 +120,10 @@ static weft_status run(const weft_site *site, const weft_step *step) {
 }
 
 weft_status weft_step_run(const weft_site *site, const weft_step *step) {
+    if (site->ranges)
+        site->ranges->open(step->node->op->name, weft_node_label(site->plan->graph, step->node));
     weft_status status = run(site, step);
+    if (site->ranges)
+        site->ranges->close();
     return status ? weft_node_wrap(status, site->plan->graph, step->node) : WEFT_OK;
 }

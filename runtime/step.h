@@ -12,7 +12,8 @@ typedef struct weft_site {
     const weft_plan *plan;
     int rank;
     weft_queue *queue;
-    bool background; /* On a transfer thread. */
+    bool background;           /* On a transfer thread. */
+    const weft_ranges *ranges; /* Null unless a profiler is attached. */
 } weft_site;
 
 /* Where input `port` of a step lies during the present run. */

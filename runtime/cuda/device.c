@@ -1,6 +1,7 @@
 /* The CUDA back end's devices: their memory and their kernels. */
 #include "codegen/nvrtc/image.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/ranges.h"
+#include "runtime/cuda/upload.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -62,8 +63,7 @@ static weft_status release_in_context(weft_cuda_device *device) {
     WEFT_RETURN_IF(weft_cuda_enter(device));
     for (size_t i = 0; i < device->modules.count; i++)
         (void)weft_cu.cuModuleUnload(device->modules.items[i]);
-    if (device->uploads)
-        (void)weft_cu.cuStreamDestroy(device->uploads);
+    weft_uploader_destroy(device->uploader);
     return weft_cuda_leave(WEFT_OK);
 }
 
@@ -102,7 +102,7 @@ static weft_status open_device(const weft_device_options *options, weft_device *
     device->shared_bytes = target->shared_bytes;
     WEFT_TRY(WEFT_CU(cuDevicePrimaryCtxRetain, &device->context, device->handle));
     WEFT_TRY(weft_cuda_enter(device));
-    WEFT_TRY(weft_cuda_leave(WEFT_CU(cuStreamCreate, &device->uploads, CU_STREAM_NON_BLOCKING)));
+    WEFT_TRY(weft_cuda_leave(weft_uploader_create(&device->uploader)));
     *out = (weft_device *)device;
     device = NULL;
 done:
@@ -133,16 +133,11 @@ static weft_status find_free_bytes(weft_device *device, int64_t *out) {
     return status;
 }
 
-/* Even a synchronous copy from pageable memory may return before the data has landed. */
 static weft_status write_memory(weft_device *opaque, weft_address to, const void *from,
                                 int64_t bytes) {
     weft_cuda_device *device = (weft_cuda_device *)opaque;
-    weft_status status = WEFT_OK;
     WEFT_RETURN_IF(weft_cuda_enter(device));
-    WEFT_TRY(WEFT_CU(cuMemcpyHtoDAsync, to, from, (size_t)bytes, device->uploads));
-    WEFT_TRY(WEFT_CU(cuStreamSynchronize, device->uploads));
-done:
-    return weft_cuda_leave(status);
+    return weft_cuda_leave(weft_upload(device->uploader, to, from, bytes));
 }
 
 /* A CUBIN loads on any driver for its card. The PTX needs a driver as new as NVRTC. */
@@ -210,4 +205,5 @@ const weft_backend weft_backend_cuda = {
     .await = weft_cuda_await,
     .mark = weft_cuda_mark,
     .read_marks = weft_cuda_read_marks,
+    .ranges = weft_cuda_ranges,
 };

@@ -25,6 +25,8 @@
     X(cuMemGetInfo)                \
     X(cuMemAlloc)                  \
     X(cuMemFree)                   \
+    X(cuMemHostAlloc)              \
+    X(cuMemFreeHost)               \
     X(cuMemcpyHtoDAsync)           \
     X(cuMemcpyDtoHAsync)           \
     X(cuMemcpyDtoDAsync)           \
@@ -68,7 +70,7 @@ weft_status weft_cuda_check(CUresult result, const char *function);
 typedef struct weft_cuda_device {
     CUdevice handle;
     CUcontext context; /* The primary one, which NCCL and host frameworks share. */
-    CUstream uploads;
+    struct weft_uploader *uploader;
     int shared_bytes;
     pthread_mutex_t lock; /* Guards `modules`. */
     WEFT_ARRAY(CUmodule) modules;

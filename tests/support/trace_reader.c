@@ -62,3 +62,23 @@ int64_t trace_peak(weft_context *context, const char *counter, int rank) {
     json_decref(events);
     return peak;
 }
+
+static bool is_under_way(const json_t *event, double time) {
+    double begin = json_number_value(json_object_get(event, "ts"));
+    return begin <= time && time < begin + json_number_value(json_object_get(event, "dur"));
+}
+
+int trace_most_at_once(weft_context *context, const char *category, int rank) {
+    json_t *events = select_events(context, "cat", category, rank), *event, *other;
+    int most = 0;
+    size_t i, k;
+    json_array_foreach(events, i, event) {
+        double middle = json_number_value(json_object_get(event, "ts")) +
+                        json_number_value(json_object_get(event, "dur")) / 2;
+        int count = 0;
+        json_array_foreach(events, k, other) count += is_under_way(other, middle);
+        most = count > most ? count : most;
+    }
+    json_decref(events);
+    return most;
+}
