@@ -24,7 +24,8 @@ foreach(option -march=native -mprefer-vector-width=512)
   endif()
 endforeach()
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS "${hot_options}")
-set_property(SOURCE isa/tensor.c APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast -Wno-psabi)
+set_property(SOURCE isa/product.c isa/tensor.c
+  APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast -Wno-psabi)
 
 file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.c ptx/*.c)
 add_library(gpusim_cuda SHARED ${driver_sources} ${hot_sources})
@@ -52,6 +53,8 @@ endfunction()
 set(case_dir ${PROJECT_SOURCE_DIR}/tests/fixtures/ptx)
 file(GLOB cases CONFIGURE_DEPENDS ${case_dir}/[0-9]*)
 gpusim_add_test(ptx_cases ptx_runner ${cases})
+set_tests_properties(gpusim_ptx_cases PROPERTIES
+  ENVIRONMENT WEFT_GPUSIM_ARCH=90 FAIL_REGULAR_EXPRESSION "skip ")
 
 if(NOT WEFT_NVRTC_LIBRARY)
   gpusim_add_test(suites sh -c "echo 'NVRTC was not found' && exit 77")

@@ -8,10 +8,15 @@
 #include <stdint.h>
 
 #define GPUSIM_COUNTERS(X)                                                                 \
-    X(launches)             /* Kernels that have run, not those still queued. */           \
-    X(warp_instructions)    /* One per warp, however many lanes are active. */             \
-    X(tensor_instructions)  /* mma.sync, one per warp. */                                  \
-    X(global_bytes_read)    /* By kernels, cp.async included. */                           \
+    X(launches)            /* Kernels that have run, not those still queued. */            \
+    X(warp_instructions)   /* One per warp, however many lanes are active. */              \
+    X(tensor_instructions) /* Matrix work, in units of one m16n8k16. */                    \
+    X(wgmma_work)          /* The share of that which wgmma did. */                        \
+    X(wgmma_instructions)  /* One per warpgroup. */                                        \
+    X(fp8_instructions)    /* wgmma and mma.sync with 8-bit factors. */                    \
+    X(tma_loads)                                                                           \
+    X(tma_stores)                                                                          \
+    X(global_bytes_read)    /* By kernels, cp.async and TMA included. */                   \
     X(global_bytes_written) /* By kernels. */                                              \
     X(global_sectors)       /* Distinct 32-byte sectors of each warp's request, summed. */ \
     X(shared_bytes_read)                                                                   \
@@ -38,6 +43,9 @@ typedef struct gpusim_api {
     gpusim_counters (*counters)(int device);
     void (*reset_counters)(void);
 
+    /* How often kernels whose entry name contains `fragment` have run since the last reset. */
+    uint64_t (*launches_of)(const char *fragment);
+
     /* Changes what WEFT_GPUSIM_<name> sets, as in set("ARCH", "86"). A null value restores the
      * default. Returns false for an unknown name or a bad value. */
     bool (*set)(const char *name, const char *value);
@@ -49,6 +57,9 @@ typedef struct gpusim_api {
     /* After `skip` more transfers, `rank` drops out of its communicator. Its own calls fail and
      * its peers' work never ends. They see ncclRemoteError unless the loss is `silent`. */
     void (*lose_rank)(int rank, int skip, bool silent);
+
+    /* Lets `skip` TMA loads through; the next one never lands or reports to its mbarrier. */
+    void (*lose_tma_load)(int skip);
 
     /* The first fault or else the latest refusal, as printed to stderr; empty if none. */
     const char *(*report)(void);

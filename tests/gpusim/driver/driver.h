@@ -14,12 +14,16 @@ typedef struct sim_settings {
     int64_t races;
     int64_t timeout_ms;
     int64_t loop_limit;
-    bool shuffle_streams;
+    int64_t proxy_fences;
+    int shuffle_streams;
+    int stalls_expire;
+    int wrong_sums;
     bool invalid; /* The environment has a value that makes no sense. */
 } sim_settings;
 
 extern sim_settings sim_config;
 extern CUresult sim_sticky_fault;
+extern _Atomic int64_t sim_loads_before_loss; /* Running kernels count it down, without the lock. */
 
 /* settings.c */
 void sim_read_environment(void);
@@ -34,6 +38,7 @@ uint64_t sim_nanoseconds(void);
 void sim_begin_unlocked(void);
 void sim_end_unlocked(void);
 void sim_add_counters(gpusim_counters *total, const gpusim_counters *more);
+void sim_count_launch(const char *kernel);
 
 struct CUctx_st {
     int device;

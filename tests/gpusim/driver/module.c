@@ -210,7 +210,12 @@ static CUresult find_packed(void **extra, const sim_kernel *kernel, const void *
 }
 
 static void run_launch(void *data) {
-    const sim_launch *launch = data;
+    sim_launch *launch = data;
+    launch->needs_proxy_fences = sim_config.proxy_fences;
+    launch->stalls_expire = sim_config.stalls_expire;
+    launch->wrong_sums = (uint32_t)sim_config.wrong_sums;
+    launch->loads_before_loss = &sim_loads_before_loss;
+    sim_count_launch(launch->kernel->name);
     gpusim_counters counters;
     sim_text why = {.length = 0};
     sim_begin_unlocked();

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 sim_settings sim_config;
+_Atomic int64_t sim_loads_before_loss = -1;
 
 static const struct {
     const char *name;
@@ -21,6 +22,18 @@ static const struct {
     {"RACES", &sim_config.races, 1, 0, 1},
     {"TIMEOUT_MS", &sim_config.timeout_ms, 60000, 1, INT32_MAX},
     {"LOOP_LIMIT", &sim_config.loop_limit, 100000000, 1, INT64_MAX},
+    {"PROXY_FENCES", &sim_config.proxy_fences, 1, 0, 1},
+};
+
+/* The value is the index of the word, and the first word is the default. */
+static const struct {
+    const char *name;
+    int *value;
+    const char *words[5];
+} choices[] = {
+    {"STREAMS", &sim_config.shuffle_streams, {"lazy", "shuffled"}},
+    {"STALLS", &sim_config.stalls_expire, {"fault", "expire"}},
+    {"WRONG_SUMS", &sim_config.wrong_sums, {"none", "wgmma", "mma", "all"}},
 };
 
 typedef struct failure {
@@ -71,6 +84,7 @@ sim_loss sim_planned_loss(int rank) {
 
 void sim_cancel_plans(void) {
     failures.count = 0;
+    sim_loads_before_loss = -1;
     loss.kind = SIM_NOT_LOST;
 }
 
@@ -92,6 +106,24 @@ static bool set_number(size_t index, const char *text) {
     if (numbers[index].value == &sim_config.arch && !is_card)
         return false;
     *numbers[index].value = number;
+    return true;
+}
+
+static bool set_choice(size_t index, const char *text) {
+    for (int word = 0; choices[index].words[word]; word++) {
+        if (!text || strcmp(text, choices[index].words[word]) == 0) {
+            *choices[index].value = word;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool set_lost_load(const char *text) {
+    int64_t skip = -1;
+    if (text && (!take_number(&text, 0, INT32_MAX, &skip) || *text))
+        return false;
+    sim_loads_before_loss = skip;
     return true;
 }
 
@@ -124,10 +156,12 @@ bool sim_apply_setting(const char *name, const char *value) {
         if (strcmp(name, numbers[i].name) == 0)
             return set_number(i, value);
     }
-    if (strcmp(name, "STREAMS") == 0) {
-        sim_config.shuffle_streams = value && strcmp(value, "shuffled") == 0;
-        return !value || sim_config.shuffle_streams || strcmp(value, "lazy") == 0;
+    for (size_t i = 0; i < SIM_COUNT(choices); i++) {
+        if (strcmp(name, choices[i].name) == 0)
+            return set_choice(i, value);
     }
+    if (strcmp(name, "LOSE_TMA_LOAD") == 0)
+        return set_lost_load(value);
     if (strcmp(name, "FAIL") == 0)
         return !value || set_failure(value);
     return strcmp(name, "LOSE_RANK") == 0 && (!value || set_loss(value));
@@ -147,7 +181,9 @@ static void read_variable(const char *name) {
 void sim_read_environment(void) {
     for (size_t i = 0; i < SIM_COUNT(numbers); i++)
         read_variable(numbers[i].name);
-    read_variable("STREAMS");
+    for (size_t i = 0; i < SIM_COUNT(choices); i++)
+        read_variable(choices[i].name);
+    read_variable("LOSE_TMA_LOAD");
     read_variable("FAIL");
     read_variable("LOSE_RANK");
 }

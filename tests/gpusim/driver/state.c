@@ -17,6 +17,7 @@ static int sleepers;
 static int unlocked_workers;
 static sim_text kept_report;
 static gpusim_counters counters[SIM_MAX_DEVICES];
+static json_t *launches_by_name;
 
 bool sim_lock(void) {
     static bool configured;
@@ -106,6 +107,23 @@ void sim_add_counters(gpusim_counters *total, const gpusim_counters *more) {
 #undef ADD
 }
 
+void sim_count_launch(const char *kernel) {
+    if (!launches_by_name)
+        launches_by_name = json_object();
+    json_int_t before = json_integer_value(json_object_get(launches_by_name, kernel));
+    json_object_set_new(launches_by_name, kernel, json_integer(before + 1));
+}
+
+static uint64_t launches_of(const char *fragment) {
+    SIM_LOCKED;
+    uint64_t total = 0;
+    const char *name;
+    json_t *count;
+    json_object_foreach (launches_by_name, name, count)
+        total += strstr(name, fragment) ? (uint64_t)json_integer_value(count) : 0;
+    return total;
+}
+
 static gpusim_counters read_counters(int device) {
     SIM_LOCKED;
     gpusim_counters total = {0};
@@ -134,6 +152,8 @@ __attribute__((destructor)) static void write_counters(void) {
     for (int device = 0; device < sim_config.devices; device++)
         json_array_append_new(devices, counters_as_json(device));
     json_object_set_new(totals, "devices", devices);
+    json_object_set_new(totals, "kernels",
+                        launches_by_name ? json_copy(launches_by_name) : json_object());
     if (json_dump_file(totals, path, JSON_INDENT(1)) != 0)
         fprintf(stderr, "gpusim: cannot write %s: %s\n", path, strerror(errno));
     json_decref(totals);
@@ -142,6 +162,7 @@ __attribute__((destructor)) static void write_counters(void) {
 static void reset_counters(void) {
     SIM_LOCKED;
     memset(counters, 0, sizeof counters);
+    json_object_clear(launches_by_name);
 }
 
 static bool set(const char *name, const char *value) {
@@ -159,6 +180,11 @@ static void lose_rank(int rank, int skip, bool silent) {
     sim_plan_loss(rank, skip, silent);
 }
 
+static void lose_tma_load(int skip) {
+    SIM_LOCKED;
+    sim_loads_before_loss = skip;
+}
+
 static const char *report(void) {
     return kept_report.chars;
 }
@@ -174,9 +200,11 @@ static void recover(void) {
 SIM_EXPORT const gpusim_api gpusim_control = {
     .counters = read_counters,
     .reset_counters = reset_counters,
+    .launches_of = launches_of,
     .set = set,
     .fail_call = fail_call,
     .lose_rank = lose_rank,
+    .lose_tma_load = lose_tma_load,
     .report = report,
     .recover = recover,
 };

@@ -1,6 +1,7 @@
 /* cp.async. A copy poisons its destination at once and lands as late as the PTX allows: at the
- * wait that covers its group. Groups belong to threads, so each lane counts its own. */
-#include "isa/memory.h"
+ * wait that covers its group or its mbarrier. Groups belong to threads, so each lane counts its
+ * own. */
+#include "isa/async_copy.h"
 
 enum { DESTINATION, SOURCE, SOURCE_SIZE, SOURCE_OFFSET };
 enum { SIZE_IN_BYTES, SIZE_AS_IGNORE_FLAG };
@@ -64,6 +65,7 @@ static void issue(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
     sim_async_copy *copy = SIM_APPEND(warp->copies);
     copy->insn = insn;
     copy->lanes = mask;
+    copy->number = warp->copies_issued++;
     memcpy(copy->to, destination.shared_address, sizeof copy->to);
     memcpy(copy->group, warp->groups_committed, sizeof copy->group);
     find_sources(warp, copy);
@@ -75,7 +77,7 @@ static void issue(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
         copy_small(destination.host[lane], poison, request.bytes);
 }
 
-static void land(sim_warp *warp, sim_async_copy *copy, uint32_t lanes) {
+static void land(sim_warp *warp, sim_async_copy *copy, uint32_t lanes, sim_write_kind kind) {
     sim_access destination;
     destination.insn = copy->insn;
     destination.bytes = copy->insn->count;
@@ -83,11 +85,29 @@ static void land(sim_warp *warp, sim_async_copy *copy, uint32_t lanes) {
     memcpy(destination.shared_address, copy->to, sizeof copy->to);
     sim_lane_data data;
     read_sources(copy, lanes, &data);
-    sim_races_write(warp, &destination, SIM_ASYNC_LANDING, &data);
+    sim_races_write(warp, &destination, kind, &data);
     uint8_t *shared = warp->block->shared;
     SIM_EACH_LANE (lane, lanes)
         copy_small(shared + copy->to[lane], data.bytes[lane], destination.bytes);
     copy->lanes &= ~lanes;
+}
+
+static void forget_landed(sim_warp *warp) {
+    size_t kept = 0;
+    for (size_t i = 0; i < warp->copies.count; i++) {
+        if (warp->copies.items[i].lanes && kept++ != i)
+            warp->copies.items[kept - 1] = warp->copies.items[i];
+    }
+    warp->copies.count = kept;
+}
+
+void sim_land_copies(sim_warp *warp, uint32_t lanes, uint64_t count) {
+    for (size_t i = 0; i < warp->copies.count; i++) {
+        sim_async_copy *copy = &warp->copies.items[i];
+        if (copy->number < count && (copy->lanes & lanes))
+            land(warp, copy, copy->lanes & lanes, SIM_LANDING_AT_MBARRIER);
+    }
+    forget_landed(warp);
 }
 
 static void commit_group(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
@@ -98,7 +118,6 @@ static void commit_group(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
 
 /* insn->offset is how many of the newest groups may stay in flight. */
 static void wait_group(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
-    size_t kept = 0;
     u32 allowed = (u32)insn->offset;
     for (size_t i = 0; i < warp->copies.count; i++) {
         sim_async_copy *copy = &warp->copies.items[i];
@@ -107,11 +126,12 @@ static void wait_group(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
             due |=
                 warp->groups_committed[lane] - copy->group[lane] > allowed ? sim_lane_bit[lane] : 0;
         if (due & mask & copy->lanes)
-            land(warp, copy, due & mask & copy->lanes);
-        if (copy->lanes && kept++ != i)
-            warp->copies.items[kept - 1] = *copy;
+            land(warp, copy, due & mask & copy->lanes, SIM_ASYNC_LANDING);
     }
-    warp->copies.count = kept;
+    forget_landed(warp);
+    sim_block *block = warp->block;
+    if (block->kernel->asynchronous) /* An mbarrier may have landed some of them. */
+        sim_await_actor(warp, sim_actor(block, SIM_COPY_AGENT, warp->index), sim_tick(block));
 }
 
 static void wait_all(sim_warp *warp, const sim_insn *insn, uint32_t mask) {

@@ -37,7 +37,7 @@ static void sync_warp(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
     for (u32 left = mask; left;) {
         u32 first = sim_first_lane(left);
         u32 group = (members[first] & left) | sim_lane_bit[first];
-        sim_races_sync_lanes(warp, group);
+        sim_sync_lanes(warp, group);
         left &= ~group;
     }
 }

@@ -189,6 +189,12 @@ LANEWISE(f16_from_f32, u32, f32, sim_float_f16(a))
 LANEWISE(bf16_from_f32, u32, f32, sim_float_bf16(a))
 LANEWISE(f16x2_from_f32, u32, f32, sim_float_f16(a) << 16 | sim_float_f16(b))
 LANEWISE(bf16x2_from_f32, u32, f32, sim_float_bf16(a) << 16 | sim_float_bf16(b))
+LANEWISE(e4m3x2_from_f32, u32, f32, sim_float_e4m3(a) << 8 | sim_float_e4m3(b))
+LANEWISE(e5m2x2_from_f32, u32, f32, sim_float_e5m2(a) << 8 | sim_float_e5m2(b))
+LANEWISE(f16x2_from_e4m3x2, u32, u32,
+         sim_float_f16(sim_e4m3_float(a >> 8)) << 16 | sim_float_f16(sim_e4m3_float(a)))
+LANEWISE(f16x2_from_e5m2x2, u32, u32,
+         sim_float_f16(sim_e5m2_float(a >> 8)) << 16 | sim_float_f16(sim_e5m2_float(a)))
 
 static const struct {
     uint32_t to;
@@ -213,6 +219,10 @@ static const struct {
     {SIM_T(BF16), SIM_T(F32), 0, false, bf16_from_f32},
     {SIM_T(F16X2), SIM_T(F32), 0, false, f16x2_from_f32},
     {SIM_T(BF16X2), SIM_T(F32), 0, false, bf16x2_from_f32},
+    {SIM_T(E4M3X2), SIM_T(F32), SIM_SAT_FINITE, false, e4m3x2_from_f32},
+    {SIM_T(E5M2X2), SIM_T(F32), SIM_SAT_FINITE, false, e5m2x2_from_f32},
+    {SIM_T(F16X2), SIM_T(E4M3X2), 0, false, f16x2_from_e4m3x2},
+    {SIM_T(F16X2), SIM_T(E5M2X2), 0, false, f16x2_from_e5m2x2},
 };
 
 static sim_handler *handler_for(const sim_insn *insn) {

@@ -199,7 +199,10 @@ static void prefetch(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
 
 static void decode_prefetch(sim_decoder *decoder) {
     decoder->insn->space = sim_take_space(decoder);
-    sim_require_choice(decoder, "L1 L2 L2::evict_last L2::evict_normal");
+    if (sim_take_modifier(decoder, "tensormap"))
+        sim_require_target(decoder, 90);
+    else
+        sim_require_choice(decoder, "L1 L2 L2::evict_last L2::evict_normal");
     sim_read_address(decoder, ADDRESS);
 }
 

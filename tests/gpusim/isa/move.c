@@ -55,6 +55,17 @@ static void set_parts(sim_decoder *decoder, size_t count, sim_handler *run) {
     insn->source_type = bytes == 1 ? SIM_B8 : bytes == 2 ? SIM_B16 : SIM_B32;
 }
 
+enum { TIMER_STEP = 32 };
+
+/* Not a real time: it only goes forward, and jumps when STALLS=expire ends a wait. */
+static void read_timer(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
+    u64 now = warp->block->nanoseconds += TIMER_STEP;
+    _Alignas(64) u32 result[2 * SIM_LANES];
+    SIM_EVERY_LANE (lane)
+        put_u64(result, lane, now);
+    sim_commit(warp, insn, 0, result, sim_type_bytes(insn->type) == 8, mask);
+}
+
 static void decode_move(sim_decoder *decoder) {
     sim_insn *insn = decoder->insn;
     size_t count = sim_next_vector_length(decoder);
@@ -69,7 +80,11 @@ static void decode_move(sim_decoder *decoder) {
     if (count > 1) {
         set_parts(decoder, count, pack);
         sim_read_vector(decoder, 1, count, insn->source_type);
+    } else if (sim_accept(decoder->parser,
+                          sim_type_bytes(insn->type) == 8 ? "%globaltimer" : "%globaltimer_lo")) {
+        insn->run = read_timer;
     } else {
+        insn->flags |= sim_type_bytes(insn->type) == 4 ? SIM_PLAIN_MOVE : 0;
         sim_read_vector(decoder, 1, 1, insn->type);
     }
 }

@@ -1,25 +1,11 @@
-/* ldmatrix and mma.sync. Lane 4g + q holds, of each 8x8 tile, row g and columns 2q and 2q + 1. */
+/* ldmatrix, stmatrix and mma.sync. Lane 4g + q holds, of each 8x8 tile, row g and columns 2q and 2q
+ * + 1. */
 #include "isa/half.h"
+#include "isa/product.h"
 #include "machine/races.h"
 
 enum { ROW_ADDRESS, TILES };
 enum { AS_STORED, TRANSPOSED };
-
-typedef u16 tile_row __attribute__((vector_size(16)));
-
-/* Three rounds of interleaving rows i and i + 4 transpose an 8x8 tile. */
-static inline void transpose(tile_row rows[8]) {
-    for (int round = 0; round < 3; round++) {
-        tile_row mixed[8];
-        for (size_t i = 0; i < 4; i++) {
-            mixed[2 * i] = __builtin_shufflevector(rows[i], rows[i + 4], 0, 8, 1, 9, 2, 10, 3, 11);
-            mixed[2 * i + 1] =
-                __builtin_shufflevector(rows[i], rows[i + 4], 4, 12, 5, 13, 6, 14, 7, 15);
-        }
-        for (int i = 0; i < 8; i++)
-            rows[i] = mixed[i];
-    }
-}
 
 static void require_whole_warp(const sim_warp *warp, const sim_insn *insn, uint32_t mask) {
     if (mask != SIM_ALL_LANES)
@@ -27,42 +13,70 @@ static void require_whole_warp(const sim_warp *warp, const sim_insn *insn, uint3
                   "the instruction needs a warp of 32 threads");
 }
 
-static void load_matrices(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
+static void resolve_rows(sim_warp *warp, const sim_insn *insn, uint32_t mask, int direction,
+                         sim_access *access) {
     require_whole_warp(warp, insn, mask);
     u32 lanes = UINT32_MAX >> (SIM_LANES - 8 * insn->count);
     sim_request request =
-        sim_request_of(warp, insn, ROW_ADDRESS, lanes, sizeof(tile_row), SIM_READS);
-    sim_access access;
-    sim_resolve(warp, &request, &access);
-    if (access.shared_lanes != lanes)
-        sim_fault(warp, insn, sim_first_lane(lanes & ~access.shared_lanes),
+        sim_request_of(warp, insn, ROW_ADDRESS, lanes, sizeof(sim_tile_row), direction);
+    sim_resolve(warp, &request, access);
+    if (access->shared_lanes != lanes)
+        sim_fault(warp, insn, sim_first_lane(lanes & ~access->shared_lanes),
                   CUDA_ERROR_INVALID_ADDRESS_SPACE, "the row is not in shared memory");
+}
+
+static void load_matrices(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
+    sim_access access;
+    resolve_rows(warp, insn, mask, SIM_READS, &access);
     sim_races_read(warp, &access, SIM_WARP_READ);
     for (int tile = 0; tile < insn->count; tile++) {
-        tile_row rows[8];
+        sim_tile_row rows[8];
         for (int row = 0; row < 8; row++)
-            memcpy(&rows[row], access.host[8 * tile + row], sizeof(tile_row));
+            memcpy(&rows[row], access.host[8 * tile + row], sizeof(sim_tile_row));
         if (insn->variant == TRANSPOSED)
-            transpose(rows);
+            sim_transpose(rows);
         u32 *words = sim_operand(warp, insn, TILES + tile);
         for (size_t row = 0; row < 8; row++)
-            memcpy(words + 4 * row, &rows[row], sizeof(tile_row));
+            memcpy(words + 4 * row, &rows[row], sizeof(sim_tile_row));
     }
 }
 
-static void gather_whole_warp(sim_decoder *decoder) {
-    decoder->insn->flow = SIM_COLLECTIVE;
-    sim_bind_constant(decoder, SIM_MEMBERS, SIM_U32, SIM_ALL_LANES);
+static void store_matrices(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
+    sim_access access;
+    resolve_rows(warp, insn, mask, SIM_WRITES, &access);
+    sim_lane_data data;
+    for (int tile = 0; tile < insn->count; tile++) {
+        sim_tile_row rows[8];
+        memcpy(rows, sim_operand(warp, insn, TILES + tile), sizeof rows);
+        if (insn->variant == TRANSPOSED)
+            sim_transpose(rows);
+        for (int row = 0; row < 8; row++)
+            memcpy(data.bytes[8 * tile + row], &rows[row], sizeof(sim_tile_row));
+    }
+    sim_races_write(warp, &access, SIM_PLAIN_WRITE, &data);
+    SIM_EACH_LANE (lane, access.shared_lanes)
+        memcpy(access.host[lane], data.bytes[lane], sizeof(sim_tile_row));
 }
 
-static void decode_ldmatrix(sim_decoder *decoder) {
+static void take_matrix_modifiers(sim_decoder *decoder) {
     sim_insn *insn = decoder->insn;
-    gather_whole_warp(decoder);
+    sim_gather_whole_warp(decoder);
     insn->count = (uint8_t)(1 << sim_require_choice(decoder, "x1 x2 x4"));
     insn->variant = sim_take_modifier(decoder, "trans") ? TRANSPOSED : AS_STORED;
     insn->space = sim_take_choice(decoder, "shared shared::cta") >= 0 ? SIM_SHARED : SIM_GENERIC;
-    sim_write_vector(decoder, TILES, insn->count, SIM_B32);
+}
+
+static void decode_ldmatrix(sim_decoder *decoder) {
+    take_matrix_modifiers(decoder);
+    sim_write_vector(decoder, TILES, decoder->insn->count, SIM_B32);
     sim_read_address(decoder, ROW_ADDRESS);
+}
+
+static void decode_stmatrix(sim_decoder *decoder) {
+    sim_require_target(decoder, 90);
+    take_matrix_modifiers(decoder);
+    sim_read_address(decoder, ROW_ADDRESS);
+    sim_read_vector(decoder, TILES, decoder->insn->count, SIM_B32);
 }
 
 enum { D = 0, A = 4, B = 8, C = 10 };
@@ -113,6 +127,8 @@ static void multiply_accumulate(sim_warp *warp, const sim_insn *insn, uint32_t m
         sim_widen_halves(halves[0][i], sim_operand(warp, insn, A + i), 0, bfloat);
         sim_widen_halves(halves[1][i], sim_operand(warp, insn, A + i), 16, bfloat);
     }
+    if (warp->block->launch->wrong_sums & SIM_WRONG_MMA)
+        memset(halves[1], 0, sizeof halves[1]);
     octet sums[4][OCTETS];
     for (int i = 0; i < 4; i++) {
         for (int part = 0; part < OCTETS; part++)
@@ -129,13 +145,34 @@ static void multiply_accumulate(sim_warp *warp, const sim_insn *insn, uint32_t m
     }
 }
 
+static void multiply_bytes(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
+    require_whole_warp(warp, insn, mask);
+    warp->block->counters.tensor_instructions += 2;
+    warp->block->counters.fp8_instructions++;
+    sim_strip a[2];
+    sim_strip b;
+    for (size_t i = 0; i < 4; i++)
+        memcpy(&a[i % 2].lines[i / 2 * 8], sim_operand(warp, insn, A + (int)i), sizeof b / 2);
+    for (size_t i = 0; i < 2; i++)
+        memcpy(&b.lines[i * 8], sim_operand(warp, insn, B + (int)i), sizeof b / 2);
+    sim_multiply(&(sim_product){.a = {a, insn->type, true},
+                                .b = {&b, insn->source_type, true},
+                                .column_strips = 1,
+                                .warps = warp,
+                                .warp_count = 1,
+                                .addends = &insn->op[C],
+                                .sums = &insn->op[D],
+                                .spoiled = warp->block->launch->wrong_sums & SIM_WRONG_MMA});
+}
+
 static void decode_mma(sim_decoder *decoder) {
-    sim_type input = sim_take_type(decoder, SIM_T(F16) | SIM_T(BF16));
-    sim_take_type(decoder, 1u << input);
+    sim_insn *insn = decoder->insn;
+    bool fp8 = insn->run == multiply_bytes;
+    insn->type = sim_take_type(decoder, fp8 ? SIM_FP8 : SIM_T(F16) | SIM_T(BF16));
+    insn->source_type = sim_take_type(decoder, fp8 ? SIM_FP8 : 1u << insn->type);
     sim_take_type(decoder, SIM_T(F32));
-    decoder->insn->source_type = input;
-    sim_require_target(decoder, 80);
-    gather_whole_warp(decoder);
+    sim_require_target(decoder, fp8 ? 89 : 80);
+    sim_gather_whole_warp(decoder);
     sim_write_vector(decoder, D, 4, SIM_F32);
     sim_read_vector(decoder, A, 4, SIM_B32);
     sim_read_vector(decoder, B, 2, SIM_B32);
@@ -146,5 +183,7 @@ const sim_form sim_tensor_forms[] = {
     {"ldmatrix.sync.aligned.m8n8", SIM_T(B16), "", load_matrices, .decode = decode_ldmatrix},
     {"mma.sync.aligned.m16n8k16.row.col", SIM_T(F32), "", multiply_accumulate,
      .decode = decode_mma},
+    {"mma.sync.aligned.m16n8k32.row.col", SIM_T(F32), "", multiply_bytes, .decode = decode_mma},
+    {"stmatrix.sync.aligned.m8n8", SIM_T(B16), "", store_matrices, .decode = decode_stmatrix},
     {0},
 };

@@ -107,6 +107,23 @@ static void decode_redux(sim_decoder *decoder) {
     decoder->insn->variant = (uint8_t)sim_require_choice(decoder, "add min max and or xor");
 }
 
+/* The same lanes always elect the same one. */
+static void elect(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
+    const u32 *members = members_of(warp, insn, mask);
+    u32 leaders[SIM_LANES] = {0};
+    u32 elected = 0;
+    SIM_EACH_LANE (lane, mask) {
+        leaders[lane] = sim_first_lane(members[lane] & mask);
+        elected |= sim_lane_bit[leaders[lane]];
+    }
+    sim_commit(warp, insn, 0, leaders, false, mask);
+    sim_commit_predicate(warp, insn, 1, elected, mask);
+}
+
+static void decode_elect(sim_decoder *decoder) {
+    sim_require_target(decoder, 90);
+}
+
 LANEWISE(active_mask, u32, u32, mask)
 
 const sim_form sim_warp_forms[] = {
@@ -121,6 +138,7 @@ const sim_form sim_warp_forms[] = {
     {"match.any.sync", SIM_T(B32) | SIM_T(B64), "UQtm", match, .variant = ANY},
     {"match.all.sync", SIM_T(B32) | SIM_T(B64), "UQtm", match, .variant = ALL},
     {"redux.sync", SIM_T(B32) | SIM_INT32, "Ttm", reduce, .decode = decode_redux},
+    {"elect.sync", SIM_UNTYPED, "UQm", elect, .decode = decode_elect},
     {"activemask", SIM_T(B32), "T", active_mask},
     {0},
 };

@@ -251,3 +251,16 @@ uint8_t *sim_resolve_prefix(sim_warp *warp, const sim_request *request, uint32_t
     warp->block->counters.global_sectors++;
     return host;
 }
+
+void sim_check_shared_range(const sim_warp *warp, const sim_insn *insn, uint32_t lane,
+                            uint32_t address, uint32_t bytes, uint32_t alignment) {
+    uint32_t size = warp->block->shared_end - SIM_SHARED_START;
+    uint32_t offset = address - SIM_SHARED_START;
+    if (offset > size || bytes > size - offset)
+        sim_fault(warp, insn, lane, CUDA_ERROR_ILLEGAL_ADDRESS,
+                  "out of bounds: %u bytes at offset %d of %u bytes of shared memory", bytes,
+                  (int)offset, size);
+    if (address & (alignment - 1))
+        sim_fault(warp, insn, lane, CUDA_ERROR_MISALIGNED_ADDRESS,
+                  "misaligned: shared address 0x%x is not a multiple of %u", address, alignment);
+}

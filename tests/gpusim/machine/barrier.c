@@ -18,7 +18,7 @@ static void open_if_complete(sim_block *block, sim_barrier *barrier) {
                                       : (block->live_warps & ~barrier->arrived) == 0;
     if (!barrier->arrived || !complete)
         return;
-    sim_races_barrier_opens(block, barrier);
+    sim_order_barrier_opens(block, (uint32_t)(barrier - block->barriers));
     SIM_EACH_LANE (index, barrier->waiting) {
         give_tally(&block->warps[index], barrier);
         block->warps[index].blocked_at = NULL;
@@ -46,7 +46,7 @@ void sim_barrier_arrive(sim_warp *warp, const sim_insn *insn, uint32_t id, uint3
     barrier->arrived |= own;
     barrier->voters += sim_lane_count(warp->live);
     barrier->votes += sim_lane_count(votes);
-    sim_races_barrier_reached(warp, barrier);
+    sim_order_barrier_reached(warp, id);
     if (waits) {
         barrier->waiting |= own;
         warp->blocked_at = insn;
@@ -57,6 +57,8 @@ void sim_barrier_arrive(sim_warp *warp, const sim_insn *insn, uint32_t id, uint3
 
 void sim_retire_warp(sim_warp *warp) {
     sim_block *block = warp->block;
+    sim_order_warp_exits(warp);
+    block->stalls = 0;
     block->live_warps &= ~sim_lane_bit[warp->index];
     block->runnable_warps &= block->live_warps;
     for (int id = 0; id < SIM_BARRIERS; id++) {

@@ -1,5 +1,5 @@
 /* Sets up each block of a launch and schedules its warps, both in a seeded order. */
-#include "machine/races.h"
+#include "machine/mbarrier.h"
 
 #include <fenv.h>
 
@@ -45,6 +45,11 @@ static void describe_warp(const sim_block *block, const sim_warp *warp) {
                          sim_lane_count(barrier->arrived),
                          barrier->expected ? barrier->expected : sim_lane_count(block->live_warps));
     }
+    if (warp->asleep &&
+        block->kernel->code.items[warp->pc[sim_first_lane(warp->asleep)]].flow == SIM_WARP_WAIT)
+        sim_text_add(block->why, ", waiting with %u registers and %d in the block's pool",
+                     warp->register_limit, block->spare_registers);
+    sim_describe_mbarriers(warp, block->why);
 }
 
 void sim_hang(sim_block *block, const char *reason) {
@@ -146,6 +151,10 @@ static void begin_block(sim_block *block, uint64_t number, bool first) {
         warp->copies.count = 0;
         memset(warp->pc, 0, sizeof warp->pc);
         memset(warp->groups_committed, 0, sizeof warp->groups_committed);
+        warp->out_of_time = 0;
+        warp->wgmma.fences = warp->wgmma.committed = warp->wgmma.retired = 0;
+        warp->register_limit = block->kernel->entry_registers;
+        memset(warp->watches, 0, (block->kernel->watch_count + 1) * sizeof(sim_watch));
         memset(warp->local, SIM_POISON, (size_t)block->kernel->local_bytes * SIM_LANES);
     }
     memset(block->shared + SIM_SHARED_START, SIM_POISON, block->shared_end - SIM_SHARED_START);
@@ -155,11 +164,24 @@ static void begin_block(sim_block *block, uint64_t number, bool first) {
     }
     block->live_warps = block->runnable_warps = UINT32_MAX >> (SIM_MAX_WARPS - block->warp_count);
     block->loops = 0;
-    sim_races_begin_block(block);
+    block->spare_registers = 0;
+    sim_ordering_begin_block(block);
+}
+
+/* Its shared memory may go to another block at once. */
+static void end_block(sim_block *block) {
+    for (uint32_t index = 0; index < block->warp_count; index++) {
+        sim_warp *warp = &block->warps[index];
+        if (warp->stores.count > 0 && !block->waits_expired)
+            sim_fault(warp, warp->stores.items[0].insn, warp->stores.items[0].lane,
+                      CUDA_ERROR_LAUNCH_FAILED, "the block ends before a wait for this store");
+        warp->stores.count = 0;
+    }
+    sim_mbarriers_end_block(block);
 }
 
 static void run_block(sim_block *block) {
-    while (block->runnable_warps) {
+    while (block->runnable_warps || (block->live_warps && sim_end_stall(block))) {
         uint64_t draw = sim_random(&block->random);
         uint32_t choices = block->runnable_warps;
         for (uint32_t skip = (uint32_t)draw % sim_lane_count(choices); skip > 0; skip--)
@@ -189,6 +211,7 @@ static void run_blocks(sim_block *block) {
     for (uint64_t done = 0; done < count; done++) {
         begin_block(block, number, done == 0);
         run_block(block);
+        end_block(block);
         number = (number + stride) % count;
     }
 }
@@ -213,6 +236,7 @@ static void create_warps(sim_block *block) {
         warp->present = left >= SIM_LANES ? SIM_ALL_LANES : sim_lane_bit[left] - 1;
         warp->registers = sim_alloc(words * sizeof(uint32_t) + local_bytes);
         warp->local = (uint8_t *)(warp->registers + words);
+        warp->watches = sim_alloc((block->kernel->watch_count + 1) * sizeof(sim_watch));
     }
 }
 
@@ -225,6 +249,8 @@ CUresult sim_run_grid(const sim_launch *launch, gpusim_counters *counters, sim_t
     block.shared = sim_alloc(block.shared_end);
     block.counters.launches = 1;
     create_warps(&block);
+    block.nanoseconds = UINT64_C(1) << 60; /* Like a card's timer, it is far from zero. */
+    sim_ordering_create(&block);
     sim_races_create(&block);
 
     /* The calling thread may flush subnormals or round otherwise. */
@@ -234,14 +260,17 @@ CUresult sim_run_grid(const sim_launch *launch, gpusim_counters *counters, sim_t
     try_to_run(&block);
     fesetenv(&callers);
 
+    sim_races_destroy(&block);
+    sim_ordering_destroy(&block);
+    sim_mbarriers_destroy(&block);
     for (uint32_t index = 0; index < block.warp_count; index++) {
+        free(block.warps[index].watches);
+        free(block.warps[index].stores.items);
         free(block.warps[index].registers);
         free(block.warps[index].copies.items);
     }
     free(block.warps);
     free(block.shared);
-    free(block.races.lines);
-    free(block.races.parts);
     *counters = block.counters;
     return block.fault;
 }

@@ -5,6 +5,8 @@
 #include "gpusim.h"
 #include "ptx/program.h"
 
+enum { SIM_WRONG_WGMMA = 1, SIM_WRONG_MMA = 2 };
+
 typedef struct sim_launch {
     const sim_kernel *kernel;
     uint8_t *params;
@@ -15,6 +17,10 @@ typedef struct sim_launch {
     uint64_t seed;
     uint64_t loop_limit;
     bool detect_races;
+    bool needs_proxy_fences;
+    bool stalls_expire;
+    uint32_t wrong_sums;
+    _Atomic int64_t *loads_before_loss; /* Negative if no TMA load is to be lost. */
 } sim_launch;
 
 /* Takes no lock. Overwrites `counters`, and explains a fault in `why`. */

@@ -3,10 +3,19 @@
 #define GPUSIM_MACHINE_H
 
 #include "machine/grid.h"
+#include "machine/tensor_map.h"
 
 #include <setjmp.h>
 
-enum { SIM_MAX_WARPS = 32, SIM_BARRIERS = 16, SIM_WIDEST_ACCESS = 16 };
+enum {
+    SIM_MAX_WARPS = 32,
+    SIM_GROUP_WARPS = 4,
+    SIM_MAX_WARPGROUPS = SIM_MAX_WARPS / SIM_GROUP_WARPS,
+    SIM_BARRIERS = 16,
+    SIM_MAX_MBARRIERS = 256,
+    SIM_WGMMA_GROUPS = 64,
+    SIM_WIDEST_ACCESS = 16,
+};
 
 #define SIM_EVERY_LANE(lane) for (int(lane) = 0; (lane) < SIM_LANES; (lane)++)
 #define SIM_EACH_LANE(lane, mask)                                                \
@@ -15,10 +24,12 @@ enum { SIM_MAX_WARPS = 32, SIM_BARRIERS = 16, SIM_WIDEST_ACCESS = 16 };
          lane##s_left &= lane##s_left - 1)
 
 typedef struct sim_block sim_block;
+typedef struct sim_mbarrier sim_mbarrier;
 
 /* One cp.async of a warp, between its issue and its wait. */
 typedef struct sim_async_copy {
     const sim_insn *insn;
+    uint64_t number;
     uint32_t lanes; /* Those still in flight. */
     uint32_t to[SIM_LANES];
     uint32_t group[SIM_LANES];
@@ -26,22 +37,61 @@ typedef struct sim_async_copy {
     uint8_t *from[SIM_LANES];
 } sim_async_copy;
 
+typedef struct sim_tma_store {
+    const sim_insn *insn;
+    uint32_t lane;
+    uint32_t group;
+    uint32_t time; /* Just after its issue. */
+    sim_box box;
+} sim_tma_store;
+
+/* Groups are numbered from one. */
+typedef struct sim_wgmma_groups {
+    uint32_t fences;
+    uint32_t committed;
+    uint32_t retired;
+    uint32_t commit_times[SIM_WGMMA_GROUPS];
+} sim_wgmma_groups;
+
+/* A register that wgmma uses. */
+typedef struct sim_watch {
+    uint32_t summed_by;   /* The group whose result it holds, */
+    uint32_t width;       /* and that wgmma's N / 8. */
+    uint32_t held_by;     /* The last group that had it as an operand. */
+    uint32_t needs_fence; /* How many wgmma.fence must have run before a wgmma may use it. */
+} sim_watch;
+
+/* An entry of a clock: an actor's accesses before these times are visible, and are also behind a
+ * proxy fence. */
+typedef struct sim_moment {
+    uint32_t seen;
+    uint32_t fenced;
+} sim_moment;
+
 struct sim_warp {
     uint32_t *registers;
     sim_block *block;
     uint8_t *local;
     uint32_t index;
-    uint32_t present; /* Lanes that the block has threads for. */
-    uint32_t live;    /* Of those, the ones that have not exited. */
-    uint32_t parked;  /* Of those, the ones that wait for other lanes. */
+    uint32_t present;     /* Lanes that the block has threads for. */
+    uint32_t live;        /* Of those, the ones that have not exited. */
+    uint32_t parked;      /* Of those, the ones that wait for other lanes. */
+    uint32_t asleep;      /* And the ones that wait for an mbarrier or for registers. */
+    uint32_t out_of_time; /* Lanes whose next try_wait does not sleep. */
     uint32_t pc[SIM_LANES];
     const sim_insn *blocked_at; /* The barrier that the warp waits at, if any. */
 
     SIM_LIST(sim_async_copy) copies;
+    uint64_t copies_issued;
     uint32_t groups_committed[SIM_LANES];
+    SIM_LIST(sim_tma_store) stores;
+    uint32_t store_groups[SIM_LANES];
+    sim_wgmma_groups wgmma;
+    sim_watch *watches;
+    uint32_t register_limit;
 
-    /* What happened before these times is visible to this warp: by warp, and by pair of lanes. */
-    uint32_t seen[SIM_MAX_WARPS];
+    /* What is visible to this warp, and what only one of its lanes has seen of another. */
+    sim_moment *clock;
     uint32_t lane_seen[SIM_LANES][SIM_LANES];
 };
 
@@ -51,7 +101,6 @@ typedef struct sim_barrier {
     uint32_t expected; /* Zero for all the warps that are left. */
     uint32_t voters;
     uint32_t votes;
-    uint32_t seen[SIM_MAX_WARPS]; /* What the arrivals have seen between them. */
 } sim_barrier;
 
 /* The recent accesses to a few bytes of shared memory. */
@@ -70,9 +119,12 @@ typedef struct sim_line {
 } sim_line;
 
 typedef struct sim_races {
-    sim_line *lines;     /* Null when detection is off. */
-    sim_cell *parts;     /* Null until there is a narrower access. */
-    uint32_t part_shift; /* A part is as wide as the narrowest access so far. */
+    sim_line *lines;       /* Null when detection is off. */
+    sim_cell *parts;       /* Null until there is a narrower access. */
+    uint32_t part_shift;   /* A part is as wide as the narrowest access so far. */
+    uint32_t *async_reads; /* The latest read of each line by wgmma and by TMA. */
+    sim_moment *barrier_clocks[SIM_BARRIERS]; /* What the arrivals have seen between them. */
+    sim_moment *exited_clock;
     uint32_t now;
     uint32_t settled; /* Everything before this time is visible to the whole block. */
     uint32_t block_began;
@@ -87,6 +139,13 @@ struct sim_block {
     uint32_t live_warps; /* Masks of warps. */
     uint32_t runnable_warps;
     sim_barrier barriers[SIM_BARRIERS];
+    sim_mbarrier *mbarriers;
+    uint32_t mbarrier_count;
+    uint32_t mbarriers_made; /* By any block of the launch. */
+    int32_t spare_registers; /* Per lane. */
+    uint32_t stalls;         /* Times that everybody slept, since anything last changed. */
+    bool waits_expired;      /* From then on, the launch is not held to any protocol. */
+    uint64_t nanoseconds;
     uint8_t *shared; /* Indexed by shared address. */
     uint32_t shared_end;
     sim_races races;
@@ -100,6 +159,10 @@ struct sim_block {
 
 static inline uint32_t *sim_operand(const sim_warp *warp, const sim_insn *insn, int position) {
     return __builtin_assume_aligned(warp->registers + (size_t)insn->op[position] * SIM_LANES, 64);
+}
+
+static inline uint32_t sim_warpgroup_count(const sim_block *block) {
+    return block->warp_count / SIM_GROUP_WARPS;
 }
 
 static inline uint32_t sim_first_lane(uint32_t mask) {
@@ -160,6 +223,16 @@ _Noreturn void sim_hang(sim_block *block, const char *reason);
 
 /* Runs the warp until it blocks, ends, or has taken `loops` backward branches. */
 void sim_run_warp(sim_warp *warp, uint32_t loops);
+
+/* For the handler of a wait: the lanes will run the instruction again once woken. */
+void sim_sleep(sim_warp *warp, uint32_t lanes);
+void sim_wake(sim_block *block, uint32_t warps);
+/* Nobody can run. Makes the waits fail, or returns false if that has been tried enough. */
+bool sim_end_stall(sim_block *block);
+
+/* Faults if the instruction uses a register too soon after a wgmma, or too soon before one. */
+void sim_check_touches(sim_warp *warp, const sim_insn *insn);
+void sim_hand_registers_to_wgmma(sim_warp *warp, const sim_insn *insn);
 
 /* What bar.red gives back; the variant of a barrier instruction. */
 typedef enum sim_tally { SIM_NO_TALLY, SIM_TALLY_COUNT, SIM_TALLY_ALL, SIM_TALLY_ANY } sim_tally;

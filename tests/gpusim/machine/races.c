@@ -1,90 +1,42 @@
-/* Each access is tagged with its thread and a time, which advances at every synchronisation. Two
- * accesses are ordered if the later thread has seen, through barriers, the earlier one's time.
- * Time runs on from block to block, so the cells never need clearing between them. */
-#include "machine/races.h"
-
-enum {
-    THREAD_BITS = 0x3FF,
-    SPECIAL = 1 << 10, /* An atomic write, or a read by the whole warp. */
-    TICK = 1 << 11,
-    LINE_SHIFT = 4,
-    LINE_BYTES = 1 << LINE_SHIFT,
-};
-#define IN_FLIGHT (1u << 31)
-#define TIME_BITS (IN_FLIGHT - TICK)
-
-static uint32_t warp_of(uint32_t tag) {
-    return (tag & THREAD_BITS) / SIM_LANES;
-}
+/* Each 16-byte line of shared memory, or each part of one, remembers its latest accesses. A new
+ * access must be ordered after those that it conflicts with. */
+#include "machine/async_races.h"
 
 static size_t cell_count(const sim_block *block, uint32_t shift) {
-    return sim_round_up(block->shared_end, LINE_BYTES) >> shift;
+    return sim_line_count(block) << (SIM_LINE_SHIFT - shift);
+}
+
+static size_t async_read_bytes(const sim_block *block) {
+    return (sim_warpgroup_count(block) + 1) * sim_line_count(block) * sizeof(uint32_t);
 }
 
 void sim_races_create(sim_block *block) {
-    block->races.part_shift = LINE_SHIFT;
-    if (block->launch->detect_races)
-        block->races.lines = sim_alloc(cell_count(block, LINE_SHIFT) * sizeof(sim_line));
+    block->races.part_shift = SIM_LINE_SHIFT;
+    if (!block->launch->detect_races)
+        return;
+    block->races.lines = sim_alloc(sim_line_count(block) * sizeof(sim_line));
+    if (block->kernel->asynchronous)
+        block->races.async_reads = sim_alloc(async_read_bytes(block));
 }
 
-/* Time has run out of bits: forget the past, which at worst hides a race across this moment. */
-static void restart_time(sim_block *block) {
+void sim_races_destroy(sim_block *block) {
+    sim_races *races = &block->races;
+    free(races->lines);
+    free(races->parts);
+    free(races->async_reads);
+    races->lines = NULL;
+    races->parts = NULL;
+    races->async_reads = NULL;
+}
+
+void sim_races_forget(sim_block *block) {
     sim_races *races = &block->races;
     if (races->lines)
-        memset(races->lines, 0, cell_count(block, LINE_SHIFT) * sizeof(sim_line));
+        memset(races->lines, 0, sim_line_count(block) * sizeof(sim_line));
     if (races->parts)
         memset(races->parts, 0, cell_count(block, races->part_shift) * sizeof(sim_cell));
-    for (uint32_t index = 0; index < block->warp_count; index++) {
-        memset(block->warps[index].seen, 0, sizeof block->warps[index].seen);
-        memset(block->warps[index].lane_seen, 0, sizeof block->warps[index].lane_seen);
-    }
-    for (int id = 0; id < SIM_BARRIERS; id++)
-        memset(block->barriers[id].seen, 0, sizeof block->barriers[id].seen);
-    races->now = races->settled = races->block_began = TICK;
-}
-
-static uint32_t tick(sim_block *block) {
-    if (block->races.now == TIME_BITS)
-        restart_time(block);
-    return block->races.now += TICK;
-}
-
-void sim_races_begin_block(sim_block *block) {
-    uint32_t now = tick(block);
-    block->races.settled = block->races.block_began = now;
-}
-
-void sim_races_sync_lanes(sim_warp *warp, uint32_t lanes) {
-    uint32_t now = tick(warp->block);
-    if (lanes == warp->live) {
-        warp->seen[warp->index] = now;
-        return;
-    }
-    SIM_EACH_LANE (lane, lanes) {
-        SIM_EACH_LANE (other, lanes)
-            warp->lane_seen[lane][other] = now;
-    }
-}
-
-static void merge_seen(uint32_t *restrict into, const uint32_t *restrict from) {
-    for (int i = 0; i < SIM_MAX_WARPS; i++)
-        into[i] = from[i] > into[i] ? from[i] : into[i];
-}
-
-void sim_races_barrier_reached(sim_warp *warp, sim_barrier *barrier) {
-    sim_races_sync_lanes(warp, warp->live);
-    merge_seen(barrier->seen, warp->seen);
-}
-
-void sim_races_barrier_opens(sim_block *block, const sim_barrier *barrier) {
-    bool covers_block = !barrier->expected || barrier->expected == block->warp_count;
-    if (covers_block && barrier->waiting == barrier->arrived) {
-        uint32_t now = tick(block);
-        block->races.settled = now;
-        return;
-    }
-    SIM_EACH_LANE (index, barrier->waiting)
-        merge_seen(block->warps[index].seen, barrier->seen);
+    if (races->async_reads)
+        memset(races->async_reads, 0, async_read_bytes(block));
 }
 
 /* Splits the parts until none is wider than `bytes`. */
@@ -102,22 +54,36 @@ static void refine(sim_block *block, uint32_t bytes) {
     races->part_shift = shift;
 }
 
-static bool is_ordered(const sim_warp *warp, uint32_t lane, uint32_t tag) {
-    if (tag < warp->block->races.settled || tag < warp->seen[warp_of(tag)])
-        return true;
-    uint32_t other = tag % SIM_LANES;
-    return warp_of(tag) == warp->index && (other == lane || tag < warp->lane_seen[lane][other]);
+void sim_report_race(const sim_warp *warp, const sim_insn *insn, uint32_t lane, uint32_t address,
+                     uint32_t tag, const char *what) {
+    static const struct {
+        sim_agent first;
+        const char *name;
+    } agents[] = {{SIM_WGMMA_AGENT, "a wgmma of warpgroup"},
+                  {SIM_STORE_AGENT, "a TMA store of warp"},
+                  {SIM_COPY_AGENT, "a cp.async of warp"},
+                  {SIM_LOAD_AGENT, "a TMA load on mbarrier number"}};
+    const char *name = "thread";
+    uint32_t number = tag & SIM_ACTOR_BITS;
+    for (size_t i = 0; i < SIM_COUNT(agents); i++) {
+        uint32_t first = sim_actor(warp->block, agents[i].first, 0);
+        if ((tag & SIM_ACTOR_BITS) >= first) {
+            name = agents[i].name;
+            number = (tag & SIM_ACTOR_BITS) - first;
+        }
+    }
+    sim_fault(warp, insn, lane, CUDA_ERROR_LAUNCH_FAILED,
+              "race on shared memory at offset %u: %s %u %s", address - SIM_SHARED_START, name,
+              number, what);
 }
 
 static _Noreturn void report(const sim_warp *warp, const sim_access *access, uint32_t lane,
                              uint32_t tag, const char *what) {
-    sim_fault(warp, access->insn, lane, CUDA_ERROR_LAUNCH_FAILED,
-              "race on shared memory at offset %u: thread %u %s",
-              access->shared_address[lane] - SIM_SHARED_START, tag & THREAD_BITS, what);
+    sim_report_race(warp, access->insn, lane, access->shared_address[lane], tag, what);
 }
 
 static bool is_in_flight(const sim_races *races, uint32_t tag) {
-    return (tag & IN_FLIGHT) && (tag & TIME_BITS) >= races->block_began;
+    return (tag & SIM_IN_FLIGHT) && (tag & SIM_TIME_BITS) >= races->block_began;
 }
 
 static void check_read(const sim_warp *warp, const sim_access *access, uint32_t lane,
@@ -125,8 +91,8 @@ static void check_read(const sim_warp *warp, const sim_access *access, uint32_t 
     const uint32_t writes[] = {cell->write, cell->other_write};
     for (size_t i = 0; i < SIM_COUNT(writes); i++) {
         if (is_in_flight(&warp->block->races, writes[i]))
-            report(warp, access, lane, writes[i], "has a cp.async to it in flight");
-        if (!(writes[i] & IN_FLIGHT) && !is_ordered(warp, lane, writes[i]))
+            report(warp, access, lane, writes[i], "has a copy to it in flight");
+        if (!(writes[i] & SIM_IN_FLIGHT) && !sim_is_ordered(warp, lane, writes[i]))
             report(warp, access, lane, writes[i], "wrote it, with no barrier before this read");
     }
 }
@@ -135,7 +101,7 @@ static void check_read(const sim_warp *warp, const sim_access *access, uint32_t 
 static void check_line_for_read(const sim_warp *warp, const sim_access *access, uint32_t lane) {
     const sim_races *races = &warp->block->races;
     uint32_t address = access->shared_address[lane];
-    const sim_line *line = &races->lines[address >> LINE_SHIFT];
+    const sim_line *line = &races->lines[address >> SIM_LINE_SHIFT];
     if (line->whole.write >= races->settled)
         check_read(warp, access, lane, &line->whole);
     for (uint32_t at = 0; line->newest_part_write >= races->settled && at < access->bytes;
@@ -148,10 +114,10 @@ static void check_line_for_read(const sim_warp *warp, const sim_access *access, 
 static inline void note_reader(sim_cell *cell, uint32_t tag, uint32_t settled) {
     uint32_t last = cell->read;
     cell->read = tag;
-    if (last < settled || ((last ^ tag) & THREAD_BITS) == 0)
+    if (last < settled || ((last ^ tag) & SIM_ACTOR_BITS) == 0)
         return;
-    if (warp_of(last) != warp_of(tag) || cell->other_read < settled ||
-        warp_of(cell->other_read) == warp_of(tag))
+    if (sim_warp_of(last) != sim_warp_of(tag) || cell->other_read < settled ||
+        sim_warp_of(cell->other_read) == sim_warp_of(tag))
         cell->other_read = last;
 }
 
@@ -160,11 +126,12 @@ void sim_races_read(sim_warp *warp, const sim_access *access, sim_read_kind kind
         return;
     refine(warp->block, access->bytes);
     const sim_races races = warp->block->races;
-    uint32_t parts = access->bytes < LINE_BYTES ? access->bytes >> races.part_shift : 0;
-    uint32_t warp_tag = races.now | (kind == SIM_WARP_READ ? SPECIAL : 0) | warp->index * SIM_LANES;
+    uint32_t parts = access->bytes < SIM_LINE_BYTES ? access->bytes >> races.part_shift : 0;
+    uint32_t warp_tag =
+        races.now | (kind == SIM_WARP_READ ? SIM_SPECIAL : 0) | warp->index * SIM_LANES;
     SIM_EACH_LANE (lane, access->shared_lanes) {
         uint32_t address = access->shared_address[lane];
-        sim_line *line = &races.lines[address >> LINE_SHIFT];
+        sim_line *line = &races.lines[address >> SIM_LINE_SHIFT];
         if (line->whole.write >= races.settled || line->newest_part_write >= races.settled)
             check_line_for_read(warp, access, lane);
         if (parts == 0) {
@@ -178,10 +145,20 @@ void sim_races_read(sim_warp *warp, const sim_access *access, sim_read_kind kind
     }
 }
 
+/* A read by a whole warp is over before any of its lanes goes on, or tells another warp. */
+bool sim_read_is_over(const sim_warp *warp, uint32_t lane, uint32_t read) {
+    if (sim_is_ordered(warp, lane, read))
+        return true;
+    const sim_block *block = warp->block;
+    uint32_t collective = sim_actor(block, SIM_COLLECTIVE_AGENT, sim_warp_of(read));
+    return (read & SIM_SPECIAL) &&
+           (sim_warp_of(read) == warp->index ||
+            (block->kernel->asynchronous && read < sim_moment_of(warp->clock, collective)->seen));
+}
+
 static void check_earlier_read(const sim_warp *warp, const sim_access *access, uint32_t lane,
                                uint32_t read) {
-    bool by_own_warp = (read & SPECIAL) && warp_of(read) == warp->index;
-    if (!by_own_warp && !is_ordered(warp, lane, read))
+    if (!sim_read_is_over(warp, lane, read))
         report(warp, access, lane, read, "read it, with no barrier before this write");
 }
 
@@ -208,14 +185,16 @@ static bool stores_same_value(const sim_warp *warp, const lane_write *write) {
 }
 
 static void check_earlier_write(const sim_warp *warp, const lane_write *write, uint32_t earlier) {
-    if (earlier & IN_FLIGHT) {
+    if (earlier & SIM_IN_FLIGHT) {
         /* Two copies to one place are compared when the second lands. */
-        if (write->kind < SIM_ASYNC_ISSUE && is_in_flight(&warp->block->races, earlier))
-            report(warp, write->access, write->lane, earlier, "has a cp.async to it in flight");
+        bool both_cp_async =
+            write->kind >= SIM_ASYNC_ISSUE && sim_is_by_thread(warp->block, earlier);
+        if (!both_cp_async && is_in_flight(&warp->block->races, earlier))
+            report(warp, write->access, write->lane, earlier, "has a copy to it in flight");
         return;
     }
-    bool both_atomic = write->kind == SIM_ATOMIC_WRITE && (earlier & SPECIAL);
-    if (!both_atomic && !is_ordered(warp, write->lane, earlier) &&
+    bool both_atomic = write->kind == SIM_ATOMIC_WRITE && (earlier & SIM_SPECIAL);
+    if (!both_atomic && !sim_is_ordered(warp, write->lane, earlier) &&
         !(write->data && stores_same_value(warp, write)))
         report(warp, write->access, write->lane, earlier,
                "wrote it, with no barrier before this write");
@@ -237,7 +216,7 @@ static void check_write(const sim_warp *warp, const lane_write *write, const sim
 static void check_line_for_write(const sim_warp *warp, lane_write write) {
     const sim_races *races = &warp->block->races;
     uint32_t address = write.access->shared_address[write.lane];
-    check_write(warp, &write, &races->lines[address >> LINE_SHIFT].whole);
+    check_write(warp, &write, &races->lines[address >> SIM_LINE_SHIFT].whole);
     write.bytes = 1u << races->part_shift;
     for (; races->parts && write.offset < write.access->bytes; write.offset += write.bytes)
         check_write(warp, &write, &races->parts[(address + write.offset) >> races->part_shift]);
@@ -247,10 +226,10 @@ static void check_line_for_write(const sim_warp *warp, lane_write write) {
  * that. A plain write is the most telling one to keep, and then one from another warp. */
 static void keep_earlier_write(sim_cell *cell, uint32_t tag, uint32_t settled) {
     uint32_t kept = cell->other_write;
-    if (cell->write & IN_FLIGHT)
+    if (cell->write & SIM_IN_FLIGHT)
         return;
-    if (kept < settled || !(cell->write & SPECIAL) ||
-        ((kept & SPECIAL) && warp_of(cell->write) != warp_of(tag)))
+    if (kept < settled || !(cell->write & SIM_SPECIAL) ||
+        ((kept & SIM_SPECIAL) && sim_warp_of(cell->write) != sim_warp_of(tag)))
         cell->other_write = cell->write;
 }
 
@@ -264,12 +243,20 @@ void sim_races_write(sim_warp *warp, const sim_access *access, sim_write_kind ki
         return;
     refine(warp->block, access->bytes);
     const sim_races races = warp->block->races;
-    uint32_t parts = access->bytes < LINE_BYTES ? access->bytes >> races.part_shift : 0;
-    uint32_t warp_tag = races.now | (kind == SIM_ATOMIC_WRITE ? SPECIAL : 0) |
-                        (kind == SIM_ASYNC_ISSUE ? IN_FLIGHT : 0) | warp->index * SIM_LANES;
+    uint32_t parts = access->bytes < SIM_LINE_BYTES ? access->bytes >> races.part_shift : 0;
+    uint32_t warp_tag = races.now | (kind == SIM_ATOMIC_WRITE ? SIM_SPECIAL : 0) |
+                        (kind == SIM_ASYNC_ISSUE ? SIM_IN_FLIGHT : 0) | warp->index * SIM_LANES;
+    uint32_t lane_bits = SIM_LANES - 1;
+    if (kind == SIM_LANDING_AT_MBARRIER) {
+        warp_tag = races.now | sim_actor(warp->block, SIM_COPY_AGENT, warp->index);
+        lane_bits = 0;
+    }
     SIM_EACH_LANE (lane, access->shared_lanes) {
         uint32_t address = access->shared_address[lane];
-        sim_line *line = &races.lines[address >> LINE_SHIFT];
+        uint32_t tag = warp_tag | (lane & lane_bits);
+        if (races.async_reads && kind < SIM_ASYNC_LANDING)
+            sim_check_async_readers(&(sim_issuer){warp, access->insn, lane}, address);
+        sim_line *line = &races.lines[address >> SIM_LINE_SHIFT];
         sim_cell *cells = parts ? &races.parts[address >> races.part_shift] : &line->whole;
         uint32_t newest = later_of(line->whole.write, line->whole.read);
         if (parts == 0)
@@ -277,19 +264,19 @@ void sim_races_write(sim_warp *warp, const sim_access *access, sim_write_kind ki
         for (uint32_t i = 0; i < parts; i++)
             newest = later_of(newest, later_of(cells[i].write, cells[i].read));
         /* Anything that touched the bytes since the copy's issue has already been caught. */
-        bool expected = kind == SIM_ASYNC_LANDING && (cells->write & IN_FLIGHT);
+        bool expected = kind >= SIM_ASYNC_LANDING && (cells->write & SIM_IN_FLIGHT);
         if (newest >= races.settled && !expected)
             check_line_for_write(warp, (lane_write){access, data, kind, lane, 0, access->bytes});
 
         if (parts == 0) {
-            line->whole.write = warp_tag | lane;
+            line->whole.write = tag;
             continue;
         }
         line->newest_part_write = later_of(line->newest_part_write, warp_tag);
         for (uint32_t i = 0; i < parts; i++) {
             if (kind == SIM_ATOMIC_WRITE)
                 keep_earlier_write(&cells[i], warp_tag, races.settled);
-            cells[i].write = warp_tag | lane;
+            cells[i].write = tag;
         }
     }
 }

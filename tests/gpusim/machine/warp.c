@@ -35,6 +35,7 @@ static uint32_t lowest_pc(const sim_warp *warp, uint32_t lanes, uint32_t from) {
 static path path_at(sim_warp *warp, uint32_t pc) {
     uint32_t lanes = lanes_at(warp, pc);
     warp->parked &= ~lanes;
+    warp->asleep &= ~lanes;
     return (path){lanes, pc,
                   lanes == warp->live ? UINT32_MAX : lowest_pc(warp, warp->live, pc + 1)};
 }
@@ -45,7 +46,9 @@ static const sim_insn *insn_of(const sim_warp *warp, uint32_t lane) {
 
 /* The lanes that `mask` must wait for at `insn`. */
 static uint32_t lanes_needed(const sim_warp *warp, const sim_insn *insn, uint32_t mask) {
-    if (insn->flow == SIM_BARRIER)
+    if (insn->flow == SIM_WAIT)
+        return mask;
+    if (insn->flow == SIM_BARRIER || insn->flow == SIM_WARP_WAIT)
         return warp->live;
     const uint32_t *members = sim_operand(warp, insn, SIM_MEMBERS);
     uint32_t named = 0;
@@ -74,8 +77,9 @@ static bool can_meet(const sim_insn *a, const sim_insn *b) {
            memcmp(a->op, b->op, SIM_MEMBERS * sizeof a->op[0]) == 0;
 }
 
-/* Every live lane is parked: lets a complete group go on, or reports that there is none. */
-static void release_parked(sim_warp *warp) {
+/* No lane is free. Lets a complete group of parked ones go on; false if all must wait for sleepers.
+ */
+static bool release_parked(sim_warp *warp) {
     SIM_EACH_LANE (lane, warp->parked) {
         const sim_insn *insn = insn_of(warp, lane);
         uint32_t needed = lanes_needed(warp, insn, sim_lane_bit[lane]);
@@ -89,12 +93,14 @@ static void release_parked(sim_warp *warp) {
         if (met == needed) {
             step_over(warp, needed);
             if (insn->flow == SIM_WARP_SYNC) /* The other lanes have masks in other registers. */
-                sim_races_sync_lanes(warp, needed);
+                sim_sync_lanes(warp, needed);
             else
                 insn->run(warp, insn, needed);
-            return;
+            return true;
         }
     }
+    if (warp->asleep)
+        return false;
     sim_hang(warp->block, "deadlock: the lanes of one warp wait at different instructions");
 }
 
@@ -140,6 +146,8 @@ static uint32_t run_path(sim_warp *warp, path current, uint32_t loops) {
         uint32_t guard = registers[(size_t)insn->op[SIM_GUARD] * SIM_LANES] ^ insn->guard_flip;
         uint32_t mask = current.lanes & guard;
         executed++;
+        if (insn->touches && mask)
+            sim_check_touches(warp, insn);
         if (mask == 0) {
             insn++;
         } else if (insn->flow == SIM_PLAIN ||
@@ -166,9 +174,13 @@ static uint32_t run_path(sim_warp *warp, path current, uint32_t loops) {
     return taken;
 }
 
+static uint32_t free_lanes_of(const sim_warp *warp) {
+    return warp->live & ~warp->parked & ~warp->asleep;
+}
+
 /* In a long-running block any lanes may open a turn, in case those behind spin waiting for them. */
 static uint32_t starting_pc(sim_warp *warp) {
-    uint32_t free_lanes = warp->live & ~warp->parked;
+    uint32_t free_lanes = free_lanes_of(warp);
     uint32_t lane = (uint32_t)(sim_random(&warp->block->random) % SIM_LANES);
     bool starved = warp->block->loops > 4096 && (free_lanes & sim_lane_bit[lane]);
     return starved ? warp->pc[lane] : lowest_pc(warp, free_lanes, 0);
@@ -177,10 +189,12 @@ static uint32_t starting_pc(sim_warp *warp) {
 void sim_run_warp(sim_warp *warp, uint32_t loops) {
     uint32_t taken = 0;
     for (bool first = true; warp->live && !warp->blocked_at && taken < loops; first = false) {
-        uint32_t free_lanes = warp->live & ~warp->parked;
+        uint32_t free_lanes = free_lanes_of(warp);
         if (!free_lanes) {
-            release_parked(warp);
-            continue;
+            if (release_parked(warp))
+                continue;
+            warp->block->runnable_warps &= ~sim_lane_bit[warp->index];
+            break;
         }
         uint32_t pc = first ? starting_pc(warp) : lowest_pc(warp, free_lanes, 0);
         taken += run_path(warp, path_at(warp, pc), loops - taken);

@@ -241,7 +241,7 @@ static void parse_launch_bounds(sim_parser *parser) {
         } else if (sim_token_is(word, ".maxnreg")) {
             kernel->max_registers = sim_take_count(parser);
         } else if (sim_token_is(word, ".minnctapersm")) {
-            sim_take_count(parser);
+            kernel->min_blocks = sim_take_count(parser);
         } else {
             sim_refuse(parser, "unknown directive %.*s", (int)word->length, word->text);
         }
@@ -283,5 +283,6 @@ void sim_parse_kernel(sim_parser *parser) {
     kernel->dynamic_shared_start = (uint32_t)sim_round_up(
         SIM_SHARED_START + kernel->static_shared_bytes, parser->dynamic_shared_align);
     resolve_labels(parser);
+    sim_watch_wgmma_registers(parser);
     sim_assign_slots(parser);
 }

@@ -5,10 +5,13 @@
 #include <fenv.h>
 #include <pthread.h>
 
+/* Those that refine another family's opcode, as cp.async.bulk does, come before it. */
 static const sim_form *const families[] = {
-    sim_integer_forms, sim_bit_forms,    sim_float_forms,      sim_half_forms,   sim_convert_forms,
-    sim_compare_forms, sim_move_forms,   sim_memory_forms,     sim_atomic_forms, sim_warp_forms,
-    sim_control_forms, sim_tensor_forms, sim_async_copy_forms,
+    sim_tma_forms,        sim_mbarrier_forms, sim_wgmma_forms,   sim_register_pool_forms,
+    sim_integer_forms,    sim_bit_forms,      sim_float_forms,   sim_half_forms,
+    sim_convert_forms,    sim_compare_forms,  sim_move_forms,    sim_memory_forms,
+    sim_atomic_forms,     sim_warp_forms,     sim_control_forms, sim_tensor_forms,
+    sim_async_copy_forms,
 };
 
 enum { FORM_BUCKETS = 256 };
@@ -100,6 +103,23 @@ sim_space sim_take_space(sim_decoder *decoder) {
 void sim_require_target(sim_decoder *decoder, int target) {
     if (decoder->parser->module->target < target)
         sim_refuse(decoder->parser, "the instruction needs sm_%d or later", target);
+}
+
+void sim_require_asynchrony(sim_decoder *decoder) {
+    sim_require_target(decoder, 90);
+    decoder->parser->kernel->asynchronous = true;
+}
+
+void sim_require_hopper(sim_decoder *decoder) {
+    const sim_module *module = decoder->parser->module;
+    if (module->target != 90 || !module->target_is_exact)
+        sim_refuse(decoder->parser, "the instruction needs sm_90a");
+    sim_require_asynchrony(decoder);
+}
+
+void sim_gather_whole_warp(sim_decoder *decoder) {
+    decoder->insn->flow = SIM_COLLECTIVE;
+    sim_bind_constant(decoder, SIM_MEMBERS, SIM_U32, SIM_ALL_LANES);
 }
 
 static void run_rounded(sim_warp *warp, const sim_insn *insn, uint32_t mask) {

@@ -16,6 +16,7 @@ typedef struct sim_decoder {
     sim_type types[SIM_MAX_MODIFIERS];
     size_t type_count;
     size_t types_taken;
+    size_t long_operands;
     uint32_t guard;
     uint32_t guard_flip;
     bool guarded;
@@ -30,6 +31,7 @@ typedef struct sim_decoder {
 #define SIM_ANY32 (SIM_T(B32) | SIM_INT32 | SIM_T(F32))
 #define SIM_ANY64 (SIM_T(B64) | SIM_INT64 | SIM_T(F64))
 #define SIM_HALVES (SIM_T(F16) | SIM_T(F16X2) | SIM_T(BF16) | SIM_T(BF16X2))
+#define SIM_FP8 (SIM_T(E4M3) | SIM_T(E5M2))
 #define SIM_UNTYPED SIM_T(NO_TYPE)
 
 /* The first form that fits a statement decodes it. */
@@ -50,7 +52,8 @@ typedef struct sim_form {
 extern const sim_form sim_async_copy_forms[], sim_atomic_forms[], sim_bit_forms[],
     sim_compare_forms[], sim_control_forms[], sim_convert_forms[], sim_float_forms[],
     sim_half_forms[], sim_integer_forms[], sim_memory_forms[], sim_move_forms[], sim_tensor_forms[],
-    sim_warp_forms[];
+    sim_warp_forms[], sim_mbarrier_forms[], sim_register_pool_forms[], sim_tma_forms[],
+    sim_wgmma_forms[];
 
 static inline sim_width sim_width_of(sim_type type) {
     if (type == SIM_PRED)
@@ -65,6 +68,11 @@ int sim_require_choice(sim_decoder *decoder, const char *names);
 sim_type sim_take_type(sim_decoder *decoder, uint32_t allowed);
 sim_space sim_take_space(sim_decoder *decoder);
 void sim_require_target(sim_decoder *decoder, int target);
+/* Both mark the kernel as asynchronous. The first needs sm_90, and the second sm_90a. */
+void sim_require_asynchrony(sim_decoder *decoder);
+void sim_require_hopper(sim_decoder *decoder);
+/* Makes the instruction a collective of all 32 lanes. */
+void sim_gather_whole_warp(sim_decoder *decoder);
 /* Makes the host round as insn->variant says while the handler runs. */
 void sim_use_host_rounding(sim_decoder *decoder);
 
@@ -76,6 +84,9 @@ void sim_read(sim_decoder *decoder, int position, sim_type type);
 void sim_write(sim_decoder *decoder, int position, sim_type type);
 void sim_read_vector(sim_decoder *decoder, int position, size_t count, sim_type type);
 void sim_write_vector(sim_decoder *decoder, int position, size_t count, sim_type type);
+/* Vectors that op[] has no room for. The second kind is read and then written. */
+void sim_read_long_vector(sim_decoder *decoder, size_t count);
+void sim_update_long_vector(sim_decoder *decoder, size_t count);
 uint32_t sim_read_count(sim_decoder *decoder);
 
 typedef struct sim_address {

@@ -24,6 +24,7 @@ static void parse_header(sim_parser *parser) {
         sim_refuse(parser, "unknown target");
     char *suffix;
     int wanted = parser->module->target = (int)strtol(target->text + 3, &suffix, 10);
+    parser->module->target_is_exact = *suffix == 'a';
     if (wanted > parser->arch || (*suffix == 'a' && wanted != parser->arch))
         sim_refuse(parser, "the target does not run on sm_%d", parser->arch);
     sim_skip_line(parser);
@@ -174,6 +175,8 @@ void sim_module_release(sim_module *module) {
         free(kernel->branch_tables.items);
         free(kernel->presets.items);
         free(kernel->params.items);
+        free(kernel->long_operands.items);
+        free(kernel->touches.items);
     }
     for (size_t i = 0; i < module->variables.count; i++) {
         free(module->variables.items[i].name);

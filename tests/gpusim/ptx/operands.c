@@ -146,6 +146,25 @@ void sim_write_vector(sim_decoder *decoder, int position, size_t count, sim_type
     take_vector(decoder, position, count, type, sim_write);
 }
 
+/* Makes room for `count` more long operands, and returns the position of the first. */
+static int add_long_operands(sim_decoder *decoder, size_t count) {
+    sim_kernel *kernel = decoder->parser->kernel;
+    if (decoder->long_operands == 0)
+        decoder->insn->long_operands = (uint32_t)kernel->long_operands.count;
+    for (size_t i = 0; i < count; i++)
+        *SIM_APPEND(kernel->long_operands) = 0;
+    decoder->long_operands += count;
+    return (int)(SIM_OPERANDS + decoder->long_operands - count);
+}
+
+void sim_read_long_vector(sim_decoder *decoder, size_t count) {
+    sim_read_vector(decoder, add_long_operands(decoder, count), count, SIM_B32);
+}
+
+void sim_update_long_vector(sim_decoder *decoder, size_t count) {
+    sim_write_vector(decoder, add_long_operands(decoder, count), count, SIM_B32);
+}
+
 uint32_t sim_read_count(sim_decoder *decoder) {
     uint32_t count = sim_take_count(decoder->parser);
     sim_accept(decoder->parser, ",");

@@ -129,6 +129,9 @@ void sim_parse_kernel(sim_parser *parser);
 /* decoder.c */
 void sim_parse_instruction(sim_parser *parser);
 
+/* watches.c */
+void sim_watch_wgmma_registers(sim_parser *parser);
+
 /* slots.c */
 void sim_assign_slots(sim_parser *parser);
 

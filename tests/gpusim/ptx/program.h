@@ -45,6 +45,8 @@ typedef enum sim_type {
     SIM_TF32,
     SIM_E4M3X2,
     SIM_E5M2X2,
+    SIM_E4M3,
+    SIM_E5M2,
     SIM_NO_TYPE,
 } sim_type;
 
@@ -59,7 +61,7 @@ static const struct {
     [SIM_S64] = {"s64", 8},       [SIM_F16] = {"f16", 2},       [SIM_F16X2] = {"f16x2", 4},
     [SIM_BF16] = {"bf16", 2},     [SIM_BF16X2] = {"bf16x2", 4}, [SIM_F32] = {"f32", 4},
     [SIM_F64] = {"f64", 8},       [SIM_TF32] = {"tf32", 4},     [SIM_E4M3X2] = {"e4m3x2", 2},
-    [SIM_E5M2X2] = {"e5m2x2", 2},
+    [SIM_E5M2X2] = {"e5m2x2", 2}, [SIM_E4M3] = {"e4m3", 1},     [SIM_E5M2] = {"e5m2", 1},
 };
 
 static inline uint32_t sim_type_bytes(sim_type type) {
@@ -79,6 +81,8 @@ typedef enum sim_flow {
     SIM_COLLECTIVE, /* Runs once the lanes in op[SIM_MEMBERS] have all reached it. */
     SIM_WARP_SYNC,  /* The same, but the lanes may be at different instructions. */
     SIM_BARRIER,    /* Runs once all live lanes have reached it, and may block the warp. */
+    SIM_WAIT,       /* May put its lanes to sleep, to try again later. */
+    SIM_WARP_WAIT,  /* The same, once all live lanes have reached it. */
 } sim_flow;
 
 enum {
@@ -92,7 +96,8 @@ enum {
     SIM_STRONG = 1 << 7,      /* A volatile, relaxed, acquire or release access. */
     SIM_TO_INTEGER = 1 << 8,  /* Rounds to a whole number. */
     SIM_SAT_FINITE = 1 << 9,
-    SIM_UNALIGNED = 1 << 10, /* A barrier that lanes may reach at different instructions. */
+    SIM_UNALIGNED = 1 << 10,  /* A barrier that lanes may reach at different instructions. */
+    SIM_PLAIN_MOVE = 1 << 11, /* A mov of 32 bits that ptxas may coalesce away. */
 };
 
 /* Positions in `op` with a fixed meaning. */
@@ -111,6 +116,8 @@ struct sim_insn {
     uint16_t op[SIM_OPERANDS]; /* Register slots. Constants have slots too. */
     uint32_t guard_flip;       /* All ones for `@!p`. */
     uint32_t line;
+    uint32_t long_operands; /* Where its operands from SIM_OPERANDS on are, in the kernel's list. */
+    uint32_t touches;       /* The same, or zero. A wgmma has that index in `offset`. */
     uint16_t flags;
     uint8_t flow;
     uint8_t type;
@@ -155,6 +162,12 @@ typedef struct sim_param {
     uint32_t bytes;
 } sim_param;
 
+/* An instruction's use of a register that wgmma uses too. A zeroed one ends each list. */
+typedef struct sim_touch {
+    uint32_t watch; /* Numbered from one. */
+    bool writes;
+} sim_touch;
+
 typedef struct sim_module sim_module;
 
 typedef struct sim_kernel {
@@ -164,14 +177,20 @@ typedef struct sim_kernel {
     SIM_LIST(uint32_t) branch_tables; /* Each is its length and then its targets. */
     SIM_LIST(sim_preset) presets;
     SIM_LIST(sim_param) params;
+    SIM_LIST(uint16_t) long_operands; /* The slots of wgmma's vectors. */
+    SIM_LIST(sim_touch) touches;
+    uint32_t watch_count;
+    bool asynchronous; /* It uses wgmma, TMA or mbarriers. */
     uint32_t param_bytes;
     uint32_t slots;
     uint32_t local_bytes;
     uint32_t static_shared_bytes;
     uint32_t dynamic_shared_start;
-    uint32_t max_threads;       /* From .maxntid; zero if absent, as are the next two. */
+    uint32_t max_threads;       /* From .maxntid; zero if absent, as are the next three. */
     uint32_t required_block[3]; /* From .reqntid. */
     uint32_t max_registers;     /* From .maxnreg. */
+    uint32_t min_blocks;        /* From .minnctapersm. */
+    uint32_t entry_registers;   /* Per thread, if the kernel uses setmaxnreg. */
 } sim_kernel;
 
 typedef struct sim_variable {
@@ -181,7 +200,8 @@ typedef struct sim_variable {
 
 struct sim_module {
     char *text;
-    int target; /* 80 for sm_80. */
+    int target;           /* 80 for sm_80. */
+    bool target_is_exact; /* As sm_90a is. */
     SIM_LIST(sim_kernel) kernels;
     SIM_LIST(sim_variable) variables;
 };

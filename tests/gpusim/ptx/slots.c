@@ -103,7 +103,7 @@ static void scan_uses(analysis *flow) {
     for (size_t begin = 0, end = 0; begin < count; begin = end) {
         for (; end < count && uses[end].insn == uses[begin].insn; end++) {
             extend(&flow->lives[uses[end].reg], uses[end].insn);
-            if (!uses[end].writes)
+            if (!uses[end].writes || uses[end].position >= SIM_OPERANDS) /* wgmma adds in place. */
                 note_read(flow, &uses[end]);
         }
         for (size_t i = begin; i < end; i++) {
@@ -248,7 +248,12 @@ void sim_assign_slots(sim_parser *parser) {
     list_presets(&flow);
     for (size_t i = 0; i < parser->uses.count; i++) {
         const sim_use *use = &parser->uses.items[i];
-        kernel->code.items[use->insn].op[use->position] = (uint16_t)flow.lives[use->reg].slot;
+        sim_insn *insn = &kernel->code.items[use->insn];
+        uint16_t slot = (uint16_t)flow.lives[use->reg].slot;
+        if (use->position < SIM_OPERANDS)
+            insn->op[use->position] = slot;
+        else
+            kernel->long_operands.items[insn->long_operands + use->position - SIM_OPERANDS] = slot;
     }
     free(flow.lives);
     free(flow.block_of);

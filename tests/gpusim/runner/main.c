@@ -1,4 +1,5 @@
-/* ptx_runner CASE_DIR...: prints a line for each case, and exits with 0 if all of them pass. */
+/* ptx_runner CASE_DIR...: prints a line for each case, and exits with 0 if all of them pass.
+ * Cases whose target the card cannot run are skipped. */
 #include "runner/runner.h"
 
 #include <dlfcn.h>
@@ -9,6 +10,7 @@
     X(cuGetErrorName)            \
     X(cuDeviceGet)               \
     X(cuDeviceGetName)           \
+    X(cuDeviceGetAttribute)      \
     X(cuDevicePrimaryCtxRetain)  \
     X(cuDevicePrimaryCtxRelease) \
     X(cuCtxSetCurrent)           \
@@ -54,6 +56,7 @@ typedef struct test_case {
 } test_case;
 
 static const char *subject = "libcuda.so.1";
+static int architecture;
 
 bool runner_fail(const char *format, ...) {
     sim_text reason = {.length = 0};
@@ -83,10 +86,17 @@ static bool open_device(CUdevice *device) {
 #undef LOAD
     CUcontext context = NULL;
     char name[256] = "";
+    int major = 0;
+    int minor = 0;
     if (!CALL(cuInit, 0) || !CALL(cuDeviceGet, device, 0) ||
         !CALL(cuDeviceGetName, name, sizeof name, *device) ||
+        !CALL(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+              *device) ||
+        !CALL(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+              *device) ||
         !CALL(cuDevicePrimaryCtxRetain, &context, *device) || !CALL(cuCtxSetCurrent, context))
         return false;
+    architecture = 10 * major + minor;
     printf("device: %s\n", name);
     return true;
 }
@@ -207,9 +217,20 @@ static bool check_buffer(const test_case *test, const runner_tensor *input) {
     return passed;
 }
 
+/* A case that cannot be read counts as suitable, so that it fails. */
+static bool suits_card(const char *folder) {
+    static const char directive[] = ".target sm_";
+    size_t bytes;
+    char *text = runner_read_file(folder, "kernel.ptx", &bytes);
+    char *target = text ? strstr(text, directive) : NULL;
+    long wanted = target ? strtol(target + strlen(directive), &target, 10) : 0;
+    bool suits = target && *target == 'a' ? wanted == architecture : wanted <= architecture;
+    free(text);
+    return suits;
+}
+
 static bool run_case(const char *folder) {
     test_case test = {0};
-    subject = folder;
     bool passed = load_case(&test, folder) && launch_case(&test);
     for (size_t i = 0; passed && i < test.expected.list.count; i++) {
         if (!runner_find_tensor(&test.inputs, test.expected.list.items[i].name))
@@ -237,12 +258,22 @@ int main(int argc, char **argv) {
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
+    /* Triton leaves out some proxy fences that the simulator would ask for. */
+    setenv("WEFT_GPUSIM_PROXY_FENCES", "0", 0);
     CUdevice device = 0;
     if (!open_device(&device))
         return 1;
+    int tried = 0;
     int passed = 0;
-    for (int i = 1; i < argc; i++)
-        passed += run_case(argv[i]);
-    printf("%d of %d cases passed\n", passed, argc - 1);
-    return CALL(cuDevicePrimaryCtxRelease, device) && passed == argc - 1 ? 0 : 1;
+    for (int i = 1; i < argc; i++) {
+        subject = argv[i];
+        if (suits_card(subject)) {
+            tried++;
+            passed += run_case(subject);
+        } else {
+            printf("skip %s: its target does not run on sm_%d\n", subject, architecture);
+        }
+    }
+    printf("%d of %d cases passed\n", passed, tried);
+    return CALL(cuDevicePrimaryCtxRelease, device) && tried > 0 && passed == tried ? 0 : 1;
 }

@@ -70,8 +70,9 @@ typedef struct element_type {
 } element_type;
 
 static const element_type element_types[] = {
-    {"F64", 8, NULL},     {"F32", 4, NULL},       {"I32", 4, NULL},
-    {"F16", 2, &sim_f16}, {"BF16", 2, &sim_bf16}, {"F8_E4M3", 1, &sim_e4m3},
+    {"F64", 8, NULL},          {"F32", 4, NULL},       {"I32", 4, NULL},
+    {"F16", 2, &sim_f16},      {"BF16", 2, &sim_bf16}, {"F8_E4M3", 1, &sim_e4m3},
+    {"F8_E5M2", 1, &sim_e5m2},
 };
 
 static double widen(const element_type *type, const uint8_t *data, size_t index) {

@@ -13,8 +13,9 @@ CUcontext use_device(int device) {
 }
 
 int fresh_device(void **state) {
-    static const char *const settings[] = {"ARCH",    "DEVICES", "MEMORY_MB",  "SEED",
-                                           "STREAMS", "RACES",   "TIMEOUT_MS", "LOOP_LIMIT"};
+    static const char *const settings[] = {"ARCH",         "DEVICES", "MEMORY_MB",  "SEED",
+                                           "STREAMS",      "RACES",   "TIMEOUT_MS", "LOOP_LIMIT",
+                                           "PROXY_FENCES", "STALLS",  "WRONG_SUMS"};
     (void)state;
     if (!(sim = gpusim_open()))
         return -1;

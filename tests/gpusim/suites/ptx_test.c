@@ -117,11 +117,11 @@ typedef struct refusal {
 } refusal;
 
 static const refusal refusals[] = {
-    {"wgmma.fence.sync.aligned;", "unknown instruction"},
-    {"mbarrier.init.shared.b64 [tile], 1;", "unknown instruction"},
-    {"stmatrix.sync.aligned.m8n8.x1.shared.b16 [tile], {r};", "unknown instruction"},
-    {"cp.async.bulk.commit_group;", "unknown modifier .bulk"},
-    {"fence.proxy.async;", "unknown modifier"},
+    {"wgmma.fence.sync.aligned;", "needs sm_90a"},
+    {"mbarrier.init.shared.b64 [tile], 1;", "needs sm_90"},
+    {"stmatrix.sync.aligned.m8n8.x1.shared.b16 [tile], {r};", "needs sm_90"},
+    {"cp.async.bulk.commit_group;", "needs sm_90"},
+    {"fence.proxy.alias;", "unknown modifier"},
     {"mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {r,r,r,r}, {r,r}, {r}, {r,r,r,r};",
      "unknown instruction"},
     {"ld.shared::cluster.b32 r, [tile];", "unknown modifier .shared::cluster"},

@@ -73,6 +73,40 @@ static inline uint32_t sim_float_f16(float value) {
     return isnan(value) ? 0x7FFF : sign | (rounded < 0x7C00 ? rounded : 0x7C00);
 }
 
+/* These read the low 8 bits. e5m2 is the top of an f16, and e4m3 is one with a smaller bias. */
+static inline float sim_e5m2_float(uint32_t bits) {
+    return sim_f16_float(bits << 8);
+}
+
+static inline float sim_e4m3_float(uint32_t bits) {
+    uint32_t magnitude = (bits & 0x7F) == 0x7F ? 0x7FFF : (bits & 0x7F) << 7;
+    return sim_f16_float((bits & 0x80) << 8 | magnitude) * 256;
+}
+
+/* Rounds to nearest even and saturates, to an 8-bit format whose largest value is `limit`. */
+static inline uint32_t sim_float_fp8(float value, uint32_t fraction_bits, float limit) {
+    uint32_t dropped = 23 - fraction_bits;
+    uint32_t rebias = 128 - (64u >> fraction_bits);
+    float clamped = fabsf(value) < limit ? fabsf(value) : limit;
+    uint32_t magnitude = sim_float_bits(clamped);
+    /* The last place of this float is the format's smallest step. */
+    uint32_t anchor = (rebias + 1 + dropped) << 23;
+    uint32_t subnormal = sim_float_bits(clamped + sim_bits_float(anchor)) - anchor;
+    uint32_t normal =
+        (magnitude - (rebias << 23) + (1u << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >>
+        dropped;
+    uint32_t rounded = magnitude < (rebias + 1) << 23 ? subnormal : normal;
+    return isnan(value) ? 0x7F : (sim_float_bits(value) >> 24 & 0x80) | rounded;
+}
+
+static inline uint32_t sim_float_e4m3(float value) {
+    return sim_float_fp8(value, 3, 448);
+}
+
+static inline uint32_t sim_float_e5m2(float value) {
+    return sim_float_fp8(value, 2, 57344);
+}
+
 /* Clamps to [0, 1] as .sat does: NaN becomes zero. */
 static inline float sim_saturate(float value) {
     float positive = value > 0 ? value : 0;
