@@ -1,19 +1,13 @@
 #include "passes/pass.h"
 
 const weft_pass *const weft_pipeline[] = {
-    &weft_pass_simplify,
-    &weft_pass_fuse_sink_sparse,
-    &weft_pass_fuse_moe,
-    &weft_pass_local_experts,
-    &weft_pass_fuse_linear_loss,
-    &weft_pass_autodiff,
-    &weft_pass_simplify_backward,
-    &weft_pass_recompute,
-    &weft_pass_context_parallel,
-    &weft_pass_fuse_elementwise,
-    &weft_pass_schedule,
-    &weft_pass_plan_memory,
-    NULL,
+    &weft_pass_simplify,           &weft_pass_fuse_sink_sparse,
+    &weft_pass_fuse_moe,           &weft_pass_local_experts,
+    &weft_pass_fuse_linear_loss,   &weft_pass_autodiff,
+    &weft_pass_simplify_backward,  &weft_pass_recompute,
+    &weft_pass_quantise_attention, &weft_pass_context_parallel,
+    &weft_pass_fuse_elementwise,   &weft_pass_schedule,
+    &weft_pass_plan_memory,        NULL,
 };
 
 /* Makes `*draft` and lets the pass edit it. The edit numbered `edit_limit` fails. */

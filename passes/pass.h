@@ -43,6 +43,7 @@ typedef struct weft_pass {
 } weft_pass;
 
 extern const weft_pass weft_pass_autodiff, weft_pass_simplify_backward, weft_pass_recompute;
+extern const weft_pass weft_pass_quantise_attention;
 extern const weft_pass weft_pass_fuse_sink_sparse, weft_pass_fuse_moe, weft_pass_fuse_linear_loss,
     weft_pass_local_experts;
 extern const weft_pass weft_pass_simplify, weft_pass_context_parallel, weft_pass_fuse_elementwise,

@@ -14,7 +14,8 @@ bool weft_has_seeds(const weft_graph *graph) {
 
 bool weft_has_phases(const weft_graph *graph) {
     for (size_t i = 0; i < graph->nodes.count; i++)
-        if (graph->nodes.items[i].op->updates_state)
+        if (graph->nodes.items[i].op->updates_state &&
+            graph->nodes.items[i].op != &weft_op_delay_amax)
             return false;
     return weft_has_seeds(graph);
 }

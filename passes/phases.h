@@ -6,7 +6,8 @@
 
 bool weft_has_seeds(const weft_graph *graph);
 
-/* Whether the graph has seeds, and no state whose updates would tie the phases together. */
+/* Whether the graph has seeds, and no state whose updates would tie the phases together. An amax
+ * history belongs to one phase. */
 bool weft_has_phases(const weft_graph *graph);
 
 /* Whether output number `index` of a graph with phases is a gradient. */

@@ -74,6 +74,9 @@ weft_status weft_context_set_stages(weft_context *context) {
         WEFT_EXPECT(stage->pass.run != weft_pass_autodiff.run, WEFT_E_INVALID,
                     "the pass %s cannot be disabled: it runs only if gradients are asked for",
                     stage->pass.name);
+        WEFT_EXPECT(stage->pass.run != weft_pass_quantise_attention.run, WEFT_E_INVALID,
+                    "the pass %s cannot be disabled: it acts only on the attribute \"fp8\"",
+                    stage->pass.name);
         WEFT_EXPECT(!stage->pass.required || context->ranks == 1, WEFT_E_INVALID,
                     "the pass %s cannot be disabled on %d ranks", stage->pass.name, context->ranks);
         stage->disabled = true;

@@ -1,5 +1,7 @@
 #include "runtime/standard.h"
 
+#include "graph/ops/attention.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -10,6 +12,11 @@ typedef struct precision {
 } precision;
 
 static precision precision_of(const weft_graph *graph) {
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const weft_node *node = &graph->nodes.items[i];
+        if (node->op == &weft_op_attention && node->attrs[WEFT_ATTENTION_FP8].integer)
+            return (precision){0.2, 0x3p-8}; /* Until a pass quantises it, it is exact. */
+    }
     precision coarsest = {1e-4, 0x1p-20};
     for (size_t value = 0; value < graph->values.count; value++) {
         if (graph->values.items[value].type.dtype == WEFT_BF16)

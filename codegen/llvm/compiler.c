@@ -7,7 +7,8 @@
 
 #define SAME(a, b) ((int)(a) == (int)(b))
 static_assert(SAME(CPU_F32, WEFT_F32) && SAME(CPU_F16, WEFT_F16) && SAME(CPU_BF16, WEFT_BF16) &&
-                  SAME(CPU_I32, WEFT_I32) && SAME(CPU_F8E4M3, WEFT_F8E4M3),
+                  SAME(CPU_I32, WEFT_I32) && SAME(CPU_F8E4M3, WEFT_F8E4M3) &&
+                  SAME(CPU_F8E5M2, WEFT_F8E5M2),
               "kernels number dtypes as the API does");
 static_assert(SAME(CPU_MAX_AXES, WEFT_MAX_RANK + 1) && SAME(CPU_MAX_OPERANDS, WEFT_MAX_INPUTS),
               "kernels have room for every map");
@@ -114,6 +115,11 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_indexer_kl_loss, weft_cpu_lower_sparse_loss},
     {&weft_op_attention_merge, weft_cpu_lower_merge},
     {&weft_op_merge_parts, weft_cpu_lower_parts},
+    {&weft_op_amax, weft_cpu_lower_amax},
+    {&weft_op_delay_amax, weft_cpu_lower_delay},
+    {&weft_op_fp8_scales, weft_cpu_lower_scales},
+    {&weft_op_quantise, weft_cpu_lower_quantise},
+    {&weft_op_quantise_blocks, weft_cpu_lower_quantise},
     {NULL, NULL},
 };
 

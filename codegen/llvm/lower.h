@@ -73,5 +73,9 @@ weft_status weft_cpu_lower_sparse_backward(weft_lowering *lowering);
 weft_status weft_cpu_lower_sparse_loss(weft_lowering *lowering);
 weft_status weft_cpu_lower_merge(weft_lowering *lowering);
 weft_status weft_cpu_lower_parts(weft_lowering *lowering);
+weft_status weft_cpu_lower_amax(weft_lowering *lowering);
+weft_status weft_cpu_lower_delay(weft_lowering *lowering);
+weft_status weft_cpu_lower_scales(weft_lowering *lowering);
+weft_status weft_cpu_lower_quantise(weft_lowering *lowering);
 
 #endif

@@ -131,7 +131,7 @@ static cpu_packing packing_args(const weft_attention *attention) {
     };
 }
 
-static cpu_share share_args(const weft_share *share) {
+cpu_share weft_cpu_share(const weft_share *share) {
     return (cpu_share){
         share->total, {share->start[0], share->start[1]}, {share->count[0], share->count[1]}};
 }
@@ -152,8 +152,8 @@ cpu_attention_args weft_cpu_attention_args(const weft_attention *attention) {
         .diagonal = attention->diagonal,
         .first_head = attention->first_head,
         .all_heads = attention->all_heads,
-        .query_share = share_args(&attention->share),
-        .key_share = share_args(&attention->key_share),
+        .query_share = weft_cpu_share(&attention->share),
+        .key_share = weft_cpu_share(&attention->key_share),
         .query_strides = {attention->query_strides.batch, attention->query_strides.token},
         .key_strides = {attention->key_strides.batch, attention->key_strides.token},
         .paging = paging_args(&attention->paging),
@@ -184,6 +184,7 @@ cpu_attention_config weft_cpu_attention_config(const weft_attention *attention) 
         .has_slopes = attention->has_slopes,
         .has_sink = attention->softmax != WEFT_VANILLA,
         .has_dropout = attention->dropout != 0,
+        .fp8 = attention->fp8,
     };
 }
 

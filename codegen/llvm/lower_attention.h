@@ -12,6 +12,7 @@
 #define WEFT_CPU_ATTENTION_INPUTS(ports)                                                          \
     WEFT_CPU_ATTENTION_INPUT(q, WEFT_ATTENTION_Q), WEFT_CPU_ATTENTION_INPUT(k, WEFT_ATTENTION_K), \
         WEFT_CPU_ATTENTION_INPUT(v, WEFT_ATTENTION_V),                                            \
+        WEFT_CPU_ATTENTION_INPUT(scales, WEFT_ATTENTION_SCALES),                                  \
         WEFT_CPU_ATTENTION_INPUT(key_mask, WEFT_ATTENTION_KEY_MASK),                              \
         WEFT_CPU_ATTENTION_INPUT(bias, WEFT_ATTENTION_BIAS),                                      \
         WEFT_CPU_ATTENTION_INPUT(slopes, WEFT_ATTENTION_SLOPES),                                  \
@@ -29,6 +30,7 @@ typedef struct weft_cpu_source {
     int64_t offset;
 } weft_cpu_source;
 
+cpu_share weft_cpu_share(const weft_share *share);
 cpu_attention_config weft_cpu_attention_config(const weft_attention *attention);
 cpu_attention_args weft_cpu_attention_args(const weft_attention *attention);
 

@@ -204,6 +204,11 @@ static const weft_lowering_rule rules[] = {
     {&weft_op_cache_append, weft_nvrtc_lower_cache_append},
     {&weft_op_attention_merge, weft_nvrtc_lower_attention_merge},
     {&weft_op_merge_parts, weft_nvrtc_lower_merge_parts},
+    {&weft_op_amax, weft_nvrtc_lower_amax},
+    {&weft_op_delay_amax, weft_nvrtc_lower_delay},
+    {&weft_op_fp8_scales, weft_nvrtc_lower_scales},
+    {&weft_op_quantise, weft_nvrtc_lower_quantise},
+    {&weft_op_quantise_blocks, weft_nvrtc_lower_quantise},
     {NULL, NULL},
 };
 

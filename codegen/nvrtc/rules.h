@@ -35,6 +35,10 @@ weft_status weft_nvrtc_lower_kl_loss(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_cache_append(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_attention_merge(weft_lowering *lowering);
 weft_status weft_nvrtc_lower_merge_parts(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_amax(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_delay(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_scales(weft_lowering *lowering);
+weft_status weft_nvrtc_lower_quantise(weft_lowering *lowering);
 
 /* Makes output `port`, of any float dtype, the sum of `parts` f32 versions of it. They lie one
  * after another in scratch memory, from a byte offset that is a multiple of 16. */

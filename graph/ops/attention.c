@@ -43,9 +43,6 @@ static weft_status infer_common(const weft_node *node, const weft_type *in, weft
 
 static weft_status check_options(const weft_node *node, const weft_type *in) {
     const weft_attr *attrs = node->attrs;
-    WEFT_EXPECT(
-        !attrs[FP8].integer, WEFT_E_UNSUPPORTED,
-        "products in 8 bits are not supported: leave out attribute \"fp8\", or make it \"none\"");
     WEFT_EXPECT(attrs[SOFTCAP].real >= 0, WEFT_E_INVALID, "attribute \"softcap\" is negative");
     WEFT_EXPECT(attrs[DROPOUT].real >= 0 && attrs[DROPOUT].real < 1, WEFT_E_INVALID,
                 "attribute \"dropout\" must be at least 0 and below 1");

@@ -38,6 +38,18 @@ weft_value weft_attention_delta(const weft_gradient *gradient, weft_value lse) {
     return weft_formula_map(&f, masked(&f, delta, lse), WEFT_F32);
 }
 
+/* The formula above reads the terms that it has, and then the lse. */
+weft_delta_parts weft_attention_delta_parts(const weft_graph *graph, const weft_node *backward) {
+    const weft_value *read = weft_producer(graph, backward->in[WEFT_BACKWARD_DELTA])->in;
+    const weft_node *first = weft_producer(graph, read[0]);
+    weft_delta_parts parts = {0};
+    if (first && first->op == &weft_op_sum && first->in[0] == backward->in[WEFT_BACKWARD_DOUT])
+        parts.product = *read++;
+    if (read[1])
+        parts.dlse = *read;
+    return parts;
+}
+
 static weft_value sink_gradient(weft_graph *graph, weft_value sink, weft_value lse,
                                 weft_value delta) {
     weft_formula f = {.graph = graph};

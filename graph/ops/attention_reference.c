@@ -95,6 +95,40 @@ weft_cost weft_attention_cost(const weft_call *call, const void *const *in) {
     return (weft_cost){2 * pairs * a->heads * products, bytes};
 }
 
+static double scale_of(const job *work, int entry) {
+    bool scaled = work->a.fp8 == WEFT_FP8_PER_TENSOR;
+    return scaled ? weft_load(WEFT_F32, work->in[WEFT_ATTENTION_SCALES], entry) : 1;
+}
+
+/* What an element of q, k, v or dout stands for. */
+static double operand(const job *work, int port, int64_t index) {
+    if (port == WEFT_BACKWARD_DOUT)
+        return weft_load(work->a.dout_dtype, work->in[port], index) *
+               scale_of(work, WEFT_SCALE_DOUT);
+    return weft_load(work->a.dtype, work->in[port], index) *
+           scale_of(work, WEFT_SCALE_Q + port - Q);
+}
+
+/* p as it enters a product. */
+static double rounded_weight(const job *work, double p) {
+    return work->a.fp8 ? weft_round_to(WEFT_F8E4M3, p * WEFT_P_SCALE) / WEFT_P_SCALE : p;
+}
+
+static double rounded_dscore(const job *work, double ds) {
+    if (!work->a.fp8 || ds == 0 || !isfinite(ds))
+        return ds;
+    if (work->a.fp8 == WEFT_FP8_BLOCKS)
+        return ldexp(weft_round_to(WEFT_F8E4M3, ldexp(ds, -ilogb(ds))), ilogb(ds));
+    double scale = scale_of(work, WEFT_SCALE_DS);
+    return weft_round_to(WEFT_F8E5M2, ds / scale) * scale;
+}
+
+/* What is subtracted from a row's logits, given the largest. */
+static double baseline_of(const job *work, double largest) {
+    double aligned = ceil(largest / M_LN2) * M_LN2;
+    return work->a.fp8 ? fmin(fmax(aligned, largest), largest + M_LN2) : largest;
+}
+
 /* One head of one query. */
 typedef struct row {
     query at;
@@ -133,9 +167,8 @@ static pair pair_of(const job *work, const row *r, int64_t index, weft_fault *fa
     if (p.key < 0)
         return (pair){.logit = -INFINITY};
     for (int64_t c = 0; c < a->key_width; c++)
-        p.logit += a->scale *
-                   weft_load(a->dtype, work->in[WEFT_ATTENTION_Q], r->offset * a->key_width + c) *
-                   weft_load(a->dtype, work->in[WEFT_ATTENTION_K], p.key * a->key_width + c);
+        p.logit += a->scale * operand(work, Q, r->offset * a->key_width + c) *
+                   operand(work, K, p.key * a->key_width + c);
     if (a->softcap > 0) {
         double squashed = tanh(p.logit / a->softcap);
         p.logit = a->softcap * squashed;
@@ -191,22 +224,24 @@ static row row_of(const job *work, int64_t b, int64_t index, int64_t head) {
 /* Writes a row's results, and returns its largest logit. */
 static double attend(const job *work, const row *r, const weft_buffers *buffers, double *sums) {
     const weft_attention *a = &work->a;
-    const void *values = work->in[a->latent ? WEFT_ATTENTION_K : WEFT_ATTENTION_V];
+    int values = a->latent ? K : V;
     int64_t value_pitch = a->latent ? a->key_width : a->value_width;
     double largest = -INFINITY, sink = sink_of(work, r);
     for (int64_t index = r->at.begin; index < r->at.end; index++)
         largest = fmax(largest, pair_of(work, r, index, buffers->fault).logit);
-    double top = fmax(largest, sink), total = sink == -INFINITY ? 0 : exp(sink - top);
+    double baseline = baseline_of(work, largest);
+    double top = fmax(baseline, sink), total = sink == -INFINITY ? 0 : exp(sink - top);
     for (int64_t c = 0; c < a->value_width; c++)
         sums[c] = 0;
     for (int64_t index = r->at.begin; index < r->at.end; index++) {
         pair p = pair_of(work, r, index, buffers->fault);
         if (p.logit == -INFINITY)
             continue;
-        double weight = exp(p.logit - top), kept = weight * dropout_factor(work, r, p.j);
-        total += weight;
+        double weight = exp(p.logit - baseline), beside_sink = exp(baseline - top);
+        double kept = rounded_weight(work, weight) * beside_sink * dropout_factor(work, r, p.j);
+        total += weight * beside_sink;
         for (int64_t c = 0; c < a->value_width; c++)
-            sums[c] += kept * weft_load(a->dtype, values, p.key * value_pitch + c);
+            sums[c] += kept * operand(work, values, p.key * value_pitch + c);
     }
     for (int64_t c = 0; c < a->value_width; c++)
         weft_store(a->out_dtype, buffers->out[WEFT_ATTENTION_OUT], r->offset * a->value_width + c,
@@ -241,7 +276,7 @@ weft_status weft_attention_reference(const weft_call *call, const weft_buffers *
 /* Adds a row's terms to the sums, of which there is one array for each output. */
 static void differentiate(const job *work, const row *r, weft_fault *fault, double *const *sums) {
     const weft_attention *a = &work->a;
-    const void *values = work->in[a->latent ? WEFT_ATTENTION_K : WEFT_ATTENTION_V];
+    int values = a->latent ? K : V;
     double *dv = sums[a->latent ? WEFT_BACKWARD_DK : WEFT_BACKWARD_DV];
     int64_t value_pitch = a->latent ? a->key_width : a->value_width;
     double lse = weft_load(WEFT_F32, work->in[WEFT_BACKWARD_LSE], r->offset);
@@ -250,23 +285,21 @@ static void differentiate(const job *work, const row *r, weft_fault *fault, doub
         if (p.logit == -INFINITY)
             continue;
         double weight = exp(p.logit - lse), factor = dropout_factor(work, r, p.j), product = 0;
+        double kept = factor * rounded_weight(work, weight);
         for (int64_t c = 0; c < a->value_width; c++) {
-            double dout =
-                weft_load(a->dtype, work->in[WEFT_BACKWARD_DOUT], r->offset * a->value_width + c);
-            product += dout * weft_load(a->dtype, values, p.key * value_pitch + c);
-            dv[p.key * value_pitch + c] += factor * weight * dout;
+            double dout = operand(work, WEFT_BACKWARD_DOUT, r->offset * a->value_width + c);
+            product += dout * operand(work, values, p.key * value_pitch + c);
+            dv[p.key * value_pitch + c] += kept * dout;
         }
         double dlogit = weight * (factor * product -
                                   weft_load(WEFT_F32, work->in[WEFT_BACKWARD_DELTA], r->offset));
         if (a->bias.dtype)
             sums[WEFT_BACKWARD_DBIAS][p.bias_index] += dlogit;
-        double dscore = dlogit * p.slope * a->scale;
+        double dscore = rounded_dscore(work, dlogit * p.slope) * a->scale;
         for (int64_t c = 0; c < a->key_width; c++) {
             int64_t in_q = r->offset * a->key_width + c, in_k = p.key * a->key_width + c;
-            sums[WEFT_BACKWARD_DQ][in_q] +=
-                dscore * weft_load(a->dtype, work->in[WEFT_ATTENTION_K], in_k);
-            sums[WEFT_BACKWARD_DK][in_k] +=
-                dscore * weft_load(a->dtype, work->in[WEFT_ATTENTION_Q], in_q);
+            sums[WEFT_BACKWARD_DQ][in_q] += dscore * operand(work, K, in_k);
+            sums[WEFT_BACKWARD_DK][in_k] += dscore * operand(work, Q, in_q);
         }
     }
 }

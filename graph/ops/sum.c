@@ -46,7 +46,8 @@ static weft_type joint_shape(const weft_type *in) {
 
 static weft_status infer(const weft_node *node, const weft_type *in, weft_type *out) {
     for (int port = 0; port < WEFT_MAX_SUMMANDS && in[port].dtype; port++)
-        WEFT_RETURN_IF(weft_check_float(node, in, port, 0, WEFT_MAX_RANK));
+        if (!weft_is_fp8(in[port].dtype))
+            WEFT_RETURN_IF(weft_check_float(node, in, port, 0, WEFT_MAX_RANK));
     weft_type joint;
     WEFT_RETURN_IF(join_shapes(in, &joint));
     int64_t reduced = node->attrs[REDUCED].integer, dropped = node->attrs[DROPPED].integer;

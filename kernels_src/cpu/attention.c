@@ -39,7 +39,8 @@ static void attend(attention_task *task, span pending) {
 static void finish_rows(const attention_task *task, int64_t row, int64_t part) {
     const cpu_attention_args *args = task->args;
     query_rows *rows = task->rows;
-    vec top = *(const vec *)(rows->top + row), total = *(const vec *)(rows->total + row), carry = 1;
+    vec top = baseline_of(*(const vec *)(rows->top + row));
+    vec total = *(const vec *)(rows->total + row), carry = 1;
     if (CONFIG.has_sink && part == 0 && !is_padding(task)) {
         vec sink = *(const vec *)(rows->sink + row), shift = softmax_shift(larger(top, sink));
         carry = exponential(top - shift);

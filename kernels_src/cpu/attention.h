@@ -90,6 +90,15 @@ static inline const void *value_of(const attention_task *task, const key_list *l
     return element(CONFIG.dtype, task->args->v, list->row[entry] * CONFIG.value_width);
 }
 
+/* The vector at `at` of a row of the operand that has this entry in the scales. */
+static inline vec load_operand(const attention_task *task, int entry, const void *row, int64_t at) {
+    int64_t count = lanes_at(at, entry <= CPU_SCALE_K ? CONFIG.key_width : CONFIG.value_width);
+    if (CONFIG.fp8 != CPU_FP8_PER_TENSOR)
+        return load(CONFIG.dtype, row, at, count);
+    return load_any(entry == CPU_SCALE_DOUT ? CPU_F8E5M2 : CPU_F8E4M3, row, at, count) *
+           task->args->scales[entry];
+}
+
 static inline void prefetch_row(const char *row, int64_t width) {
     UNROLL (line, min(ceil_div(width * size_of(CONFIG.dtype), LINE_BYTES), 8))
         prefetch(row + LINE_BYTES * line);

@@ -40,6 +40,11 @@ typedef struct cpu_token_strides {
  * at a time. */
 enum { CPU_ATTENTION_ROWS = 512, CPU_ATTENTION_KEYS = 96 };
 
+/* See weft_fp8_products. */
+enum { CPU_UNQUANTISED, CPU_FP8_PER_TENSOR, CPU_FP8_BLOCKS };
+enum { CPU_SCALE_Q, CPU_SCALE_K, CPU_SCALE_V, CPU_SCALE_DOUT, CPU_SCALE_DS, CPU_SCALE_COUNT };
+enum { CPU_P_SCALE = 256 };
+
 typedef struct cpu_attention_config {
     int64_t key_width, value_width;
     int64_t dtype, out_dtype;
@@ -48,11 +53,13 @@ typedef struct cpu_attention_config {
     int64_t latent, packed_queries, packed_keys;
     int64_t bias_dtype; /* 0 without a bias. */
     int64_t has_softcap, has_slopes, has_sink, has_dropout;
+    int64_t fp8;
 } cpu_attention_config;
 
 /* With several `parts`, each takes a share of the keys, and the results gain a leading axis. */
 typedef struct cpu_attention_args {
     const void *q, *k, *v;
+    const float *scales;
     const uint8_t *key_mask;
     void *out;
     float *lse, *row_max; /* Either may be null. */

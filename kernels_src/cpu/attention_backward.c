@@ -55,9 +55,9 @@ static void read_statistics(const backward_task *task) {
 
 static void start_rows(const backward_task *task) {
     const attention_task *forward = task->forward;
-    stage_rows(forward->rows, forward->args->q, CONFIG.key_width, forward->args->scale,
+    stage_rows(forward, CPU_SCALE_Q, forward->args->q, CONFIG.key_width, forward->args->scale,
                task->query_rows, forward->queries);
-    stage_rows(forward->rows, task->args->dout, CONFIG.value_width, 1, task->dout_rows,
+    stage_rows(forward, CPU_SCALE_DOUT, task->args->dout, CONFIG.value_width, 1, task->dout_rows,
                forward->outs);
     for (int64_t i = 0; i < padded_rows(forward->rows) * cpu_vectors(CONFIG.key_width); i++)
         task->dq[i] = 0;

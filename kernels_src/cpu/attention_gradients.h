@@ -31,14 +31,16 @@ static inline vec *dq_of(const backward_task *task, int64_t row) {
 
 /* Widens the block's rows of q or dout, both ways. Rows that see nothing may hold NaN, which no
  * weight of 0 would cancel, so they become zeros. */
-static inline void stage_rows(const query_rows *rows, const void *data, int64_t width, float scale,
-                              vec *plain, vec *transposed) {
+static inline void stage_rows(const attention_task *task, int entry, const void *data,
+                              int64_t width, float scale, vec *plain, vec *transposed) {
+    const query_rows *rows = task->rows;
     for (int64_t row = 0; row < padded_rows(rows); row++)
         for (int64_t at = 0; at < width; at += LANES)
             plain[row_place(row, at / LANES)] =
                 rows->last_key[row] < 0
                     ? 0
-                    : load(CONFIG.dtype, data, rows->index[row] * width + at, lanes_at(at, width)) *
+                    : load_operand(task, entry,
+                                   element(CONFIG.dtype, data, rows->index[row] * width), at) *
                           scale;
     for (int64_t row = 0; row < padded_rows(rows); row += LANES)
         for (int64_t at = 0; at < width; at += LANES) {
@@ -91,9 +93,9 @@ static inline void differentiate_softmax(const backward_task *task, int64_t pane
         vec factor = CONFIG.has_dropout ? task->factors[i * MACHINE.tile_vectors] : 1;
         vec weight = softmax_exponential(wide_logit(forward, row, entries, i, score, biases) - lse);
         vec dlogit = weight * (factor * *dscore - delta);
-        *dscore = dlogit * cap_slope(forward, score);
+        *dscore = rounded_dscores(forward, dlogit * cap_slope(forward, score));
         task->gradients[i * CPU_BACKWARD_PITCH + row / LANES] = *dscore;
-        task->weights[i * CPU_BACKWARD_PITCH + row / LANES] = weight * factor;
+        task->weights[i * CPU_BACKWARD_PITCH + row / LANES] = rounded_weights(weight) * factor;
         if (CONFIG.bias_dtype && task->args->dbias) {
             const int32_t *position = forward->list->position + i, group = bias_group(*position);
             dlogits[*position - group] = dlogit;

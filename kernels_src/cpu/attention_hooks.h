@@ -4,13 +4,9 @@
 #define WEFT_KERNELS_CPU_ATTENTION_HOOKS_H
 
 #include "kernels_src/cpu/attention.h"
+#include "kernels_src/cpu/fp8_rounding.h"
 #include "kernels_src/cpu/packing.h"
 #include "kernels_src/cpu/philox.h"
-
-/* From a token's index on this rank to its index among all ranks' tokens. */
-static inline int64_t global_index(const cpu_share *share, int64_t index) {
-    return index + (index < share->count[0] ? share->start[0] : share->start[1] - share->count[0]);
-}
 
 /* How many of this rank's tokens lie before a global index. */
 static inline int64_t held_before(const cpu_share *share, int64_t index) {
@@ -158,6 +154,29 @@ static inline vec logits_of(const attention_task *task, vec scores, vec bias, in
     ivec visible =
         (slots >= row_lanes(rows->first_key, row)) & (slots <= row_lanes(rows->last_key, row));
     return pick(visible, scores, MINUS_INFINITY);
+}
+
+/* Hook: what a row's weights are relative to, given its largest logit. With FP8 that is a power of
+ * two, so that how a weight rounds does not depend on the keys before it. */
+static inline vec baseline_of(vec top) {
+    if (!CONFIG.fp8)
+        return top;
+    const float shifter = 0x1.8p23f, ln2 = 0.693147181f;
+    vec aligned = (top * 1.44269504f + 0.5f + shifter - shifter) * ln2;
+    return smaller(larger(aligned, top), top + ln2); /* A huge logit has no fraction to align. */
+}
+
+/* Hook: weights as they enter a product. */
+static inline vec rounded_weights(vec weights) {
+    return CONFIG.fp8 ? round_to_fp8(CPU_F8E4M3, weights * CPU_P_SCALE) / CPU_P_SCALE : weights;
+}
+
+/* Hook: the same for the scores' gradients, whose scale is a power of two. */
+static inline vec rounded_dscores(const attention_task *task, vec dscores) {
+    if (CONFIG.fp8 != CPU_FP8_PER_TENSOR)
+        return CONFIG.fp8 ? round_to_four_bits(dscores) : dscores;
+    float scale = task->args->scales[CPU_SCALE_DS];
+    return round_to_fp8(CPU_F8E5M2, dscores * (1 / scale)) * scale;
 }
 
 /* Hook: dropout's random words. Key j has word j % PHILOX_WORDS of draw j / PHILOX_WORDS. */

@@ -20,8 +20,7 @@ static inline void narrow_load_queries(const attention_task *task, int64_t padde
     vec *to = task->queries;
     for (int64_t row = 0; row < padded_rows; row++)
         for (int64_t i = 0; i < CONFIG.key_width; i += LANES)
-            *to++ = load(CONFIG.dtype, query_of(task, row), i, lanes_at(i, CONFIG.key_width)) *
-                    task->args->scale;
+            *to++ = load_operand(task, CPU_SCALE_Q, query_of(task, row), i) * task->args->scale;
 }
 
 /* Multiplies 16 listed keys by the panel's rows, leaving the lanes to be summed. Values are
@@ -40,8 +39,7 @@ static inline void narrow_dots(const attention_task *task, int64_t row, int64_t 
         vec sums[MAX_NARROW_ROWS] = {0};
 #pragma clang loop unroll_count(4)
         for (int64_t k = 0; k < stride; k++) {
-            int64_t count = lanes_at(k * LANES, CONFIG.key_width);
-            vec key = load(CONFIG.dtype, key_of(task, task->list, entry), k * LANES, count);
+            vec key = load_operand(task, CPU_SCALE_K, key_of(task, task->list, entry), k * LANES);
             UNROLL (r, CONFIG.narrow_rows)
                 sums[r] += key * queries[r * stride + k];
         }
@@ -98,12 +96,13 @@ static inline float narrow_softmax(const attention_task *task, int64_t row, vec 
     for (int64_t v = 0; v < vectors; v++)
         tops = larger(tops, scores[v]);
     float top = max_lane(tops);
-    vec shift = softmax_shift(top);
+    vec shift = softmax_shift(baseline_of(top));
     for (int64_t v = 0; v < vectors; v++) {
-        scores[v] = exponential(scores[v] - shift);
-        sums += scores[v];
+        vec weights = exponential(scores[v] - shift);
+        scores[v] = rounded_weights(weights);
+        sums += weights;
     }
-    float carry = exponential(rows->top[row] - shift)[0];
+    float carry = exponential(baseline_of(rows->top[row]) - shift)[0];
     rows->top[row] = top;
     rows->total[row] = rows->total[row] * carry + sum_lanes(sums);
     return carry;
@@ -130,8 +129,7 @@ static inline void narrow_add_values(const attention_task *task, int64_t row, sp
             prefetch_row(key_of(task, task->next_list, i), CONFIG.key_width);
         UNROLL (v, vectors) {
             int64_t at = (first + v) * LANES;
-            vec value = load(CONFIG.dtype, value_of(task, task->list, i), at,
-                             lanes_at(at, CONFIG.value_width));
+            vec value = load_operand(task, CPU_SCALE_V, value_of(task, task->list, i), at);
             UNROLL (r, CONFIG.narrow_rows)
                 sums[r][v] += value * ((const float *)narrow_scores_of(task, r))[i - entries.begin];
         }

@@ -29,25 +29,42 @@ static inline vec *wide_outs(const attention_task *task, int64_t row) {
     return task->outs + packed_start(row / LANES, padded(CONFIG.value_width));
 }
 
+/* pack_block for codes of 8 bits. */
+static inline void pack_codes(const attention_task *task, vec *to, const void *const *queries,
+                              int64_t at) {
+    vec block[CPU_LANES];
+    for (int64_t i = 0; i < LANES; i++)
+        block[i] = load_operand(task, CPU_SCALE_Q, queries[i], at);
+    transpose_into(block, block, 1, task->args->scale);
+    UNROLL (i, LANES)
+        to[i * MACHINE.tile_vectors] = block[i];
+}
+
 static inline void wide_load_queries(const attention_task *task, int64_t padded_rows) {
     for (int64_t row = 0; row < padded_rows; row += LANES) {
         const void *queries[CPU_LANES];
         for (int64_t i = 0; i < LANES; i++)
             queries[i] = query_of(task, row + i);
-        for (int64_t at = 0; at < CONFIG.key_width; at += LANES)
-            pack_block(wide_queries(task, row) + at * MACHINE.tile_vectors, CONFIG.dtype, queries,
-                       at, CONFIG.key_width, task->args->scale);
+        for (int64_t at = 0; at < CONFIG.key_width; at += LANES) {
+            vec *to = wide_queries(task, row) + at * MACHINE.tile_vectors;
+            if (CONFIG.fp8 == CPU_FP8_PER_TENSOR)
+                pack_codes(task, to, queries, at);
+            else
+                pack_block(to, CONFIG.dtype, queries, at, CONFIG.key_width, task->args->scale);
+        }
     }
 }
 
 /* Widens the listed keys and values into consecutive rows, for all panels to use. */
 static inline void wide_stage_keys(const attention_task *task) {
     for (int64_t i = 0; i < task->list->count + MACHINE.tile_rows; i++) {
-        load_row(task->keys + i * cpu_vectors(CONFIG.key_width), CONFIG.dtype,
-                 key_of(task, task->list, i), 0, CONFIG.key_width);
-        if (!CONFIG.latent)
-            load_row(task->values + i * cpu_vectors(CONFIG.value_width), CONFIG.dtype,
-                     value_of(task, task->list, i), 0, CONFIG.value_width);
+        const void *key = key_of(task, task->list, i), *value = value_of(task, task->list, i);
+        vec *to = task->keys + i * cpu_vectors(CONFIG.key_width);
+        for (int64_t at = 0; at < CONFIG.key_width; at += LANES)
+            *to++ = load_operand(task, CPU_SCALE_K, key, at);
+        to = task->values + i * cpu_vectors(CONFIG.value_width);
+        for (int64_t at = 0; !CONFIG.latent && at < CONFIG.value_width; at += LANES)
+            *to++ = load_operand(task, CPU_SCALE_V, value, at);
     }
 }
 
@@ -156,13 +173,14 @@ static inline vec wide_logits(const attention_task *task, int64_t row, span entr
 static inline vec wide_softmax(const attention_task *task, int64_t row, span entries, vec *scores) {
     vec *top = (vec *)(task->rows->top + row), *total = (vec *)(task->rows->total + row);
     vec new_top = wide_logits(task, row, entries, scores, *top), sum = 0;
-    vec shift = softmax_shift(new_top);
+    vec shift = softmax_shift(baseline_of(new_top));
     for (int64_t i = entries.begin; i < entries.end; i++) {
         vec *score = scores + i * MACHINE.tile_vectors;
-        *score = softmax_exponential(*score - shift);
-        sum += *score;
+        vec weight = softmax_exponential(*score - shift);
+        *score = rounded_weights(weight);
+        sum += weight;
     }
-    vec carry = exponential(*top - shift);
+    vec carry = exponential(baseline_of(*top) - shift);
     *top = new_top;
     *total = *total * carry + sum;
     return carry;

@@ -25,7 +25,7 @@ void weft_write_32(const vec *lanes, void *to, int32_t count);
                       : weft_write_##bits(lanes, to, (int32_t)(count)))
 
 static inline int64_t size_of(int64_t dtype) {
-    return dtype == CPU_F32 ? 4 : dtype == CPU_F8E4M3 ? 1 : 2;
+    return dtype == CPU_F32 ? 4 : dtype == CPU_F8E4M3 || dtype == CPU_F8E5M2 ? 1 : 2;
 }
 
 static inline const void *element(int64_t dtype, const void *data, int64_t index) {
@@ -109,12 +109,14 @@ static inline float load_one(int64_t dtype, const void *data, int64_t index) {
     return load(dtype, data, index, 1)[0];
 }
 
-/* Like load, but for f8e4m3 too. */
+/* Like load, but for the 8-bit floats too. */
 static inline vec load_any(int64_t dtype, const void *data, int64_t index, int64_t count) {
-    if (dtype != CPU_F8E4M3)
+    if (size_of(dtype) > 1)
         return load(dtype, data, index, count);
     bits8 lanes;
     READ_LANES(8, &lanes, element(dtype, data, index), count);
+    if (dtype == CPU_F8E5M2)
+        return widen(CPU_F16, __builtin_convertvector(lanes, bits16) << 8);
     return widen_f8(lanes);
 }
 

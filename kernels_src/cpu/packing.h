@@ -6,6 +6,11 @@
 
 static const int64_t NO_SEQUENCE = -1;
 
+/* From a token's index on this rank to its index among all ranks' tokens. */
+static inline int64_t global_index(const cpu_share *share, int64_t index) {
+    return index + (index < share->count[0] ? share->start[0] : share->start[1] - share->count[0]);
+}
+
 static inline int64_t packed_length(const cpu_packed_side *side, int64_t sequence) {
     return (int64_t)side->lengths[sequence + 1] - side->lengths[sequence];
 }

@@ -65,3 +65,13 @@ template <class T> DEVICE float round_to_fp8(float x) {
 DEVICE float round_to_four_bits(float x) {
     return isnan(x) ? x : __uint_as_float(round_off<20>(__float_as_uint(x)) << 20);
 }
+
+// The least scale that fits `amax`, and is a normal float.
+template <class T> DEVICE float least_scale(float amax) {
+    return fmaxf(amax / Fp8<T>::largest, 0x1p-126f);
+}
+
+// The least power of two that is no less than a positive normal x.
+DEVICE float power_above(float x) {
+    return __uint_as_float((__float_as_uint(x) + 0x007fffff) & 0x7f800000);
+}

@@ -3,6 +3,7 @@
 #include "kernels_src/cpu/glu_backward_args.h"
 #include "kernels_src/cpu/indexer_args.h"
 #include "kernels_src/cpu/moe_args.h"
+#include "kernels_src/cpu/quantise_args.h"
 #include "kernels_src/cpu/sparse_args.h"
 #include "runtime/backend.h"
 #include "tests/cpu/cross/cross.h"
@@ -57,6 +58,14 @@ static const object_case cases[] = {
                                                 CPU_F16, .narrow_rows = 3, EVERY_HOOK)},
     {"attention_backward with every hook",
      KERNEL(attention_backward, cpu_attention_config, 40, 24, CPU_F16, CPU_BF16, EVERY_HOOK)},
+    {"attention_backward in FP8", KERNEL(attention_backward, cpu_attention_config, 40, 24,
+                                         CPU_F8E4M3, CPU_F16, .fp8 = CPU_FP8_PER_TENSOR)},
+    {"amax", KERNEL(amax, cpu_quantise_config, CPU_F16)},
+    {"amax_total", {.kernel = WEFT_CPU_amax_total}},
+    {"delay_amax", {.kernel = WEFT_CPU_delay_amax}},
+    {"fp8_scales", {.kernel = WEFT_CPU_fp8_scales}},
+    {"quantise", KERNEL(quantise, cpu_quantise_config, CPU_F16, CPU_F8E5M2)},
+    {"quantise along tokens", KERNEL(quantise, cpu_quantise_config, CPU_F16, CPU_F16, true)},
     {"wide sparse", KERNEL(sparse, cpu_sparse_config, 40, 24, CPU_BF16, CPU_BF16, 16)},
     {"narrow sparse_backward",
      KERNEL(sparse_backward, cpu_sparse_config, 40, 24, CPU_F16, CPU_F16, 2)},

@@ -120,6 +120,7 @@ static void sound_passes_survive_checking(void **state) {
                         "simplify:committed fuse-sink-sparse:unchanged "
                         "fuse-moe:unchanged local-experts:unchanged fuse-linear-loss:unchanged "
                         "autodiff:unchanged simplify-backward:unchanged recompute:unchanged "
+                        "quantise-attention:unchanged "
                         "context-parallel:committed fuse-elementwise:committed "
                         "schedule:committed plan-memory:committed ");
     assert_string_equal(trace_list(p.context, "kernel", 0, NULL), "");

@@ -103,8 +103,8 @@ static const op_case cases[] = {
      .message = "not a multiple"},
     {"a malformed window", SELF("f32", 3, 4, 2, 16) "o = attention(q=q, k=k, v=v, window=[3])",
      .code = WEFT_E_INVALID, .message = "\"window\""},
-    {"fp8 is refused", SELF("f32", 3, 4, 2, 16) "o = attention(q=q, k=k, v=v, fp8=current)",
-     .code = WEFT_E_UNSUPPORTED, .message = "leave out attribute \"fp8\""},
+    {"codes are for passes", "q: f8e4m3[1,3,2,16]; o = attention(q=q, k=q, v=q, fp8=current)",
+     .code = WEFT_E_SHAPE, .message = "must be f32, f16 or bf16"},
 };
 
 int main(void) {
