@@ -23,6 +23,13 @@
     X(shared_bytes_written)                                                                \
     X(bank_conflicts) /* Extra passes over the 32 banks. */                                \
     X(bytes_to_device)                                                                     \
+    X(pageable_bytes_uploaded) /* The two parts of bytes_to_device. */                     \
+    X(pinned_bytes_uploaded)                                                               \
+    X(graph_launches)  /* These five count calls, as they are made. */                     \
+    X(direct_launches) /* Kernels queued outside any graph. */                             \
+    X(direct_copies)   /* Copies and fills queued outside any graph. */                    \
+    X(host_syncs)      /* Waits for a stream, event or context, and blocking copies. */    \
+    X(host_polls)      /* cuStreamQuery and cuEventQuery. */                               \
     X(bytes_to_host)                                                                       \
     X(bytes_sent) /* NCCL payload that left this device for another rank. */               \
     X(nccl_calls)                                                                          \
@@ -64,7 +71,8 @@ typedef struct gpusim_api {
     /* The first fault or else the latest refusal, as printed to stderr; empty if none. */
     const char *(*report)(void);
 
-    /* Clears the fault, the report and planned failures, and drops queued work. */
+    /* Clears the fault, the report and planned failures, and drops queued work and open captures.
+     */
     void (*recover)(void);
 } gpusim_api;
 

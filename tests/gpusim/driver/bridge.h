@@ -67,4 +67,19 @@ SIM_EXPORT bool sim_is_reached(sim_mark mark);
 /* Runs queued work up to the mark, letting go of the lock meanwhile. */
 SIM_EXPORT CUresult sim_run_until(sim_mark mark);
 
+typedef struct sim_capture sim_capture;
+
+/* Work that a graph holds, and queues anew at each launch. */
+typedef struct sim_captured_work {
+    void (*replay)(void *data, CUstream stream);
+    void (*release)(void *data);
+} sim_captured_work;
+
+/* Refuses a stream that a capture has made unusable. */
+SIM_EXPORT CUresult sim_check_capture(CUstream stream);
+SIM_EXPORT const sim_capture *sim_capture_of(CUstream stream); /* Null if it is in none. */
+SIM_EXPORT void sim_capture_work(CUstream stream, const sim_captured_work *work, void *data);
+/* Both streams must be in one capture. */
+SIM_EXPORT void sim_capture_order(CUstream later, CUstream earlier);
+
 #endif

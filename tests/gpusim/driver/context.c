@@ -29,8 +29,8 @@ void sim_refuse_call(const char *format, ...) {
     va_start(arguments, format);
     sim_text_add_list(&reason, format, arguments);
     va_end(arguments);
-    sim_report(CUDA_SUCCESS, "%.*s: %s", (int)strcspn(current_call, "_"), current_call,
-               reason.chars);
+    const char *call = current_call ? current_call : "NCCL";
+    sim_report(CUDA_SUCCESS, "%.*s: %s", (int)strcspn(call, "_"), call, reason.chars);
 }
 
 CUresult sim_enter(const char *function, sim_needs needs) {
@@ -110,6 +110,7 @@ SIM_EXPORT CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
         sim_run_context(context);
     if (--context->references == 0) {
         sim_drop_work(context);
+        sim_abandon_captures(context);
         sim_unload_modules(context);
         sim_heap_free_device(dev);
         context->generation++;
@@ -162,5 +163,8 @@ SIM_EXPORT CUresult cuCtxGetDevice(CUdevice *device) {
 
 SIM_EXPORT CUresult cuCtxSynchronize(void) {
     SIM_ENTER(CONTEXT);
+    SIM_TRY(sim_forbid_captured_context(sim_context()));
+    SIM_TRY(sim_forbid_while_capturing());
+    sim_counters(sim_context()->device)->host_syncs++;
     return sim_run_context(sim_context());
 }

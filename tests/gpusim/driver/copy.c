@@ -8,6 +8,7 @@ typedef struct side {
     bool on_device;
     uint64_t address;
     size_t pitch;
+    bool pinned;
 } side;
 
 typedef struct copy_work {
@@ -38,6 +39,10 @@ static size_t extent(const copy_work *copy, side end) {
 static uint8_t *bytes_of(const copy_work *copy, side end, sim_text *why) {
     if (end.on_device)
         return sim_heap_resolve(end.address, extent(copy, end), -1, why);
+    if (end.pinned && !sim_is_pinned((const void *)(uintptr_t)end.address, extent(copy, end))) {
+        sim_text_add(why, "0x%llx is in freed pinned memory", (unsigned long long)end.address);
+        return NULL;
+    }
     if (end.address && !sim_heap_find(end.address))
         return (uint8_t *)(uintptr_t)end.address;
     sim_text_add(why, "0x%llx is not a host address", (unsigned long long)end.address);
@@ -60,8 +65,14 @@ static void run_copy(void *data) {
     }
     copy_rows(copy, to, copy->to.pitch, from);
     gpusim_counters *counters = sim_counters(copy->device);
-    counters->bytes_to_device += copy->from.on_device ? 0 : copy->width * copy->height;
-    counters->bytes_to_host += copy->to.on_device ? 0 : copy->width * copy->height;
+    size_t bytes = copy->width * copy->height;
+    if (!copy->from.on_device) {
+        counters->bytes_to_device += bytes;
+        *(copy->from.pinned ? &counters->pinned_bytes_uploaded
+                            : &counters->pageable_bytes_uploaded) += bytes;
+    }
+    counters->bytes_to_host += copy->to.on_device ? 0 : bytes;
+    sim_charge_transfer(copy->device, bytes);
 }
 
 static bool is_pageable(const copy_work *copy, side end) {
@@ -80,6 +91,16 @@ static CUresult enqueue_copy(copy_work copy, CUstream stream, bool asynchronous)
     size_t staged = is_pageable(&copy, copy.from) ? copy.width * copy.height : 0;
     bool awaited = is_pageable(&copy, copy.to) ||
                    (!asynchronous && !staged && !(copy.to.on_device && copy.from.on_device));
+    copy.from.pinned = !copy.from.on_device && !staged;
+    copy.to.pinned = !copy.to.on_device && !is_pageable(&copy, copy.to);
+    gpusim_counters *counters = sim_counters(sim_context()->device);
+    if (staged || awaited)
+        SIM_TRY(sim_forbid_captured_stream(stream));
+    if (awaited || (staged && !asynchronous)) {
+        SIM_TRY(sim_forbid_while_capturing());
+        counters->host_syncs++;
+    }
+    counters->direct_copies += !stream->capture;
     if (staged && !asynchronous)
         SIM_TRY(sim_run_until(sim_stream_end(stream)));
     if (staged && (stream->staged_bytes += staged) > STAGING_BYTES) {
@@ -94,7 +115,7 @@ static CUresult enqueue_copy(copy_work copy, CUstream stream, bool asynchronous)
         copy_rows(&copy, queued->staged, copy.width, from);
         queued->from = (side){.address = (uintptr_t)queued->staged, .pitch = copy.width};
     }
-    sim_enqueue(stream, run_copy, queued);
+    sim_submit(stream, run_copy, queued, sizeof copy + staged);
     return awaited ? sim_run_until(sim_stream_end(stream)) : CUDA_SUCCESS;
 }
 
@@ -192,6 +213,7 @@ typedef struct fill_work {
     CUdeviceptr address;
     size_t bytes;
     uint32_t pattern; /* The value, repeated to four bytes. */
+    int device;
 } fill_work;
 
 static void run_fill(void *data) {
@@ -207,6 +229,7 @@ static void run_fill(void *data) {
     for (size_t at = 0; at < whole; at += sizeof pattern)
         memcpy(to + at, &pattern, sizeof pattern);
     memcpy(to + whole, &pattern, fill->bytes - whole);
+    sim_charge_transfer(fill->device, fill->bytes);
 }
 
 static CUresult enqueue_fill(CUdeviceptr address, uint32_t value, size_t width, size_t count,
@@ -221,8 +244,9 @@ static CUresult enqueue_fill(CUdeviceptr address, uint32_t value, size_t width, 
                 INVALID_VALUE, "%s", why.chars);
     fill_work *fill = sim_alloc(sizeof *fill);
     uint32_t repeat = width == 1 ? 0x01010101 : width == 2 ? 0x00010001 : 1;
-    *fill = (fill_work){address, count * width, value * repeat};
-    sim_enqueue(stream, run_fill, fill);
+    *fill = (fill_work){address, count * width, value * repeat, sim_context()->device};
+    sim_counters(fill->device)->direct_copies += !stream->capture;
+    sim_submit(stream, run_fill, fill, sizeof *fill);
     return CUDA_SUCCESS;
 }
 

@@ -15,6 +15,8 @@ typedef struct sim_settings {
     int64_t timeout_ms;
     int64_t loop_limit;
     int64_t proxy_fences;
+    int64_t wgmma_cost;
+    int host_event_times;
     int shuffle_streams;
     int stalls_expire;
     int wrong_sums;
@@ -45,11 +47,12 @@ struct CUctx_st {
     int references;
     bool running;        /* Some thread is executing this device's work. */
     uint64_t generation; /* Grows when the context is destroyed, which voids its handles. */
+    uint64_t work_clock;
     CUstream default_stream;
 };
 
-/* The first member of every stream, event and module. Handles are never freed, so that a stale
- * one is always recognised. */
+/* The first member of every stream, event, module and graph. Handles are never freed, so that a
+ * stale one is always recognised. */
 typedef struct sim_handle {
     uint32_t kind; /* Zero once destroyed. */
     CUcontext context;
@@ -57,7 +60,13 @@ typedef struct sim_handle {
     struct sim_handle *older;
 } sim_handle;
 
-enum { SIM_STREAM = 0x53545245, SIM_EVENT = 0x4556454E, SIM_MODULE = 0x4D4F4455 };
+enum {
+    SIM_STREAM = 0x53545245,
+    SIM_EVENT = 0x4556454E,
+    SIM_MODULE = 0x4D4F4455,
+    SIM_GRAPH = 0x47524150,
+    SIM_EXECUTABLE = 0x45584543,
+};
 
 /* context.c */
 typedef enum sim_needs { SIM_NEEDS_NOTHING, SIM_NEEDS_INIT, SIM_NEEDS_CONTEXT } sim_needs;
@@ -125,6 +134,8 @@ struct CUstream_st {
     uint64_t searched_in;
     sim_work *first;
     sim_work *last;
+    sim_capture *capture;
+    uint32_t branch; /* Within the capture. */
 };
 
 CUstream sim_new_stream(CUcontext context);
@@ -135,7 +146,33 @@ CUresult sim_run_context(CUcontext context);
 /* Forgets the queued work of one context, or of all if it is null. */
 void sim_drop_work(CUcontext context);
 
-/* stream.c: the stream behind a handle, which must be of the current context. */
+/* stream.c: these find the stream behind a handle. To take work, it must be of the current context.
+ */
+CUresult sim_name_stream(CUstream *stream);
 CUresult sim_use_stream(CUstream *stream);
+
+/* capture.c */
+typedef struct sim_captured_point {
+    sim_capture *capture; /* Null for a point in no capture. */
+    size_t node;
+} sim_captured_point;
+
+/* Queues work, or records it if the stream is being captured. `data` must be safe to copy. */
+void sim_submit(CUstream stream, void (*run)(void *data), void *data, size_t bytes);
+sim_captured_point sim_capture_point(CUstream stream);
+/* For a wait in which the stream or the event is captured. */
+CUresult sim_capture_wait(CUstream stream, sim_captured_point point);
+/* Each refuses the current call, and invalidates the capture that stands in its way. */
+CUresult sim_forbid_while_capturing(void);
+CUresult sim_forbid_captured_stream(CUstream stream);
+CUresult sim_forbid_captured_context(CUcontext context);
+CUresult sim_forbid_captured_event(sim_captured_point point);
+/* Those of one context, or of all if it is null. */
+void sim_abandon_captures(CUcontext context);
+
+/* work_clock.c */
+void sim_charge_kernel(int device, const gpusim_counters *done);
+void sim_charge_transfer(int device, size_t bytes);
+uint64_t sim_event_time(CUcontext context);
 
 #endif

@@ -24,6 +24,7 @@ static const struct {
     ERROR(INVALID_PTX, "the PTX did not compile"),
     ERROR(UNSUPPORTED_PTX_VERSION, "the PTX is newer than the driver"),
     ERROR(INVALID_HANDLE, "invalid handle"),
+    ERROR(ILLEGAL_STATE, "the resource is not in the state that the call needs"),
     ERROR(NOT_FOUND, "no symbol has that name"),
     ERROR(NOT_READY, "the work has not finished"),
     ERROR(ILLEGAL_ADDRESS, "illegal memory access"),
@@ -41,6 +42,15 @@ static const struct {
     ERROR(NOT_PERMITTED, "operation not permitted"),
     ERROR(NOT_SUPPORTED, "operation not supported"),
     ERROR(SYSTEM_DRIVER_MISMATCH, "the kernel module does not match the driver"),
+    ERROR(STREAM_CAPTURE_UNSUPPORTED, "operation not permitted during a stream capture"),
+    ERROR(STREAM_CAPTURE_INVALIDATED, "an earlier error has invalidated the capture"),
+    ERROR(STREAM_CAPTURE_MERGE, "two captures would be merged"),
+    ERROR(STREAM_CAPTURE_UNMATCHED, "the capture did not begin on this stream"),
+    ERROR(STREAM_CAPTURE_UNJOINED, "the capture has work that was not joined"),
+    ERROR(STREAM_CAPTURE_ISOLATION, "a dependency would cross the capture's boundary"),
+    ERROR(STREAM_CAPTURE_IMPLICIT, "the default stream would depend on a capture"),
+    ERROR(CAPTURED_EVENT, "the event was last recorded in a capture"),
+    ERROR(STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture"),
     ERROR(UNKNOWN, "unknown error"),
 };
 

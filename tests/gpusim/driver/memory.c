@@ -43,6 +43,7 @@ SIM_EXPORT CUresult cuMemGetInfo(size_t *free, size_t *total) {
 
 SIM_EXPORT CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
     SIM_ENTER(CONTEXT);
+    SIM_TRY(sim_forbid_while_capturing());
     SIM_REQUIRE_POINTER(dptr);
     SIM_REQUIRE(bytesize > 0, INVALID_VALUE, "the size is zero");
     int device = sim_context()->device;
@@ -58,6 +59,7 @@ SIM_EXPORT CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
 /* Like the real one, it first waits for the device. */
 SIM_EXPORT CUresult cuMemFree(CUdeviceptr dptr) {
     SIM_ENTER(CONTEXT);
+    SIM_TRY(sim_forbid_while_capturing());
     if (!dptr)
         return CUDA_SUCCESS;
     sim_allocation *memory = sim_heap_find(dptr);
@@ -71,6 +73,7 @@ SIM_EXPORT CUresult cuMemFree(CUdeviceptr dptr) {
 }
 
 static CUresult allocate_pinned(void **out, size_t bytes) {
+    SIM_TRY(sim_forbid_while_capturing());
     SIM_REQUIRE(out && bytes > 0, INVALID_VALUE, "the size is zero or the result is null");
     if (posix_memalign(out, 4096, bytes) != 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -92,6 +95,7 @@ SIM_EXPORT CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flag
 
 SIM_EXPORT CUresult cuMemFreeHost(void *p) {
     SIM_ENTER(CONTEXT);
+    SIM_TRY(sim_forbid_while_capturing());
     SIM_TRY(sim_run_context(sim_context()));
     pinned_range *range = find_pinned(p);
     SIM_REQUIRE(range && range->start == p && !range->registered, INVALID_VALUE,
@@ -103,6 +107,7 @@ SIM_EXPORT CUresult cuMemFreeHost(void *p) {
 
 SIM_EXPORT CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned int Flags) {
     SIM_ENTER(CONTEXT);
+    SIM_TRY(sim_forbid_while_capturing());
     SIM_REQUIRE(p && bytesize > 0, INVALID_VALUE, "the range is empty");
     SIM_REQUIRE(!(Flags & CU_MEMHOSTREGISTER_DEVICEMAP), NOT_SUPPORTED,
                 "mapped host memory is not simulated");
@@ -115,6 +120,7 @@ SIM_EXPORT CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned int Fla
 
 SIM_EXPORT CUresult cuMemHostUnregister(void *p) {
     SIM_ENTER(CONTEXT);
+    SIM_TRY(sim_forbid_while_capturing());
     SIM_TRY(sim_run_context(sim_context()));
     pinned_range *range = find_pinned(p);
     SIM_REQUIRE(range && range->start == p && range->registered, HOST_MEMORY_NOT_REGISTERED,

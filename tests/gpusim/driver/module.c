@@ -19,6 +19,7 @@ struct CUmod_st {
 };
 
 static CUresult load_module(CUmodule *out, const void *image, char *log, size_t log_bytes) {
+    SIM_TRY(sim_forbid_while_capturing());
     SIM_REQUIRE(out && image, INVALID_VALUE, "the image or the result is null");
     if (strncmp(image, "\177ELF", 4) == 0)
         return CUDA_ERROR_NO_BINARY_FOR_GPU;
@@ -77,6 +78,7 @@ static void unload(CUmodule module) {
 
 SIM_EXPORT CUresult cuModuleUnload(CUmodule hmod) {
     SIM_ENTER(CONTEXT);
+    SIM_TRY(sim_forbid_while_capturing());
     SIM_TRY(sim_run_context(sim_context()));
     SIM_TRY(use_module(hmod));
     unload(hmod);
@@ -209,8 +211,20 @@ static CUresult find_packed(void **extra, const sim_kernel *kernel, const void *
     return CUDA_SUCCESS;
 }
 
+typedef struct launch_work {
+    CUmodule module;
+    sim_launch launch;
+    _Alignas(64) uint8_t params[];
+} launch_work;
+
 static void run_launch(void *data) {
-    sim_launch *launch = data;
+    launch_work *work = data;
+    sim_launch *launch = &work->launch;
+    if (!sim_is_valid(work->module, SIM_MODULE)) {
+        sim_report(CUDA_ERROR_ILLEGAL_ADDRESS, "a graph launches a kernel of an unloaded module");
+        return;
+    }
+    launch->params = work->params;
     launch->needs_proxy_fences = sim_config.proxy_fences;
     launch->stalls_expire = sim_config.stalls_expire;
     launch->wrong_sums = (uint32_t)sim_config.wrong_sums;
@@ -222,6 +236,7 @@ static void run_launch(void *data) {
     CUresult fault = sim_run_grid(launch, &counters, &why);
     sim_end_unlocked();
     sim_add_counters(sim_counters(launch->device), &counters);
+    sim_charge_kernel(launch->device, &counters);
     if (fault != CUDA_SUCCESS)
         sim_report(fault, "device %d, %s", launch->device, why.chars);
 }
@@ -250,15 +265,17 @@ SIM_EXPORT CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned
     if (extra)
         SIM_TRY(find_packed(extra, kernel, &packed));
 
-    sim_launch *queued = sim_alloc(sizeof launch + kernel->param_bytes);
-    *queued = launch;
-    queued->params = (uint8_t *)(queued + 1);
+    size_t bytes = sizeof(launch_work) + kernel->param_bytes;
+    launch_work *queued = sim_alloc(bytes);
+    queued->module = f->module;
+    queued->launch = launch;
     if (packed)
         memcpy(queued->params, packed, kernel->param_bytes);
     for (size_t i = 0; kernelParams && i < kernel->params.count; i++) {
         sim_param param = kernel->params.items[i];
         memcpy(queued->params + param.offset, kernelParams[i], param.bytes);
     }
-    sim_enqueue(hStream, run_launch, queued);
+    sim_counters(launch.device)->direct_launches += !hStream->capture;
+    sim_submit(hStream, run_launch, queued, bytes);
     return CUDA_SUCCESS;
 }

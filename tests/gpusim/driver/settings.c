@@ -23,6 +23,7 @@ static const struct {
     {"TIMEOUT_MS", &sim_config.timeout_ms, 60000, 1, INT32_MAX},
     {"LOOP_LIMIT", &sim_config.loop_limit, 100000000, 1, INT64_MAX},
     {"PROXY_FENCES", &sim_config.proxy_fences, 1, 0, 1},
+    {"WGMMA_COST", &sim_config.wgmma_cost, 1, 1, INT32_MAX},
 };
 
 /* The value is the index of the word, and the first word is the default. */
@@ -32,6 +33,7 @@ static const struct {
     const char *words[5];
 } choices[] = {
     {"STREAMS", &sim_config.shuffle_streams, {"lazy", "shuffled"}},
+    {"EVENT_TIMES", &sim_config.host_event_times, {"work", "host"}},
     {"STALLS", &sim_config.stalls_expire, {"fault", "expire"}},
     {"WRONG_SUMS", &sim_config.wrong_sums, {"none", "wgmma", "mma", "all"}},
 };
@@ -60,7 +62,10 @@ int sim_planned_failure(const char *function) {
     int code = 0;
     for (size_t i = 0; i < failures.count; i++) {
         failure *planned = &failures.items[i];
-        size_t length = strcspn(function, "_");
+        /* cuda.h gives cuGraphInstantiate a new name instead of a version. */
+        bool renamed = strcmp(function, "cuGraphInstantiateWithFlags") == 0 &&
+                       strcmp(planned->function, "cuGraphInstantiate") == 0;
+        size_t length = renamed ? strlen(planned->function) : strcspn(function, "_");
         if (strncmp(planned->function, function, length) == 0 && !planned->function[length] &&
             planned->skip-- == 0)
             code = planned->code;

@@ -192,6 +192,7 @@ static const char *report(void) {
 static void recover(void) {
     SIM_LOCKED;
     sim_drop_work(NULL);
+    sim_abandon_captures(NULL);
     sim_cancel_plans();
     sim_sticky_fault = CUDA_SUCCESS;
     kept_report = (sim_text){.length = 0};

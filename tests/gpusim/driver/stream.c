@@ -4,7 +4,8 @@
 struct CUevent_st {
     sim_handle handle;
     bool timed;
-    sim_mark recorded; /* The latest record; no stream if there has been none. */
+    sim_mark recorded;           /* The latest record; no stream if there has been none. */
+    sim_captured_point captured; /* The latest record instead, if that was in a capture. */
     uint64_t records;
     uint64_t nanoseconds;
 };
@@ -23,19 +24,34 @@ CUstream sim_find_stream(CUstream handle, int device) {
 CUresult sim_use_stream(CUstream *stream) {
     *stream = sim_find_stream(*stream, sim_context()->device);
     SIM_REQUIRE(*stream, INVALID_HANDLE, "the stream is destroyed or of another context");
+    return sim_check_capture(*stream);
+}
+
+CUresult sim_name_stream(CUstream *stream) {
+    if (names_default(*stream)) {
+        SIM_REQUIRE(sim_context(), INVALID_CONTEXT, "no context is current on this thread");
+        *stream = sim_context()->default_stream;
+    }
+    SIM_REQUIRE(*stream != CU_STREAM_PER_THREAD && sim_is_valid(*stream, SIM_STREAM),
+                INVALID_HANDLE, "the stream is destroyed");
     return CUDA_SUCCESS;
 }
 
 /* Waiting for a created stream, unlike queueing work on it, needs no current context. */
 static CUresult use_any_stream(CUstream *stream) {
     SIM_TRY(sim_sticky_fault);
-    if (names_default(*stream)) {
-        SIM_REQUIRE(sim_context(), INVALID_CONTEXT, "no context is current on this thread");
-        return sim_use_stream(stream);
-    }
-    SIM_REQUIRE(*stream != CU_STREAM_PER_THREAD && sim_is_valid(*stream, SIM_STREAM),
-                INVALID_HANDLE, "the stream is destroyed");
-    return CUDA_SUCCESS;
+    SIM_TRY(sim_name_stream(stream));
+    return sim_check_capture(*stream);
+}
+
+static CUresult use_stream_from_host(CUstream *stream) {
+    SIM_TRY(use_any_stream(stream));
+    SIM_TRY(sim_forbid_captured_stream(*stream));
+    return sim_forbid_while_capturing();
+}
+
+static gpusim_counters *counters_of(const sim_handle *handle) {
+    return sim_counters(handle->context->device);
 }
 
 SIM_EXPORT CUresult cuStreamCreate(CUstream *phStream, unsigned int Flags) {
@@ -68,19 +84,22 @@ SIM_EXPORT CUresult cuStreamDestroy(CUstream hStream) {
     SIM_ENTER(INIT);
     SIM_REQUIRE(!names_default(hStream), INVALID_HANDLE, "that is the default stream");
     SIM_TRY(use_any_stream(&hStream));
+    SIM_TRY(sim_forbid_captured_stream(hStream));
     hStream->handle.kind = 0;
     return CUDA_SUCCESS;
 }
 
 SIM_EXPORT CUresult cuStreamSynchronize(CUstream hStream) {
     SIM_ENTER(INIT);
-    SIM_TRY(use_any_stream(&hStream));
+    SIM_TRY(use_stream_from_host(&hStream));
+    counters_of(&hStream->handle)->host_syncs++;
     return sim_run_until(sim_stream_end(hStream));
 }
 
 SIM_EXPORT CUresult cuStreamQuery(CUstream hStream) {
     SIM_ENTER(INIT);
-    SIM_TRY(use_any_stream(&hStream));
+    SIM_TRY(use_stream_from_host(&hStream));
+    counters_of(&hStream->handle)->host_polls++;
     return sim_try_until(sim_stream_end(hStream));
 }
 
@@ -90,11 +109,19 @@ static CUresult use_event(CUevent event) {
     return CUDA_SUCCESS;
 }
 
+static CUresult use_event_from_host(CUevent event) {
+    SIM_TRY(use_event(event));
+    SIM_TRY(sim_forbid_captured_event(event->captured));
+    return sim_forbid_while_capturing();
+}
+
 SIM_EXPORT CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned int Flags) {
     SIM_ENTER(INIT);
     SIM_REQUIRE(Flags == 0, INVALID_VALUE, "unknown flags %u", Flags);
     SIM_TRY(use_any_stream(&hStream));
     SIM_TRY(use_event(hEvent));
+    if (hEvent->captured.capture || (hStream->capture && hEvent->records))
+        return sim_capture_wait(hStream, hEvent->captured);
     sim_enqueue_wait(hStream, hEvent->recorded);
     return CUDA_SUCCESS;
 }
@@ -124,7 +151,7 @@ typedef struct record_work {
 static void run_record(void *data) {
     const record_work *record = data;
     if (record->number == record->event->records)
-        record->event->nanoseconds = sim_nanoseconds();
+        record->event->nanoseconds = sim_event_time(record->event->handle.context);
 }
 
 SIM_EXPORT CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
@@ -133,6 +160,9 @@ SIM_EXPORT CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
     SIM_TRY(use_event(hEvent));
     SIM_REQUIRE(hEvent->handle.context == hStream->handle.context, INVALID_HANDLE,
                 "the event and the stream are of different contexts");
+    hEvent->captured = sim_capture_point(hStream);
+    if (hStream->capture)
+        return CUDA_SUCCESS;
     record_work *record = sim_alloc(sizeof *record);
     *record = (record_work){hEvent, ++hEvent->records};
     sim_enqueue(hStream, run_record, record);
@@ -142,21 +172,23 @@ SIM_EXPORT CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
 
 SIM_EXPORT CUresult cuEventSynchronize(CUevent hEvent) {
     SIM_ENTER(INIT);
-    SIM_TRY(use_event(hEvent));
+    SIM_TRY(use_event_from_host(hEvent));
+    counters_of(&hEvent->handle)->host_syncs++;
     return sim_run_until(hEvent->recorded);
 }
 
 SIM_EXPORT CUresult cuEventQuery(CUevent hEvent) {
     SIM_ENTER(INIT);
-    SIM_TRY(use_event(hEvent));
+    SIM_TRY(use_event_from_host(hEvent));
+    counters_of(&hEvent->handle)->host_polls++;
     return sim_try_until(hEvent->recorded);
 }
 
 SIM_EXPORT CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
     SIM_ENTER(INIT);
     SIM_REQUIRE_POINTER(pMilliseconds);
-    SIM_TRY(use_event(hStart));
-    SIM_TRY(use_event(hEnd));
+    SIM_TRY(use_event_from_host(hStart));
+    SIM_TRY(use_event_from_host(hEnd));
     SIM_REQUIRE(hStart->timed && hEnd->timed && hStart->records && hEnd->records &&
                     hStart->handle.context == hEnd->handle.context,
                 INVALID_HANDLE, "both events must be timed, recorded and of one context");

@@ -22,6 +22,17 @@ static ncclResult_t check_buffers(const sim_transfer *transfer) {
     return ncclSuccess;
 }
 
+bool sim_admit_transfer(ncclComm_t comm) {
+    sim_loss loss = sim_planned_loss(comm->rank);
+    comm->lost |= loss != SIM_NOT_LOST;
+    if (loss == SIM_LOST) {
+        comm->world->error = ncclRemoteError;
+        sim_note_activity();
+    }
+    sim_counters(comm->device)->nccl_calls += !comm->lost;
+    return !comm->lost;
+}
+
 static ncclResult_t submit(sim_transfer transfer) {
     ncclComm_t comm = transfer.comm;
     SIM_NCCL_TRY(sim_use_comm(comm));
@@ -38,16 +49,11 @@ static ncclResult_t submit(sim_transfer transfer) {
     SIM_NCCL_REQUIRE(transfer.stream, ncclUnhandledCudaError,
                      "rank %d: the stream is not one of device %d", comm->rank, comm->device);
     SIM_NCCL_TRY(check_buffers(&transfer));
-
-    sim_loss loss = sim_planned_loss(comm->rank);
-    comm->lost |= loss != SIM_NOT_LOST;
-    if (loss == SIM_LOST) {
-        comm->world->error = ncclRemoteError;
-        sim_note_activity();
-    }
-    if (comm->lost)
+    SIM_NCCL_REQUIRE(sim_check_capture(transfer.stream) == CUDA_SUCCESS, ncclUnhandledCudaError,
+                     "rank %d: a capture has made the stream unusable", comm->rank);
+    transfer.captured = sim_capture_of(transfer.stream) != NULL;
+    if (transfer.captured ? comm->lost : !sim_admit_transfer(comm))
         return ncclSystemError;
-    sim_counters(comm->device)->nccl_calls++;
     return sim_submit_transfer(&transfer);
 }
 

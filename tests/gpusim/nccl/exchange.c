@@ -9,6 +9,7 @@ static void describe_transfer(const sim_transfer *transfer, sim_text *text) {
     sim_text_add(text, " nccl%s(count %zu, type %d, op %d, %s %d)", names[transfer->kind],
                  transfer->count, transfer->type, transfer->operation,
                  transfer->kind >= SIM_SEND ? "peer" : "root", transfer->peer);
+    sim_text_add(text, "%s", transfer->captured ? " from a graph" : "");
 }
 
 void sim_describe_world(const sim_world *world, sim_text *text) {
@@ -75,7 +76,8 @@ static int find_parties(const sim_transfer *transfer, sim_transfer **parties, si
 
 static bool agree(const sim_transfer *a, const sim_transfer *b) {
     bool same_call = a->kind == b->kind && a->operation == b->operation && a->peer == b->peer;
-    return a->count == b->count && a->type == b->type && (same_call || !is_collective(a));
+    return a->count == b->count && a->type == b->type && a->captured == b->captured &&
+           (same_call || !is_collective(a));
 }
 
 void sim_take_place(sim_transfer *const *parties, int count) {

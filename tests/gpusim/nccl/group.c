@@ -40,7 +40,9 @@ void sim_try_to_connect(ncclComm_t comm) {
     sim_board_update(comm->world);
     if (!is_connected(comm) || (comm->world->shadows && comm->world->error))
         return;
-    if (comm->held)
+    if (comm->held && sim_capture_of(comm->held->transfers.items[0].stream))
+        sim_capture_batch(comm->held);
+    else if (comm->held)
         sim_enqueue_batch(comm->held);
     comm->held = NULL;
     comm->in_progress = false;
@@ -105,6 +107,9 @@ static ncclResult_t submit(ncclComm_t comm, const sim_transfer *transfer) {
     while (index < group.count && group.comms[index] != comm)
         index++;
     SIM_NCCL_REQUIRE(index < MAX_GROUP_COMMS, ncclInvalidUsage, "the group is too large");
+    if (transfer)
+        SIM_NCCL_TRY(
+            sim_check_capturable(transfer, index < group.count ? group.batches[index] : NULL));
     if (index == group.count) {
         group.comms[group.count] = comm;
         group.batches[group.count++] = NULL;

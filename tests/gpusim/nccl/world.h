@@ -32,6 +32,7 @@ typedef struct sim_transfer {
     int peer; /* Or the root. */
     ncclComm_t comm;
     CUstream stream;
+    bool captured;
     bool done;
     bool offered;           /* To other processes. */
     uint8_t *shadow_source; /* A copy of the source, if the rank is in another process. */
@@ -103,6 +104,13 @@ ncclResult_t sim_nccl_enter(const char *function);
 void sim_nccl_refuse(const char *format, ...) SIM_PRINTF(1);
 ncclResult_t sim_use_comm(ncclComm_t comm);
 ncclResult_t sim_check_newcomer(const sim_world *world, int size, int rank, int device);
+
+/* calls.c: counts a transfer that is about to be queued. False if its rank is lost. */
+bool sim_admit_transfer(ncclComm_t comm);
+
+/* capture.c: `batch` has the group's earlier transfers on the communicator, if there are any. */
+ncclResult_t sim_check_capturable(const sim_transfer *transfer, const sim_batch *batch);
+void sim_capture_batch(sim_batch *batch);
 
 /* group.c: outside a group, these two also end the call as a group of one. */
 ncclResult_t sim_submit_transfer(const sim_transfer *transfer);

@@ -25,18 +25,6 @@ static CUresult launch(CUfunction function, unsigned grid_y, unsigned threads, u
     return cuLaunchKernel(function, 1, grid_y, 1, threads, 1, 1, shared, NULL, NULL, NULL);
 }
 
-static CUstream new_stream(void) {
-    CUstream stream;
-    assert_cuda(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    return stream;
-}
-
-static CUevent new_event(void) {
-    CUevent event;
-    assert_cuda(cuEventCreate(&event, 0));
-    return event;
-}
-
 static uint32_t read_word(CUdeviceptr address, CUstream stream) {
     uint32_t word = 0;
     assert_cuda(cuMemcpyDtoHAsync(&word, address, sizeof word, stream));
@@ -49,7 +37,7 @@ static void only_the_new_names_are_exported(void **state) {
     assert_non_null(dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"));
     assert_null(dlsym(RTLD_DEFAULT, "cuMemAlloc"));
     assert_null(dlsym(RTLD_DEFAULT, "cuEventElapsedTime"));
-    assert_null(dlsym(RTLD_DEFAULT, "cuStreamBeginCapture_v2"));
+    assert_null(dlsym(RTLD_DEFAULT, "cuStreamBeginCapture"));
 }
 
 static void the_device_count_is_a_setting(void **state) {

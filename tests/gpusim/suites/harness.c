@@ -15,7 +15,8 @@ CUcontext use_device(int device) {
 int fresh_device(void **state) {
     static const char *const settings[] = {"ARCH",         "DEVICES", "MEMORY_MB",  "SEED",
                                            "STREAMS",      "RACES",   "TIMEOUT_MS", "LOOP_LIMIT",
-                                           "PROXY_FENCES", "STALLS",  "WRONG_SUMS"};
+                                           "PROXY_FENCES", "STALLS",  "WRONG_SUMS", "WGMMA_COST",
+                                           "EVENT_TIMES"};
     (void)state;
     if (!(sim = gpusim_open()))
         return -1;
@@ -79,6 +80,27 @@ CUfunction function_of(CUmodule module, const char *name) {
     CUfunction function = NULL;
     assert_cuda(cuModuleGetFunction(&function, module, name));
     return function;
+}
+
+CUstream new_stream(void) {
+    CUstream stream;
+    assert_cuda(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    return stream;
+}
+
+CUevent new_event(void) {
+    CUevent event;
+    assert_cuda(cuEventCreate(&event, 0));
+    return event;
+}
+
+CUgraphExec end_capture(CUstream stream) {
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    assert_cuda(cuStreamEndCapture(stream, &graph));
+    assert_cuda(cuGraphInstantiate(&executable, graph, 0));
+    assert_cuda(cuGraphDestroy(graph));
+    return executable;
 }
 
 CUdeviceptr allocate(size_t bytes) {

@@ -31,6 +31,10 @@ char *compile_file(const char *name, const char *option);
 CUmodule load_and_free(char *ptx);
 CUfunction function_of(CUmodule module, const char *name);
 
+CUstream new_stream(void);
+CUevent new_event(void);
+CUgraphExec end_capture(CUstream stream);
+
 CUdeviceptr allocate(size_t bytes);
 CUdeviceptr upload(const void *data, size_t bytes);
 

@@ -332,6 +332,57 @@ static void ranks_run_on_their_own_threads(void **state) {
     assert_int_equal(all_reduce(&team[0]), ncclInvalidArgument);
 }
 
+static void begin_captures(int ranks) {
+    for (int rank = 0; rank < ranks; rank++)
+        assert_cuda(cuStreamBeginCapture(team[rank].stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+}
+
+static void connect_and_poison_outputs(const delivery *row) {
+    form_team();
+    assert_nccl(all_call(row->call));
+    assert_delivered(row);
+    for (int rank = 0; rank < RANKS; rank++) {
+        use_device(rank);
+        assert_cuda(
+            cuMemsetD32Async((uintptr_t)team[rank].out, UINT32_MAX, RANKS, team[rank].stream));
+    }
+}
+
+static void delivers_from_graphs(void **state) {
+    const delivery *row = *state;
+    CUgraphExec executables[RANKS];
+    connect_and_poison_outputs(row);
+    begin_captures(RANKS);
+    assert_nccl(all_call(row->call));
+    for (int rank = 0; rank < RANKS; rank++)
+        executables[rank] = end_capture(team[rank].stream);
+    for (int launch = 0; launch < 2 * RANKS; launch++) {
+        use_device(launch % RANKS);
+        assert_cuda(cuGraphLaunch(executables[launch % RANKS], team[launch % RANKS].stream));
+    }
+    assert_delivered(row);
+    assert_int_equal(sim->counters(GPUSIM_ALL_DEVICES).bytes_sent, 3 * row->bytes_sent);
+}
+
+static void every_rank_must_capture_or_none(void **state) {
+    (void)state;
+    connect_and_poison_outputs(&deliveries[0]);
+    begin_captures(1);
+    assert_nccl(all_call(all_reduce));
+    use_device(0);
+    assert_cuda(cuGraphLaunch(end_capture(team[0].stream), team[0].stream));
+    assert_int_equal(cuStreamSynchronize(team[0].stream), CUDA_ERROR_LAUNCH_FAILED);
+    assert_reported("from a graph");
+}
+
+static void a_capture_cannot_connect(void **state) {
+    (void)state;
+    form_team();
+    begin_captures(1);
+    assert_int_equal(all_reduce(&team[0]), ncclInvalidUsage);
+    assert_reported("once beforehand");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(ungrouped_sends_deadlock),
@@ -341,7 +392,9 @@ int main(void) {
         DEVICE_TEST(a_lost_rank_stalls_its_peers_until_they_abort),
         DEVICE_TEST(work_in_progress_is_not_yet_on_the_stream),
         DEVICE_TEST(ranks_run_on_their_own_threads),
+        DEVICE_TEST(every_rank_must_capture_or_none),
+        DEVICE_TEST(a_capture_cannot_connect),
     };
-    return RUN_ROWS(deliveries, delivers) + RUN_ROWS(mismatches, is_reported) +
-           cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_ROWS(deliveries, delivers) + RUN_ROWS(deliveries, delivers_from_graphs) +
+           RUN_ROWS(mismatches, is_reported) + cmocka_run_group_tests(tests, NULL, NULL);
 }
