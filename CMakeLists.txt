@@ -36,7 +36,7 @@ endif()
 # The library is compiled once. Tests link its objects; everything else links the shared library.
 file(GLOB sources CONFIGURE_DEPENDS
   base/*.c graph/*.c graph/ops/*.c passes/*.c codegen/*.c runtime/*.c runtime/world/*.c
-  runtime/forecast/*.c models/*.c models/*/*.c)
+  runtime/choice/*.c runtime/forecast/*.c models/*.c models/*/*.c)
 add_library(weft_objects OBJECT ${sources})
 target_include_directories(weft_objects PUBLIC include ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 target_compile_definitions(weft_objects PUBLIC

@@ -1,9 +1,11 @@
 #include "codegen/cache.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 static const size_t largest_entry = (size_t)256 << 20;
@@ -56,17 +58,43 @@ bool weft_cache_fetch(const char *folder, weft_digest key, weft_bytes *image) {
     return false;
 }
 
-weft_status weft_cache_store(const char *folder, weft_digest key, const weft_bytes *image) {
+static weft_status write_entry(const char *folder, const char *path, weft_digest key,
+                               const weft_bytes *image) {
     weft_status status = WEFT_OK;
     weft_file_writer writer = {0};
     trailer end = {key, weft_digest_of(image->data, image->size)};
-    char *path = entry_path(folder, key);
     WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
     WEFT_TRY(weft_make_folders(folder));
     WEFT_TRY(weft_file_begin(path, &writer));
     fwrite(image->data, 1, image->size, writer.stream);
     fwrite(&end, sizeof end, 1, writer.stream);
 done:
-    free(path);
     return weft_file_finish(&writer, status);
+}
+
+weft_status weft_cache_store(const char *folder, weft_digest key, const weft_bytes *image) {
+    char *path = entry_path(folder, key);
+    weft_status status = write_entry(folder, path, key, image);
+    free(path);
+    return status;
+}
+
+/* A link, unlike a rename, fails if the name is taken. Some file systems have only renames. */
+weft_status weft_cache_store_once(const char *folder, weft_digest key, const weft_bytes *image) {
+    weft_status status = WEFT_OK;
+    weft_bytes first = {0};
+    char *path = entry_path(folder, key), *draft = NULL;
+    if (!path || asprintf(&draft, "%s.%d-%" PRIx64, path, (int)gettid(), weft_now_ns()) < 0)
+        draft = NULL;
+    WEFT_REQUIRE(draft, WEFT_E_MEMORY, "out of memory");
+    WEFT_TRY(write_entry(folder, draft, key, image));
+    if (link(draft, path) != 0 && !weft_cache_fetch(folder, key, &first) &&
+        rename(draft, path) != 0)
+        status = weft_file_error(path, "write");
+    unlink(draft);
+done:
+    free(first.data);
+    free(draft);
+    free(path);
+    return status;
 }

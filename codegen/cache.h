@@ -1,5 +1,6 @@
-/* The disk cache of compiled kernels. It takes no locks: an entry appears by rename and carries a
- * checksum, so processes may race, die or find damage, and the worst result is one more compile. */
+/* The disk cache of compiled kernels and of choices among them. It takes no locks: an entry appears
+ * by rename and carries a checksum, so processes may race, die or find damage, and the worst result
+ * is one more compile. */
 #ifndef WEFT_CODEGEN_CACHE_H
 #define WEFT_CODEGEN_CACHE_H
 
@@ -18,5 +19,8 @@ char *weft_cache_default_folder(void);
 bool weft_cache_fetch(const char *folder, weft_digest key, weft_bytes *image);
 
 weft_status weft_cache_store(const char *folder, weft_digest key, const weft_bytes *image);
+
+/* Leaves a whole entry that is already there, so that processes that race all find the same. */
+weft_status weft_cache_store_once(const char *folder, weft_digest key, const weft_bytes *image);
 
 #endif

@@ -22,6 +22,7 @@ typedef struct weft_target {
     int processors;   /* Threads, or multiprocessors. */
     int shared_bytes; /* The most shared memory that a CUDA block can opt in to. */
     weft_candidate candidate;
+    char card[96]; /* Of a device that is open: its model and its driver's version. */
 } weft_target;
 
 /* All that decides one kernel's code, in a form that only its compiler reads. Equal bytes are the
@@ -66,6 +67,9 @@ typedef struct weft_launch {
     const weft_pointer *pointers;
     size_t pointer_count;
 } weft_launch;
+
+/* Copies a launch's arguments, with the addresses of the slots added to its pointers. */
+void weft_launch_arguments(const weft_launch *launch, const uint64_t *slots, void *args);
 
 /* How a kernel wants a parameter to lie in memory. */
 typedef struct weft_form {

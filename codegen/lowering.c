@@ -2,10 +2,22 @@
 #include "codegen/compiler.h"
 
 #include <assert.h>
+#include <string.h>
 
 const char *weft_candidate_name(weft_candidate candidate) {
     static const char *const names[] = {"newest", "other-tiles", "portable", "plain"};
     return names[candidate];
+}
+
+void weft_launch_arguments(const weft_launch *launch, const uint64_t *slots, void *args) {
+    memcpy(args, launch->args, launch->args_size);
+    for (size_t i = 0; i < launch->pointer_count; i++) {
+        char *field = (char *)args + launch->pointers[i].field;
+        uint64_t address;
+        memcpy(&address, field, sizeof address);
+        address += slots[launch->pointers[i].slot];
+        memcpy(field, &address, sizeof address);
+    }
 }
 
 weft_status weft_lowering_launch(weft_lowering *lowering, const weft_launch *launch) {

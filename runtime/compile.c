@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "passes/layers.h"
 #include "passes/phases.h"
+#include "runtime/choice/rulings.h"
 #include "runtime/dims.h"
 #include "runtime/plan.h"
 #include "runtime/value_check.h"
@@ -166,6 +167,20 @@ done:
     return status;
 }
 
+/* Drops the plan if the processes have settled on other kernels than it has. */
+static weft_status follow_choices(weft_context *context, weft_plan **plan, bool *agreed) {
+    bool changed = false;
+    if (!context->world || !context->rulings)
+        return WEFT_OK;
+    WEFT_RETURN_IF(weft_rulings_agree(context, &changed));
+    if (changed) {
+        weft_plan_destroy(*plan);
+        *plan = NULL;
+    }
+    *agreed = !changed;
+    return weft_agree_on_flag(context, "confirming the choices of kernels", agreed);
+}
+
 /* Such a plan is valid, but more likely comes from a forgotten mark or a misspelt seed. */
 static weft_status why_gradients_are_idle(const weft_graph *graph) {
     bool wanted = false;
@@ -237,6 +252,8 @@ static weft_status compile(weft_context *context, const weft_graph *graph,
         while (!plan)
             WEFT_TRY(attempt(&d, bound, given.weights, &plan));
         WEFT_TRY(follow_rollbacks(&d, &plan, &agreed));
+        if (agreed)
+            WEFT_TRY(follow_choices(context, &plan, &agreed));
     }
     WEFT_TRY(entitle(plan, bound, given.name));
     WEFT_TRY(weft_agree_on_plan(plan));

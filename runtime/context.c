@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "codegen/cache.h"
+#include "runtime/choice/rulings.h"
 #include "runtime/courier.h"
 #include "runtime/host.h"
 #include "runtime/kernels.h"
@@ -139,10 +140,10 @@ static weft_status read_cp_mode(const char *name, weft_cp_mode *out) {
 static weft_status settle_candidates(weft_context *context) {
     const char *name = context->options.cuda_kernels;
     name = name ? name : getenv("WEFT_CUDA_KERNELS");
-    if (!name || !name[0] || strcmp(name, "checked") == 0) {
-        context->checks_kernels = context->has_devices && !weft_on_host(context);
-        return WEFT_OK;
-    }
+    if (!name || !name[0] || strcmp(name, "checked") == 0)
+        return context->has_devices && !weft_on_host(context)
+                   ? weft_rulings_create(&context->rulings)
+                   : WEFT_OK;
     for (weft_candidate kind = WEFT_NEWEST; kind <= WEFT_PLAIN; kind++)
         if (strcmp(name, weft_candidate_name(kind)) == 0) {
             context->target.candidate = weft_on_host(context) ? WEFT_NEWEST : kind;
@@ -275,6 +276,7 @@ void weft_context_destroy(weft_context *context) {
         weft_courier_destroy(context->rank[r].courier);
     if (context->group)
         context->collectives->close(context->group);
+    weft_rulings_destroy(context->rulings);
     weft_kernels_destroy(context->kernels);
     close_devices(context);
     weft_trace_destroy(context->trace);

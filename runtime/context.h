@@ -33,8 +33,7 @@ struct weft_context {
     const weft_collectives *collectives; /* The back end's, or MPI's between hosts' memories. */
     bool funneled; /* Transfers may be called only from the thread that started the run. */
     weft_target target;
-    bool checks_kernels; /* Otherwise every node takes the target's candidate. */
-    bool has_devices;    /* False when there is only a target. */
+    bool has_devices; /* False when there is only a target. */
     int ranks;
     int first_local, local_ranks; /* The ranks that this process runs. */
     weft_world *world;            /* Null unless there are other processes. */
@@ -46,6 +45,7 @@ struct weft_context {
     WEFT_ARRAY(weft_stage) stages;
     unsigned compile_count;
     struct weft_kernels *kernels;
+    struct weft_rulings *rulings; /* Null if every node takes the target's candidate, untried. */
     weft_trace *trace;
     weft_snapshot *snapshot; /* With a trace. */
     pthread_mutex_t turn;

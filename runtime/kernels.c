@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "base/table.h"
-#include "codegen/cache.h"
 
 /* Compiles in flight, each with a row of the trace. Each one can take hundreds of megabytes. */
 enum { MOST_COMPILES = 8 };
@@ -58,8 +57,12 @@ static weft_digest key_of(const weft_recipe *recipe, weft_digest machine) {
     return weft_digest_of(parts, sizeof parts);
 }
 
+weft_digest weft_recipe_digest(const weft_recipe *recipe) {
+    return key_of(recipe, (weft_digest){0});
+}
+
 weft_status weft_kernels_request(weft_kernels *kernels, const weft_recipe *recipe, size_t *id) {
-    weft_digest key = key_of(recipe, (weft_digest){0});
+    weft_digest key = weft_recipe_digest(recipe);
     int64_t known = weft_table_get(&kernels->ids, &key, sizeof key);
     *id = known < 0 ? kernels->entries.count : (size_t)known;
     if (known < 0) {
@@ -141,6 +144,13 @@ done:
     return status;
 }
 
+weft_status weft_kernels_fingerprint(weft_kernels *kernels, weft_digest *out) {
+    if (!kernels->has_fingerprint)
+        WEFT_RETURN_IF(take_fingerprint(kernels));
+    *out = kernels->fingerprint;
+    return WEFT_OK;
+}
+
 weft_status weft_kernels_build(weft_kernels *kernels) {
     if (kernels->queue.count == 0)
         return WEFT_OK;
@@ -163,4 +173,20 @@ weft_status weft_kernels_build(weft_kernels *kernels) {
 weft_status weft_kernels_get(const weft_kernels *kernels, size_t id, int rank, weft_kernel **out) {
     *out = kernels->entries.items[id].loaded[rank];
     return weft_status_copy(kernels->entries.items[id].failure);
+}
+
+weft_status weft_kernels_failure(weft_kernels *kernels, const weft_lowering *lowering,
+                                 weft_status *failure) {
+    *failure = WEFT_OK;
+    for (size_t i = 0; i < lowering->launches.count && !*failure; i++) {
+        const weft_recipe *recipe = &lowering->launches.items[i].recipe;
+        weft_digest key = weft_recipe_digest(recipe);
+        int64_t known = weft_table_get(&kernels->ids, &key, sizeof key);
+        size_t id = (size_t)known;
+        if (known < 0)
+            WEFT_RETURN_IF(weft_kernels_request(kernels, recipe, &id));
+        WEFT_RETURN_IF(weft_kernels_build(kernels));
+        *failure = weft_status_copy(kernels->entries.items[id].failure);
+    }
+    return WEFT_OK;
 }

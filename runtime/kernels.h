@@ -2,6 +2,7 @@
 #ifndef WEFT_RUNTIME_KERNELS_H
 #define WEFT_RUNTIME_KERNELS_H
 
+#include "codegen/cache.h"
 #include "runtime/context.h"
 
 typedef struct weft_kernels weft_kernels;
@@ -17,5 +18,16 @@ weft_status weft_kernels_build(weft_kernels *kernels);
 
 /* The kernel on a rank (null without devices), or why it did not compile or load. */
 weft_status weft_kernels_get(const weft_kernels *kernels, size_t id, int rank, weft_kernel **out);
+
+/* Builds those of a lowering's kernels that have never been built. `*failure` gets why one of them
+ * did not compile or load. */
+weft_status weft_kernels_failure(weft_kernels *kernels, const weft_lowering *lowering,
+                                 weft_status *failure);
+
+/* Equal for equal kernels of one context. */
+weft_digest weft_recipe_digest(const weft_recipe *recipe);
+
+/* Of all else that decides their code. */
+weft_status weft_kernels_fingerprint(weft_kernels *kernels, weft_digest *out);
 
 #endif

@@ -123,22 +123,27 @@ static int64_t sequence_start(int64_t sequence, int64_t sequences, int64_t rows)
     return (int64_t)(((double)sequence + nudge) / (double)sequences * (double)rows);
 }
 
-static void fill_packing(const demands *d, const weft_type *type, void *data) {
+void weft_make_up_packing(weft_packed_rows within, bool is_lengths, const weft_type *type,
+                          void *data) {
     int64_t sequences = weft_elements(type) - 1, total = 0;
     for (int64_t b = 0; b < sequences; b++) {
-        int64_t end = sequence_start(b + 1, sequences, d->rows);
-        int64_t length = end - sequence_start(b, sequences, d->rows) - d->has_padding * (b + 1) % 3;
-        total += weft_max(weft_min(length, d->longest), 0);
-        weft_store(type->dtype, data, b + 1, (double)(d->is_lengths ? total : end));
+        int64_t end = sequence_start(b + 1, sequences, within.rows);
+        int64_t length =
+            end - sequence_start(b, sequences, within.rows) - within.has_padding * (b + 1) % 3;
+        total += weft_max(weft_min(length, within.longest), 0);
+        weft_store(type->dtype, data, b + 1, (double)(is_lengths ? total : end));
     }
 }
 
-/* Uneven. They leave the last rows out, and of three groups or more, the second has none. */
-static void fill_group_sizes(const demands *d, const weft_type *type, void *data) {
+static void fill_packing(const demands *d, const weft_type *type, void *data) {
+    weft_make_up_packing((weft_packed_rows){d->rows, d->longest, d->has_padding}, d->is_lengths,
+                         type, data);
+}
+
+void weft_make_up_group_sizes(int64_t rows, const weft_type *type, void *data) {
     int64_t groups = weft_elements(type), total = 0;
     for (int64_t g = 0; g < groups; g++) {
-        int64_t end =
-            g == 1 && groups > 2 ? total : sequence_start(g + 1, groups, d->rows - d->rows / 8);
+        int64_t end = g == 1 && groups > 2 ? total : sequence_start(g + 1, groups, rows - rows / 8);
         weft_store(type->dtype, data, g, (double)(end - total));
         total = end;
     }
@@ -197,8 +202,12 @@ static weft_status fill_integers(const weft_graph *graph, const weft_compile_opt
     const weft_type *type = weft_type_of(graph, source);
     demands d;
     WEFT_RETURN_IF(find_demands(graph, source, &d));
-    if (d.is_lengths || d.is_starts || d.is_group_sizes) {
-        (d.is_group_sizes ? fill_group_sizes : fill_packing)(&d, type, data);
+    if (d.is_group_sizes) {
+        weft_make_up_group_sizes(d.rows, type, data);
+        return WEFT_OK;
+    }
+    if (d.is_lengths || d.is_starts) {
+        fill_packing(&d, type, data);
         return WEFT_OK;
     }
     bool skips = d.takes_none && !d.refuses_none;

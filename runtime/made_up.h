@@ -12,4 +12,17 @@
 weft_status weft_make_up(const weft_graph *graph, const weft_compile_options *options,
                          weft_value source, void *data);
 
+/* What packed sequences must fit. */
+typedef struct weft_packed_rows {
+    int64_t rows, longest;
+    bool has_padding;
+} weft_packed_rows;
+
+/* Fills a zeroed cu_seqlens: that of the lengths, or its padded form. */
+void weft_make_up_packing(weft_packed_rows within, bool is_lengths, const weft_type *type,
+                          void *data);
+
+/* Uneven. They leave the last rows out, and of three groups or more, the second has none. */
+void weft_make_up_group_sizes(int64_t rows, const weft_type *type, void *data);
+
 #endif

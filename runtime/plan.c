@@ -3,6 +3,7 @@
 
 #include "graph/alike.h"
 #include "passes/phases.h"
+#include "runtime/choice/choice.h"
 #include "runtime/kernels.h"
 #include "runtime/saved.h"
 #include "runtime/step.h"
@@ -23,6 +24,7 @@ typedef struct builder {
     draft *drafts; /* Per rank. */
     weft_weight_requests requests;
     const char *culprit;
+    weft_candidate *candidates; /* Per rank and node. Null if all take the target's. */
 } builder;
 
 static weft_status request_weight(builder *b, draft *d, weft_value value, weft_form form,
@@ -106,15 +108,18 @@ static weft_status add_step(builder *b, draft *d, const weft_node *node) {
     /* A rank whose own output is empty still takes part in a collective. */
     if (node->op->collective ? weft_elements(call.global_out[0]) == 0 : weft_call_is_empty(&call))
         return WEFT_OK;
-    weft_lowering lowering = {
-        .call = &call, .target = &plan->context->target, .arena = &plan->arena};
+    size_t index = (size_t)(node - plan->graph->nodes.items);
+    weft_target target = plan->context->target;
+    if (b->candidates)
+        target.candidate = b->candidates[(size_t)d->rank * plan->graph->nodes.count + index];
+    weft_lowering lowering = {.call = &call, .target = &target, .arena = &plan->arena};
     weft_step *step = &d->program->steps[d->program->step_count++];
     step->node = node;
-    weft_lowering *known =
-        d->lowered ? &d->lowered[plan->first_alike[node - plan->graph->nodes.items]] : NULL;
+    weft_lowering *known = d->lowered ? &d->lowered[plan->first_alike[index]] : NULL;
     if (known && known->arena) {
         lowering = *known;
         lowering.call = &call;
+        lowering.target = &target;
         return adopt_lowering(b, d, &lowering, step);
     }
     weft_status status = weft_step_lower(plan->context, &lowering, step);
@@ -296,6 +301,10 @@ weft_status weft_plan_build(weft_context *context, const weft_graph *graph, weft
     builder b = {0};
     WEFT_ALLOC(b.drafts, (size_t)context->ranks);
     WEFT_TRY(create_plan(context, graph, &b.plan));
+    if (context->rulings) {
+        WEFT_ALLOC(b.candidates, (size_t)context->ranks * b.plan->graph->nodes.count);
+        WEFT_TRY(weft_choose_candidates(context, b.plan->graph, b.candidates));
+    }
     WEFT_TRY(build(&b, weights));
     *out = b.plan;
     b.plan = NULL;
@@ -303,6 +312,7 @@ done:
     for (int rank = 0; b.drafts && rank < context->ranks; rank++)
         release_draft(&b.drafts[rank]);
     free(b.drafts);
+    free(b.candidates);
     free(b.requests.items);
     weft_plan_destroy(b.plan);
     *culprit = b.culprit;

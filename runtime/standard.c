@@ -75,7 +75,7 @@ done:
     return status;
 }
 
-static weft_verdict measure(const DLTensor *expected, const DLTensor *got) {
+weft_verdict weft_measure_error(const DLTensor *expected, const DLTensor *got) {
     weft_dtype expected_dtype = weft_dtype_from_dlpack(expected->dtype);
     weft_dtype got_dtype = weft_dtype_from_dlpack(got->dtype);
     int64_t count = (int64_t)(weft_tensor_bytes(expected) / weft_dtype_size(expected_dtype));
@@ -111,7 +111,7 @@ static double limit_for_sensitivity(double change) {
 weft_status weft_standard_judge(weft_standard *standard, const weft_tensor *got,
                                 weft_verdict *out) {
     const DLTensor *expected = &weft_tensor_list_find(&standard->expected, got->name)->tensor;
-    *out = measure(expected, &got->tensor);
+    *out = weft_measure_error(expected, &got->tensor);
     if (!weft_is_float(weft_dtype_from_dlpack(expected->dtype)))
         return WEFT_OK;
     out->limit = precision_of(standard->graph).limit;
@@ -122,7 +122,8 @@ weft_status weft_standard_judge(weft_standard *standard, const weft_tensor *got,
         if (results->tensors.count == 0)
             WEFT_RETURN_IF(run_shaken(standard, shake));
         const DLTensor *shaken = &weft_tensor_list_find(results, got->name)->tensor;
-        out->limit = fmax(out->limit, limit_for_sensitivity(measure(expected, shaken).error));
+        out->limit =
+            fmax(out->limit, limit_for_sensitivity(weft_measure_error(expected, shaken).error));
     }
     return WEFT_OK;
 }

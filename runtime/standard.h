@@ -26,6 +26,9 @@ typedef struct weft_verdict {
     double got, expected;
 } weft_verdict;
 
+/* All but the limit, for two tensors of one shape. */
+weft_verdict weft_measure_error(const DLTensor *expected, const DLTensor *got);
+
 /* Compares a tensor with the expected one of its name, whose shape it has. */
 weft_status weft_standard_judge(weft_standard *standard, const weft_tensor *got, weft_verdict *out);
 

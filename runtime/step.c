@@ -89,14 +89,7 @@ static weft_status communicate(const weft_site *site, const weft_step *step, int
 static weft_status launch(const weft_site *site, const weft_bound_launch *bound,
                           const weft_address *slots) {
     _Alignas(128) char args[WEFT_MAX_ARGS_BYTES];
-    memcpy(args, bound->launch.args, bound->launch.args_size);
-    for (size_t i = 0; i < bound->launch.pointer_count; i++) {
-        weft_pointer pointer = bound->launch.pointers[i];
-        weft_address address;
-        memcpy(&address, args + pointer.field, sizeof address);
-        address += slots[pointer.slot];
-        memcpy(args + pointer.field, &address, sizeof address);
-    }
+    weft_launch_arguments(&bound->launch, slots, args);
     return site->plan->context->backend->launch(site->queue, bound->kernel, &bound->launch, args);
 }
 

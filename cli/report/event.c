@@ -30,6 +30,8 @@ static event_kind kind_of(const char *phase, const char *category) {
         return EVENT_UNUSED;
     if (strcmp(phase, "C") == 0)
         return EVENT_COUNTER;
+    if (strcmp(phase, "X") == 0 && strcmp(category, "choice") == 0)
+        return EVENT_PASS; /* It too is committed or rolled back. */
     for (size_t i = 0; i < COUNT(categories); i++)
         if (strcmp(phase, "X") == 0 && strcmp(category, categories[i]) == 0)
             return (event_kind)i;

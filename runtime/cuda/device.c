@@ -22,6 +22,11 @@ static weft_status read_target(CUdevice handle, weft_target *target, int *major)
         WEFT_RETURN_IF(WEFT_CU(cuDeviceGetAttribute, wanted[i].value, wanted[i].attribute, handle));
     (void)snprintf(target->arch, sizeof target->arch, "sm_%d%d%s", *major, minor,
                    *major == 9 && minor == 0 ? "a" : "");
+    char name[64] = "";
+    int driver = 0;
+    WEFT_RETURN_IF(WEFT_CU(cuDeviceGetName, name, sizeof name, handle));
+    WEFT_RETURN_IF(WEFT_CU(cuDriverGetVersion, &driver));
+    (void)snprintf(target->card, sizeof target->card, "%s, driver %d", name, driver);
     return WEFT_OK;
 }
 

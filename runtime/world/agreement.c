@@ -37,8 +37,7 @@ weft_status weft_agree_on_context(weft_context *context) {
         options->data_groups, options->expert_parallel ? "on" : "off",
         options->vocab_parallel ? "on" : "off", options->shard_weights ? "on" : "off");
     weft_text_printf(&text, "kernels %s\n",
-                     context->checks_kernels ? "checked"
-                                             : weft_candidate_name(context->target.candidate));
+                     context->rulings ? "checked" : weft_candidate_name(context->target.candidate));
     for (size_t i = 0; i < context->stages.count; i++)
         weft_text_printf(&text, "pass %s %s\n", context->stages.items[i].pass.name,
                          context->stages.items[i].disabled ? "off" : "on");
