@@ -142,7 +142,7 @@ static weft_status settle_candidates(weft_context *context) {
     name = name ? name : getenv("WEFT_CUDA_KERNELS");
     if (!name || !name[0] || strcmp(name, "checked") == 0)
         return context->has_devices && !weft_on_host(context)
-                   ? weft_rulings_create(&context->rulings)
+                   ? weft_rulings_create(context->options.cache_dir, &context->rulings)
                    : WEFT_OK;
     for (weft_candidate kind = WEFT_NEWEST; kind <= WEFT_PLAIN; kind++)
         if (strcmp(name, weft_candidate_name(kind)) == 0) {

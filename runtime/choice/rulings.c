@@ -5,17 +5,21 @@
 
 enum { PATIENCE_NS = 50000000 };
 
-weft_status weft_rulings_create(weft_rulings **out) {
+weft_status weft_rulings_create(const char *cache_folder, weft_rulings **out) {
     *out = calloc(1, sizeof **out);
     if (!*out)
         return weft_out_of_memory();
     (*out)->patience_ns = PATIENCE_NS;
-    return WEFT_OK;
+    if (!cache_folder || asprintf(&(*out)->folder, "%s/choices", cache_folder) >= 0)
+        return WEFT_OK;
+    (*out)->folder = NULL;
+    return weft_out_of_memory();
 }
 
 void weft_rulings_destroy(weft_rulings *rulings) {
     if (!rulings)
         return;
+    free(rulings->folder);
     free(rulings->known.items);
     weft_table_release(&rulings->by_key);
     free(rulings);
@@ -37,7 +41,7 @@ static weft_digest crash_key(const weft_known_ruling *known) {
 }
 
 static bool fetch(const weft_context *context, weft_digest key, weft_ruling *out) {
-    const char *folder = context->options.cache_dir;
+    const char *folder = context->rulings->folder;
     weft_bytes entry = {0};
     bool found = folder && weft_cache_fetch(folder, key, &entry) && entry.size == sizeof *out;
     if (found)
@@ -73,7 +77,7 @@ static void warn_once(weft_context *context, weft_status stored) {
 }
 
 void weft_rulings_publish(weft_context *context, weft_known_ruling *known) {
-    const char *folder = context->options.cache_dir;
+    const char *folder = context->rulings->folder;
     weft_bytes entry = {(char *)&known->ruling, sizeof known->ruling};
     if (!folder)
         return;
@@ -87,7 +91,7 @@ void weft_rulings_publish(weft_context *context, weft_known_ruling *known) {
 
 void weft_rulings_note_crash(weft_context *context, const weft_known_ruling *known,
                              const weft_ruling *so_far) {
-    const char *folder = context->options.cache_dir;
+    const char *folder = context->rulings->folder;
     weft_bytes entry = {(char *)so_far, sizeof *so_far};
     if (folder)
         warn_once(context, weft_cache_store(folder, crash_key(known), &entry));

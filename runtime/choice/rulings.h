@@ -18,11 +18,12 @@ typedef struct weft_known_ruling {
 typedef struct weft_rulings {
     WEFT_ARRAY(weft_known_ruling) known;
     weft_table by_key;
+    char *folder;        /* In the cache's; null without one. */
     int64_t patience_ns; /* See weft_judge. */
     bool has_warned;     /* That the cache cannot be written. */
 } weft_rulings;
 
-weft_status weft_rulings_create(weft_rulings **out);
+weft_status weft_rulings_create(const char *cache_folder, weft_rulings **out);
 void weft_rulings_destroy(weft_rulings *rulings);
 
 /* The place of a contest's ruling in `known`. A new one comes from the disk, or is unsettled. */
