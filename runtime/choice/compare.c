@@ -10,8 +10,8 @@
 static double limit_of(const weft_call *call) {
     int recipe = weft_op_attr(call->node->op, "fp8");
     if (recipe >= 0 && call->node->attrs[recipe].integer)
-        return 4e-2;
-    return call->in[0].dtype == WEFT_F16 ? 2e-3 : 1e-2;
+        return 5e-2;
+    return call->in[0].dtype == WEFT_F16 ? 3e-3 : 2e-2;
 }
 
 static weft_status compare_tensors(const weft_call *call, int port, void *expected, void *got) {

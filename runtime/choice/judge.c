@@ -5,8 +5,8 @@
 #include "runtime/kernels.h"
 
 /* The last race takes an H100 a few hundred microseconds at its peak rate. */
-static const int64_t first_check = INT64_C(1) << 25, second_check = INT64_C(1) << 29;
-static const int64_t races[] = {INT64_C(1) << 30, INT64_C(1) << 34, INT64_C(1) << 38};
+static const int64_t first_check = INT64_C(1) << 25, second_check = INT64_C(1) << 32;
+static const int64_t races[] = {INT64_C(1) << 34, INT64_C(1) << 38};
 
 enum { MOST_ROUNDS = 5, LEAD_PERCENT = 5 };
 

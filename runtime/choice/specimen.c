@@ -152,14 +152,22 @@ static bool halve(shrinker *s, int e) {
     return false;
 }
 
-/* Stages of shrinking, from the one that costs a check least. */
-typedef enum stage { LONG_AXES, COUNTS, SHORT_AXES } stage;
+/* Stages of shrinking, from the one that costs a trial least. A race starts with fewer heads or
+ * experts, which leaves each block the work that it really has. */
+typedef enum stage { MANY_COUNTS, LONG_AXES, COUNTS, SHORT_AXES } stage;
+
+static bool is_top_k(const shrinker *s, int e) {
+    return s->top_k_attr >= 0 && e == s->count - 1;
+}
 
 /* Which extent goes first in a stage; 0 for one that takes no part. Few heads stay fewer than many,
  * so that queries still share their keys. */
 static int64_t urgency(const shrinker *s, int e, stage now) {
     const extent *x = &s->extents[e];
     int64_t length = s->lengths[e];
+    if (now == MANY_COUNTS)
+        return s->purpose == WEFT_TO_TIME && x->is_count && !is_top_k(s, e) && length > 8 ? length
+                                                                                          : 0;
     if (now == LONG_AXES)
         return !x->is_count && length > 5 * TILE / 2 ? length : 0;
     if (now == COUNTS)
@@ -186,7 +194,7 @@ static bool exceeds(const shrinker *s, int64_t work) {
 
 static void shrink(shrinker *s, int64_t work) {
     while (exceeds(s, work))
-        if (!halve_one(s, LONG_AXES) && !halve_one(s, COUNTS) &&
+        if (!halve_one(s, MANY_COUNTS) && !halve_one(s, LONG_AXES) && !halve_one(s, COUNTS) &&
             !(exceeds(s, 4 * work) && halve_one(s, SHORT_AXES)))
             return;
 }
@@ -225,6 +233,7 @@ static void find_extents(shrinker *s) {
                 e++;
             if (e == s->count)
                 add_extent(s, length, is_width, !is_width && length <= TILE);
+            s->extents[e].is_count |= port == weft_op_input(s->best.node.op, "counts");
             s->extents[e].is_fixed |= is_cut(type, axis);
             s->extent_of[port][axis] = e;
         }
