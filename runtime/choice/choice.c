@@ -17,7 +17,7 @@ typedef struct chooser {
     weft_context *context;
     const weft_graph *graph;
     WEFT_ARRAY(hearing *) hearings;
-    weft_table by_key;
+    weft_table heard; /* From their keys to their rulings. */
 } chooser;
 
 static weft_known_ruling *ruling_of(const chooser *c, const hearing *h) {
@@ -32,8 +32,15 @@ static weft_status request(const chooser *c, const weft_lowering *lowering) {
     return WEFT_OK;
 }
 
+static weft_candidate winner_at(const chooser *c, int64_t ruling) {
+    return ruling < 0 ? WEFT_NEWEST
+                      : (weft_candidate)c->context->rulings->known.items[ruling].ruling.winner;
+}
+
 static weft_status open_hearing(chooser *c, hearing *h) {
+    const weft_digest *key = &h->contest.key;
     WEFT_RETURN_IF(weft_rulings_find(c->context, &h->contest, &h->ruling));
+    WEFT_RETURN_IF(weft_table_put(&c->heard, key, sizeof *key, (int64_t)h->ruling));
     const weft_known_ruling *known = ruling_of(c, h);
     if (known->is_settled || !weft_ruling_survivors(&known->ruling))
         return WEFT_OK;
@@ -43,33 +50,28 @@ static weft_status open_hearing(chooser *c, hearing *h) {
     return WEFT_OK;
 }
 
-/* Finds a call's hearing, or -1, and queues the kernels that the call is likely to take. */
-static weft_status survey(chooser *c, const weft_call *call, int64_t *number) {
+/* Finds a call's ruling, if it has candidates, and queues the kernels that it is likely to take. */
+static weft_status survey(chooser *c, const weft_call *call, int64_t *ruling) {
     weft_status status = WEFT_OK;
     weft_context *context = c->context;
     hearing *fresh = NULL;
     WEFT_ALLOC(fresh, 1);
-    const weft_contest *contest = &fresh->contest;
-    status = weft_contest_open(context->backend->compiler, &context->target, call, &fresh->contest);
+    hearing *h = fresh;
+    const weft_digest *key = &h->contest.key;
+    status = weft_contest_open(context->backend->compiler, &context->target, call, &h->contest);
     if (status && weft_status_code(status) != WEFT_E_MEMORY) {
         weft_status_free(status); /* The plan meets this again, and knows which pass to blame. */
         status = WEFT_OK;
         goto done;
     }
     WEFT_TRY(status);
-    weft_candidate likely = WEFT_NEWEST;
-    if (contest->entrants) {
-        *number = weft_table_get(&c->by_key, &contest->key, sizeof contest->key);
-        if (*number < 0) {
-            *number = (int64_t)c->hearings.count;
-            WEFT_TRY(WEFT_PUSH(&c->hearings, fresh));
-            fresh = NULL;
-            WEFT_TRY(weft_table_put(&c->by_key, &contest->key, sizeof contest->key, *number));
-            WEFT_TRY(open_hearing(c, c->hearings.items[*number]));
-        }
-        likely = (weft_candidate)ruling_of(c, c->hearings.items[*number])->ruling.winner;
+    if (h->contest.entrants && (*ruling = weft_table_get(&c->heard, key, sizeof *key)) < 0) {
+        WEFT_TRY(WEFT_PUSH(&c->hearings, h));
+        fresh = NULL;
+        WEFT_TRY(open_hearing(c, h));
+        *ruling = (int64_t)h->ruling;
     }
-    WEFT_TRY(request(c, &contest->lowerings[likely]));
+    WEFT_TRY(request(c, &h->contest.lowerings[winner_at(c, *ruling)]));
 done:
     if (fresh)
         weft_contest_release(&fresh->contest);
@@ -201,25 +203,23 @@ weft_status weft_choose_candidates(weft_context *context, const weft_graph *grap
     weft_status status = WEFT_OK;
     chooser c = {context, graph};
     size_t nodes = graph->nodes.count, calls = nodes * (size_t)context->ranks, *first_alike = NULL;
-    int64_t *numbers = NULL; /* Of each call's hearing. */
+    int64_t *rulings = NULL; /* Per call: its place in the context's list, or -1. */
     WEFT_TRY(weft_graph_find_alike(graph, &first_alike));
-    WEFT_ALLOC(numbers, calls);
+    WEFT_ALLOC(rulings, calls);
     for (size_t at = 0; at < calls; at++) {
         size_t i = at % nodes;
-        numbers[at] = first_alike[i] == i ? -1 : numbers[at - i + first_alike[i]];
+        rulings[at] = first_alike[i] == i ? -1 : rulings[at - i + first_alike[i]];
         if (first_alike[i] != i || !may_have_candidates(&graph->nodes.items[i]))
             continue;
         weft_call call;
         weft_node_call(graph, &graph->nodes.items[i], (int)(at / nodes), context->ranks, &call);
-        WEFT_TRY(survey(&c, &call, &numbers[at]));
+        WEFT_TRY(survey(&c, &call, &rulings[at]));
     }
     WEFT_TRY(weft_kernels_build(context->kernels));
     for (size_t i = 0; i < c.hearings.count; i++)
         WEFT_TRY(conclude(&c, c.hearings.items[i]));
     for (size_t at = 0; at < calls; at++)
-        out[at] = numbers[at] < 0
-                      ? WEFT_NEWEST
-                      : (weft_candidate)ruling_of(&c, c.hearings.items[numbers[at]])->ruling.winner;
+        out[at] = winner_at(&c, rulings[at]);
 done:
     for (size_t i = 0; i < c.hearings.count; i++) {
         weft_judge_release(&c.hearings.items[i]->judge);
@@ -227,8 +227,8 @@ done:
         free(c.hearings.items[i]);
     }
     free(c.hearings.items);
-    weft_table_release(&c.by_key);
-    free(numbers);
+    weft_table_release(&c.heard);
+    free(rulings);
     free(first_alike);
     return status;
 }

@@ -58,12 +58,14 @@ done:
     return status;
 }
 
-/* A verdict from a tiny call says little about a large one. A paged call has no class, since its
- * cost grows with the cache while a model decodes. */
+/* A verdict from an empty or tiny call says little about a large one. Paged calls are all alike,
+ * since their cost grows with the cache while a model decodes. */
 static uint64_t size_class(const weft_call *call) {
-    static const int64_t bounds[] = {INT64_C(1) << 22, INT64_C(1) << 30, INT64_C(1) << 35};
+    static const int64_t bounds[] = {1, INT64_C(1) << 22, INT64_C(1) << 30, INT64_C(1) << 35};
     int table = weft_op_input(call->node->op, "page_table");
-    int64_t flops = table >= 0 && call->node->in[table] ? 0 : weft_call_cost(call, NULL).flops;
+    if (table >= 0 && call->node->in[table])
+        return UINT64_MAX;
+    int64_t flops = weft_call_cost(call, NULL).flops;
     uint64_t class = 0;
     while (class < WEFT_COUNT(bounds) && flops >= bounds[class])
         class += 1;

@@ -185,8 +185,9 @@ static weft_status fill_tokens(maker *m) {
 
 /* Uneven, and the same each time. -1 drops the slot. */
 static int64_t expert_of(int64_t slot, int64_t experts) {
-    uint64_t state = (uint64_t)slot, bits = weft_random_bits(&state) >> 1;
-    return bits % 16 == 0 || experts == 0 ? -1 : (int64_t)(bits / 16) % experts;
+    uint64_t state = (uint64_t)slot;
+    return slot % 13 == 12 || experts == 0 ? -1
+                                           : (int64_t)(weft_random_bits(&state) >> 1) % experts;
 }
 
 /* The tables of `moe_sort`. */

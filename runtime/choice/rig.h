@@ -22,7 +22,7 @@ typedef struct weft_rig {
 
 /* Lowers a set of candidates and queues their kernels. Close the rig after a failure too. */
 weft_status weft_rig_open(weft_context *context, const weft_contest *contest,
-                          const weft_specimen *specimen, unsigned candidates, weft_rig *out);
+                          const weft_specimen *specimen, unsigned candidates, weft_rig *rig);
 void weft_rig_close(weft_rig *rig);
 
 /* Once the kernels are built: why one of a candidate's did not compile or load. */

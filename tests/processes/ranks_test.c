@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "runtime/context.h"
 #include "runtime/world/world.h"
+#include "tests/gpusim/gpusim.h"
 #include "tests/support/hitch.h"
 
 #include <mpi.h>
@@ -260,6 +261,31 @@ static void a_rollback_on_one_rank_is_followed_by_all(void **state) {
     follow_a_rollback(ATTENTION_OF(16), "rewrite:context-parallel");
 }
 
+/* Each process has a cache of its own, as on separate hosts, and only one has a bad card. */
+static void kernels_that_are_wrong_on_one_rank_are_dropped_by_all(void **state) {
+    (void)state;
+    const gpusim_api *sim = strcmp(test_device(), "cuda") == 0 ? gpusim_open() : NULL;
+    if (!sim || rank % 2) /* One pair is enough. */
+        return;
+    sketch s;
+    sketch_plan p;
+    tensor_list got, expected;
+    sketch_parse("x: bf16[S=80,64]; w: param bf16[64,64] spread 0.1; y = linear(x=x, w=w)", &s);
+    weft_context_options options = {
+        .world = pair, .cuda_kernels = "checked", .cache_dir = scratch_path("own-cache")};
+    require(sim->set("WRONG_SUMS", weft_world_rank(pair) == 1 ? "mma" : "none"));
+    assert_ok(sketch_compile(&s, options, &p));
+    require(sim->set("WRONG_SUMS", NULL));
+    sim->reset_counters();
+    assert_ok(sketch_execute(&s, &p, &got));
+    assert_int_equal(sim->launches_of("plain_gemm"), 1);
+    assert_int_equal(sim->counters(GPUSIM_ALL_DEVICES).tensor_instructions, 0);
+    assert_ok(sketch_run_plainly(&s, &expected));
+    assert_outputs_match(&s, &got, &expected, false);
+    sketch_plan_release(&p);
+    sketch_release(&s);
+}
+
 static void the_snapshot_has_the_processes_that_recorded(void **state) {
     (void)state;
     sketch s;
@@ -396,6 +422,7 @@ int main(void) {
         cmocka_unit_test(a_plan_runs_again_after_failures),
         cmocka_unit_test(a_rank_may_ask_for_no_outputs),
         cmocka_unit_test(a_rollback_on_one_rank_is_followed_by_all),
+        cmocka_unit_test(kernels_that_are_wrong_on_one_rank_are_dropped_by_all),
         cmocka_unit_test(the_snapshot_has_the_processes_that_recorded),
         cmocka_unit_test(a_stalled_rank_is_named),
         cmocka_unit_test(processes_share_the_cores_and_the_cards),
