@@ -70,7 +70,7 @@ target_compile_definitions(gpusim_harness PUBLIC
   GPUSIM_CASE_DIR="${case_dir}"
   GPUSIM_RUNNER="${CMAKE_CURRENT_BINARY_DIR}/ptx_runner")
 
-foreach(suite arithmetic checks driver execution graph nccl ptx)
+foreach(suite arithmetic checks driver execution graph hopper nccl pipeline ptx)
   add_executable(gpusim_${suite}_test suites/${suite}_test.c)
   target_link_libraries(gpusim_${suite}_test PRIVATE gpusim_harness)
   gpusim_add_test(${suite} gpusim_${suite}_test)

@@ -210,6 +210,23 @@ static void check_alignment(sim_warp *warp, const sim_request *request, uint32_t
                   "misaligned: %u bytes at 0x%" PRIx64, request->bytes, address);
 }
 
+/* A kernel reads a __grid_constant__ parameter through its address, the same in every lane. */
+static bool resolve_one_parameter(sim_warp *warp, const sim_request *request, sim_access *access) {
+    uint32_t first = sim_first_lane(request->lanes);
+    uint64_t offset = wide_address(request, first) - SIM_PARAM_WINDOW;
+    if (offset >= SIM_WINDOW_BYTES)
+        return false;
+    const uint32_t *high = request->base + SIM_LANES;
+    if (request->lanes &
+        ~(lanes_equal_to(request->base, request->base[first]) & lanes_equal_to(high, high[first])))
+        return false;
+    uint8_t *host = window_bytes(warp, request, first, SIM_PARAM, offset);
+    check_alignment(warp, request, first, offset);
+    SIM_EVERY_LANE (lane)
+        access->host[lane] = host;
+    return true;
+}
+
 static void resolve_each_lane(sim_warp *warp, const sim_request *request, sim_access *access) {
     uint64_t address[SIM_LANES] = {0};
     uint32_t global_lanes = 0;
@@ -238,6 +255,9 @@ void sim_resolve(sim_warp *warp, const sim_request *request, sim_access *access)
     if (request->space == SIM_SHARED && resolve_all_shared(warp, request, access))
         return;
     if (request->space <= SIM_GLOBAL && resolve_all_global(warp, request, access))
+        return;
+    bool may_be_parameter = request->space == SIM_GENERIC || request->space == SIM_PARAM;
+    if (may_be_parameter && resolve_one_parameter(warp, request, access))
         return;
     resolve_each_lane(warp, request, access);
 }

@@ -74,6 +74,8 @@ static const answer answers[] = {
     {"cvt.rna.tf32.f32 r, 0f3F801000;", 0x3F802000},
     {"cvt.rn.satfinite.e4m3x2.f32 h, 1000.0, -0.001953125;", 0x7E81},
     {"cvt.rn.satfinite.e4m3x2.f32 h, 17.0, 19.0;", 0x585A},
+    {"cvt.rn.satfinite.e4m3x2.f32 h, 0f7FC00000, 0fFF800000;", 0x7FFE},
+    {"cvt.rn.f16x2.e5m2x2 r, 0xFC7F;", 0xFC007FFF},
     {"cvt.rn.satfinite.e5m2x2.f16x2 h, 0x7C003C00;", 0x7B3C},
     {"cvt.rn.f16x2.e4m3x2 r, 0x7E01;", 0x5F001800},
     /* 1.5 * (1 + 2^-7) is a tie, which an addend of -2^-100 must still break. */
