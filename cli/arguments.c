@@ -178,6 +178,7 @@ static const option options[] = {
     {"--verify-passes", "", FLAG, AT(verify_passes), PLANNING,
      "roll back a pass that changes values"},
     {"--strict", "", FLAG, AT(strict), PLANNING, "make any rollback or fallback an error"},
+    {"--no-replay", "", FLAG, AT(no_replay), PLANNING, "launch CUDA kernels one by one"},
     {"--cuda-kernels", "checked|newest|other-tiles|portable|plain", CHOICE, AT(cuda_kernels),
      PLANNING, "try the candidates on first use, or take one kind"},
     {"--dump-ir", "FOLDER", TEXT, AT(dump_ir), PLANNING, "write the graph after each pass"},

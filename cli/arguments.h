@@ -79,7 +79,7 @@ typedef struct arguments {
     const char *kernels;
     bool processes;
     list disabled_passes;
-    bool verify_passes, strict;
+    bool verify_passes, strict, no_replay;
 } arguments;
 
 /* Reads the words after the subcommand's name. Any error is one of usage. */

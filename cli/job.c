@@ -109,6 +109,7 @@ weft_status open_context(cli_job *job) {
         .disabled_pass_count = args->disabled_passes.count,
         .verify_passes = args->verify_passes,
         .strict = args->strict,
+        .no_replay = args->no_replay,
         .cuda_kernels = args->cuda_kernels,
         .dump_ir = job->rank == 0 ? args->dump_ir : NULL,
         .trace = args->trace != NULL,

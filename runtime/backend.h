@@ -62,6 +62,27 @@ typedef struct weft_collectives {
     void (*abort)(weft_group *group);
 } weft_collectives;
 
+/* Work that was captured instead of done. The back end's own members follow these. */
+typedef struct weft_capture {
+    weft_queue *queue; /* Takes the work, with its side queue, until the capture ends. */
+    void *staging;     /* Pinned. Captured copies may use no other host memory. */
+} weft_capture;
+
+/* Turns a run's launches, copies and collectives into one launch. */
+typedef struct weft_capturer {
+    /* Discard `*out` even after a failure. Until it ends the capture, this thread must neither
+     * allocate, write, finish nor abort the group. */
+    weft_status (*begin)(weft_device *device, int64_t staging_bytes, bool communicates,
+                         weft_capture **out);
+    /* Takes and returns the outcome of queueing the work. */
+    weft_status (*end)(weft_capture *capture, weft_status outcome);
+    /* One that communicates fails once the group that it was made with is aborted or closed. */
+    weft_status (*replay)(weft_queue *queue, weft_capture *capture);
+    void (*discard)(weft_capture *capture);
+    /* Fails if the caller is capturing its stream, and leaves that capture intact. */
+    weft_status (*refuse_foreign_capture)(weft_queue *queue);
+} weft_capturer;
+
 /* Tells a profiler what the calling thread is queueing. Ranges nest. */
 typedef struct weft_ranges {
     void (*open)(const char *kind, const char *name);
@@ -123,6 +144,7 @@ typedef struct weft_backend {
     weft_status (*mark)(weft_queue *queue, size_t index);
     weft_status (*read_marks)(weft_queue *queue, size_t count, int64_t *times);
 
+    const weft_capturer *capturer; /* Optional. */
     /* Optional. Gives null while no profiler is attached. */
     const weft_ranges *(*ranges)(void);
 } weft_backend;

@@ -42,6 +42,7 @@ struct weft_context {
     weft_rank *rank;
     weft_team *team;
     weft_group *group; /* Opened by the first run that needs it, and again after a failure. */
+    unsigned groups_opened;
     WEFT_ARRAY(weft_stage) stages;
     unsigned compile_count;
     struct weft_kernels *kernels;

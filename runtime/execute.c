@@ -3,8 +3,7 @@
 
 #include "runtime/courier.h"
 #include "runtime/group.h"
-#include "runtime/saved.h"
-#include "runtime/tensors.h"
+#include "runtime/staging.h"
 #include "runtime/timeline.h"
 
 typedef struct executor {
@@ -14,6 +13,8 @@ typedef struct executor {
     const weft_backend *backend;
     int rank;
     weft_program *program;
+    weft_handover handover;
+    bool is_capturing;
     weft_timeline timeline;
     weft_site compute, side; /* A device's transfers go to a second queue, */
     weft_courier *courier;   /* and the host's to a thread. */
@@ -31,14 +32,6 @@ static weft_status clear_faults(const executor *e) {
     }
     program->faults_dirty = true;
     return WEFT_OK;
-}
-
-static weft_status fetch_faults(const executor *e) {
-    weft_block faults = weft_flat_block((int64_t)(e->program->fault_count * sizeof(weft_fault)));
-    if (!faults.row_bytes)
-        return WEFT_OK;
-    return e->backend->copy(e->compute.queue, WEFT_TO_HOST, (uintptr_t)e->program->faults,
-                            e->program->fixed, &faults);
 }
 
 static weft_status explain_fault(const executor *e, const weft_node *node, weft_fault fault) {
@@ -69,7 +62,7 @@ static weft_status open_transfer_queue(executor *e) {
     if (e->program->transfer_count == 0)
         return WEFT_OK;
     if (!weft_on_host(e->context))
-        return e->backend->side_queue(rank->queue, &e->side.queue);
+        return e->backend->side_queue(e->compute.queue, &e->side.queue);
     if (!rank->courier)
         WEFT_RETURN_IF(weft_courier_create(!e->context->funneled, &rank->courier));
     e->courier = rank->courier;
@@ -83,7 +76,8 @@ static weft_status run_transfer(void *user, size_t number, bool background) {
     site.background = background;
     WEFT_RETURN_IF(weft_timeline_mark(&e->timeline.transfers, &site, (weft_span){WEFT_SPAN_IDLE}));
     weft_status status = weft_step_run(&site, step);
-    if (status) /* The peers need not wait until this rank's computation notices. */
+    if (status &&
+        !e->is_capturing) /* The peers need not wait until this rank's computation notices. */
         e->context->collectives->abort(e->context->group);
     WEFT_RETURN_IF(status);
     return weft_timeline_mark(&e->timeline.transfers, &site, (weft_span){WEFT_SPAN_STEP, step});
@@ -139,7 +133,7 @@ static weft_status run_step(executor *e, const weft_step *step) {
     return mark(e, WEFT_SPAN_STEP, step);
 }
 
-static weft_status run_program(executor *e) {
+static weft_status run_steps(executor *e) {
     const weft_program *program = e->program;
     weft_phase phase = e->run->phase;
     size_t first = phase == WEFT_BACKWARD_ONLY ? program->forward_steps : 0;
@@ -147,23 +141,32 @@ static weft_status run_program(executor *e) {
     for (size_t i = 0; i < first; i++)
         e->skipped += program->steps[i].node->overlap > 0;
     e->started = e->awaited = e->skipped;
-
-    size_t first_node = phase == WEFT_BACKWARD_ONLY ? e->plan->forward_nodes : 0;
-    WEFT_RETURN_IF(weft_timeline_begin(&e->timeline, e->plan, e->rank, first_node));
     WEFT_RETURN_IF(open_transfer_queue(e));
-    WEFT_RETURN_IF(mark(e, WEFT_SPAN_IDLE, NULL));
-    memcpy(program->addresses, program->homes, e->plan->graph->values.count * sizeof(weft_address));
-    if (e->run->saved)
-        weft_saved_locate(e->run->saved, e->rank, program->addresses);
-    WEFT_RETURN_IF(weft_take_inputs(e->run, e->rank));
-    WEFT_RETURN_IF(clear_faults(e));
-    WEFT_RETURN_IF(mark(e, WEFT_SPAN_INPUTS, NULL));
     for (size_t i = first; i < end; i++)
         WEFT_RETURN_IF(run_step(e, &program->steps[i]));
-    WEFT_RETURN_IF(await_transfers(e, e->started));
+    return await_transfers(e, e->started);
+}
+
+static weft_status replay_steps(const executor *e, weft_capture *capture) {
+    WEFT_EXPECT(!*e->context->cancelled, WEFT_E_CANCELLED, "cancelled");
+    weft_staging_exchange(capture, &e->handover.inputs);
+    return e->backend->capturer->replay(e->compute.queue, capture);
+}
+
+/* `capture` is null for a direct run. */
+static weft_status run_program(executor *e, weft_capture *capture) {
+    size_t first_node = e->run->phase == WEFT_BACKWARD_ONLY ? e->plan->forward_nodes : 0;
+    WEFT_RETURN_IF(weft_timeline_begin(&e->timeline, e->plan, e->rank, first_node));
+    WEFT_RETURN_IF(mark(e, WEFT_SPAN_IDLE, NULL));
+    WEFT_RETURN_IF(weft_handover_plan(e->run, e->rank, &e->handover));
+    if (capture)
+        weft_staging_lay_out(&e->handover);
+    WEFT_RETURN_IF(weft_queue_copies(e->backend, e->compute.queue, &e->handover.inputs));
+    WEFT_RETURN_IF(clear_faults(e));
+    WEFT_RETURN_IF(mark(e, WEFT_SPAN_INPUTS, NULL));
+    WEFT_RETURN_IF(capture ? replay_steps(e, capture) : run_steps(e));
     WEFT_RETURN_IF(await_peers(e));
-    WEFT_RETURN_IF(weft_give_outputs(e->run, e->rank));
-    WEFT_RETURN_IF(fetch_faults(e));
+    WEFT_RETURN_IF(weft_queue_copies(e->backend, e->compute.queue, &e->handover.outputs));
     return mark(e, WEFT_SPAN_OUTPUTS, NULL);
 }
 
@@ -181,25 +184,63 @@ static weft_status finish(executor *e, weft_status status) {
     return weft_status_first(status, weft_timeline_end(&e->timeline, queues_finished));
 }
 
-weft_status weft_execute(void *run, int member) {
-    weft_plan *plan = ((weft_run *)run)->plan;
+static executor begin_execution(const weft_run *run, int member, const char *kind) {
+    const weft_plan *plan = run->plan;
     weft_context *context = plan->context;
     int rank = context->first_local + member;
     const weft_ranges *ranges = context->backend->ranges ? context->backend->ranges() : NULL;
-    executor e = {.run = run,
-                  .plan = plan,
-                  .context = context,
-                  .backend = context->backend,
-                  .rank = rank,
-                  .program = &plan->programs[rank],
-                  .compute = {plan, rank, context->rank[rank].queue, .ranges = ranges},
-                  .side = {plan, rank, .ranges = ranges}};
     if (ranges)
-        ranges->open("run", plan->title ? plan->title : "plan");
-    weft_status status = finish(&e, run_program(&e));
-    if (ranges)
-        ranges->close();
-    if (status)
-        return context->local_ranks > 1 ? weft_status_wrap(status, "rank %d", rank) : status;
+        ranges->open(kind, plan->title ? plan->title : "plan");
+    return (executor){.run = run,
+                      .plan = plan,
+                      .context = context,
+                      .backend = context->backend,
+                      .rank = rank,
+                      .program = &plan->programs[rank],
+                      .compute = {plan, rank, context->rank[rank].queue, .ranges = ranges},
+                      .side = {plan, rank, .ranges = ranges}};
+}
+
+static weft_status end_execution(executor *e, weft_status status) {
+    weft_handover_release(&e->handover);
+    if (e->compute.ranges)
+        e->compute.ranges->close();
+    return e->context->local_ranks > 1 ? weft_status_wrap(status, "rank %d", e->rank) : status;
+}
+
+weft_status weft_execute(void *user, int member) {
+    const weft_run *run = user;
+    weft_capture *capture = run->captures ? run->captures[member] : NULL;
+    executor e = begin_execution(run, member, capture ? "replay" : "run");
+    weft_status status = finish(&e, run_program(&e, capture));
+    if (capture && !status)
+        weft_staging_exchange(capture, &e.handover.outputs);
+    WEFT_RETURN_IF(end_execution(&e, status));
     return report_faults(&e);
+}
+
+static weft_status capture_steps(executor *e, const weft_capture *capture) {
+    e->compute.queue = capture->queue;
+    WEFT_RETURN_IF(weft_staging_capture(e->backend, capture, &e->handover.inputs));
+    WEFT_RETURN_IF(run_steps(e));
+    return weft_staging_capture(e->backend, capture, &e->handover.outputs);
+}
+
+static weft_status capture_program(executor *e, weft_capture **capture) {
+    const weft_capturer *capturer = e->backend->capturer;
+    WEFT_RETURN_IF(weft_handover_plan(e->run, e->rank, &e->handover));
+    WEFT_RETURN_IF(capturer->begin(e->context->rank[e->rank].device,
+                                   weft_staging_lay_out(&e->handover), e->plan->communicates,
+                                   capture));
+    return capturer->end(*capture, capture_steps(e, *capture));
+}
+
+weft_status weft_execute_capture(void *user, int member) {
+    const weft_run *run = user;
+    executor e = begin_execution(run, member, "capture");
+    e.is_capturing = true;
+    weft_status status = capture_program(&e, &run->captures[member]);
+    if (status && e.plan->communicates) /* A peer may be waiting for this rank's next call. */
+        e.context->collectives->abort(e.context->group);
+    return end_execution(&e, status);
 }

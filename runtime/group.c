@@ -1,5 +1,6 @@
 #include "runtime/group.h"
 
+#include "runtime/replay.h"
 #include "runtime/world/agreement.h"
 #include "runtime/world/outputs.h"
 
@@ -30,7 +31,18 @@ static weft_status open_group(weft_context *context) {
     if (all_open)
         return WEFT_OK;
     close_group(context);
+    context->groups_opened++;
     return context->collectives->open(context, &context->group);
+}
+
+static weft_status choose_replay(weft_run *run) {
+    weft_context *context = run->plan->context;
+    bool spoiled_group = false;
+    WEFT_RETURN_IF(weft_replay_prepare(run, &spoiled_group));
+    if (!spoiled_group)
+        return WEFT_OK;
+    close_group(context);
+    return open_group(context);
 }
 
 static weft_status run_ranks(weft_run *run) {
@@ -38,7 +50,9 @@ static weft_status run_ranks(weft_run *run) {
     WEFT_RETURN_IF(weft_agree_on_run(run));
     if (run->plan->communicates)
         WEFT_RETURN_IF(open_group(context));
-    weft_status status = weft_team_run(context->team, weft_execute, run);
+    weft_status status = choose_replay(run);
+    if (!status)
+        status = weft_team_run(context->team, weft_execute, run);
     if (status) /* It may have been aborted. */
         close_group(context);
     return status;

@@ -62,6 +62,7 @@ struct weft_plan {
     struct weft_saved *resident; /* The forward call whose values are still at their homes. */
     weft_table source_index, output_index; /* By name. */
     weft_state *state;                     /* For runs that bring none. */
+    struct weft_replays *replays;          /* Its CUDA graphs; see runtime/replay.h. */
     size_t *first_alike;                   /* Of an outline; see graph/alike.h. */
 };
 

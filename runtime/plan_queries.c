@@ -1,6 +1,6 @@
 /* What a finished plan tells of itself, and its end. */
 #include "graph/ops/collective.h"
-#include "runtime/plan.h"
+#include "runtime/replay.h"
 
 void weft_plan_release_programs(weft_plan *plan) {
     for (int rank = 0; plan->programs && rank < plan->context->ranks; rank++) {
@@ -18,6 +18,7 @@ void weft_plan_release_programs(weft_plan *plan) {
 void weft_plan_destroy(weft_plan *plan) {
     if (!plan)
         return;
+    weft_replays_destroy(plan);
     weft_plan_release_programs(plan);
     weft_state_destroy(plan->state);
     weft_table_release(&plan->source_index);

@@ -81,6 +81,12 @@ static void leave_outputs_to_first(weft_run *run) {
             run->outputs[i] = NULL;
 }
 
+static weft_status check_stream(const weft_context *context) {
+    const weft_capturer *capturer = context->backend->capturer;
+    return capturer ? capturer->refuse_foreign_capture(context->rank[context->first_local].queue)
+                    : WEFT_OK;
+}
+
 static weft_status check_and_run(weft_run run, weft_state *state, const weft_tensor *inputs,
                                  size_t input_count, const weft_tensor *outputs,
                                  size_t output_count) {
@@ -90,6 +96,7 @@ static weft_status check_and_run(weft_run run, weft_state *state, const weft_ten
 
     WEFT_REQUIRE(plan->context->has_devices, WEFT_E_INVALID,
                  "this plan was compiled for a target only, and cannot run");
+    WEFT_TRY(check_stream(plan->context));
     WEFT_ALLOC(run.inputs, graph->sources.count);
     WEFT_ALLOC(run.states, graph->sources.count);
     WEFT_ALLOC(run.outputs, graph->outputs.count);

@@ -50,6 +50,10 @@ static int64_t room_for(const weft_plan *plan, weft_value value) {
         WEFT_TENSOR_ALIGNMENT);
 }
 
+weft_address weft_saved_address(const weft_saved *saved, int rank) {
+    return saved->memories ? saved->memories[rank].address : 0;
+}
+
 void weft_saved_locate(const weft_saved *saved, int rank, weft_address *addresses) {
     const weft_plan *plan = saved->plan;
     if (!saved->memories)

@@ -17,4 +17,7 @@ void weft_saved_after_run(const weft_run *run, bool succeeded);
 /* Points a rank's addresses at the saved values, if those have left their homes. */
 void weft_saved_locate(const weft_saved *saved, int rank, weft_address *addresses);
 
+/* Where the rank has set the values aside, or 0 while they are at their homes. */
+weft_address weft_saved_address(const weft_saved *saved, int rank);
+
 #endif

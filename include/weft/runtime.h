@@ -73,6 +73,8 @@ typedef struct weft_context_options {
      * docs/choice.md. "newest", "other-tiles", "portable" and "plain" take that kind untried.
      * Default: WEFT_CUDA_KERNELS, else "checked". */
     const char *cuda_kernels;
+
+    bool no_replay; /* Never replay runs as CUDA graphs; see docs/launch.md. */
 } weft_context_options;
 
 WEFT_API weft_status weft_context_create(const weft_context_options *options, weft_context **out);

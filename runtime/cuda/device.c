@@ -1,5 +1,6 @@
 /* The CUDA back end's devices: their memory and their kernels. */
 #include "codegen/nvrtc/image.h"
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/ranges.h"
 #include "runtime/cuda/upload.h"
 
@@ -76,6 +77,7 @@ static void close_device(weft_device *opaque) {
     weft_cuda_device *device = (weft_cuda_device *)opaque;
     if (!device)
         return;
+    weft_cuda_close_queue((weft_queue *)device->capture_queue);
     if (device->context) {
         weft_status_free(release_in_context(device));
         (void)weft_cu.cuDevicePrimaryCtxRelease(device->handle);
@@ -210,5 +212,6 @@ const weft_backend weft_backend_cuda = {
     .await = weft_cuda_await,
     .mark = weft_cuda_mark,
     .read_marks = weft_cuda_read_marks,
+    .capturer = &weft_cuda_capturer,
     .ranges = weft_cuda_ranges,
 };

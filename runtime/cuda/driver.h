@@ -45,9 +45,17 @@
     X(cuStreamDestroy)             \
     X(cuStreamSynchronize)         \
     X(cuStreamQuery)               \
+    X(cuStreamBeginCapture)        \
+    X(cuStreamEndCapture)          \
+    X(cuStreamIsCapturing)         \
+    X(cuGraphInstantiate)          \
+    X(cuGraphLaunch)               \
+    X(cuGraphExecDestroy)          \
+    X(cuGraphDestroy)              \
     X(cuEventCreate)               \
     X(cuEventDestroy)              \
     X(cuEventRecord)               \
+    X(cuEventRecordWithFlags)      \
     X(cuEventQuery)                \
     X(cuEventSynchronize)          \
     X(cuEventElapsedTime)
@@ -72,8 +80,10 @@ typedef struct weft_cuda_device {
     CUcontext context; /* The primary one, which NCCL and host frameworks share. */
     struct weft_uploader *uploader;
     int shared_bytes;
-    pthread_mutex_t lock; /* Guards `modules`. */
+    struct weft_cuda_queue *capture_queue; /* Made on first use. */
+    pthread_mutex_t lock;                  /* Guards the rest. */
     WEFT_ARRAY(CUmodule) modules;
+    struct weft_cuda_capture *captures; /* Those that communicate. */
 } weft_cuda_device;
 
 /* Events are made on first use and kept for later runs. */
@@ -85,6 +95,8 @@ typedef struct weft_cuda_queue {
     bool owns_stream;
     weft_cuda_events marks, signals;
     struct weft_cuda_queue *side;
+    struct weft_cuda_capture *capturing;
+    const struct weft_cuda_capture *replaying; /* Until the next finish. */
 } weft_cuda_queue;
 
 /* The calling thread may be an embedding program's, so its current context is put back. */
@@ -97,8 +109,12 @@ static inline weft_status weft_cuda_leave(weft_status status) {
     return weft_status_first(status, WEFT_CU(cuCtxPopCurrent, &popped));
 }
 
+/* With a new stream. `flags` are cuStreamCreate's. */
+weft_status weft_cuda_open_own_queue(weft_cuda_device *device, unsigned flags,
+                                     weft_cuda_queue **out);
+
 /* The queue entries of weft_backend_cuda. */
-weft_status weft_cuda_open_queue(weft_device *device, void *stream, weft_queue **out);
+weft_status weft_cuda_open_queue(weft_device *opaque, void *stream, weft_queue **out);
 void weft_cuda_close_queue(weft_queue *opaque);
 weft_status weft_cuda_copy(weft_queue *opaque, weft_direction direction, weft_address to,
                            weft_address from, const weft_block *block);

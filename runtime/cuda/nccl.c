@@ -1,8 +1,8 @@
 /* Collectives over NCCL. The communicators never block, so every wait is a poll that notices an
  * abort, a failed peer or a deadline, and any thread can abort them between two calls. */
 #include "runtime/context.h"
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/nccl_library.h"
-#include "runtime/cuda/pending.h"
 #include "runtime/world/trade.h"
 
 #include <math.h>
@@ -42,6 +42,7 @@ static void abort_group(weft_group *opaque) {
         if (!comm)
             continue;
         weft_status status = weft_cuda_enter(self->device);
+        weft_cuda_revoke_captures(self->device);
         (void)weft_nccl.ncclCommAbort(comm);
         weft_status_free(status ? status : weft_cuda_leave(WEFT_OK));
     }
@@ -73,6 +74,7 @@ typedef struct vigil {
     const weft_cuda_queue *queue;
     bool is_over, is_issuing;
     const weft_pending_collective *stuck;
+    size_t passed; /* Collectives of the graph that the queue is replaying. */
 } vigil;
 
 static weft_status poll_once(nccl_group *group, vigil *v) {
@@ -84,6 +86,8 @@ static weft_status poll_once(nccl_group *group, vigil *v) {
     if (progress != CUDA_ERROR_NOT_READY)
         WEFT_TRY(weft_cuda_check(progress, "cuStreamQuery"));
     WEFT_TRY(weft_pending_update(&self->pending, &v->stuck));
+    if (progress == CUDA_ERROR_NOT_READY && v->queue->replaying)
+        WEFT_TRY(weft_pending_follow(&v->queue->replaying->collectives, &v->passed, &v->stuck));
     WEFT_TRY(check(weft_nccl.ncclCommGetAsyncError(self->comm, &state), v->activity));
     WEFT_TRY(check(state, v->activity));
     v->is_issuing = state != ncclSuccess;
@@ -229,6 +233,7 @@ static weft_status shut_down(nccl_group *group) {
     const char *activity = "shutdown";
     for (int rank = group->first; rank < group->end; rank++) {
         WEFT_RETURN_IF(lock(group, rank));
+        weft_cuda_revoke_captures(group->members[rank].device);
         ncclResult_t issued = weft_nccl.ncclCommFinalize(group->members[rank].comm);
         WEFT_RETURN_IF(unlock(group, rank, check(issued, activity)));
     }
@@ -253,7 +258,7 @@ static void close_group(weft_group *opaque) {
     for (int rank = group->first; rank < group->end; rank++) {
         member *self = &group->members[rank];
         weft_status status = weft_cuda_enter(self->device);
-        weft_pending_release(&self->pending);
+        weft_pending_release(self->pending.ring, WEFT_MOST_PENDING);
         weft_status_free(status ? status : weft_cuda_leave(WEFT_OK));
         pthread_mutex_destroy(&self->lock);
     }

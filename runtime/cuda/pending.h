@@ -20,7 +20,10 @@ typedef struct weft_pending {
     int oldest, count;
 } weft_pending;
 
-/* Around a collective. There is room for one more. */
+/* A graph's collectives, in order. All are pending when it is launched. */
+typedef WEFT_ARRAY(weft_pending_collective) weft_captured_collectives;
+
+/* Around a collective. There is room for one more. One that is being captured joins its graph's. */
 weft_status weft_pending_begin(weft_pending *pending, const weft_meeting *meeting, int64_t number);
 weft_status weft_pending_end(weft_pending *pending, const weft_meeting *meeting);
 
@@ -28,6 +31,10 @@ weft_status weft_pending_end(weft_pending *pending, const weft_meeting *meeting)
  * work of its own. */
 weft_status weft_pending_update(weft_pending *pending, const weft_pending_collective **stuck);
 
-void weft_pending_release(weft_pending *pending);
+/* The same for a graph that is running. `*passed` counts those that have ended. */
+weft_status weft_pending_follow(const weft_captured_collectives *replayed, size_t *passed,
+                                const weft_pending_collective **stuck);
+
+void weft_pending_release(const weft_pending_collective *entries, size_t count);
 
 #endif

@@ -4,26 +4,34 @@
 
 #include <assert.h>
 
-/* A blocking stream waits for the default one, where PyTorch makes its tensors unless told not to.
- */
-static weft_status create_stream(weft_cuda_queue *queue) {
-    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
-    return weft_cuda_leave(WEFT_CU(cuStreamCreate, &queue->stream, CU_STREAM_DEFAULT));
+static weft_status wrap_stream(weft_cuda_queue queue, weft_cuda_queue **out) {
+    *out = malloc(sizeof queue);
+    if (!*out)
+        return weft_out_of_memory();
+    **out = queue;
+    return WEFT_OK;
 }
 
-weft_status weft_cuda_open_queue(weft_device *device, void *stream, weft_queue **out) {
+weft_status weft_cuda_open_own_queue(weft_cuda_device *device, unsigned flags,
+                                     weft_cuda_queue **out) {
     weft_status status = WEFT_OK;
-    weft_cuda_queue *queue = NULL;
-    WEFT_ALLOC(queue, 1);
-    queue->device = (weft_cuda_device *)device;
-    queue->stream = stream;
-    queue->owns_stream = !stream;
-    if (queue->owns_stream)
-        WEFT_TRY(create_stream(queue));
-    *out = (weft_queue *)queue;
-    queue = NULL;
+    CUstream stream = NULL;
+    WEFT_RETURN_IF(weft_cuda_enter(device));
+    WEFT_TRY(WEFT_CU(cuStreamCreate, &stream, flags));
+    status = wrap_stream((weft_cuda_queue){device, stream, .owns_stream = true}, out);
+    if (status)
+        (void)weft_cu.cuStreamDestroy(stream);
 done:
-    free(queue);
+    return weft_cuda_leave(status);
+}
+
+/* A blocking stream waits for the default one, where PyTorch usually makes its tensors. */
+weft_status weft_cuda_open_queue(weft_device *opaque, void *stream, weft_queue **out) {
+    weft_cuda_device *device = (weft_cuda_device *)opaque;
+    weft_cuda_queue *queue = NULL;
+    weft_status status = stream ? wrap_stream((weft_cuda_queue){device, stream}, &queue)
+                                : weft_cuda_open_own_queue(device, CU_STREAM_DEFAULT, &queue);
+    *out = (weft_queue *)queue;
     return status;
 }
 
@@ -137,6 +145,7 @@ weft_status weft_cuda_launch(weft_queue *opaque, weft_kernel *kernel, const weft
 
 weft_status weft_cuda_finish(weft_queue *opaque) {
     weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    queue->replaying = NULL;
     WEFT_RETURN_IF(weft_cuda_enter(queue->device));
     return weft_cuda_leave(WEFT_CU(cuStreamSynchronize, queue->stream));
 }

@@ -67,7 +67,7 @@ static void run_on_own_tensors(size_t offset, bool on_default_stream) {
     if (simulator && offset == 0) {
         gpusim_counters counted = simulator->counters(GPUSIM_ALL_DEVICES);
         assert_int_equal(counted.launches, 1);
-        assert_int_equal(counted.bytes_to_host, 0);
+        assert_int_equal(counted.bytes_to_host, sizeof(weft_fault));
     }
 
     assert_ok(WEFT_CU(cuMemcpyDtoHAsync, result->data, (CUdeviceptr)tensors[2].tensor.data + offset,

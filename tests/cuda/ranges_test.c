@@ -36,9 +36,14 @@ static void ranges_name_the_nodes(void **state) {
                  "@layers.0.down; y = linear(x=h, w=w)",
                  &job);
     assert_ok(sketch_compile(&job, (weft_context_options){.strict = true}, &plan));
-    log[0] = '\0';
-    assert_ok(sketch_execute(&job, &plan, &outputs));
-    assert_string_equal(log, "run graph [3,8][" NODES "]");
+    static const char *const runs[] = {"run graph [3,8][" NODES "]",
+                                       "capture graph [3,8][" NODES "]replay graph [3,8][]",
+                                       "replay graph [3,8][]"};
+    for (size_t i = 0; i < WEFT_COUNT(runs); i++) {
+        log[0] = '\0';
+        assert_ok(sketch_execute(&job, &plan, &outputs));
+        assert_string_equal(log, runs[i]);
+    }
     sketch_plan_release(&plan);
     sketch_release(&job);
 }

@@ -70,8 +70,24 @@ static void a_failed_write_leaves_its_lane_usable(void **state) {
     check_and_close(&t);
 }
 
+static void weights_are_uploaded_from_pinned_memory(void **state) {
+    (void)state;
+    const gpusim_api *simulator = simulator_or_skip();
+    sketch job;
+    sketch_plan plan;
+    sketch_parse("x: f32[3,8]; w: param f32[500,8]; y = linear(x=x, w=w)", &job);
+    simulator->reset_counters();
+    assert_ok(sketch_compile(&job, (weft_context_options){.cuda_kernels = "portable"}, &plan));
+    gpusim_counters counted = simulator->counters(GPUSIM_ALL_DEVICES);
+    assert_true(counted.pinned_bytes_uploaded >= sizeof(float[500][8]));
+    assert_int_equal(counted.pageable_bytes_uploaded, 0);
+    sketch_plan_release(&plan);
+    sketch_release(&job);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(weights_are_uploaded_from_pinned_memory),
         cmocka_unit_test(more_threads_than_lanes_write_at_once),
         cmocka_unit_test(a_failed_write_leaves_its_lane_usable),
     };

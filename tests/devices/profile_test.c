@@ -185,6 +185,7 @@ static void a_backward_call_starts_with_what_was_saved(void **state) {
 }
 
 int main(void) {
+    setenv("WEFT_GPUSIM_EVENT_TIMES", "host", 1); /* Made-up times can precede the trace. */
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_chosen_runs_are_recorded),
         cmocka_unit_test(recording_needs_a_trace),

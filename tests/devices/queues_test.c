@@ -121,7 +121,9 @@ static void a_failed_transfer_is_the_error_of_the_run(void **state) {
     sketch_plan p;
     tensor_list got, expected;
     sketch_parse(layer_sketch, &s);
-    assert_ok(sketch_compile(&s, (weft_context_options){.ranks = 3, .cp_mode = "ring"}, &p));
+    /* What fails only in a capture is tried again directly. */
+    weft_context_options options = {.ranks = 3, .cp_mode = "ring", .no_replay = true};
+    assert_ok(sketch_compile(&s, options, &p));
     assert_ok(sketch_execute(&s, &p, &expected));
     sound_transport = p.context->collectives;
     weft_collectives faulty = *sound_transport;

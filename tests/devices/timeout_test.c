@@ -16,7 +16,9 @@ static void a_late_rank_is_named_and_the_plan_survives(void **state) {
     sketch_plan p;
     tensor_list first, again;
     sketch_parse(ATTENTION_OF(16), &s);
-    assert_ok(sketch_compile(&s, (weft_context_options){.ranks = 2, .cp_mode = "all-gather"}, &p));
+    /* No rank waits for another while they capture a graph. */
+    weft_context_options options = {.ranks = 2, .cp_mode = "all-gather", .no_replay = true};
+    assert_ok(sketch_compile(&s, options, &p));
     assert_ok(sketch_execute(&s, &p, &first));
     plant_hitch(p.context, 1, dawdle);
     p.context->options.timeout = 0.3;

@@ -198,7 +198,9 @@ static void a_plan_runs_again_after_failures(void **state) {
                  WEFT_E_NOT_FOUND, "input \"v\" is missing");
     assert_ok(run_again(&r));
     plant_hitch(r.p.context, 1, weft_context_cancel);
+    r.p.context->options.no_replay = true; /* A replay would not call the hitch. */
     assert_error(run_again(&r), WEFT_E_CANCELLED, "cancelled");
+    r.p.context->options.no_replay = false;
     assert_ok(run_again(&r));
     assert_error(rank == 0 ? weft_world_broadcast(everyone, NULL, 0) : run_again(&r),
                  WEFT_E_INVALID, "out of step");
@@ -219,6 +221,40 @@ static void a_rank_may_ask_for_no_outputs(void **state) {
     rehearsal r;
     rehearse(&r, shared_options());
     assert_ok(rank == 2 ? run_again(&r) : weft_plan_run(r.p.plan, r.s.inputs.items, 3, NULL, 0));
+    end_rehearsal(&r);
+}
+
+/* The graphs that this process launches in some more runs. */
+static uint64_t replays_in(rehearsal *r, int runs) {
+    gpusim_open()->reset_counters();
+    for (int run = 0; run < runs; run++)
+        assert_ok(run_again(r));
+    return gpusim_open()->counters(GPUSIM_ALL_DEVICES).graph_launches;
+}
+
+static void all_ranks_replay_or_none(void **state) {
+    (void)state;
+    if (strcmp(test_device(), "cuda") != 0 || !gpusim_open())
+        skip();
+    rehearsal r;
+    weft_context_options options = shared_options();
+    options.trace = options.trace_paused = true;
+    rehearse(&r, options);
+    assert_int_equal(replays_in(&r, 8), 8);
+    assert_ok(weft_context_record(r.p.context, rank ? WEFT_RECORD_NOTHING : WEFT_RECORD_EVENTS));
+    assert_int_equal(replays_in(&r, 1), 0);
+    assert_ok(weft_context_record(r.p.context, WEFT_RECORD_NOTHING));
+    assert_int_equal(replays_in(&r, 1), 1);
+
+    /* One process's key changes. Its capture then fails, which ends replay for all. */
+    size_t wanted = rank != 1;
+    for (int run = 0; run < 2; run++)
+        assert_ok(weft_plan_run(r.p.plan, r.s.inputs.items, 3, r.first.items, wanted));
+    assert_int_equal(gpusim_open()->counters(GPUSIM_ALL_DEVICES).graph_launches, 3);
+    if (rank == 1)
+        gpusim_open()->fail_call("cuGraphInstantiate", 0, 1);
+    assert_int_equal(replays_in(&r, 12), 0);
+    assert_true(r.p.context->options.no_replay);
     end_rehearsal(&r);
 }
 
@@ -327,6 +363,7 @@ static void a_stalled_rank_is_named(void **state) {
     weft_world *own = join_split(0, rank);
     weft_context_options options = shared_options();
     options.world = own;
+    options.no_replay = true; /* No rank waits for another while they capture a graph. */
     rehearse(&r, options);
     wait_for_all();
     plant_hitch(r.p.context, 2, stall);
@@ -421,6 +458,7 @@ int main(void) {
         cmocka_unit_test(an_error_on_one_rank_ends_all),
         cmocka_unit_test(a_plan_runs_again_after_failures),
         cmocka_unit_test(a_rank_may_ask_for_no_outputs),
+        cmocka_unit_test(all_ranks_replay_or_none),
         cmocka_unit_test(a_rollback_on_one_rank_is_followed_by_all),
         cmocka_unit_test(kernels_that_are_wrong_on_one_rank_are_dropped_by_all),
         cmocka_unit_test(the_snapshot_has_the_processes_that_recorded),

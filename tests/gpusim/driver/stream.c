@@ -154,20 +154,45 @@ static void run_record(void *data) {
         record->event->nanoseconds = sim_event_time(record->event->handle.context);
 }
 
+static void queue_record(CUevent event, CUstream stream) {
+    record_work *record = sim_alloc(sizeof *record);
+    *record = (record_work){event, ++event->records};
+    sim_enqueue(stream, run_record, record);
+    event->recorded = (sim_mark){stream, stream->enqueued};
+}
+
+static void replay_record(void *data, CUstream stream) {
+    queue_record(((const record_work *)data)->event, stream);
+}
+
+/* An external record is a node of its graph, and is made anew by each launch. */
+static CUresult record_event(CUevent event, CUstream stream, bool external) {
+    static const sim_captured_work node = {replay_record, free};
+    SIM_TRY(use_any_stream(&stream));
+    SIM_TRY(use_event(event));
+    SIM_REQUIRE(event->handle.context == stream->handle.context, INVALID_HANDLE,
+                "the event and the stream are of different contexts");
+    SIM_REQUIRE(!external || stream->capture, ILLEGAL_STATE, "the stream is not being captured");
+    event->captured = external ? (sim_captured_point){0} : sim_capture_point(stream);
+    if (external) {
+        record_work *record = sim_alloc(sizeof *record);
+        record->event = event;
+        sim_capture_work(stream, &node, record);
+    } else if (!stream->capture) {
+        queue_record(event, stream);
+    }
+    return CUDA_SUCCESS;
+}
+
 SIM_EXPORT CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
     SIM_ENTER(INIT);
-    SIM_TRY(use_any_stream(&hStream));
-    SIM_TRY(use_event(hEvent));
-    SIM_REQUIRE(hEvent->handle.context == hStream->handle.context, INVALID_HANDLE,
-                "the event and the stream are of different contexts");
-    hEvent->captured = sim_capture_point(hStream);
-    if (hStream->capture)
-        return CUDA_SUCCESS;
-    record_work *record = sim_alloc(sizeof *record);
-    *record = (record_work){hEvent, ++hEvent->records};
-    sim_enqueue(hStream, run_record, record);
-    hEvent->recorded = (sim_mark){hStream, hStream->enqueued};
-    return CUDA_SUCCESS;
+    return record_event(hEvent, hStream, false);
+}
+
+SIM_EXPORT CUresult cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigned int flags) {
+    SIM_ENTER(INIT);
+    SIM_REQUIRE(flags <= CU_EVENT_RECORD_EXTERNAL, INVALID_VALUE, "unknown flags %u", flags);
+    return record_event(hEvent, hStream, flags == CU_EVENT_RECORD_EXTERNAL);
 }
 
 SIM_EXPORT CUresult cuEventSynchronize(CUevent hEvent) {
