@@ -23,7 +23,9 @@ static void replay(void *data, CUstream stream) {
 }
 
 static void release(void *data) {
-    sim_free_batch(data);
+    sim_batch *batch = data;
+    batch->comm->captured_batches--;
+    sim_free_batch(batch);
 }
 
 /* As in sim_enqueue_batch, other streams join that of the first transfer before and after. */
@@ -33,6 +35,7 @@ void sim_capture_batch(sim_batch *batch) {
     CUstream stream = transfers[0].stream;
     for (size_t i = 1; i < batch->transfers.count; i++)
         sim_capture_order(stream, transfers[i].stream);
+    batch->comm->captured_batches++;
     sim_capture_work(stream, &work, batch);
     for (size_t i = 1; i < batch->transfers.count; i++)
         sim_capture_order(transfers[i].stream, stream);

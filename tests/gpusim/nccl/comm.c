@@ -195,9 +195,18 @@ static ncclResult_t flush(ncclComm_t comm) {
     return ncclSuccess;
 }
 
+/* The real calls that end a communicator wait until no graph holds it. These report it. */
+static ncclResult_t check_no_graphs(ncclComm_t comm) {
+    SIM_NCCL_REQUIRE(comm->captured_batches == 0, ncclInvalidUsage,
+                     "rank %d would hang here: destroy the graphs that use the communicator first",
+                     comm->rank);
+    return ncclSuccess;
+}
+
 SIM_EXPORT ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     SIM_NCCL_ENTER();
     SIM_NCCL_TRY(sim_use_comm(comm));
+    SIM_NCCL_TRY(check_no_graphs(comm));
     comm->finalized = true;
     return comm->blocking ? flush(comm) : sim_submit_setup(comm);
 }
@@ -219,7 +228,7 @@ SIM_EXPORT ncclResult_t ncclCommDestroy(ncclComm_t comm) {
                      "rank %d has a call in progress: poll or abort instead", comm->rank);
     ncclResult_t result = flush(comm);
     close_comm(comm);
-    return result;
+    return result == ncclSuccess ? check_no_graphs(comm) : result;
 }
 
 /* The rank's queued work ends without moving data. Its peers' work goes on waiting. */
@@ -230,7 +239,7 @@ SIM_EXPORT ncclResult_t ncclCommAbort(ncclComm_t comm) {
     SIM_NCCL_TRY(check_handle(comm));
     comm->aborted = true;
     close_comm(comm);
-    return ncclSuccess;
+    return check_no_graphs(comm);
 }
 
 static ncclResult_t answer(ncclComm_t comm, int *out, size_t field) {

@@ -76,8 +76,9 @@ struct ncclComm {
     bool uses_collectives;
     uint64_t sends_to;
     uint64_t receives_from;
-    sim_batch *held;   /* Not yet on a stream. */
-    sim_batch *oldest; /* On a stream; they run in the order of their calls. */
+    int captured_batches; /* Those that live graphs hold. */
+    sim_batch *held;      /* Not yet on a stream. */
+    sim_batch *oldest;    /* On a stream; they run in the order of their calls. */
 };
 
 #define SIM_NCCL_TRY(call)           \

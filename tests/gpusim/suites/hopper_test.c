@@ -139,6 +139,10 @@ static const answer answers[] = {
      9},
     {"a try may fail for good",
      "mbarrier.try_wait.parity.shared.b64 p, [bar], 0; selp.b32 r, 1, 2, p;", 2},
+    {"the race clock may wrap with a load in flight",
+     LOAD("tile", "0, 0") "mov.b32 a, 0; spin: bar.warp.sync -1; add.u32 a, a, 1;"
+                          "setp.lt.u32 p, a, 140000; @p bra spin;" WAIT READ,
+     TWO_ONES},
     {"one lane is elected", "elect.sync _|p, -1; vote.sync.ballot.b32 r, p, -1; popc.b32 r, r;", 1},
 };
 

@@ -375,6 +375,24 @@ static void every_rank_must_capture_or_none(void **state) {
     assert_reported("from a graph");
 }
 
+static void graphs_must_go_before_their_communicator(void **state) {
+    (void)state;
+    CUgraphExec executables[RANKS];
+    connect_and_poison_outputs(&deliveries[0]);
+    begin_captures(RANKS);
+    assert_nccl(all_call(all_reduce));
+    for (int rank = 0; rank < RANKS; rank++)
+        executables[rank] = end_capture(team[rank].stream);
+    assert_cuda(cuGraphExecDestroy(executables[0]));
+    assert_nccl(ncclCommDestroy(team[0].comm));
+    assert_int_equal(ncclCommAbort(team[1].comm), ncclInvalidUsage);
+    assert_int_equal(ncclCommDestroy(team[2].comm), ncclInvalidUsage);
+    assert_reported("would hang");
+    assert_cuda(cuGraphLaunch(executables[2], team[2].stream));
+    assert_int_equal(cuStreamSynchronize(team[2].stream), CUDA_ERROR_ILLEGAL_ADDRESS);
+    assert_reported("destroyed communicator");
+}
+
 static void a_capture_cannot_connect(void **state) {
     (void)state;
     form_team();
@@ -393,6 +411,7 @@ int main(void) {
         DEVICE_TEST(work_in_progress_is_not_yet_on_the_stream),
         DEVICE_TEST(ranks_run_on_their_own_threads),
         DEVICE_TEST(every_rank_must_capture_or_none),
+        DEVICE_TEST(graphs_must_go_before_their_communicator),
         DEVICE_TEST(a_capture_cannot_connect),
     };
     return RUN_ROWS(deliveries, delivers) + RUN_ROWS(deliveries, delivers_from_graphs) +
