@@ -149,6 +149,10 @@ static const option options[] = {
 
     {"--dtype", "f32|bf16|f16", CHOICE, AT(dtype), PLANNING,
      "a model's activations (default f32; bf16 on CUDA)"},
+    {"--fp8", "current|delayed|mxfp8", CHOICE, AT(fp8), PLANNING & ~GENERATE,
+     "8-bit products in a model's dense attention"},
+    {"--fp8-forward-only", "", FLAG, AT(fp8_forward_only), ON_GRAPHS | TRAIN,
+     "but not in its backward pass"},
     {"--checkpoint", "FOLDER", TEXT, AT(checkpoint), WITH_MODEL,
      "take weights and tokenizer from here"},
     {"--random-weights", "SEED", NATURAL, AT(random_seed), PLANNING | DESCRIBE,
@@ -317,6 +321,13 @@ weft_status parse_arguments(unsigned command, int count, char **words, arguments
     }
     if (!status && out->checkpoint && out->random_seed >= 0)
         status = INVALID("--checkpoint and --random-weights exclude each other");
+    if (!status && out->fp8_forward_only && !out->fp8)
+        status = INVALID("--fp8-forward-only needs --fp8");
+    if (!status && command & (BENCH | COMPILE) && out->fp8 && !out->grad)
+        status = INVALID("--fp8 needs --grad here, since generation has no FP8");
+    if (!status && command == EVAL && out->fp8 && out->chunk_size)
+        status =
+            INVALID("--fp8 reads each window at once, so give --window instead of --chunk-size");
     return status;
 }
 

@@ -67,9 +67,9 @@ typedef struct arguments {
     const char *html;
     bool all;
 
-    const char *dtype, *checkpoint, *revision;
+    const char *dtype, *fp8, *checkpoint, *revision;
     int64_t random_seed; /* -1 if not given. */
-    bool refresh;
+    bool fp8_forward_only, refresh;
 
     const char *device, *target, *cp_mode, *cuda_kernels, *dump_ir, *trace;
     int64_t threads, ranks, data_groups;

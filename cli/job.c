@@ -49,6 +49,8 @@ weft_status locate_either(cli_job *job, bool needs_weights, bool *is_model) {
     const arguments *args = &job->args;
     if (!status && !*is_model && (args->dtype || args->checkpoint || args->random_seed >= 0))
         say("warning: --dtype, --checkpoint and --random-weights have no effect on a graph");
+    if (!status && !*is_model && args->fp8)
+        say("warning: --fp8 has no effect on a graph, whose nodes have the attribute \"fp8\"");
     return status;
 }
 
@@ -141,6 +143,8 @@ weft_status open_model(cli_job *job) {
     weft_model_options options = {
         .size = sizeof options,
         .dtype = args->dtype ? weft_dtype_from_name(args->dtype) : WEFT_DTYPE_NONE,
+        .fp8 = args->fp8,
+        .fp8_forward_only = args->fp8_forward_only,
         .checkpoint = args->checkpoint,
         .random_weights = args->random_seed >= 0,
         .seed = args->random_seed >= 0 ? (uint64_t)args->random_seed : 0,

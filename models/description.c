@@ -199,3 +199,16 @@ void weft_description_release(weft_description *description) {
     weft_arena_release(&description->arena);
     *description = (weft_description){0};
 }
+
+int64_t weft_dense_layers(const weft_description *description) {
+    int64_t count = 0;
+    for (int64_t layer = 0; layer < description->layer_count; layer++) {
+        const weft_block *attention = &description->layers[layer]->attention;
+        count += attention->kind->selection(attention->settings) == WEFT_NO_SELECTION;
+    }
+    return count;
+}
+
+bool weft_delays_scales(const weft_description *description) {
+    return description->fp8 && strcmp(description->fp8, "delayed") == 0;
+}

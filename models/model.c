@@ -164,6 +164,23 @@ weft_status weft_model_fill_catalog(weft_model *model) {
     return weft_check_unused(&model->description, &model->catalog);
 }
 
+static weft_status choose_fp8(weft_description *description, const weft_model_options *options) {
+    static const char *const recipes[] = {"current", "delayed", "mxfp8"};
+    if (!options->fp8) {
+        WEFT_EXPECT(!options->fp8_forward_only, WEFT_E_INVALID,
+                    "an FP8 forward pass needs a recipe");
+        return WEFT_OK;
+    }
+    for (size_t i = 0; i < WEFT_COUNT(recipes); i++)
+        description->fp8 = strcmp(options->fp8, recipes[i]) == 0 ? recipes[i] : description->fp8;
+    WEFT_EXPECT(description->fp8, WEFT_E_INVALID,
+                "the FP8 recipe must be current, delayed or mxfp8, not \"%s\"", options->fp8);
+    description->fp8_forward_only = options->fp8_forward_only;
+    WEFT_EXPECT(weft_dense_layers(description), WEFT_E_UNSUPPORTED,
+                "FP8 is for dense attention, and every layer here has an indexer");
+    return WEFT_OK;
+}
+
 static weft_dtype default_dtype(const weft_context *context) {
     return context && strcmp(weft_context_device(context), "cuda") == 0 ? WEFT_BF16 : WEFT_F32;
 }
@@ -190,6 +207,7 @@ weft_status weft_model_open(weft_context *context, const char *path,
     WEFT_REQUIRE(!is_graph(json), WEFT_E_INVALID, "%s: this is a graph, not a model", model->path);
     WEFT_TRY(is_description(json) ? read_description(model, json, chosen.checkpoint)
                                   : read_config(model, json, chosen.checkpoint));
+    WEFT_TRY(choose_fp8(&model->description, &chosen));
     WEFT_TRY_IN(weft_model_fill_catalog(model), "%s%s", model->path,
                 model->checkpoint ? " does not match its weights" : "");
     *out = model;

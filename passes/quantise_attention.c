@@ -64,21 +64,23 @@ static weft_value measure(const rewrite *r, int port, weft_value x, int entries,
     return weft_graph_add_node(r->graph, node);
 }
 
-/* The name is the same in all plans of a graph, so that those which share a state share this. */
-static weft_value delay(const rewrite *r, weft_value amax, int number, int first, int entries) {
+static weft_value delay(const rewrite *r, weft_value amax, int number) {
+    bool backward = r->node.op == &weft_op_attention_backward;
     weft_graph *graph = r->graph;
     if (r->recipe != WEFT_DELAYED)
         return amax;
-    weft_value_info history = {.name = weft_graph_format(graph, "amax_history.%d.%s", number,
-                                                         first ? "backward" : "forward"),
-                               .origin = WEFT_FROM_STATE,
-                               .type = {WEFT_F32, 2, {entries, WEFT_AMAX_HISTORY}},
-                               .split_axis = -1,
-                               .producer = -1};
+    weft_value_info history = {
+        .name = weft_graph_keep_text(graph, weft_name_history(number, backward).text),
+        .origin = WEFT_FROM_STATE,
+        .type = {WEFT_F32,
+                 2,
+                 {backward ? WEFT_BACKWARD_HISTORIES : WEFT_FORWARD_HISTORIES, WEFT_AMAX_HISTORY}},
+        .split_axis = -1,
+        .producer = -1};
     weft_node node = weft_node_of(&weft_op_delay_amax);
     node.in[WEFT_DELAY_HISTORY] = weft_graph_add_value(graph, history);
     node.in[WEFT_DELAY_AMAX] = amax;
-    node.attrs[WEFT_DELAY_FIRST] = attr_of(first);
+    node.attrs[WEFT_DELAY_FIRST] = attr_of(backward ? WEFT_SCALE_DOUT : WEFT_SCALE_Q);
     weft_graph_note(graph, WEFT_PUSH(&graph->sources, node.in[WEFT_DELAY_HISTORY]));
     return weft_graph_result(graph, weft_graph_add_node(graph, node), "amax");
 }
@@ -119,7 +121,7 @@ static void quantise_forward(rewrite *r, forward *kept) {
         weft_value amax = measure(r, Q, in[Q], 1 << Q, WEFT_NO_VALUE);
         amax = measure(r, K, in[K], 1 << K | !in[V] << V, amax);
         amax = measure(r, V, in[V], 1 << V, amax);
-        kept->amax = delay(r, amax, kept->number, Q, V + 1);
+        kept->amax = delay(r, amax, kept->number);
         in[WEFT_ATTENTION_SCALES] = WEFT_APPLY(r->graph, "fp8_scales", WEFT_IN("amax", kept->amax));
     }
     for (int port = Q; port <= V; port++) {
@@ -150,7 +152,7 @@ static void quantise_seed(rewrite *r, const forward *kept, weft_value out) {
     if (r->recipe != WEFT_MXFP8) {
         weft_value amax = measure(r, DOUT, in[DOUT], 1 << WEFT_SCALE_DOUT, kept->amax);
         amax = measure(r, DOUT, delta.dlse, 1 << WEFT_SCALE_DS, amax);
-        amax = delay(r, amax, kept->number, WEFT_SCALE_DOUT, 1);
+        amax = delay(r, amax, kept->number);
         double terms =
             (double)weft_width(&shape) / (1 - r->node.attrs[WEFT_ATTENTION_DROPOUT].real);
         in[WEFT_ATTENTION_SCALES] =

@@ -67,6 +67,8 @@ static weft_status choose_window(evaluation *e) {
     }
     e->window = args->window ? args->window : context;
     e->window = longest < e->window ? longest : e->window;
+    if (args->fp8) /* A later chunk would attend to the cache, which has no FP8. */
+        e->job->args.chunk_size = e->window;
     return e->window > 1 ? WEFT_OK : MISUSE(e->job, "a window needs at least two tokens");
 }
 

@@ -2,6 +2,7 @@
 #ifndef WEFT_GRAPH_OPS_QUANTISE_H
 #define WEFT_GRAPH_OPS_QUANTISE_H
 
+#include "base/amax_history.h"
 #include "graph/ops/tokens.h"
 
 /* `amax`, `quantise` and `quantise_blocks` read a float x, which starts with the token axes of the
@@ -53,7 +54,6 @@ weft_quantised_rows weft_call_quantised_rows(const weft_call *call);
  * in their place, unless that is 0. */
 enum { WEFT_DELAY_HISTORY, WEFT_DELAY_AMAX }; /* Inputs, and outputs. */
 enum { WEFT_DELAY_FIRST };
-enum { WEFT_AMAX_HISTORY = 1024 };
 
 /* A bit for each entry that it has a history of. */
 static inline int weft_delayed_entries(const weft_call *call) {

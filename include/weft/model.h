@@ -15,6 +15,10 @@ typedef struct weft_model_options {
     const char *checkpoint; /* A folder to read the weights from, instead of the model's own. */
     bool random_weights;    /* Read no checkpoint, and draw the weights from `seed`. */
     uint64_t seed;
+    /* "current", "delayed" or "mxfp8" gives dense attention 8-bit products in training and scoring,
+     * though not where it reads a cache, and never in cached generation. See docs/fp8.md. */
+    const char *fp8;
+    bool fp8_forward_only; /* Gradients then have the products of `dtype`. */
 } weft_model_options;
 
 /* Whether `path` is meant for weft_model_open rather than weft_graph_read. It fails for a path

@@ -66,6 +66,17 @@ static weft_arg values_of(const weft_attention_operands *in) {
     return in->v ? (weft_arg)WEFT_IN("v", in->v) : (weft_arg)WEFT_INT("v_dim", in->value_width);
 }
 
+/* A prompt is read as exactly as the tokens that follow it, which attend to the cache. */
+static const char *fp8_recipe(const weft_model_builder *builder) {
+    const weft_graph_form *form = &builder->form;
+    if (!builder->description->fp8 || (form->purpose != WEFT_FOR_SCORING && !form->has_loss))
+        return "none";
+    /* Validation must leave no mark on the training's histories. */
+    bool validates = form->training && !form->has_gradients;
+    return validates && weft_delays_scales(builder->description) ? "current"
+                                                                 : builder->description->fp8;
+}
+
 static weft_value attend_to_all(weft_model_builder *builder, const weft_softmax_part *part,
                                 const weft_attention_operands *in, weft_value sink) {
     int64_t left = part->window - 1;
@@ -79,7 +90,8 @@ static weft_value attend_to_all(weft_model_builder *builder, const weft_softmax_
                       values_of(in), WEFT_IN("sink", sink), WEFT_IN("key_mask", builder->key_mask),
                       WEFT_TEXT("softmax", sink ? "learnable" : "vanilla"), WEFT_PACKING(builder),
                       WEFT_FLAG("causal", true), WEFT_FLOAT("scale", part->scale),
-                      WEFT_INTS("window", left, -1));
+                      WEFT_INTS("window", left, -1), WEFT_TEXT("fp8", fp8_recipe(builder)),
+                      WEFT_FLAG("fp8_backward", !builder->description->fp8_forward_only));
 }
 
 /* The indexer has already left out later keys and padding. */

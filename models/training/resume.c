@@ -3,6 +3,7 @@
 #include "models/host_tensor.h"
 #include "models/safetensors_stream.h"
 #include "models/training/checkpoint.h"
+#include "models/training/histories.h"
 #include "models/training/tensors.h"
 #include "runtime/consensus.h"
 
@@ -124,8 +125,9 @@ static weft_status check_tensors(const weft_trainer *trainer, const weft_resumab
     const weft_tensor *all = weft_safetensors_tensors(saved->optimizer, &count);
     for (size_t i = 0; i < count; i++) {
         const char *dot = strchr(all[i].name, '.');
-        WEFT_EXPECT(dot && weft_trained_find(trained, dot + 1), WEFT_E_INVALID,
-                    "it is of another model: \"%s\" would go unused", all[i].name);
+        WEFT_EXPECT(dot ? weft_trained_find(trained, dot + 1) != NULL
+                        : strcmp(all[i].name, WEFT_HISTORIES_TENSOR) == 0,
+                    WEFT_E_INVALID, "it is of another model: \"%s\" would go unused", all[i].name);
     }
     return WEFT_OK;
 }
@@ -175,6 +177,9 @@ weft_status weft_resume(weft_trainer *trainer, const weft_resumable *saved) {
                                 : weft_out_of_memory());
         }
     }
+    const weft_tensor *histories = weft_safetensors_find(saved->optimizer, WEFT_HISTORIES_TENSOR);
+    if (histories)
+        WEFT_RETURN_IF(weft_histories_load(trainer, &histories->tensor));
     trainer->progress = saved->progress;
     trainer->saved_steps = saved->progress.steps;
     if (weft_context_is_first(trainer->model->context)) /* There may be no further save. */

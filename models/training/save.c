@@ -4,6 +4,7 @@
 #include "models/host_tensor.h"
 #include "models/safetensors_stream.h"
 #include "models/training/checkpoint.h"
+#include "models/training/histories.h"
 #include "models/training/tensors.h"
 #include "runtime/consensus.h"
 
@@ -18,6 +19,7 @@ typedef struct item {
     weft_tensor tensor;
     const weft_stored_tensor *stored;
     weft_optimizer_row row;
+    bool is_mapped; /* Its data lies in a file. */
 } item;
 
 typedef WEFT_ARRAY(item) item_list;
@@ -74,7 +76,7 @@ static weft_status list_unchanged(saver *s, const weft_safetensors *shard) {
         bool is_listed = weft_checkpoint_find(s->trainer->model->checkpoint, tensors[i].name,
                                               NULL) == &tensors[i].tensor;
         if (is_listed && (used ? !used->trained : !is_stale_copy(s->trainer, &tensors[i])))
-            WEFT_RETURN_IF(WEFT_PUSH(&s->weights, (item){tensors[i]}));
+            WEFT_RETURN_IF(WEFT_PUSH(&s->weights, (item){tensors[i], .is_mapped = true}));
     }
     return WEFT_OK;
 }
@@ -134,7 +136,8 @@ static weft_status write_item(const saver *s, const item *it, weft_file_writer *
         write_drawn(it->stored, writer->stream);
     } else if (s->writes && weft_tensor_bytes(tensor)) {
         (void)fwrite(tensor->data, weft_tensor_bytes(tensor), 1, writer->stream);
-        weft_drop_mapped_pages(tensor->data, (int64_t)weft_tensor_bytes(tensor));
+        if (it->is_mapped)
+            weft_drop_mapped_pages(tensor->data, (int64_t)weft_tensor_bytes(tensor));
     }
     return s->writes && ferror(writer->stream) ? weft_file_error(writer->path, "write") : WEFT_OK;
 }
@@ -182,6 +185,10 @@ static weft_status save(saver *s) {
     if (!weights || !optimizer)
         return weft_out_of_memory();
     WEFT_RETURN_IF(list_all(s));
+    item histories = {0};
+    WEFT_RETURN_IF(weft_histories_fetch(trainer, &s->arena, &histories.tensor));
+    if (histories.tensor.name)
+        WEFT_RETURN_IF(WEFT_PUSH(&s->optimizer, histories));
     if (s->writes) {
         weft_sweep_training_folder(trainer);
         WEFT_RETURN_IF(weft_save_companions(trainer->model, folder));

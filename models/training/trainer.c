@@ -1,5 +1,6 @@
 #include "models/forecast.h"
 #include "models/training/checkpoint.h"
+#include "models/training/histories.h"
 #include "models/training/tensors.h"
 #include "runtime/consensus.h"
 
@@ -90,6 +91,7 @@ static weft_status set_up(weft_trainer *trainer, const weft_training *settings) 
     if (trainer->settings.folder)
         WEFT_TRY(weft_open_training_folder(trainer, &saved));
     WEFT_TRY(weft_optimizer_create(trainer));
+    WEFT_TRY(weft_histories_declare(trainer));
     WEFT_TRY(saved.weights ? weft_resume(trainer, &saved) : weft_load_model_weights(trainer));
     weft_training_progress *progress = &trainer->progress;
     if (trainer->model->dtype != WEFT_F16)

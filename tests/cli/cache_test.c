@@ -73,6 +73,13 @@ static void eval_gives_the_loss_of_run(void **state) {
                  (wanted + loss_of("bare --ids 8,1,2,3")) / 2) < 1e-5);
 }
 
+static void eval_takes_fp8(void **state) {
+    (void)state;
+    double apart =
+        fabs(loss_of("bare --ids 5,6,7,8 --fp8 current") - loss_of("bare --ids 5,6,7,8"));
+    assert_true(apart > 1e-6 && apart < 0.1);
+}
+
 static void eval_reads_text_beyond_the_context(void **state) {
     (void)state;
     write_scratch("text", text_of("%070d", 0));
@@ -89,6 +96,7 @@ int main(void) {
         cmocka_unit_test(a_failing_output_cuts_no_cache_short),
         cmocka_unit_test(a_matrix_goes_in_and_comes_out),
         cmocka_unit_test(eval_gives_the_loss_of_run),
+        cmocka_unit_test(eval_takes_fp8),
         cmocka_unit_test(eval_reads_text_beyond_the_context),
     };
     write_samples();

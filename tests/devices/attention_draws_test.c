@@ -9,6 +9,7 @@ typedef struct features {
     const char *dtype, *bias_dtype, *softmax;
     int key_width, value_width;
     bool latent, shared_kv, key_mask, slopes, softcap, dropout, bias_gradient;
+    const char *fp8; /* Attributes. */
     int heads, kv_heads;
 } features;
 
@@ -79,6 +80,7 @@ static void add_options(draw *d, const features *f) {
         int left = below(d, one_in(d, 2) ? 6 : 40) - 1, right = below(d, 8) - 1;
         weft_text_printf(&d->args, "window=[%d,%d], ", left, right);
     }
+    weft_text_printf(&d->args, "%s", f->fp8);
     weft_text_printf(&d->args, "%s%s%s%s%slayout=%s, softmax=%s", f->dropout ? "dropout=0.3, " : "",
                      f->softcap ? "softcap=2.5, " : "", f->shared_kv ? "shared_kv=true, " : "",
                      one_in(d, 4) ? "scale=0.2, " : "", one_in(d, 3) ? "" : "causal=true, ",
@@ -104,9 +106,8 @@ static void write_graph(draw *d, features *f) {
                      f->heads);
 }
 
-static void equals_the_reference(void **state) {
-    draw *d = *state;
-    features f;
+static void check_with(draw *d, const char *fp8) {
+    features f = {.fp8 = fp8};
     sketch s;
     draw_features(d, &f);
     finish_features(d);
@@ -115,9 +116,26 @@ static void equals_the_reference(void **state) {
     poison_padding(d, &s, &d->queries, (const char *[]){"q", "grad.o", "grad.lse", NULL});
     if (!f.shared_kv)
         poison_padding(d, &s, &d->keys, (const char *[]){"k", "v", NULL});
+    /* Both sides round the same operands, but a weight near a tie may go either way. */
+    if (fp8[0])
+        s.coarsest = WEFT_BF16;
     check_draw(d, &s);
 }
 
+static void equals_the_reference(void **state) {
+    check_with(*state, "");
+}
+
+static void equals_it_in_fp8(void **state) {
+    static const char *const recipes[] = {"fp8=current, ", "fp8=mxfp8, ", "fp8=delayed, ",
+                                          "fp8=mxfp8, fp8_backward=false, ",
+                                          "fp8=current, fp8_backward=false, "};
+    draw *d = *state;
+    check_with(d, recipes[d->number % WEFT_COUNT(recipes)]);
+}
+
 int main(void) {
-    return run_draws(equals_the_reference, 50, 300);
+    int failed = run_draws(equals_the_reference, 50, 300);
+    return strcmp(test_device(), "cuda") == 0 ? failed
+                                              : failed | run_draws(equals_it_in_fp8, 25, 100);
 }

@@ -40,6 +40,14 @@ static const exact_case cases[] = {
      "448 -448 nan nan 16 20"},
     {"packed e4m3",
      "x: f16[S=93,2,24];" PACKED SCALES "y = quantise(x=x, scales=s, entry=1, " HIDING ")", 3},
+    {"e5m2, gathered and widened",
+     "x: bf16[1,S=7,3,5];" SCALES "c = quantise(x=x, scales=s, entry=3);"
+     "g = slice(x=c, axis=1, start=2); y = cast(x=g, dtype=f32)",
+     3},
+    {"e5m2 in a sum",
+     "x: bf16[1,2,1,16] = 1.1,-0.3; w: bf16[1,2,1,16] = 2; s: f32[5] = 1;"
+     "c = quantise(x=x, scales=s, entry=3); y = sum(x0=w, x1=c, reduced=8)",
+     1, "11 11"},
     {"blocks of channels", SPREAD("[2,S=9,2,70]") "y = quantise_blocks(x=x, dtype=bf16)", 2},
     {"a block has its own scale",
      "x: f32[1,1,2,2] = 448,0.0009,1,0.0009; y = quantise_blocks(x=x, dtype=bf16)", 1,

@@ -89,6 +89,34 @@ static void each_mode_sends_what_the_manual_says(void **state) {
     }
 }
 
+/* The inputs are bf16. Besides the tensors, one all_reduce in each direction agrees on the amax. */
+static void check_fp8_traffic(weft_cp_mode mode, const char *attributes) {
+    enum { RANKS = 4, TOKENS = 48, KV_HEADS = 12, AMAX_BYTES = 2 * 5 * 4 * (RANKS - 1) / RANKS };
+    const char *name = weft_cp_mode_names[mode];
+    totals forward = run_traced(causal("bf16", TOKENS, KV_HEADS, "", attributes), RANKS, name);
+    totals both = run_traced(causal("bf16", TOKENS, KV_HEADS, " grad", attributes), RANKS, name);
+    double keys = TOKENS * KV_HEADS * (8 + 4), q = TOKENS * 2 * KV_HEADS * 8, out = q / 2;
+    double statistics = 2.0 * TOKENS * 2 * KV_HEADS * sizeof(float);
+    traffic t = due(mode, RANKS, false), back = due(mode, RANKS, true);
+    double there = t.keys * keys + t.queries * (q + 2 * out);
+    /* In a2a, what goes with the keys on the way back is their gradients, in bf16. */
+    double again = back.keys * keys * (mode == WEFT_CP_A2A ? 2 : 1) +
+                   back.sums * keys * sizeof(float) + back.queries * (2 * q + out + statistics);
+    for (int rank = 0; rank < RANKS; rank++) {
+        assert_int_equal(forward.bytes[rank], (int64_t)there + AMAX_BYTES);
+        assert_int_equal(both.bytes[rank] - forward.bytes[rank], (int64_t)again + AMAX_BYTES);
+    }
+}
+
+static void per_tensor_fp8_sends_a_byte_an_element(void **state) {
+    (void)state;
+    for (weft_cp_mode mode = WEFT_CP_ALL_GATHER; mode <= WEFT_CP_A2A_RING; mode++) {
+        print_message("%s\n", weft_cp_mode_names[mode]);
+        check_fp8_traffic(mode, ", fp8=current");
+        check_fp8_traffic(mode, ", fp8=delayed");
+    }
+}
+
 static void p4_a_window_sends_only_its_border(void **state) {
     (void)state;
     enum { RANKS = 4, LEFT = 5, TOKEN_BYTES = 2 * (8 + 4) * (int)sizeof(float) };
@@ -165,6 +193,7 @@ static void auto_says_why(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_mode_sends_what_the_manual_says),
+        cmocka_unit_test(per_tensor_fp8_sends_a_byte_an_element),
         cmocka_unit_test(p4_a_window_sends_only_its_border),
         cmocka_unit_test(eight_ranks_share_causal_work_evenly),
     };
