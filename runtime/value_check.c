@@ -5,7 +5,9 @@
 struct weft_value_check {
     weft_trial trial;
     weft_standard original;
-    weft_standard gradients; /* The original has none, so the first draft that does sets them. */
+    /* The original has none, so the first draft that does sets them. So does the first one whose
+     * attention is quantised, for its like: 8 bits can move a gradient by any amount. */
+    weft_standard gradients[2];
 };
 
 weft_status weft_value_check_create(const weft_context *context, const weft_graph *original,
@@ -26,15 +28,16 @@ void weft_value_check_destroy(weft_value_check *check) {
     if (!check)
         return;
     weft_standard_release(&check->original);
-    weft_standard_release(&check->gradients);
+    for (size_t i = 0; i < WEFT_COUNT(check->gradients); i++)
+        weft_standard_release(&check->gradients[i]);
     weft_trial_release(&check->trial);
     free(check);
 }
 
-static bool adds_to_states(const weft_graph *graph) {
+static bool has_node(const weft_graph *graph, const weft_op *op) {
     bool found = false;
     for (size_t i = 0; i < graph->nodes.count; i++)
-        found |= graph->nodes.items[i].op == &weft_op_add_to_state;
+        found |= graph->nodes.items[i].op == op;
     return found;
 }
 
@@ -62,7 +65,7 @@ weft_status weft_value_check_run(void *check, const weft_graph *draft) {
     const weft_trial *trial = &self->trial;
     weft_tensor_list got = {0};
     WEFT_TRY(weft_trial_run(trial, trial->reference, trial->weights, draft, &got));
-    bool accumulates = adds_to_states(draft); /* Its states then hold gradients. */
+    bool accumulates = has_node(draft, &weft_op_add_to_state); /* Its states then hold gradients. */
     WEFT_TRY(compare(&self->original, &got, accumulates));
     size_t originals = self->original.graph->outputs.count;
     if (draft->outputs.count == originals && !accumulates)
@@ -70,8 +73,11 @@ weft_status weft_value_check_run(void *check, const weft_graph *draft) {
     WEFT_REQUIRE(draft->outputs.count == originals ||
                      weft_gradient_subject(draft->outputs.items[originals].name),
                  WEFT_E_COMPILE, "it changed the list of outputs");
-    WEFT_TRY(self->gradients.graph ? compare(&self->gradients, &got, false)
-                                   : weft_standard_create(trial, draft, &self->gradients));
+    bool is_quantised =
+        has_node(draft, &weft_op_quantise) || has_node(draft, &weft_op_quantise_blocks);
+    weft_standard *gradients = &self->gradients[is_quantised];
+    WEFT_TRY(gradients->graph ? compare(gradients, &got, false)
+                              : weft_standard_create(trial, draft, gradients));
 done:
     weft_tensor_list_release(&got);
     return status;

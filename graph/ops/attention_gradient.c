@@ -40,7 +40,8 @@ weft_value weft_attention_delta(const weft_gradient *gradient, weft_value lse) {
 
 /* The formula above reads the terms that it has, and then the lse. */
 weft_delta_parts weft_attention_delta_parts(const weft_graph *graph, const weft_node *backward) {
-    const weft_value *read = weft_producer(graph, backward->in[WEFT_BACKWARD_DELTA])->in;
+    int32_t formula = weft_info(graph, backward->in[WEFT_BACKWARD_DELTA])->producer;
+    const weft_value *read = graph->nodes.items[formula].in;
     const weft_node *first = weft_producer(graph, read[0]);
     weft_delta_parts parts = {0};
     if (first && first->op == &weft_op_sum && first->in[0] == backward->in[WEFT_BACKWARD_DOUT])

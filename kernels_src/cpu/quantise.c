@@ -52,11 +52,12 @@ static bool continues_block(const cpu_quantise_args *args, int64_t token) {
 static void round_along_tokens(const cpu_quantise_args *args, int64_t entry, int64_t first) {
     if (continues_block(args, first))
         return;
+    int64_t count = 1;
+    while (first + count < args->tokens && continues_block(args, first + count))
+        count++;
     uint32_t hidden = 0;
-    int64_t count = 0;
-    do
-        hidden |= (uint32_t)is_hidden(args, entry, first + count) << count;
-    while (first + ++count < args->tokens && continues_block(args, first + count));
+    for (int64_t i = 0; i < count; i++)
+        hidden |= (uint32_t)is_hidden(args, entry, first + i) << i;
     const int64_t start = row_start(args, entry, first),
                   step = args->strides.token * args->row_elements;
     for (int64_t at = 0; at < args->row_elements; at += LANES) {

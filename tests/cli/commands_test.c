@@ -253,8 +253,17 @@ static void the_doctor_fails_only_for_a_device_that_was_asked_for(void **state) 
     assert_int_equal(invoke("doctor --device cuda").status, 1);
 }
 
+/* A gradient of this model is far from the exact one, which must not count against a pass. */
+static void passes_verify_with_fp8(void **state) {
+    (void)state;
+    const char *out = succeed("check %s --fp8 mxfp8 --grad --verify-passes --device reference",
+                              source_path("tests/fixtures/models/gpt_oss/model"));
+    assert_contains(out, "tensors agree");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(passes_verify_with_fp8),
         cmocka_unit_test(explains_itself),
         cmocka_unit_test(the_manual_lists_every_option),
         cmocka_unit_test(runs_a_graph_with_a_parameter),
