@@ -54,6 +54,17 @@ def sink_sparse() -> Workload:
     ]
 
 
+def expert_layer(count: int) -> list[dict[str, Any]]:
+    sorted_rows = {"y": "sorted", "counts": "counts", "rows": "rows"}
+    return [
+        node("moe_permute", {"x": "x", "indices": "indices"}, sorted_rows, experts=count),
+        node("grouped_matmul", {"x": "sorted", "w": "up", "counts": "counts"}, {"y": "pairs"}),
+        node("glu", {"x": "pairs"}, {"y": "hidden"}),
+        node("grouped_matmul", {"x": "hidden", "w": "down", "counts": "counts"}, {"y": "results"}),
+        node("moe_unpermute", {"x": "results", "rows": "rows", "weights": "weights"}, {"y": "y"}),
+    ]
+
+
 def experts(tokens: int, count: int, hidden: int, top: int) -> Workload:
     tensors = {
         "x": normal(tokens, WIDTH),
@@ -63,14 +74,7 @@ def experts(tokens: int, count: int, hidden: int, top: int) -> Workload:
         "indices": distinct(tokens, top, count),
         "grad.y": normal(tokens, WIDTH),
     }
-    sorted_rows = {"y": "sorted", "counts": "counts", "rows": "rows"}
-    return tensors, [
-        node("moe_permute", {"x": "x", "indices": "indices"}, sorted_rows, experts=count),
-        node("grouped_matmul", {"x": "sorted", "w": "up", "counts": "counts"}, {"y": "pairs"}),
-        node("glu", {"x": "pairs"}, {"y": "hidden"}),
-        node("grouped_matmul", {"x": "hidden", "w": "down", "counts": "counts"}, {"y": "results"}),
-        node("moe_unpermute", {"x": "results", "rows": "rows", "weights": "weights"}, {"y": "y"}),
-    ]
+    return tensors, list(expert_layer(count))
 
 
 WORKLOADS: dict[str, dict[str, Callable[[], Workload]]] = {

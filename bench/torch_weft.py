@@ -3,9 +3,11 @@
 import ctypes
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_void_p
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -18,6 +20,7 @@ DTYPES = {
 }
 DL_CPU, DL_CUDA = 1, 2
 GRADIENT = "grad."
+KEEP_SAVED = 1
 
 Tensors = Mapping[str, torch.Tensor]
 
@@ -41,7 +44,7 @@ class NamedTensor(ctypes.Structure):
 
 
 class ContextOptions(ctypes.Structure):
-    """The start of weft_context_options; the rest takes its defaults."""
+    """weft_context_options."""
 
     _fields_ = (
         ("size", c_size_t),
@@ -60,6 +63,21 @@ class ContextOptions(ctypes.Structure):
         ("pass_count", c_size_t),
         ("verify_passes", ctypes.c_bool),
         ("strict", ctypes.c_bool),
+        ("dump_ir", c_char_p),
+        ("trace", ctypes.c_bool),
+        ("log", c_void_p),
+        ("log_user", c_void_p),
+        ("world", c_void_p),
+        ("outputs_to_first", ctypes.c_bool),
+        ("timeout", ctypes.c_double),
+        ("trace_paused", ctypes.c_bool),
+        ("expert_parallel", ctypes.c_bool),
+        ("vocab_parallel", ctypes.c_bool),
+        ("shard_weights", ctypes.c_bool),
+        ("data_groups", c_int32),
+        ("available_memory", c_int64),
+        ("cuda_kernels", c_char_p),
+        ("no_replay", ctypes.c_bool),
     )
 
 
@@ -108,7 +126,12 @@ class Weft:
     """A context of one rank, on which a rollback is an error."""
 
     def __init__(
-        self, library: Path, device: str = "cuda", threads: int = 0, without: Sequence[str] = ()
+        self,
+        library: Path,
+        device: str = "cuda",
+        threads: int = 0,
+        without: Sequence[str] = (),
+        **settings: Any,
     ) -> None:
         self.library = ctypes.CDLL(str(library))
         self.library.weft_status_message.restype = c_char_p
@@ -120,6 +143,7 @@ class Weft:
             disabled_passes=(c_char_p * len(without))(*(name.encode() for name in without)),
             disabled_pass_count=len(without),
             strict=True,
+            **settings,
         )
         self.call("weft_context_create", byref(options), byref(self.context))
 
@@ -146,7 +170,7 @@ class Plan:
         self.weft = weft
         self.tensors = inputs, outputs  # Their memory must outlive the plan.
         self.inputs, self.outputs = describe(inputs), describe(outputs)
-        self.plan = c_void_p()
+        self.plan, self.saved = c_void_p(), c_void_p()
         document = {
             "format": "weft-graph/1",
             "inputs": [
@@ -181,10 +205,23 @@ class Plan:
         inputs, outputs = c_size_t(len(self.inputs)), c_size_t(len(self.outputs))
         self.weft.call("weft_plan_run", self.plan, self.inputs, inputs, self.outputs, outputs)
 
+    def forward(self) -> Callable[[], None]:
+        """Runs the forward pass, once. The result runs its backward pass, any number of times."""
+
+        def ports(backward: bool) -> Iterator[object]:
+            for tensors in self.tensors:
+                own = {n: t for n, t in tensors.items() if n.startswith(GRADIENT) == backward}
+                yield from (describe(own), c_size_t(len(own)))
+
+        self.weft.call("weft_plan_forward", self.plan, *ports(False), byref(self.saved))
+        arguments = self.plan, self.saved, *ports(True), KEEP_SAVED
+        return partial(self.weft.call, "weft_plan_backward", *arguments)
+
     def activation_bytes(self) -> int:
         usage = PlanUsage(ctypes.sizeof(PlanUsage))
         self.weft.call("weft_plan_measure", self.plan, 0, byref(usage))
         return int(usage.activation_bytes)
 
     def close(self) -> None:
+        self.weft.library.weft_saved_destroy(self.saved)
         self.weft.library.weft_plan_destroy(self.plan)

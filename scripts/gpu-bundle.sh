@@ -23,16 +23,18 @@ trap 'rm -rf "$staging"' EXIT
 bundle=$staging/weft-gpu
 
 # The layout is that of a built checkout, so that one script serves both.
-mkdir -p "$bundle"/{bench,scripts,tests,build/lib,build/tests/gpusim}
+mkdir -p "$bundle"/{bench/suite,scripts,tests,build/lib,build/tests/gpusim}
 cp "$root"/scripts/gpu-check.sh "$bundle/scripts"
-cp "$root"/bench/{gpu_timings,torch_weft}.py "$bundle/bench"
+cp "$root"/bench/{gpu_*,fusions,torch_weft}.py "$bundle/bench"
+cp "$root"/bench/suite/{__init__,weft_engine}.py "$bundle/bench/suite"
 cp -r "$root"/tests/fixtures "$bundle/tests"
 cp -r "$root"/examples "$bundle"
 cp -P "$build"/weft "$build"/libweft.so* "$bundle/build"
 cp -P "$build"/tests/gpusim/{ptx_runner,lib*.so*} "$bundle/build/tests/gpusim"
 for suite in "$build"/tests/{cuda,ops,devices,compiled}_*_test; do
-    [[ ! -e $suite ]] || cp "$suite" "$bundle/build/tests"
+    [[ ! -e $suite || $suite == *ptxas_test ]] || cp "$suite" "$bundle/build/tests"
 done
+[[ ! -e $build/tests/libnvtx_tool.so ]] || cp "$build/tests/libnvtx_tool.so" "$bundle/build/tests"
 
 mapfile -t programs < <(find "$bundle/build" -type f)
 strip "${programs[@]}"

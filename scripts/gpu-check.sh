@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Checks the CUDA back end on a real card, and times it beside PyTorch. See docs/cuda.md.
+# Checks the CUDA back end on a real card, and times it beside PyTorch. See docs/gpu-check.md.
 set -euo pipefail
 
 usage() {
     cat <<'TEXT'
-Usage: scripts/gpu-check.sh [--simulate] [--out FOLDER]
+Usage: scripts/gpu-check.sh [--simulate] [--only STEP,...] [--out FOLDER]
 Run it in a built checkout, or in a bundle from scripts/gpu-bundle.sh.
   --simulate    rehearse every step under the GPU simulator, with tiny shapes
+  --only STEPS  some of ptx-cases, hopper, tests, memcheck, racecheck and timings
   --out FOLDER  where the logs go (default: a new temporary folder)
 PYTHON names an interpreter that has PyTorch (default: python3).
 TEXT
@@ -17,18 +18,23 @@ build=$root/build
 python=${PYTHON:-python3}
 simulate=false
 out=
+steps=ptx-cases,hopper,tests,memcheck,racecheck,timings
+only=$steps
 while (($#)); do
     case $1 in
     --simulate) simulate=true ;;
-    --out)
+    --out | --only)
         (($# > 1)) || { usage >&2 && exit 2; }
-        out=$2
+        declare "${1#--}=$2"
         shift
         ;;
     --help) usage && exit 0 ;;
     *) usage >&2 && exit 2 ;;
     esac
     shift
+done
+for name in ${only//,/ }; do
+    [[ ,$steps, == *,$name,* ]] || { echo "gpu-check: there is no step $name" >&2 && exit 2; }
 done
 if [[ ! -x $build/weft ]]; then
     echo "gpu-check: $build/weft is missing: build weft, or use a bundle" >&2
@@ -45,6 +51,7 @@ patience=1
 if $simulate; then
     stand_ins=$build/tests/gpusim:
     patience=10
+    export WEFT_GPUSIM_ARCH=${WEFT_GPUSIM_ARCH:-90}
 fi
 
 # borrow_from_wheels FILE COMPLAINT: if the host lacks a library, PyTorch's wheels may have it.
@@ -68,8 +75,13 @@ export WEFT_TEST_SOURCE_DIR=$root WEFT_TEST_COMMAND=$build/weft
 summary=()
 failed=false
 
-# step NAME SECONDS COMMAND...: the limits of all steps add up to less than eight minutes.
+is_wanted() {
+    [[ ,doctor,$only, == *,$1,* ]]
+}
+
+# step NAME SECONDS COMMAND...: the limits of all steps add up to less than ten minutes.
 step() {
+    is_wanted "$1" || return 0
     local name=$1 seconds=$(($2 * patience)) start=$SECONDS status=0 verdict=passed
     shift 2
     echo "== $name"
@@ -84,6 +96,7 @@ step() {
 }
 
 skip() {
+    is_wanted "$1" || return 0
     summary+=("$(printf '%-12s         SKIPPED: %s' "$1" "$2")")
 }
 
@@ -104,7 +117,20 @@ run_suite() {
 export -f run_suite
 export out
 
-step doctor 20 "$build/weft" doctor
+# suites_step NAME SECONDS FIND_TEST...: runs the suites whose files pass, several at a time.
+suites_step() {
+    local jobs=$(($(nproc) < 12 ? $(nproc) : 12))
+    find "$build/tests" -maxdepth 1 -name '*_test' "${@:3}" -print0 | sort -z >"$cache/suites"
+    if is_wanted "$1" && [[ ! -s $cache/suites ]]; then
+        summary+=("$(printf '%-12s         FAILED: its suites have not been built' "$1")")
+        failed=true
+        return
+    fi
+    # shellcheck disable=SC2016
+    step "$1" "$2" xargs -0 -a "$cache/suites" -n 1 -P "$jobs" bash -c 'run_suite "$1"' suite
+}
+
+step doctor 15 "$build/weft" doctor
 gpus=$(grep -c 'GPU [0-9]*:' "$out/doctor.log" || true)
 if ((gpus == 0)); then
     echo "gpu-check: weft finds no usable GPU; --simulate rehearses without one" >&2
@@ -115,19 +141,20 @@ export WEFT_TEST_MAX_RANKS=${WEFT_TEST_MAX_RANKS:-$((gpus < 2 ? gpus : 2))}
 
 step ptx-cases 20 "$build/tests/gpusim/ptx_runner" "$root"/tests/fixtures/ptx/*/
 
-find "$build/tests" -maxdepth 1 \( -name 'cuda_*_test' -o -name 'ops_*_test' -o \
-    -name 'devices_*_test' -o -name 'compiled_*_test' \) -print0 | sort -z >"$cache/suites"
-jobs=$(($(nproc) < 8 ? $(nproc) : 8))
-# shellcheck disable=SC2016
-step tests 170 xargs -0 -a "$cache/suites" -n 1 -P "$jobs" bash -c 'run_suite "$1"' suite
+# The tests are of the newest kernels, whether or not they would win. The timings choose their own.
+export WEFT_CUDA_KERNELS=${WEFT_CUDA_KERNELS:-newest}
+# The suites that only compile say nothing new on a card.
+suites_step hopper 60 -name 'cuda_hopper_*' ! -name '*ptxas*'
+suites_step tests 170 ! -name 'cuda_hopper_*' ! -name '*ptxas*' \
+    \( -name 'cuda_*' -o -name 'ops_*' -o -name 'devices_*' -o -name 'compiled_*' \)
 
 sanitizer=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v compute-sanitizer || true)
 for tool in memcheck racecheck; do
     if $simulate; then
         # The simulator makes both checks on every run.
-        step $tool 60 "$build/tests/cuda_sample_test"
+        step $tool 40 "$build/tests/cuda_sample_test"
     elif [[ $sanitizer ]]; then
-        step $tool 60 "$sanitizer" --tool $tool --error-exitcode 1 "$build/tests/cuda_sample_test"
+        step $tool 40 "$sanitizer" --tool $tool --error-exitcode 1 "$build/tests/cuda_sample_test"
     else
         skip $tool "compute-sanitizer is not installed"
     fi
@@ -141,7 +168,7 @@ if $simulate; then
     timings+=(--simulator "$build/tests/gpusim/libcuda.so.1")
     environment+=(LD_PRELOAD=libnvrtc.so.13)
 fi
-step timings 120 env "${environment[@]}" "$python" -B "${timings[@]}"
+step timings 230 env "${environment[@]}" "$python" -B "${timings[@]}"
 
 echo "== summary (logs are in $out)"
 printf '%s\n' "${summary[@]}"

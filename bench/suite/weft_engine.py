@@ -1,7 +1,7 @@
 """A model in weft, through its C API."""
 
 import ctypes
-from ctypes import byref, c_double, c_size_t, c_void_p
+from ctypes import byref, c_double, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 import torch
@@ -52,11 +52,15 @@ class WeftEngine:
         self.weft.library.weft_cache_clear(self.cache)
 
     def read(self, ids: torch.Tensor) -> torch.Tensor:
-        ids, logits = ids.int().contiguous(), torch.empty(self.rows, self.vocabulary)
+        ids, logits = ids.int().contiguous(), torch.empty(self.rows, self.vocabulary, device="cpu")
         rows = (Tokens * self.rows)(*(Tokens(row.data_ptr(), len(row)) for row in ids))
         address = c_void_p(logits.data_ptr())
         self.weft.call("weft_cache_read", self.cache, rows, c_size_t(self.rows), None, address)
         return logits
+
+    def truncate(self, length: int) -> None:
+        for row in range(self.rows):
+            self.weft.call("weft_cache_truncate", self.cache, c_size_t(row), c_int64(length))
 
     def train(self, ids: torch.Tensor, targets: torch.Tensor, rate: float) -> float:
         if not self.trainer:
