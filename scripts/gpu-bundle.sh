@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Builds an archive from which scripts/gpu-check.sh runs on a host without a compiler or a network.
-# Usage: scripts/gpu-bundle.sh [ARCHIVE]   (default: build-gpu/weft-gpu.tar.gz)
+# Usage: scripts/gpu-bundle.sh [ARCHIVE]   (default: build-gpu/weft-gpu.tar.xz)
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build-gpu
-archive=${1:-$build/weft-gpu.tar.gz}
+archive=${1:-$build/weft-gpu.tar.xz}
 limit_bytes=40000000
 
 fail() {
@@ -44,8 +44,9 @@ LD_LIBRARY_PATH=$bundle/build ldd "${programs[@]}" |
     awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|weft|cuda|nccl)\.so/ { print $3 }' |
     sort -u | xargs -r cp -L -t "$bundle/build/lib"
 
-size=$(du -sb "$bundle" | cut -f1)
-((size < limit_bytes)) || fail "the bundle has $size bytes, and the limit is $limit_bytes"
-tar -C "$staging" -czf "$archive" weft-gpu
-echo "$archive: $((size / 1000000)) MB unpacked. On the GPU's host, run:"
-echo "  tar xzf $(basename "$archive") && weft-gpu/scripts/gpu-check.sh"
+# Each suite has its own copy of the library, which only a long window finds again.
+tar -C "$staging" -cf - weft-gpu | xz --lzma2=preset=2,dict=16MiB >"$archive"
+size=$(stat -c %s "$archive")
+((size < limit_bytes)) || fail "the archive has $size bytes, and the limit is $limit_bytes"
+echo "$archive: $((size / 1000000)) MB. On the GPU's host, run:"
+echo "  tar xf $(basename "$archive") && weft-gpu/scripts/gpu-check.sh"

@@ -2,26 +2,36 @@
 
 /* The device is locked. A graph that is running is freed once it has ended. */
 static void destroy_if_revoked(weft_cuda_capture *capture) {
-    if (!capture->is_revoked || capture->is_busy || !capture->graph)
+    if (!capture->is_revoked || capture->use != WEFT_CAPTURE_IDLE || !capture->graph)
         return;
     (void)weft_cu.cuGraphExecDestroy(capture->graph);
     capture->graph = NULL;
 }
 
-void weft_cuda_revoke_captures(weft_cuda_device *device) {
-    pthread_mutex_lock(&device->lock);
+/* Gives whether one is still being made. */
+static bool revoke_all(const weft_cuda_device *device) {
+    bool is_being_made = false;
     for (weft_cuda_capture *capture = device->captures; capture; capture = capture->next) {
         capture->is_revoked = true;
         destroy_if_revoked(capture);
+        is_being_made |= capture->use == WEFT_CAPTURE_BEING_MADE;
     }
+    return is_being_made;
+}
+
+void weft_cuda_revoke_captures(weft_cuda_device *device) {
+    pthread_mutex_lock(&device->lock);
+    while (revoke_all(device))
+        pthread_cond_wait(&device->capture_rests, &device->lock);
     pthread_mutex_unlock(&device->lock);
 }
 
-static weft_status set_busy(weft_cuda_capture *capture, bool is_busy) {
+static weft_status set_use(weft_cuda_capture *capture, weft_capture_use use) {
     pthread_mutex_lock(&capture->device->lock);
     bool is_revoked = capture->is_revoked;
-    capture->is_busy = is_busy && !is_revoked;
+    capture->use = is_revoked ? WEFT_CAPTURE_IDLE : use;
     destroy_if_revoked(capture);
+    pthread_cond_broadcast(&capture->device->capture_rests);
     pthread_mutex_unlock(&capture->device->lock);
     WEFT_EXPECT(!is_revoked, WEFT_E_CANCELLED, "the ranks were stopped");
     return WEFT_OK;
@@ -90,8 +100,6 @@ static weft_status start(weft_cuda_capture *capture, int64_t staging_bytes, bool
                            CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     capture->base.queue = (weft_queue *)device->capture_queue;
     direct_queues_to(device, capture);
-    if (communicates)
-        enlist(capture);
     return WEFT_OK;
 }
 
@@ -100,36 +108,45 @@ static weft_status begin(weft_device *device, int64_t staging_bytes, bool commun
     weft_cuda_capture *capture = calloc(1, sizeof *capture);
     if (!capture)
         return weft_out_of_memory();
-    *capture = (weft_cuda_capture){.device = (weft_cuda_device *)device, .is_busy = true};
+    *capture =
+        (weft_cuda_capture){.device = (weft_cuda_device *)device, .use = WEFT_CAPTURE_BEING_MADE};
     *out = &capture->base;
     WEFT_RETURN_IF(weft_cuda_enter(capture->device));
-    return weft_cuda_leave(start(capture, staging_bytes, communicates));
+    WEFT_RETURN_IF(weft_cuda_leave(start(capture, staging_bytes, communicates)));
+    if (communicates)
+        enlist(capture);
+    return WEFT_OK;
 }
 
-static weft_status end(weft_capture *opaque, weft_status status) {
-    weft_cuda_capture *capture = (weft_cuda_capture *)opaque;
-    const weft_cuda_device *device = capture->device;
+/* Takes and returns the outcome so far. */
+static weft_status instantiate(weft_cuda_capture *capture, weft_status status) {
     CUgraph captured = NULL;
-    direct_queues_to(device, NULL);
-    weft_status entered = weft_cuda_enter(device);
-    if (entered)
-        return weft_status_first(status, entered);
-    status = weft_status_first(
-        status, WEFT_CU(cuStreamEndCapture, device->capture_queue->stream, &captured));
+    CUstream stream = capture->device->capture_queue->stream;
+    status = weft_status_first(status, WEFT_CU(cuStreamEndCapture, stream, &captured));
     /* Transfers keep the priority of their stream. */
     if (!status)
         status = WEFT_CU(cuGraphInstantiate, &capture->graph, captured,
                          CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
     if (captured)
         (void)weft_cu.cuGraphDestroy(captured);
-    return weft_cuda_leave(weft_status_first(status, set_busy(capture, false)));
+    return status;
+}
+
+static weft_status end(weft_capture *opaque, weft_status status) {
+    weft_cuda_capture *capture = (weft_cuda_capture *)opaque;
+    direct_queues_to(capture->device, NULL);
+    weft_status refusal = weft_cuda_enter(capture->device);
+    bool entered = !refusal;
+    status = entered ? instantiate(capture, status) : weft_status_first(status, refusal);
+    status = weft_status_first(status, set_use(capture, WEFT_CAPTURE_IDLE));
+    return entered ? weft_cuda_leave(status) : status;
 }
 
 static weft_status launch(weft_cuda_queue *queue, weft_cuda_capture *capture) {
-    WEFT_RETURN_IF(set_busy(capture, true));
+    WEFT_RETURN_IF(set_use(capture, WEFT_CAPTURE_BEING_LAUNCHED));
     weft_status status = WEFT_CU(cuGraphLaunch, capture->graph, queue->stream);
     queue->replaying = status ? NULL : capture;
-    return weft_status_first(status, set_busy(capture, false));
+    return weft_status_first(status, set_use(capture, WEFT_CAPTURE_IDLE));
 }
 
 static weft_status replay(weft_queue *opaque, weft_capture *capture) {

@@ -83,6 +83,7 @@ static void close_device(weft_device *opaque) {
         (void)weft_cu.cuDevicePrimaryCtxRelease(device->handle);
     }
     pthread_mutex_destroy(&device->lock);
+    pthread_cond_destroy(&device->capture_rests);
     free(device->modules.items);
     free(device);
 }
@@ -102,6 +103,7 @@ static weft_status open_device(const weft_device_options *options, weft_device *
 
     WEFT_ALLOC(device, 1);
     pthread_mutex_init(&device->lock, NULL);
+    pthread_cond_init(&device->capture_rests, NULL);
     WEFT_TRY(WEFT_CU(cuDeviceGet, &device->handle, options->ordinal));
     WEFT_TRY(read_target(device->handle, target, &major));
     WEFT_REQUIRE(major >= 8, WEFT_E_UNAVAILABLE, "GPU %d is %s; weft needs sm_80 or later",

@@ -84,6 +84,7 @@ typedef struct weft_cuda_device {
     pthread_mutex_t lock;                  /* Guards the rest. */
     WEFT_ARRAY(CUmodule) modules;
     struct weft_cuda_capture *captures; /* Those that communicate. */
+    pthread_cond_t capture_rests;
 } weft_cuda_device;
 
 /* Events are made on first use and kept for later runs. */

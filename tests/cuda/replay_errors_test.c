@@ -61,6 +61,7 @@ static void a_failed_capture_warns_once_or_is_an_error(void **state) {
             assert_contains(warnings, cause);
             assert_string_equal(strchr(warnings, '\n'), "\n");
         }
+        assert_null(strstr(simulator->report(), "would hang"));
         sketch_plan_release(&plan);
         sketch_release(&job);
     }
