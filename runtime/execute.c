@@ -43,7 +43,7 @@ static weft_status explain_fault(const executor *e, const weft_node *node, weft_
 }
 
 static weft_status report_faults(const executor *e) {
-    for (size_t i = 0; i < e->program->step_count; i++) {
+    for (size_t i = 0; e->program->fault_count && i < e->program->step_count; i++) {
         const weft_node *node = e->program->steps[i].node;
         if (e->program->faults[i].raised)
             return weft_node_wrap(explain_fault(e, node, e->program->faults[i]), e->plan->graph,

@@ -154,7 +154,10 @@ static weft_status lower_program(builder *b, draft *d) {
     weft_plan *plan = b->plan;
     const weft_graph *graph = plan->graph;
     weft_program *program = d->program;
-    program->fault_count = graph->nodes.count;
+    bool may_fault = !weft_on_host(plan->context); /* A device's kernels may stall. */
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        may_fault |= graph->nodes.items[i].op->explain_fault != NULL;
+    program->fault_count = may_fault ? graph->nodes.count : 0;
     program->steps = weft_arena_alloc(&plan->arena, graph->nodes.count * sizeof(weft_step));
     program->homes = weft_arena_alloc(&plan->arena, graph->values.count * sizeof(weft_address));
     program->addresses = weft_arena_alloc(&plan->arena, graph->values.count * sizeof(weft_address));

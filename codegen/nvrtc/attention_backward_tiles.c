@@ -119,20 +119,26 @@ choose_plain(weft_instance *instance, const weft_attention *attention, weft_nvrt
     return tiles;
 }
 
-weft_nvrtc_backward_tiles weft_nvrtc_choose_backward(weft_instance *instance,
-                                                     const weft_attention *attention,
-                                                     const weft_target *target,
-                                                     weft_nvrtc_goal goal) {
+weft_stream_tiles weft_nvrtc_backward_stream(const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target, weft_nvrtc_goal goal) {
+    weft_stream_job job = weft_nvrtc_attention_stream(attention, operands, goal != WEFT_NVRTC_DQ);
+    return goal == WEFT_NVRTC_DBIAS ? (weft_stream_tiles){0} : weft_nvrtc_choose_stream(&job, target);
+}
+
+weft_nvrtc_backward_tiles weft_nvrtc_choose_backward(weft_instance *instance, const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target, weft_nvrtc_goal goal) {
     static const char *const goals[] = {"QueryGoal", "KeyGoal", "BiasGoal"};
     bool flash = weft_nvrtc_suits_tensor_cores(attention, target);
-    weft_nvrtc_backward_tiles tiles =
-        flash ? choose_flash(instance, &(flash_job){attention, target, goal})
-              : choose_plain(instance, attention, goal);
-    weft_text_printf(&instance->config, "    template <class C> using Goal = %s<C>;\n",
-                     goals[goal]);
+    weft_text_printf(&instance->config, "    template <class C> using Goal = %s<C>;\n", goals[goal]);
+    weft_instance_int(instance, "latent", attention->latent && (flash || goal == WEFT_NVRTC_DK_AND_DV));
+
+    weft_stream_tiles stream = weft_nvrtc_backward_stream(attention, operands, target, goal);
+    if (stream.rows) {
+        weft_stream_job job = weft_nvrtc_attention_stream(attention, operands, goal != WEFT_NVRTC_DQ);
+        weft_instance_stream(instance, "hopper_backward", &job, stream);
+        weft_nvrtc_map_columns(instance, attention, operands, &job, stream.columns);
+        return (weft_nvrtc_backward_tiles){stream.rows, stream.columns, .slices = 1, .resident = 1};
+    }
+    weft_nvrtc_backward_tiles tiles = flash ? choose_flash(instance, &(flash_job){attention, target, goal}) : choose_plain(instance, attention, goal);
     weft_instance_int(instance, "tile_rows", tiles.rows);
     weft_instance_int(instance, "tile_columns", tiles.columns);
-    weft_instance_int(instance, "latent",
-                      attention->latent && (flash || goal == WEFT_NVRTC_DK_AND_DV));
     return tiles;
 }

@@ -1,5 +1,9 @@
 #include "codegen/nvrtc/attention_hooks.h"
 
+#include <assert.h>
+
+static_assert(sizeof(weft_cuda_fp8_scales) == WEFT_SCALE_COUNT * sizeof(float) && offsetof(weft_cuda_fp8_scales, ds) == WEFT_SCALE_DS * sizeof(float), "kernels read the input `scales`");
+
 static void use_hook(weft_instance *instance, const char *hook, const char *variant) {
     weft_text_printf(&instance->config, "    using %s = %s;\n", hook, variant);
 }
@@ -45,8 +49,8 @@ static void add_packing(weft_instance *instance, weft_cuda_attention_args *args,
     weft_instance_input(instance, &args->keys.starts, packing->key_starts);
 }
 
-void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args,
-                                   const weft_attention *attention) {
+void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args, const weft_attention *attention, const weft_nvrtc_operands *operands) {
+    static const char *const roundings[] = {[WEFT_UNQUANTISED] = "NoRounding", [WEFT_FP8_PER_TENSOR] = "TensorRounding<T>", [WEFT_FP8_BLOCKS] = "BlockRounding"};
     int64_t widest = weft_max(weft_max(attention->key_width, attention->value_width), 1);
     int64_t sequences = attention->packed ? attention->packing.sequences : attention->batch;
     *args = (weft_cuda_attention_args){
@@ -71,11 +75,14 @@ void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_
                              "twice the width of all heads");
     (void)weft_instance_size(instance, 2 * args->keys.stride * widest,
                              "twice the distance between two keys");
-    weft_instance_type(instance, "T", attention->dtype);
-    weft_instance_input(instance, &args->q, WEFT_ATTENTION_Q);
-    weft_instance_input(instance, &args->k, WEFT_ATTENTION_K);
-    weft_instance_input(instance, &args->v,
-                        attention->latent ? WEFT_ATTENTION_K : WEFT_ATTENTION_V);
+    weft_instance_type(instance, "T", operands->q.type.dtype);
+    weft_instance_type(instance, "Out", attention->wide_dtype);
+    use_hook(instance, "Rounding", roundings[attention->fp8]);
+    weft_instance_point(instance, &args->q, operands->q.slot, operands->q.offset);
+    weft_instance_point(instance, &args->k, operands->k.slot, operands->k.offset);
+    weft_instance_point(instance, &args->v, operands->v.slot, operands->v.offset);
+    if (attention->fp8 == WEFT_FP8_PER_TENSOR)
+        weft_instance_input(instance, &args->scales, WEFT_ATTENTION_SCALES);
     if (attention->has_key_mask)
         weft_instance_input(instance, &args->key_mask, WEFT_ATTENTION_KEY_MASK);
     if (attention->packed)

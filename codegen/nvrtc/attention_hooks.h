@@ -2,8 +2,7 @@
 #ifndef WEFT_CODEGEN_NVRTC_ATTENTION_HOOKS_H
 #define WEFT_CODEGEN_NVRTC_ATTENTION_HOOKS_H
 
-#include "codegen/nvrtc/instance.h"
-#include "graph/ops/attention.h"
+#include "codegen/nvrtc/attention_operands.h"
 
 static inline int64_t weft_nvrtc_attention_group(const weft_attention *attention) {
     return attention->heads / weft_max(attention->kv_heads, 1);
@@ -36,9 +35,8 @@ static inline bool weft_nvrtc_suits_tensor_cores(const weft_attention *attention
                                   attention->value_width);
 }
 
-/* Starts the arguments, with q, k, v, the key mask and where their tokens lie, and adds `T`. */
-void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args,
-                                   const weft_attention *attention);
+/* Starts the arguments, with q, k, v, the key mask and where their tokens lie, and adds `T`, `Out` and `Rounding`. */
+void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args, const weft_attention *attention, const weft_nvrtc_operands *operands);
 
 /* The tiles of one KV head of one row of the batch: see TokenTile. */
 int64_t weft_nvrtc_count_tiles(const weft_attention *attention, bool of_keys, int tile_rows);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 static_assert(sizeof(weft_cuda_fault) == sizeof(weft_fault), "kernels write a weft_fault");
+static_assert((int)WEFT_CUDA_STALLED == (int)WEFT_FAULT_STALLED, "the executor explains a stall");
 
 void weft_instance_int(weft_instance *instance, const char *name, int64_t value) {
     weft_text_printf(&instance->config, "    static constexpr int %s = %lld;\n", name,
@@ -82,6 +83,58 @@ int weft_instance_size(weft_instance *instance, int64_t size, const char *what) 
     return bounded(instance, size, 1 << 30, what);
 }
 
+bool weft_nvrtc_has_wgmma(const weft_target *target) {
+    return target->candidate < WEFT_PORTABLE && strcmp(target->arch, "sm_90a") == 0 &&
+           target->shared_bytes >= WEFT_CUDA_HOPPER_BYTES;
+}
+
+void weft_instance_persist(weft_instance *instance, const char *kernel) {
+    instance->kernel = kernel;
+    instance->persists = true;
+    instance->threads = WEFT_CUDA_HOPPER_THREADS;
+    instance->shared_bytes = WEFT_CUDA_HOPPER_BYTES;
+    instance->resident = 1;
+}
+
+void weft_instance_map(weft_instance *instance, int index, int slot, int64_t offset,
+                       weft_cuda_tensor_map map) {
+    memcpy((void *)&map.data, &offset, sizeof offset);
+    instance->head.maps[index] = map;
+    instance->map_slots[index] = slot;
+}
+
+/* Puts the head before the launch's own arguments, in `room`, and turns its grid into jobs. */
+static void persist(weft_instance *instance, const weft_target *target, weft_launch *launch,
+                    char *room) {
+    weft_cuda_hopper_head *head = &instance->head;
+    assert(launch->grid[2] == 1);
+    assert(launch->pointer_count + WEFT_CUDA_MAPS < WEFT_COUNT(instance->pointers));
+    head->width = (unsigned)launch->grid[0];
+    head->height = (unsigned)launch->grid[1];
+    int jobs =
+        weft_instance_size(instance, launch->grid[0] * launch->grid[1], "the number of blocks");
+    launch->grid[0] = weft_min(jobs, target->processors);
+    launch->grid[1] = 1;
+    launch->tensor_maps = WEFT_CUDA_MAPS;
+
+    for (size_t i = 0; i < launch->pointer_count; i++)
+        instance->pointers[i].field += sizeof *head;
+    instance->pointers[launch->pointer_count++] =
+        (weft_pointer)WEFT_POINTER(weft_cuda_hopper_head, fault, WEFT_SLOT_FAULT);
+    for (size_t i = 0; i < WEFT_CUDA_MAPS; i++)
+        if (head->maps[i].element_bytes)
+            instance->pointers[launch->pointer_count++] = (weft_pointer){
+                (uint16_t)(i * sizeof head->maps[i]), (uint16_t)instance->map_slots[i]};
+
+    size_t size = (size_t)weft_round_up((int64_t)(sizeof *head + launch->args_size),
+                                        _Alignof(weft_cuda_hopper_head));
+    memset(room, 0, size);
+    memcpy(room, head, sizeof *head);
+    memcpy(room + sizeof *head, launch->args, launch->args_size);
+    launch->args = room;
+    launch->args_size = size;
+}
+
 weft_status weft_instance_launch(weft_instance *instance, weft_lowering *lowering, int64_t grid_x,
                                  int64_t grid_y, int64_t grid_z) {
     weft_status status = WEFT_OK;
@@ -98,10 +151,13 @@ weft_status weft_instance_launch(weft_instance *instance, weft_lowering *lowerin
         .pointers = instance->pointers,
         .pointer_count = instance->pointer_count,
     };
+    char room[WEFT_MAX_ARGS_BYTES];
+    if (instance->persists)
+        persist(instance, lowering->target, &launch, room);
     weft_instance_int(instance, "threads", instance->threads);
     weft_instance_int(instance, "resident", instance->resident);
     weft_instance_int(instance, "shared_bytes", instance->shared_bytes);
-    weft_instance_int(instance, "args_bytes", (int64_t)instance->args_size);
+    weft_instance_int(instance, "args_bytes", (int64_t)launch.args_size);
     WEFT_TRY(weft_status_first(instance->refusal, weft_text_take(&instance->config, &config)));
 
     weft_text text = {0};

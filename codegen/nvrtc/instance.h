@@ -6,11 +6,16 @@
 #include "codegen/compiler.h"
 #include "kernels_src/cuda/attention_args.h"
 #include "kernels_src/cuda/copy_args.h"
+#include "kernels_src/cuda/hopper_args.h"
 
 /* The block size of the kernels that have no tiles. */
 enum { WEFT_NVRTC_THREADS = 256 };
 
 typedef struct weft_instance {
+    weft_cuda_hopper_head head; /* With `persists`. */
+    int map_slots[WEFT_CUDA_MAPS];
+    bool persists;
+
     const char *kernel; /* A literal: the function, and the file without its ".cuh". */
     int threads, shared_bytes;
     int resident; /* The blocks per multiprocessor that ptxas should leave registers for, or 0. */
@@ -61,6 +66,16 @@ static inline void weft_instance_indices(weft_instance *instance, weft_cuda_indi
     indices->is_i64 = call->in[port].dtype == WEFT_I64;
     weft_instance_input(instance, &indices->data, port);
 }
+
+/* Whether rules may choose the kernels of sm_90a. */
+bool weft_nvrtc_has_wgmma(const weft_target *target);
+
+/* Makes the instance one of such a kernel. Its grid then lists jobs, which one block for each
+ * multiprocessor works through. */
+void weft_instance_persist(weft_instance *instance, const char *kernel);
+
+/* Gives it a tensor map of what lies `offset` bytes into a slot. */
+void weft_instance_map(weft_instance *instance, int index, int slot, int64_t offset, weft_cuda_tensor_map map);
 
 /* A size for a 32-bit argument, with room for a kernel to add a tile to it. One that is too large
  * fails the launch with a message about `what`. */

@@ -155,12 +155,23 @@ static weft_status add_max_logit(weft_lowering *lowering, int64_t offset, int64_
     return weft_instance_launch(&instance, lowering, heads, 1, 1);
 }
 
-static tiling choose_kernel(weft_instance *instance, const weft_attention *attention,
-                            const weft_target *target, bool decode) {
-    tiling shape = weft_nvrtc_suits_tensor_cores(attention, target)
-                       ? choose_flash(instance, attention, target, decode)
-                       : choose_plain(instance, attention, decode);
-    weft_instance_int(instance, "tile_rows", shape.rows);
+static weft_stream_tiles stream_tiles(const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target, bool decode) {
+    weft_stream_job job = weft_nvrtc_attention_stream(attention, operands, false);
+    return decode ? (weft_stream_tiles){0} : weft_nvrtc_choose_stream(&job, target);
+}
+
+static tiling choose_kernel(weft_instance *instance, const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target, bool decode) {
+    weft_stream_tiles tiles = stream_tiles(attention, operands, target, decode);
+    tiling shape = {tiles.rows, tiles.columns, .value_slices = 1, .resident = 1};
+    if (tiles.rows) {
+        weft_stream_job job = weft_nvrtc_attention_stream(attention, operands, false);
+        weft_instance_stream(instance, "hopper_attention", &job, tiles);
+        weft_instance_int(instance, "latent", attention->latent);
+        weft_nvrtc_map_columns(instance, attention, operands, &job, tiles.columns);
+    } else {
+        shape = weft_nvrtc_suits_tensor_cores(attention, target) ? choose_flash(instance, attention, target, decode) : choose_plain(instance, attention, decode);
+        weft_instance_int(instance, "tile_rows", shape.rows);
+    }
     weft_instance_int(instance, "tile_keys", shape.keys);
     return shape;
 }
@@ -169,10 +180,13 @@ weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
     int64_t group_rows = attention.queries * weft_nvrtc_attention_group(&attention);
     bool decode = weft_nvrtc_per_sequence(&attention, group_rows) <= FEW_ROWS;
+    weft_nvrtc_operands operands = weft_nvrtc_given_operands(lowering->call, &attention);
+    if (!stream_tiles(&attention, &operands, lowering->target, decode).rows)
+        WEFT_RETURN_IF(weft_nvrtc_widen_operands(lowering, &operands));
     weft_cuda_attention_args args;
     weft_instance instance = WEFT_INSTANCE(NULL, args);
-    weft_nvrtc_attention_operands(&instance, &args, &attention);
-    tiling shape = choose_kernel(&instance, &attention, lowering->target, decode);
+    weft_nvrtc_attention_operands(&instance, &args, &attention, &operands);
+    tiling shape = choose_kernel(&instance, &attention, &operands, lowering->target, decode);
     args.part_rows = attention.batch * attention.queries * attention.heads;
     args.row_tiles =
         weft_instance_size(&instance, weft_nvrtc_count_tiles(&attention, false, shape.rows),

@@ -81,16 +81,16 @@ static int split(weft_cuda_backward_args *args, workload work, weft_nvrtc_backwa
 }
 
 static void add_inputs(weft_instance *instance, weft_cuda_backward_args *args,
-                       const weft_attention *attention, const weft_target *target) {
+                       const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target) {
     int64_t key_batch = attention->shared_kv ? 1 : attention->batch;
-    weft_nvrtc_attention_operands(instance, &args->attention, attention);
+    weft_nvrtc_attention_operands(instance, &args->attention, attention, operands);
     weft_nvrtc_hook_weights(instance, &args->attention, attention,
                             weft_nvrtc_suits_tensor_cores(attention, target));
     (void)weft_instance_size(instance, attention->batch * attention->queries * attention->heads,
                              "the number of queries times heads");
     (void)weft_instance_size(instance, key_batch * attention->keys * attention->kv_heads,
                              "the number of keys times heads");
-    weft_instance_input(instance, &args->dout, WEFT_BACKWARD_DOUT);
+    weft_instance_point(instance, &args->dout, operands->dout.slot, operands->dout.offset);
     weft_instance_input(instance, &args->lse, WEFT_BACKWARD_LSE);
     weft_instance_input(instance, &args->delta, WEFT_BACKWARD_DELTA);
 }
@@ -99,17 +99,19 @@ static int64_t wanted_elements(const weft_call *call, int port) {
     return call->node->out[port] ? weft_elements(&call->out[port]) : 0;
 }
 
-/* The goal's results are the outputs from `first_port` to `last_port`. */
-static weft_status add_goal(weft_lowering *lowering, const weft_attention *attention,
-                            weft_nvrtc_goal goal, int first_port, int last_port) {
+/* The goal's results are the outputs from `first_port` to `last_port`. The operands stay widened
+ * once a goal has needed that. */
+static weft_status add_goal(weft_lowering *lowering, const weft_attention *attention, weft_nvrtc_operands *operands, weft_nvrtc_goal goal, int first_port, int last_port) {
     const weft_call *call = lowering->call;
     if (!wanted_elements(call, first_port) && !wanted_elements(call, last_port))
         return WEFT_OK;
+    if (!weft_nvrtc_backward_stream(attention, operands, lowering->target, goal).rows)
+        WEFT_RETURN_IF(weft_nvrtc_widen_operands(lowering, operands));
     weft_cuda_backward_args args = {0};
     weft_instance instance = WEFT_INSTANCE(NULL, args);
-    add_inputs(&instance, &args, attention, lowering->target);
+    add_inputs(&instance, &args, attention, operands, lowering->target);
     weft_nvrtc_backward_tiles tiles =
-        weft_nvrtc_choose_backward(&instance, attention, lowering->target, goal);
+        weft_nvrtc_choose_backward(&instance, attention, operands, lowering->target, goal);
     workload work =
         goal == WEFT_NVRTC_DBIAS
             ? plan_bias(&instance, &args, attention, tiles, call->out[first_port].dims)
@@ -141,10 +143,11 @@ static weft_status add_goal(weft_lowering *lowering, const weft_attention *atten
 
 weft_status weft_nvrtc_lower_attention_backward(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
+    weft_nvrtc_operands operands = weft_nvrtc_given_operands(lowering->call, &attention);
     WEFT_RETURN_IF(
-        add_goal(lowering, &attention, WEFT_NVRTC_DQ, WEFT_BACKWARD_DQ, WEFT_BACKWARD_DQ));
+        add_goal(lowering, &attention, &operands, WEFT_NVRTC_DQ, WEFT_BACKWARD_DQ, WEFT_BACKWARD_DQ));
     WEFT_RETURN_IF(
-        add_goal(lowering, &attention, WEFT_NVRTC_DK_AND_DV, WEFT_BACKWARD_DK, WEFT_BACKWARD_DV));
-    return add_goal(lowering, &attention, WEFT_NVRTC_DBIAS, WEFT_BACKWARD_DBIAS,
+        add_goal(lowering, &attention, &operands, WEFT_NVRTC_DK_AND_DV, WEFT_BACKWARD_DK, WEFT_BACKWARD_DV));
+    return add_goal(lowering, &attention, &operands, WEFT_NVRTC_DBIAS, WEFT_BACKWARD_DBIAS,
                     WEFT_BACKWARD_DBIAS);
 }

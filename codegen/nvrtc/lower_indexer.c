@@ -56,6 +56,22 @@ static void add_shape(weft_instance *instance, const weft_indexer *indexer,
                       suits_tensor_cores(indexer, target) ? head_tiles(indexer) : 0);
 }
 
+/* For a block's queries, whose heads must all fit in shared memory at once. */
+static bool suits_wgmma(const weft_call *call, const weft_indexer *indexer, const weft_target *target) {
+    return weft_nvrtc_has_wgmma(target) && suits_tensor_cores(indexer, target) && indexer->width % 16 == 0 &&
+           indexer->width <= 128 && indexer->heads <= 16 * (int64_t)MAX_HEAD_TILES &&
+           weft_max(weft_rows(&call->in[WEFT_INDEXER_Q]), weft_rows(&call->in[WEFT_INDEXER_K])) <= 1 << 30;
+}
+
+static void use_wgmma(weft_instance *instance, const weft_call *call, const weft_indexer *indexer) {
+    weft_stream_job job = {indexer->dtype, indexer->width, indexer->width};
+    weft_instance_persist(instance, "hopper_indexer");
+    weft_instance_int(instance, "mapped", !indexer->tokens.paged);
+    if (!indexer->tokens.paged)
+        weft_instance_map_tokens(instance, 0, &job, 2 * TILE_KEYS, (weft_token_matrix){.slot = WEFT_SLOT_IN + WEFT_INDEXER_K,
+            .rows = weft_rows(&call->in[WEFT_INDEXER_K]), .width = indexer->width, .token_rows = indexer->tokens.key_strides.token, .heads = 1});
+}
+
 /* The lists lie at the start of the scratch memory. */
 static void point_choice(weft_instance *instance, weft_cuda_choice *choice, int64_t counts) {
     weft_instance_output(instance, &choice->indices, WEFT_INDEXER_INDICES);
@@ -78,7 +94,10 @@ weft_status weft_nvrtc_lower_indexer(weft_lowering *lowering) {
     weft_cuda_indexer_args args = {0};
     weft_instance instance = WEFT_INSTANCE("indexer", args);
     int queries = tokens->queries <= FEW_QUERIES ? 1 : BLOCK_QUERIES, resident = 2;
-    if (suits_tensor_cores(&indexer, lowering->target)) {
+    if (queries == BLOCK_QUERIES && suits_wgmma(lowering->call, &indexer, lowering->target)) {
+        use_wgmma(&instance, lowering->call, &indexer);
+        resident = 1;
+    } else if (suits_tensor_cores(&indexer, lowering->target)) {
         instance.threads = 32 * queries;
         instance.shared_bytes = 2 * TILE_KEYS * row_bytes(&indexer);
         int fitting =

@@ -1,5 +1,7 @@
 #include "codegen/nvrtc/product.h"
 
+#include "codegen/nvrtc/product_maps.h"
+
 #include <assert.h>
 
 static_assert((int)WEFT_CUDA_MAX_EXTRAS == (int)WEFT_MAX_EXTRAS, "every extra needs a pointer");
@@ -96,6 +98,29 @@ static tile choose_gemm(weft_instance *instance, const weft_nvrtc_product *produ
     return shape;
 }
 
+/* A map's coordinates have 32 bits, and it cannot be empty. */
+static bool suits_wgmma(const weft_nvrtc_product *product, weft_dtype weights,
+                        const weft_target *target) {
+    const weft_matmul *matmul = &product->matmul;
+    /* Its runs of codes are longer than the chunks in which those halves alternate. */
+    if (weft_is_quantised(weights) && matmul->w_transposed && matmul->pairing == WEFT_HALVES)
+        return false;
+    return weft_nvrtc_has_wgmma(target) && !has_few_rows(product) && matmul->depth > 0 &&
+           product->groups > 0 && matmul->rows <= 1 << 30;
+}
+
+static tile choose_hopper_gemm(weft_instance *instance, const weft_nvrtc_product *product,
+                               weft_dtype weights, const weft_target *target) {
+    static const tile shapes[] = {
+        {128, 64, .pace = 50}, {128, 128, .pace = 80}, {128, 256, .pace = 100}};
+    tile shape = quickest(shapes, WEFT_COUNT(shapes), product, target);
+    if (target->candidate == WEFT_OTHER_TILES)
+        shape.features = shape.features == 128 ? 256 : 128;
+    weft_instance_persist(instance, "hopper_gemm");
+    weft_nvrtc_map_product(instance, product, weights, shape.rows, shape.features);
+    return shape;
+}
+
 static tile choose_plain_gemm(weft_instance *instance, const weft_nvrtc_product *product,
                               const weft_target *target) {
     static const tile shapes[] = {{64, 64, .pace = 60}, {128, 128, .pace = 100}};
@@ -126,6 +151,8 @@ static int full_run(weft_dtype weights) {
 static tile choose_kernel(weft_instance *instance, const weft_nvrtc_product *product,
                           weft_dtype weights, const weft_target *target) {
     bool tensor_cores = target->candidate != WEFT_PLAIN && suits_tensor_cores(&product->matmul);
+    if (tensor_cores && suits_wgmma(product, weights, target))
+        return choose_hopper_gemm(instance, product, weights, target);
     if (!has_few_rows(product) || product->matmul.w_transposed)
         return tensor_cores ? choose_gemm(instance, product, weights, target)
                             : choose_plain_gemm(instance, product, target);

@@ -137,11 +137,28 @@ static tiles choose_plain(const job *work) {
                    .resident = 2};
 }
 
+static weft_stream_job stream_job(const job *work) {
+    const weft_sparse *sparse = work->sparse;
+    int heads = tile_of_heads(work, 128);
+    return (weft_stream_job){.dtype = sparse->dtype, .key_width = sparse->key_width, .value_width = sparse->value_width,
+        .has_dout = is_backward(work), .keeps_keys = keeps_keys(work), .latent = is_latent(work),
+        .most_rows = keeps_keys(work) ? 0 : heads, .most_columns = keeps_keys(work) ? heads : 0};
+}
+
+/* `wgmma` has 64 rows, so it is for large groups of heads. */
+static tiles choose_tiles(const job *work) {
+    const weft_sparse *sparse = work->sparse;
+    weft_stream_job wanted = stream_job(work);
+    weft_stream_tiles stream = weft_nvrtc_choose_stream(&wanted, work->target);
+    if (stream.rows && work->goal != WEFT_CUDA_SPARSE_TARGETS)
+        return (tiles){stream.rows, stream.columns, .stream = stream, .slices = 1, .resident = 1};
+    bool flash = suits_tensor_cores(sparse, work->target) && (sparse->value_width > 0 || !is_backward(work));
+    return flash ? choose_flash(work) : choose_plain(work);
+}
+
 tiles weft_nvrtc_choose_sparse(const job *work) {
     const weft_sparse *sparse = work->sparse;
-    bool flash =
-        suits_tensor_cores(sparse, work->target) && (sparse->value_width > 0 || !is_backward(work));
-    tiles shape = flash ? choose_flash(work) : choose_plain(work);
+    tiles shape = choose_tiles(work);
     int64_t rows = work->keeps_sinks  ? sparse->sinks
                    : keeps_keys(work) ? sparse->slots
                                       : weft_nvrtc_sparse_group(sparse);
@@ -153,19 +170,24 @@ tiles weft_nvrtc_choose_sparse(const job *work) {
 
 static void configure(weft_instance *instance, const job *work, tiles shape) {
     const weft_sparse *sparse = work->sparse;
-    bool flash = shape.team > 0;
-    instance->kernel = flash ? "flash_sparse" : "plain_sparse";
+    bool flash = shape.team > 0, plain = !flash && !shape.stream.rows;
     weft_instance_type(instance, "T", sparse->dtype);
+    weft_instance_type(instance, "Out", sparse->dtype);
     weft_instance_int(instance, "goal", work->goal);
+    weft_instance_int(instance, "tile_sinks", shape.columns / (flash && folds_sinks(work) ? 2 : 1));
+    weft_instance_int(instance, "mixes_forms", !plain && mixes_forms(work));
+    weft_instance_int(instance, "latent", is_latent(work) && (!plain || work->goal == WEFT_CUDA_SPARSE_DKEYS));
+    /* It costs the plain kernels too little to be worth a compile. */
+    weft_instance_int(instance, "has_slots_lse", plain || sparse->has_dslots_lse || sparse->wants_slots_lse);
+    if (shape.stream.rows) {
+        weft_stream_job wanted = stream_job(work);
+        weft_instance_stream(instance, "hopper_sparse", &wanted, shape.stream);
+        weft_instance_int(instance, "mapped", false);
+        return;
+    }
+    instance->kernel = flash ? "flash_sparse" : "plain_sparse";
     weft_instance_int(instance, "tile_rows", shape.rows);
     weft_instance_int(instance, "tile_columns", shape.columns);
-    weft_instance_int(instance, "tile_sinks", shape.columns / (flash && folds_sinks(work) ? 2 : 1));
-    weft_instance_int(instance, "mixes_forms", flash && mixes_forms(work));
-    weft_instance_int(instance, "latent",
-                      is_latent(work) && (flash || work->goal == WEFT_CUDA_SPARSE_DKEYS));
-    /* It costs the plain kernels too little to be worth a compile. */
-    weft_instance_int(instance, "has_slots_lse",
-                      !flash || sparse->has_dslots_lse || sparse->wants_slots_lse);
     if (!flash) {
         weft_nvrtc_plain_tiles(instance, shape.rows, shape.columns, plain_channels(work),
                                sparse->key_width | sparse->value_width);

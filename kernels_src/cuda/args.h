@@ -8,6 +8,7 @@ enum {
     WEFT_CUDA_MAX_OPERANDS = 16,
     WEFT_CUDA_MAX_EXTRAS = 4,
     WEFT_CUDA_MAX_SUMMANDS = 4,
+    WEFT_CUDA_STALLED = 2, /* WEFT_FAULT_STALLED. */
 };
 
 /* Laid out as weft_fault. */

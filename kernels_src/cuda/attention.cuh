@@ -1,11 +1,12 @@
 // What the attention kernels share: which rows and keys a block takes, masks, and the softmax.
 //
 // A block's rows are the query heads of one KV head, for consecutive queries, so each key is read
-// once for the whole group. blockIdx.y picks one of several splits of the keys.
+// once for the whole group. The job's y picks one of several splits of the keys.
 //
-// Config: T, tile_rows, tile_keys, and the hooks Keys, Scores and Dropout.
+// Config: T, Out, tile_rows, tile_keys, and the hooks Keys, Scores, Dropout and Rounding.
 #pragma once
 #include "attention_keys.cuh"
+#include "attention_rounding.cuh"
 #include "attention_weights.cuh"
 #include "row_softmax.cuh"
 
@@ -17,23 +18,27 @@ struct QueryRow {
 };
 
 // `ring` is the number of key tiles whose addresses a kernel needs at one time.
-template <class C, int ring> struct AttentionBlock {
+template <class C, int ring, class Job = OwnBlock> struct AttentionBlock {
     using T = typename C::T;
     using Keys = typename C::Keys;
     using Scores = typename C::Scores;
     using Dropout = typename C::Dropout;
-    using Softmax = RowSoftmax<Scores::unbounded>;
+    using Rounding = typename C::Rounding;
+    using Softmax = RowSoftmax<Scores::unbounded, Rounding::present>;
     using Tile = TokenTile<false, C::tile_rows>;
     struct Row : QueryRow, Scores::Row, Dropout::Row {};
-    static_assert(C::tile_rows <= C::threads && C::tile_keys <= C::threads);
+    static_assert(greater(C::tile_rows, C::tile_keys) <= lesser(C::threads, Job::planners));
 
     // Registers are scarce, so what the whole block knows is kept in shared memory.
     struct Shared {
-        const T *k, *v;           // The start of this block's KV head.
+        const T *k, *v;           // The start of this block's KV head,
+        i64 first_key_row;        // which is this row of theirs.
         int begin, end;           // The keys that this block goes through.
         int open_begin, open_end; // Those in the range of every row.
-        Sequence sequence;
+        Tile tile;
         bool lacks_keys;
+        Job job;
+        typename Rounding::Scales scales;
         Row rows[C::tile_rows];
         alignas(8) int addresses[Keys::indirect ? ring : 1][C::tile_keys];
     };
@@ -41,26 +46,29 @@ template <class C, int ring> struct AttentionBlock {
     const AttentionArgs &args;
     Shared &shared;
 
-    // The whole block constructs it together.
-    DEVICE AttentionBlock(const AttentionArgs &all, Shared &tables) : args(all), shared(tables) {
-        const BandOrder order(blockIdx.x, args.kv_streams, args.row_tiles);
+    // For all the threads that plan the job.
+    DEVICE void set_up(Job job = {}) const {
+        const BandOrder order(job.x(), args.kv_streams, args.row_tiles);
         const int batch = order.inner / args.kv_heads, kv_head = order.inner % args.kv_heads;
-        // Late queries see the most keys, so they start first.
-        const Tile tile(args, batch, args.row_tiles - 1 - order.outer, args.group);
-        const Sequence &sequence = tile.sequence;
-        if (threadIdx.x < C::tile_rows)
-            shared.rows[threadIdx.x] = describe(tile, kv_head, tile.first_row + threadIdx.x);
         if (threadIdx.x == 0) {
-            const i64 first = Keys::first_row(args, sequence, kv_head);
+            // Late queries see the most keys, so they start first.
+            shared.tile.find(args, batch, args.row_tiles - 1 - order.outer, args.group);
+            const i64 first = Keys::first_row(args, shared.tile.sequence, kv_head);
             shared.k = static_cast<const T *>(args.k) + first * args.key_width;
             shared.v = static_cast<const T *>(args.v) + first * args.value_pitch;
-            shared.sequence = sequence;
+            shared.first_key_row = first;
             shared.lacks_keys = false;
+            shared.job = job;
+            shared.scales = Rounding::load_scales(args);
         }
-        __syncthreads();
-        if (warp_index() == 0)
+        Job::meet();
+        if (threadIdx.x < C::tile_rows)
+            shared.rows[threadIdx.x] =
+                describe(shared.tile, kv_head, shared.tile.first_row + threadIdx.x);
+        Job::meet();
+        if (threadIdx.x < 32)
             find_keys();
-        __syncthreads();
+        Job::meet();
     }
 
     DEVICE bool is_idle() const {
@@ -87,7 +95,7 @@ template <class C, int ring> struct AttentionBlock {
     }
 
     // Keys that no row sees are left out, and the rest are split evenly, in whole tiles.
-    DEVICE void find_keys() {
+    DEVICE void find_keys() const {
         int begin = args.keys.tokens, end = 0, open_begin = 0, open_end = args.keys.tokens;
         NO_UNROLL for (int i = lane_index(); i < C::tile_rows; i += 32) {
             const QueryRow &row = shared.rows[i];
@@ -107,9 +115,9 @@ template <class C, int ring> struct AttentionBlock {
         open_begin = __reduce_max_sync(all_lanes, open_begin);
         open_end = __reduce_min_sync(all_lanes, open_end);
 
-        const int share = ceil_div(end - begin, gridDim.y * C::tile_keys) * C::tile_keys;
+        const int share = ceil_div(end - begin, shared.job.height() * C::tile_keys) * C::tile_keys;
         if (lane_index() == 0) {
-            shared.begin = lesser<int>(begin + blockIdx.y * share, end);
+            shared.begin = lesser<int>(begin + shared.job.y() * share, end);
             shared.end = lesser(shared.begin + share, end);
             shared.open_begin = open_begin;
             shared.open_end = open_end;
@@ -121,7 +129,7 @@ template <class C, int ring> struct AttentionBlock {
     }
 
     DEVICE int position(int key) const {
-        return Keys::position(args, shared.sequence, key);
+        return Keys::position(args, shared.tile.sequence, key);
     }
 
     // How many of this block's keys there are from the start of `tile` on. It may be negative.
@@ -133,7 +141,7 @@ template <class C, int ring> struct AttentionBlock {
     DEVICE int fetch_addresses(int tile) const {
         if constexpr (Keys::indirect) {
             if (threadIdx.x < C::tile_keys && int(threadIdx.x) < keys_from(tile))
-                return Keys::fetch(args, shared.sequence, key(tile, threadIdx.x));
+                return Keys::fetch(args, shared.tile.sequence, key(tile, threadIdx.x));
         }
         return 0;
     }
@@ -158,7 +166,7 @@ template <class C, int ring> struct AttentionBlock {
             const QueryRow &row = shared.rows[threadIdx.x];
             const int end = lesser(row.end, shared.end);
             NO_UNROLL for (int key = greater(row.begin, shared.begin); key < end; key++) {
-                if (Keys::resolve(args, key, Keys::fetch(args, shared.sequence, key)) < 0) {
+                if (Keys::resolve(args, key, Keys::fetch(args, shared.tile.sequence, key)) < 0) {
                     raise_fault(args.pages.fault, position(key));
                     return;
                 }
@@ -204,18 +212,19 @@ template <class C, int ring> struct AttentionBlock {
 
     DEVICE float score(float product, int row, int tile, int first, int further) const {
         float no_gradient = 0;
-        return Scores::score(args, product, shared.rows[row], position(key(tile, first) + further),
+        return Scores::score(args, early_scaled<Scores>(product, shared.scales), shared.rows[row],
+                             position(key(tile, first) + further),
                              reaches(row, tile, first, further), no_gradient);
     }
 
     // From scores to the softmax's exponents.
     DEVICE float factor() const {
-        return Scores::factor(args) * Softmax::per_logit;
+        return late_scaled<Scores>(Scores::factor(args), shared.scales) * Softmax::per_logit;
     }
 
     // One bit for each of `count` columns from `column`, which may span both runs of keys.
     DEVICE u32 kept(int row, int tile, int column, int count) const {
-        const int first = key(tile, column), seam = shared.sequence.keys.real.count[0] - first;
+        const int first = key(tile, column), seam = shared.tile.sequence.keys.real.count[0] - first;
         u32 bits = 0;
         NO_UNROLL for (int n = 0, end; n < count; n = end) {
             end = n < seam ? lesser(seam, count) : count;
@@ -227,7 +236,7 @@ template <class C, int ring> struct AttentionBlock {
     // The row's place in this split's part of the outputs, or a negative number.
     DEVICE i64 result_index(int row) const {
         const i64 index = shared.rows[row].index;
-        return index < 0 ? index : index + blockIdx.y * args.part_rows;
+        return index < 0 ? index : index + shared.job.y() * args.part_rows;
     }
 
     // For the `team` that shares a row, after its last tile; one of them `reports` its statistics.
@@ -237,9 +246,9 @@ template <class C, int ring> struct AttentionBlock {
         if (reports && index >= 0 && args.row_max)
             args.row_max[index] = softmax.top_logit();
         softmax.total = reduce<team>(softmax.total, Sum());
-        float gain = Dropout::gain(args);
+        float gain = Dropout::gain(args) * shared.scales.v;
         // The sink counts once, so only the first split has it.
-        if (blockIdx.y == 0 && shared.rows[row].sink != minus_infinity()) {
+        if (shared.job.y() == 0 && shared.rows[row].sink != minus_infinity()) {
             const float sink = __fmul_rn(shared.rows[row].sink, Softmax::per_logit);
             gain *= softmax.raise_top(sink);
             softmax.add(sink, 1.0f);

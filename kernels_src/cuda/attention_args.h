@@ -38,6 +38,11 @@ typedef struct weft_cuda_dropout {
     unsigned first_head, all_heads;
 } weft_cuda_dropout;
 
+/* What a code of each tensor stands for, in the order of WEFT_SCALE_Q and the others. */
+typedef struct weft_cuda_fp8_scales {
+    float q, k, v, dout, ds;
+} weft_cuda_fp8_scales;
+
 /* With several splits of the keys, `out`, `lse` and `row_max` have one part for each. */
 typedef struct weft_cuda_attention_args {
     const void *q, *k, *v;
@@ -48,6 +53,7 @@ typedef struct weft_cuda_attention_args {
     weft_cuda_bias bias;
     weft_cuda_dropout dropout;
     const float *slopes, *sinks;
+    const weft_cuda_fp8_scales *scales;
     long long slope_stride;
     void *out;
     float *lse, *row_max; /* Either may be null. */

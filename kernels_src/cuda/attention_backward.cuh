@@ -1,19 +1,17 @@
 // What the kernels of attention's backward pass share: tables of a tile's queries and keys, the
 // walk through the tiles, and the gradient of each pair. Goal says what the rows and columns are.
 //
-// Config: T, tile_rows, tile_columns, and the hooks Goal, Scores and Dropout.
+// Config: T, Out, tile_rows, tile_columns, and the hooks Goal, Scores, Dropout and Rounding.
 #pragma once
 #include "attention_goals.cuh"
+#include "attention_rounding.cuh"
 #include "attention_tiles.cuh"
 
 // An array for each field, so that neighbouring queries lie in different banks. A query that gives
 // nothing has source -1, reads as zeros, and sees no key.
 template <class C, int count> struct QueryTable {
-    struct alignas(8) Statistics {
-        float lse, delta;
-    };
     alignas(16) typename C::Scores::Row scores[count];
-    alignas(16) Statistics statistics[count];
+    alignas(16) float lses[count], deltas[count];
     alignas(16) Positions visible[count];
     alignas(16) typename C::Dropout::Row dropout[count];
     int sources[count]; // Rows of q and dout.
@@ -25,18 +23,22 @@ template <int count> struct KeyTable {
     int first_position;
 };
 
-template <class C> struct BackwardBlock {
+// `ring` counts the tiles that have tables at one time. While one is worked on, the next is loaded,
+// and the tables of a third are made.
+template <class C, int ring = 3, class Job = OwnBlock> struct BackwardBlock {
     using Goal = typename C::template Goal<C>;
     using Scores = typename C::Scores;
     using Dropout = typename C::Dropout;
+    using Rounding = typename C::Rounding;
     using Exponents = SoftmaxExponents<Scores::unbounded>;
     static constexpr bool keeps_keys = Goal::keeps_keys, mixes_forms = false;
     static constexpr int queries = keeps_keys ? C::tile_columns : C::tile_rows;
     static constexpr int keys = keeps_keys ? C::tile_rows : C::tile_columns;
-    static_assert(queries <= C::threads && keys <= C::threads);
+    static constexpr int planners = lesser(C::threads, Job::planners);
+    static_assert(queries <= planners && keys <= planners);
 
-    // While one tile is worked on, the next is loaded, and the tables of a third are made.
-    static constexpr int ring = 3;
+    // A block that plans for itself draws a tile's dropout only after the last but one is done.
+    static constexpr int draws = is_same<Job, OwnBlock> ? 2 : ring;
     using Queries = QueryTable<C, queries>;
     using Keys = KeyTable<keys>;
     using Kept = u32[keys / 16][Dropout::present ? queries : 1]; // A bit for each of 16 keys.
@@ -45,26 +47,31 @@ template <class C> struct BackwardBlock {
     struct Shared {
         Queries queries[keeps_keys ? ring : 1];
         Keys keys[keeps_keys ? 1 : ring];
-        Kept kept[2];
+        Kept kept[draws];
         int result_rows[C::tile_rows];
         Goal goal;
         Round round;
         int first_tile, tiles; // This split's.
+        Job job;
+        typename Rounding::Scales scales;
     };
 
     const BackwardArgs &args;
     Shared &shared;
 
-    // The whole block constructs it together.
-    DEVICE BackwardBlock(const BackwardArgs &all, Shared &tables) : args(all), shared(tables) {
-        const Goal goal = Goal::find(args);
-        if (threadIdx.x == 0)
-            shared.goal = goal;
+    // For all the threads that plan the job.
+    DEVICE void set_up(Job job = {}) const {
+        if (threadIdx.x == 0) {
+            shared.job = job;
+            shared.scales = Rounding::load_scales(args.attention);
+            shared.goal.find(args, job.x());
+        }
+        Job::meet();
         if constexpr (!Goal::sums_logits) {
             if (threadIdx.x < C::tile_rows)
-                shared.result_rows[threadIdx.x] = int(goal.result_row(args, threadIdx.x));
+                shared.result_rows[threadIdx.x] = int(shared.goal.result_row(args, threadIdx.x));
         }
-        __syncthreads();
+        Job::meet();
     }
 
     DEVICE Queries &queries_of(int tile) const {
@@ -73,11 +80,15 @@ template <class C> struct BackwardBlock {
     DEVICE Keys &keys_of(int tile) const {
         return shared.keys[keeps_keys ? 0 : u32(tile) % ring];
     }
-    DEVICE const int *row_sources() const {
-        return keeps_keys ? keys_of(0).sources : queries_of(0).sources;
+    DEVICE int row_source(int row) const {
+        return (keeps_keys ? keys_of(0).sources : queries_of(0).sources)[row];
     }
-    DEVICE const int *column_sources(int tile) const {
-        return keeps_keys ? queries_of(tile).sources : keys_of(tile).sources;
+    DEVICE const int &column_source(int tile, int column) const {
+        return (keeps_keys ? queries_of(tile).sources : keys_of(tile).sources)[column];
+    }
+
+    DEVICE int tiles() const {
+        return Job::agreed(shared.tiles);
     }
 
     DEVICE Operands operands(bool of_keys, int) const {
@@ -91,31 +102,69 @@ template <class C> struct BackwardBlock {
     DEVICE int value_width() const {
         return args.attention.value_width;
     }
+    // What the sums of the scores' gradients, and of the weights, are to be multiplied by.
     DEVICE float scale() const {
-        return args.attention.scale;
+        const auto &scales = shared.scales;
+        return args.attention.scale * scales.ds * (keeps_keys ? scales.q : scales.k);
     }
     DEVICE float gain() const {
-        return Dropout::gain(args.attention);
+        return Dropout::gain(args.attention) * (shared.scales.dout / Rounding::weight_scale);
     }
 
-    // Takes a kernel through all the block's tiles. Its `await` holds a barrier, after which
-    // nothing older is in use, and what was requested has arrived.
+    DEVICE int first_round(Job job) const {
+        return job.y() % args.round_splits;
+    }
+
+    // Takes a kernel through all the block's tiles.
     template <class Kernel> DEVICE void walk(Kernel &kernel) const {
-        NO_UNROLL for (int round = blockIdx.y % args.round_splits; round < args.rounds;
+        NO_UNROLL for (int round = first_round({}); round < args.rounds;
                        round += args.round_splits) {
-            if (!start_round(round))
-                continue;
-            kernel.request_rows();
-            NO_UNROLL for (int tile = 1 - ring; tile < shared.tiles; tile++) {
-                kernel.await(tile);
-                if (u32(tile + 1) < shared.tiles) {
-                    kernel.request_columns(tile + 1);
-                    draw(tile + 1);
-                }
-                const Fetched fetched = fetch<!keeps_keys>(tile + 2, tile + 2 < shared.tiles);
-                if (tile >= 0)
-                    kernel.add_tile(tile);
-                publish<!keeps_keys>(tile + 2, fetched);
+            if (start_round(round))
+                walk_tiles(*this, kernel);
+        }
+    }
+
+    // Makes the table of the rows. False if the round gives nothing.
+    DEVICE bool start_round(int index) const {
+        Job::meet();
+        if (threadIdx.x == 0) {
+            shared.round.tiles = 0;
+            shared.goal.plan(args, index, shared.round);
+            shared.first_tile = shared.job.y() / args.round_splits;
+            shared.tiles = ceil_div(shared.round.tiles - shared.first_tile, args.tile_splits);
+        }
+        Job::meet();
+        if (tiles() <= 0)
+            return false;
+        publish<keeps_keys>(0, fetch<keeps_keys>(0, true));
+        return Job::meet_any(threadIdx.x < C::tile_rows && row_source(threadIdx.x) >= 0);
+    }
+
+    // Loads that are in flight while the block does other work.
+    struct Fetched {
+        float lse, delta;
+        int usable;
+    };
+
+    DEVICE Fetched fetch_column(int tile) const {
+        return fetch<!keeps_keys>(tile, tile < shared.tiles);
+    }
+    DEVICE void publish_column(int tile, const Fetched &fetched) const {
+        if (tile < shared.tiles)
+            publish<!keeps_keys>(tile, fetched);
+    }
+
+    // The block draws a tile's dropout together, so that every Philox block is made once, however
+    // the pairs lie in the registers.
+    DEVICE void draw(int tile) const {
+        if constexpr (Dropout::present) {
+            NO_UNROLL for (u32 i = threadIdx.x; i < keys / 16 * queries; i += planners) {
+                const int piece = i / queries, query = i % queries;
+                const int first = keys_of(tile).first_position + 16 * piece;
+                const Positions visible = queries_of(tile).visible[query];
+                if (visible.begin < first + 16 && visible.end > first)
+                    shared.kept[u32(tile) % draws][piece][query] =
+                        Dropout::kept(args.attention, queries_of(tile).dropout[query], first, 16);
             }
         }
     }
@@ -151,15 +200,18 @@ template <class C> struct BackwardBlock {
         const Queries &queries;
         const Keys &keys;
         const Kept &kept;
+        const typename Rounding::Scales &scales;
         int query;
         Spot key;
 
         // From q . k to the score, and from dout . v to the factor between a weight and its
         // gradient.
         DEVICE void prepare(float &score, float &gradient) const {
-            gradient = dropped(gradient) * Dropout::gain(args) - queries.statistics[query].delta;
+            const float gain =
+                Dropout::gain(args) * (scales.dout * scales.v * per_gradient(scales));
+            gradient = dropped(gradient) * gain - queries.deltas[query];
             float past_softcap = gradient;
-            score = Scores::score(args, score, queries.scores[query],
+            score = Scores::score(args, early_scaled<Scores>(score, scales), queries.scores[query],
                                   keys.first_position + key.index(), reaches(), past_softcap);
             if constexpr (!Goal::sums_logits)
                 gradient = past_softcap;
@@ -172,11 +224,13 @@ template <class C> struct BackwardBlock {
 
         // To the weight after dropout, and the score's gradient. They lack the gain and the scale.
         DEVICE void finish(float &score, float &gradient) const {
-            const float factor = Scores::factor(args) * Exponents::per_logit;
-            const float weight =
-                Exponents::power(fmaf(score, factor, -queries.statistics[query].lse));
-            score = dropped(weight);
+            const float factor =
+                late_scaled<Scores>(Scores::factor(args), scales) * Exponents::per_logit;
+            const float weight = Exponents::power(fmaf(score, factor, -queries.lses[query]));
+            score = Rounding::weight(dropped(weight) * Rounding::weight_scale);
             gradient *= weight;
+            if constexpr (!Goal::sums_logits)
+                gradient = Rounding::gradient(gradient);
         }
 
         DEVICE bool reaches() const {
@@ -196,7 +250,8 @@ template <class C> struct BackwardBlock {
         return {args.attention,
                 queries_of(tile),
                 keys_of(tile),
-                shared.kept[tile & 1],
+                shared.kept[u32(tile) % draws],
+                shared.scales,
                 (keeps_keys ? column : row).index(),
                 keeps_keys ? row : column};
     }
@@ -217,25 +272,9 @@ template <class C> struct BackwardBlock {
     }
 
   private:
-    // Loads that are in flight while the block does other work.
-    struct Fetched {
-        float lse, delta;
-        int usable;
-    };
-
-    // Makes the table of the rows. False if the round gives nothing.
-    DEVICE bool start_round(int index) const {
-        __syncthreads();
-        if (threadIdx.x == 0) {
-            shared.round = shared.goal.plan(args, index);
-            shared.first_tile = blockIdx.y / args.round_splits;
-            shared.tiles = ceil_div(shared.round.tiles - shared.first_tile, args.tile_splits);
-        }
-        __syncthreads();
-        if (shared.tiles <= 0)
-            return false;
-        publish<keeps_keys>(0, fetch<keeps_keys>(0, true));
-        return __syncthreads_or(threadIdx.x < C::tile_rows && row_sources()[threadIdx.x] >= 0);
+    // From a score's gradient to its code. That of a logit is not rounded.
+    static DEVICE float per_gradient(const typename Rounding::Scales &scales) {
+        return Goal::sums_logits ? 1.0f : scales.per_ds;
     }
 
     // With `publish`, this makes a tile's table, in which each thread has one entry.
@@ -257,8 +296,8 @@ template <class C> struct BackwardBlock {
         } else if (threadIdx.x < queries) {
             Queries &table = queries_of(tile);
             const bool gives = fetched.lse != minus_infinity();
-            table.statistics[threadIdx.x] = {gives ? fetched.lse * Exponents::per_logit : 0.0f,
-                                             gives ? fetched.delta : 0.0f};
+            table.lses[threadIdx.x] = gives ? fetched.lse * Exponents::per_logit : 0.0f;
+            table.deltas[threadIdx.x] = gives ? fetched.delta * per_gradient(shared.scales) : 0.0f;
             if (!gives) {
                 table.sources[threadIdx.x] = -1;
                 table.visible[threadIdx.x] = {};
@@ -295,20 +334,5 @@ template <class C> struct BackwardBlock {
         table.scores[threadIdx.x] = Scores::describe(a, place);
         table.dropout[threadIdx.x] = Dropout::describe(a, place);
         return {__ldg(args.lse + source), __ldg(args.delta + source)};
-    }
-
-    // The block draws a tile's dropout together, so that every Philox block is made once, however
-    // the pairs lie in the registers.
-    DEVICE void draw(int tile) const {
-        if constexpr (Dropout::present) {
-            NO_UNROLL for (u32 i = threadIdx.x; i < keys / 16 * queries; i += C::threads) {
-                const int piece = i / queries, query = i % queries;
-                const int first = keys_of(tile).first_position + 16 * piece;
-                const Positions visible = queries_of(tile).visible[query];
-                if (visible.begin < first + 16 && visible.end > first)
-                    shared.kept[tile & 1][piece][query] =
-                        Dropout::kept(args.attention, queries_of(tile).dropout[query], first, 16);
-            }
-        }
     }
 };

@@ -28,15 +28,18 @@ DEVICE QueryHead query_in_row(const Round &round, int row) {
     return {int(u32(row) / round.heads), int(round.first_head + u32(row) % round.heads)};
 }
 
-// The queries of some heads that see any of `keys`.
+// Gives a round, which has its sequence, the queries of some heads that see any of `keys`.
 template <class C>
-DEVICE Round round_for_keys(const AttentionArgs &args, const Sequence &sequence, int kv_head,
-                            int first_head, int heads, Positions keys) {
-    const Positions seeing = C::Scores::seeing(args, sequence.diagonal(), keys);
-    const int first = tokens_before(sequence.queries.real, seeing.begin) * heads;
-    const int end = tokens_before(sequence.queries.real, seeing.end) * heads;
-    return {sequence, kv_head, first_head, heads,
-            first,    end,     keys,       ceil_div(end - first, C::tile_columns)};
+DEVICE void plan_for_keys(const AttentionArgs &args, int kv_head, int first_head, int heads,
+                          Positions keys, Round &round) {
+    const Positions seeing = C::Scores::seeing(args, round.sequence.diagonal(), keys);
+    round.kv_head = kv_head;
+    round.first_head = first_head;
+    round.heads = heads;
+    round.first_row = tokens_before(round.sequence.queries.real, seeing.begin) * heads;
+    round.end_row = tokens_before(round.sequence.queries.real, seeing.end) * heads;
+    round.keys = keys;
+    round.tiles = ceil_div(round.end_row - round.first_row, C::tile_columns);
 }
 
 // dq. The rows are those of the forward pass, and each run of keys is a round.
@@ -45,12 +48,12 @@ template <class C> struct QueryGoal {
     TokenTile<false, C::tile_rows> tile;
     int kv_head;
 
-    static DEVICE QueryGoal find(const BackwardArgs &args) {
+    DEVICE void find(const BackwardArgs &args, u32 block) {
         const AttentionArgs &a = args.attention;
         // Late queries see the most keys, so they start first.
-        const BandOrder order(blockIdx.x, a.kv_streams, a.row_tiles);
-        return {{a, order.inner / a.kv_heads, a.row_tiles - 1 - order.outer, a.group},
-                order.inner % a.kv_heads};
+        const BandOrder order(block, a.kv_streams, a.row_tiles);
+        kv_head = order.inner % a.kv_heads;
+        tile.find(a, order.inner / a.kv_heads, a.row_tiles - 1 - order.outer, a.group);
     }
 
     DEVICE i64 result_row(const BackwardArgs &args, int row) const {
@@ -63,13 +66,14 @@ template <class C> struct QueryGoal {
                kv_head * a.group + index % a.group;
     }
 
-    DEVICE Round plan(const BackwardArgs &args, int run) const {
+    // `round` comes without tiles.
+    DEVICE void plan(const BackwardArgs &args, int run, Round &round) const {
         const AttentionArgs &a = args.attention;
         const Sequence &sequence = tile.sequence;
         const i64 end = lesser<i64>(lesser(tile.first_row + C::tile_rows, tile.end_row),
                                     size_of(sequence.queries.real) * a.group);
         if (tile.first_row >= end)
-            return {};
+            return;
         auto seen_by = [&](i64 row) {
             const int position = position_of(sequence.queries.real, u32(row) / a.group);
             return C::Scores::visible(a, position + sequence.diagonal());
@@ -78,14 +82,14 @@ template <class C> struct QueryGoal {
         const int start = held.start[run], limit = start + held.count[run];
         const Positions keys = {clamped(seen_by(tile.first_row).begin, start, limit),
                                 clamped(seen_by(end - 1).end, start, limit)};
-        return {sequence,
-                kv_head,
-                kv_head * a.group,
-                a.group,
-                int(tile.first_row),
-                int(end),
-                keys,
-                ceil_div(keys.end - keys.begin, C::tile_columns)};
+        round = {sequence,
+                 kv_head,
+                 kv_head * a.group,
+                 a.group,
+                 int(tile.first_row),
+                 int(end),
+                 keys,
+                 ceil_div(keys.end - keys.begin, C::tile_columns)};
     }
 
     DEVICE QueryHead query(const BackwardArgs &, const Round &round, int, int row) const {
@@ -100,11 +104,12 @@ template <class C> struct KeyGoal {
     TokenTile<true, C::tile_rows> tile;
     int kv_head;
 
-    static DEVICE KeyGoal find(const BackwardArgs &args) {
+    DEVICE void find(const BackwardArgs &args, u32 block) {
         const AttentionArgs &a = args.attention;
         // Early keys are seen by the most queries, so they start first.
-        const BandOrder order(blockIdx.x, a.kv_streams, a.row_tiles);
-        return {{a, order.inner / a.kv_heads, order.outer, 1}, order.inner % a.kv_heads};
+        const BandOrder order(block, a.kv_streams, a.row_tiles);
+        kv_head = order.inner % a.kv_heads;
+        tile.find(a, order.inner / a.kv_heads, order.outer, 1);
     }
 
     DEVICE i64 result_row(const BackwardArgs &args, int row) const {
@@ -115,16 +120,20 @@ template <class C> struct KeyGoal {
                kv_head;
     }
 
-    DEVICE Round plan(const BackwardArgs &args, int index) const {
+    DEVICE void plan(const BackwardArgs &args, int index, Round &round) const {
         const AttentionArgs &a = args.attention;
-        const Sequence sequence = args.shares_keys ? find_sequence(a, index) : tile.sequence;
+        Sequence &sequence = round.sequence;
+        sequence = tile.sequence;
+        if (args.shares_keys)
+            find_sequence(a, index, sequence);
+        forget_memory();
         const i64 end = lesser<i64>(lesser(tile.first_row + C::tile_rows, tile.end_row),
                                     size_of(sequence.keys.real));
         if (tile.first_row >= end)
-            return {};
+            return;
         const int begin = position_of(sequence.keys.real, int(tile.first_row));
-        return round_for_keys<C>(a, sequence, kv_head, kv_head * a.group, a.group,
-                                 {begin, begin + int(end - tile.first_row)});
+        plan_for_keys<C>(a, kv_head, kv_head * a.group, a.group,
+                         {begin, begin + int(end - tile.first_row)}, round);
     }
 
     DEVICE QueryHead query(const BackwardArgs &, const Round &round, int tile, int column) const {
@@ -139,14 +148,13 @@ template <class C> struct BiasGoal {
     static constexpr bool keeps_keys = true, sums_logits = true;
     int sequence, head, first_bias_row, first_position;
 
-    static DEVICE BiasGoal find(const BackwardArgs &args) {
+    DEVICE void find(const BackwardArgs &args, u32 block) {
         const weft_cuda_bias_dims &dims = args.bias;
         const u32 across = ceil_div(dims.keys, C::tile_rows),
                   down = ceil_div(dims.rows, C::tile_columns);
-        const u32 matrix = blockIdx.x / across / down;
-        return {int(matrix / dims.heads), int(matrix % dims.heads),
-                int(blockIdx.x / across % down) * C::tile_columns,
-                int(blockIdx.x % across) * C::tile_rows};
+        const u32 matrix = block / across / down;
+        *this = {int(matrix / dims.heads), int(matrix % dims.heads),
+                 int(block / across % down) * C::tile_columns, int(block % across) * C::tile_rows};
     }
 
     // Negative outside the bias.
@@ -159,15 +167,14 @@ template <class C> struct BiasGoal {
                first_position + row;
     }
 
-    DEVICE Round plan(const BackwardArgs &args, int index) const {
+    DEVICE void plan(const BackwardArgs &args, int index, Round &round) const {
         const AttentionArgs &a = args.attention;
         const bool all_heads = args.bias.heads == 1;
         const int kv_heads = all_heads ? a.kv_heads : 1;
         const int kv_head = all_heads ? index % kv_heads : head / a.group;
-        Round round =
-            round_for_keys<C>(a, find_sequence(a, sequence + index / kv_heads), kv_head,
-                              all_heads ? kv_head * a.group : head, all_heads ? a.group : 1,
-                              {first_position, first_position + C::tile_rows});
+        find_sequence(a, sequence + index / kv_heads, round.sequence);
+        plan_for_keys<C>(a, kv_head, all_heads ? kv_head * a.group : head, all_heads ? a.group : 1,
+                         {first_position, first_position + C::tile_rows}, round);
         if (args.bias.rows > 1) {
             auto rows_before = [&](int bias_row) {
                 return queries_before(a, round, bias_row) * round.heads;
@@ -176,7 +183,6 @@ template <class C> struct BiasGoal {
                                lesser(rows_before(first_bias_row + C::tile_columns), round.end_row);
             round.tiles = reads ? round.heads : 0;
         }
-        return round;
     }
 
     DEVICE QueryHead query(const BackwardArgs &args, const Round &round, int tile,

@@ -75,8 +75,17 @@ DEVICE bool side_fits(const AttentionArgs &args, const Side &side, int b) {
            length <= side.longest && start + length <= limit && limit <= side.tokens;
 }
 
+DEVICE const Side &side_of(const AttentionArgs &args, bool of_keys) {
+    return of_keys ? args.keys : args.queries;
+}
+
+// The sides take turns, since a producer has few registers.
 DEVICE bool is_packed_well(const AttentionArgs &args, int b) {
-    return side_fits(args, args.queries, b) && side_fits(args, args.keys, b);
+    bool fits = true;
+    NO_UNROLL for (int of_keys = 0; of_keys < 2; of_keys++) {
+        fits &= side_fits(args, side_of(args, of_keys), b);
+    }
+    return fits;
 }
 
 DEVICE Tokens find_tokens(const AttentionArgs &args, const Side &side, int b, bool is_real) {
@@ -96,11 +105,18 @@ DEVICE Tokens find_tokens(const AttentionArgs &args, const Side &side, int b, bo
     return tokens;
 }
 
-// A sequence that is packed wrongly is all padding.
-DEVICE Sequence find_sequence(const AttentionArgs &args, int b) {
+// Makes the compiler store what it has, and read again what it needs. That saves registers.
+DEVICE void forget_memory() {
+    asm volatile("" ::: "memory");
+}
+
+// A sequence that is packed wrongly is all padding. `out` is in shared memory.
+DEVICE void find_sequence(const AttentionArgs &args, int b, Sequence &out) {
     const bool is_real = args.queries.lengths && b < args.sequences && is_packed_well(args, b);
-    return {b, find_tokens(args, args.queries, b, is_real),
-            find_tokens(args, args.keys, b, is_real)};
+    out.index = b;
+    NO_UNROLL for (int of_keys = 0; of_keys < 2; of_keys++) {
+        (of_keys ? out.keys : out.queries) = find_tokens(args, side_of(args, of_keys), b, is_real);
+    }
 }
 
 // A block's tile of the queries or of the keys, where each token has `per_token` rows. It lies in
@@ -109,11 +125,10 @@ template <bool of_keys, int tile_rows> struct TokenTile {
     Sequence sequence;
     i64 first_row, end_row; // The end is that of the run.
 
-    TokenTile() = default;
-
-    DEVICE TokenTile(const AttentionArgs &args, int batch, int tile, int per_token) {
-        const Side &side = of_keys ? args.keys : args.queries;
-        sequence = find_sequence(args, side.lengths ? search(args, side, tile, per_token) : batch);
+    // For one thread, with the tile in shared memory.
+    DEVICE void find(const AttentionArgs &args, int batch, int tile, int per_token) {
+        const Side &side = side_of(args, of_keys);
+        find_sequence(args, side.lengths ? search(args, side, tile, per_token) : batch, sequence);
         const Tokens &tokens = of_keys ? sequence.keys : sequence.queries;
         const i64 seam = tokens.real.count[1] ? i64(tokens.real.count[0]) * per_token : 0;
         const i64 into_second = i64(tile) - (seam + tile_rows - 1) / tile_rows;
@@ -128,7 +143,7 @@ template <bool of_keys, int tile_rows> struct TokenTile {
     static DEVICE int search(const AttentionArgs &args, const Side &side, int &tile,
                              int per_token) {
         // There are more tiles than sequences, so all are checked, whatever the search visits.
-        if (threadIdx.x == 0 && tile < greater(args.sequences, 1) && !is_packed_well(args, tile))
+        if (tile < greater(args.sequences, 1) && !is_packed_well(args, tile))
             raise_fault(args.fault, tile);
         int b = 0, start = 0;
         NO_UNROLL for (int last = args.sequences; b < last;) {

@@ -33,6 +33,7 @@ constexpr int past_every_position = 1 << 30;
 struct ScaledScores {
     // If set, logits may be too large to be multiplied before their maximum is subtracted.
     static constexpr bool unbounded = false;
+    static constexpr bool scales_late = false; // Whether score() is just the product.
     struct Row {};
 
     static DEVICE Row describe(const AttentionArgs &, const QueryPlace &) {
@@ -64,6 +65,8 @@ struct ScaledScores {
 
 // A positive scale can wait for the exponential, where it costs no instruction.
 struct LateScaledScores : ScaledScores {
+    static constexpr bool scales_late = true;
+
     static DEVICE float score(const AttentionArgs &, float product, const Row &, int, bool,
                               float &) {
         return product;

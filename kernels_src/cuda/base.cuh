@@ -25,6 +25,13 @@ struct f8e4m3 {
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
 
+template <bool first, class A, class B> struct Either {
+    using Type = A;
+};
+template <class A, class B> struct Either<false, A, B> {
+    using Type = B;
+};
+
 // Exports `kernel<Config>`, which is all that the generated source does besides defining Config.
 template <class Args> __device__ Args argument_of(void (*)(const Args &));
 #define WEFT_KERNEL(kernel, Config)                                                 \
@@ -68,6 +75,31 @@ DEVICE int warp_index() {
 DEVICE i64 thread_in_grid() {
     return i64(blockIdx.x) * blockDim.x + threadIdx.x;
 }
+
+// Which job a block has, and how the threads that plan it meet. See also ListedJob.
+struct OwnBlock {
+    static constexpr int planners = 1024; // At most.
+
+    static DEVICE u32 x() {
+        return blockIdx.x;
+    }
+    static DEVICE u32 y() {
+        return blockIdx.y;
+    }
+    static DEVICE u32 height() {
+        return gridDim.y;
+    }
+    static DEVICE void meet() {
+        __syncthreads();
+    }
+    static DEVICE bool meet_any(bool mine) {
+        return __syncthreads_or(mine);
+    }
+    // For a value that all of them have, and will branch on.
+    static DEVICE int agreed(int value) {
+        return value;
+    }
+};
 
 DEVICE float minus_infinity() {
     return __uint_as_float(0xff800000);

@@ -3,8 +3,7 @@
 // blockIdx.z picks tile_width columns of the values.
 // Config: that of attention.cuh, key_width, value_width, value_pitch, tile_width and stages.
 #pragma once
-#include "attention.cuh"
-#include "mma_tile.cuh"
+#include "attention_rows.cuh"
 
 // The last slice ends with the values. Where it overlaps the one before, both write the same bits.
 template <class C> DEVICE int first_channel() {
@@ -16,6 +15,7 @@ template <class C> DEVICE int first_channel() {
 // The rows of one warp.
 template <class C, class Block> struct FlashWarp {
     using T = typename C::T;
+    using Out = typename C::Out;
     static constexpr int down = C::tile_rows / (C::threads / 32) / 16;
     static constexpr int across = C::tile_keys / 16, out_across = C::tile_width / 16;
 
@@ -29,6 +29,10 @@ template <class C, class Block> struct FlashWarp {
 
     static DEVICE int first_row(int i) {
         return (warp_index() * down + i) * 16;
+    }
+
+    DEVICE AttentionRows<C, Block> rows(int i) {
+        return {block, first_row(i), softmax[i]};
     }
 
     template <class QTile, class KTile> DEVICE void multiply_keys(QTile queries, KTile keys) {
@@ -48,68 +52,21 @@ template <class C, class Block> struct FlashWarp {
         }
     }
 
-    // Calls visit(score, row, further) for each score that this lane holds, `further` columns after
-    // the lane's first.
-    template <class Visit> DEVICE void each_score(Visit visit) {
-        UNROLL for (int i = 0; i < down; i++) {
-            UNROLL for (int j = 0; j < across; j++) {
-                UNROLL for (int e = 0; e < 8; e++) {
-                    visit(scores[i][j].at[e], first_row(i) + Sums::row(e),
-                          16 * j + Sums::columns_on(e));
-                }
-            }
-        }
-    }
-
-    DEVICE void apply_hooks(int tile) {
-        each_score([&](float &score, int row, int further) {
-            score = block.score(score, row, tile, Sums::column(0), further);
-        });
-        if (block.needs_mask(tile)) {
-            each_score([&](float &score, int row, int further) {
-                score = block.sees(row, tile, Sums::column(0), further) ? score : minus_infinity();
-            });
-        }
-    }
-
-    // Four neighbouring lanes hold the same two rows. They take turns to draw for 16 columns of
-    // one.
-    DEVICE void drop_weights(int i, int tile) {
-        static_assert(across == 2 || across == 4);
-        const int member = lane_index() % 4, row = first_row(i) + Sums::row_of_half(member % 2);
-        u32 drawn = 0;
-        NO_UNROLL for (int j = 0; j < across; j += 2) {
-            drawn |= block.kept(row, tile, 16 * (j + member / 2), 16) << 8 * j;
-        }
-        UNROLL for (int turn = 0; turn < 4; turn++) {
-            const u32 kept = __shfl_sync(all_lanes, drawn, turn, 4) >> Sums::column(0);
-            UNROLL for (int e = 0; e < 4 * across; e++) {
-                if (Sums::half(e) == turn % 2 && !(kept & 1u << Sums::columns_on(e)))
-                    scores[i][e / 8 * 2 + turn / 2].at[e % 8] = 0.0f;
-            }
-        }
-    }
-
     // Turns the scores into weights, and scales what came before to the new maxima.
     DEVICE void update_softmax(int tile) {
-        const float factor = block.factor();
+        UNROLL for (int i = 0; i < down; i++) {
+            rows(i).adjust(tile, scores[i]);
+        }
+        if (block.needs_mask(tile)) {
+            UNROLL for (int i = 0; i < down; i++) {
+                rows(i).mask(tile, scores[i]);
+            }
+        }
         float shrink[down][2];
         bool moved = false;
         UNROLL for (int i = 0; i < down; i++) {
-            float tops[2] = {minus_infinity(), minus_infinity()};
-            UNROLL for (int e = 0; e < 8 * across; e++) {
-                tops[Sums::half(e)] = fmaxf(tops[Sums::half(e)], scores[i][e / 8].at[e % 8]);
-            }
-            UNROLL for (int half = 0; half < 2; half++) {
-                shrink[i][half] = softmax[i][half].raise_top(reduce<4>(tops[half], Max()) * factor);
-                moved |= shrink[i][half] != 1.0f;
-            }
-            UNROLL for (int e = 0; e < 8 * across; e++) {
-                float &score = scores[i][e / 8].at[e % 8];
-                score = softmax[i][Sums::half(e)].add(score, factor);
-            }
-            if constexpr (C::Dropout::present)
-                drop_weights(i, tile);
+            rows(i).exponentiate(tile, scores[i], shrink[i]);
+            moved |= (shrink[i][0] != 1.0f) | (shrink[i][1] != 1.0f);
             UNROLL for (int j = 0; j < across; j++) {
                 weights[i][j] = scores[i][j].template narrowed<T>();
             }
@@ -117,14 +74,8 @@ template <class C, class Block> struct FlashWarp {
         // Far into a row, few tiles bring a new maximum.
         if (__any_sync(all_lanes, moved)) {
             UNROLL for (int i = 0; i < down; i++) {
-                scale_rows(i, shrink[i]);
+                scale_rows(out[i], shrink[i]);
             }
-        }
-    }
-
-    DEVICE void scale_rows(int i, const float (&factors)[2]) {
-        UNROLL for (int e = 0; e < 8 * out_across; e++) {
-            out[i][e / 8].at[e % 8] *= factors[Sums::half(e)];
         }
     }
 
@@ -142,12 +93,8 @@ template <class C, class Block> struct FlashWarp {
     DEVICE void normalise() {
         UNROLL for (int i = 0; i < down; i++) {
             float factors[2];
-            UNROLL for (int half = 0; half < 2; half++) {
-                factors[half] = block.template finish<4>(
-                    first_row(i) + Sums::row_of_half(half), softmax[i][half],
-                    lane_index() % 4 == 0 && first_channel<C>() == 0);
-            }
-            scale_rows(i, factors);
+            rows(i).finish(factors, first_channel<C>() == 0);
+            scale_rows(out[i], factors);
         }
     }
 
@@ -166,10 +113,10 @@ template <class C, class Block> struct FlashWarp {
     }
 
     // 16-bit results pass through shared memory, to leave in whole rows.
-    template <class OutTile> DEVICE void store_narrow(T *result, OutTile staging) const {
+    template <class OutTile> DEVICE void store_narrow(Out *result, OutTile staging) const {
         UNROLL for (int i = 0; i < down; i++) {
             UNROLL for (int j = 0; j < out_across; j++) {
-                staging.write(first_row(i), 16 * j, out[i][j].template narrowed<T>());
+                staging.write(first_row(i), 16 * j, out[i][j].template narrowed<Out>());
             }
         }
         __syncthreads();
@@ -206,7 +153,8 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
     static_assert(OutTile::bytes <= C::shared_bytes);
 
     __shared__ typename Block::Shared tables;
-    const Block block(args, tables);
+    const Block block{args, tables};
+    block.set_up();
     if (block.is_idle())
         return;
     const QTile queries{dynamic_shared_address()};
@@ -249,10 +197,8 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
         // A gather needs registers, which are free once the scores have been narrowed.
         if constexpr (!C::Keys::indirect)
             request_keys(tile + C::stages);
-        if (!hidden) {
-            warp.apply_hooks(tile);
+        if (!hidden)
             warp.update_softmax(tile);
-        }
         if constexpr (C::Keys::indirect)
             request_keys(tile + C::stages);
         if (!hidden)
@@ -265,6 +211,6 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
     if (args.out_is_f32)
         warp.store_wide(static_cast<float *>(args.out) + first_channel<C>());
     else
-        warp.store_narrow(static_cast<T *>(args.out) + first_channel<C>(),
+        warp.store_narrow(static_cast<typename C::Out *>(args.out) + first_channel<C>(),
                           OutTile{queries.address});
 }

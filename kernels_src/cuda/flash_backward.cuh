@@ -2,6 +2,7 @@
 // Config: those of attention_backward.cuh and flash_team.cuh.
 #pragma once
 #include "attention_backward.cuh"
+#include "attention_pairs.cuh"
 #include "flash_team.cuh"
 
 template <class C, class Block> struct FlashBackward : FlashTeam<C, Block, true> {
@@ -28,24 +29,7 @@ template <class C, class Block> struct FlashBackward : FlashTeam<C, Block, true>
                                               this->columns(tile).for_scores());
         Team::template multiply<C::value_width>(gradients, Team::rows().for_values(),
                                                 this->columns(tile).for_values());
-        auto each_pair = [&](auto visit) {
-            UNROLL for (int n = 0; n < down * share * 8; n++) {
-                const int i = n / 8 % down, j = n / 8 / down, e = n % 8;
-                visit(block.pair(tile, {row_piece(i), Sums::row(e)},
-                                 {member() * share + j, Sums::column(e)}),
-                      scores[i][j].at[e], gradients[i][j].at[e]);
-            }
-        };
-        each_pair([](auto pair, float &score, float &gradient) { pair.prepare(score, gradient); });
-        if (masks)
-            each_pair([](auto pair, float &score, float &) { pair.hide(score); });
-        each_pair([&](auto pair, float &score, float &gradient) {
-            pair.finish(score, gradient);
-            if constexpr (makes_dv && C::latent) {
-                score *= block.gain();
-                gradient *= block.scale();
-            }
-        });
+        differentiate_pairs<makes_dv && C::latent>(block, tile, row_piece(0), member() * share, masks, scores, gradients);
     }
 
     DEVICE void add_tile(int tile) {
@@ -115,7 +99,8 @@ template <class C, class Block> struct FlashBackward : FlashTeam<C, Block, true>
 
 template <class C> DEVICE void flash_backward(const BackwardArgs &args) {
     __shared__ typename BackwardBlock<C>::Shared tables;
-    const BackwardBlock<C> block(args, tables);
+    const BackwardBlock<C> block{args, tables};
+    block.set_up();
     FlashBackward<C, BackwardBlock<C>> warp(block);
     block.walk(warp);
     warp.finish();

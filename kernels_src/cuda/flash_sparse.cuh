@@ -64,12 +64,6 @@ template <class C> struct FlashSparseForward : FlashScores<C> {
         }
     }
 
-    DEVICE void scale_rows(const float (&factors)[2]) {
-        UNROLL for (int e = 0; e < 8 * pieces; e++) {
-            out[0][e / 8].at[e % 8] *= factors[Sums::half(e)];
-        }
-    }
-
     DEVICE void add_tile(int tile) {
         const Coverage coverage = this->coverage(tile);
         if (coverage == Coverage::none)
@@ -98,7 +92,7 @@ template <class C> struct FlashSparseForward : FlashScores<C> {
             weights.set(scores);
             // Far into a row, few tiles bring a new maximum.
             if (__any_sync(all_lanes, shrink[0] != 1.0f || shrink[1] != 1.0f))
-                scale_rows(shrink);
+                scale_rows(out[0], shrink);
             if constexpr (team > 1)
                 __syncthreads();
             Base::template accumulate<C::value_width>(out, weights,
@@ -124,7 +118,7 @@ template <class C> struct FlashSparseForward : FlashScores<C> {
                 block.write_lses(row_of_half(half), softmax[half], of_slots[half]);
         }
         if constexpr (C::value_width > 0) {
-            scale_rows({softmax[0].normaliser(), softmax[1].normaliser()});
+            scale_rows(out[0], {softmax[0].normaliser(), softmax[1].normaliser()});
             this->template store<C::value_width>(block.args.results[0], out, 1.0f);
         }
     }

@@ -3,10 +3,10 @@
 //
 // A *team* of warps has the same rows. Where one warp cannot hold their results, its members share
 // out the columns of the scores, swap those, and then share out the channels.
-// Config: T, tile_rows, tile_columns, key_width, value_width, latent, team, and stages: 1 or 2.
+// Config: T, Out, tile_rows, tile_columns, key_width, value_width, latent, team, and stages: 1 or 2.
 #pragma once
 #include "attention_tiles.cuh"
-#include "mma_tile.cuh"
+#include "row_store.cuh"
 
 // A tile whose halves change places if `flip` is half its rows, and not if it is 0.
 template <class Tile> struct FlippedTile {
@@ -45,10 +45,9 @@ template <class C, int rows, bool nested, bool mixed> struct OperandTiles {
             return tile;
     }
 
-    DEVICE void request(const Operands &from, const int *sources) const {
-        auto source_of = [&](int row) { return sources[row]; };
+    template <class SourceOf> DEVICE void request(const Operands &from, SourceOf source_of) const {
         if (may_fold && folded)
-            request_folded(from, sources);
+            request_folded(from, source_of);
         else
             for_scores().template gather<C::threads>(static_cast<const T *>(from.for_scores),
                                                      2 * C::key_width, source_of);
@@ -59,11 +58,11 @@ template <class C, int rows, bool nested, bool mixed> struct OperandTiles {
         commit_copies();
     }
 
-    DEVICE void request_folded(const Operands &from, const int *sources) const {
+    template <class SourceOf> DEVICE void request_folded(const Operands &from, SourceOf source_of) const {
         NO_UNROLL for (u32 i = threadIdx.x; i < rows * ScoreTile::chunks; i += C::threads) {
             const u32 row = i / ScoreTile::chunks, chunk = i % ScoreTile::chunks;
             const bool of_values = row >= rows / 2;
-            const int source = sources[row % (rows / 2)];
+            const int source = source_of(row % (rows / 2));
             const int width = of_values ? C::value_width : C::key_width;
             copy_async(address + ScoreTile::offset(row, chunk),
                        global_address(of_values ? from.for_values : from.for_scores) +
@@ -112,20 +111,23 @@ template <class C, class Block, bool has_dout> struct FlashTeam {
     }
 
     DEVICE void request_rows() const {
-        rows().request(block.operands(Block::keeps_keys, 0), block.row_sources());
+        rows().request(block.operands(Block::keeps_keys, 0), [&](int row) { return block.row_source(row); });
+    }
+
+    DEVICE void load_columns(int tile) const {
+        columns(tile).request(block.operands(!Block::keeps_keys, tile),
+                              [&](int column) { return block.column_source(tile, column); });
     }
 
     DEVICE void request_columns(int tile) const {
         if constexpr (C::stages > 1)
-            columns(tile).request(block.operands(!Block::keeps_keys, tile),
-                                  block.column_sources(tile));
+            load_columns(tile);
     }
 
     DEVICE void await(int tile) const {
         if (C::stages == 1 && tile >= 0) {
             __syncthreads();
-            columns(tile).request(block.operands(!Block::keeps_keys, tile),
-                                  block.column_sources(tile));
+            load_columns(tile);
         }
         await_copies<0>();
     }
@@ -198,45 +200,13 @@ template <class C, class Block, bool has_dout> struct FlashTeam {
     template <int width, int count>
     DEVICE void store(const weft_cuda_gradient &result, Sums (&totals)[down][count],
                       float factor) const {
-        UNROLL for (int n = 0; n < down * count * 8; n++) {
-            totals[n / 8 / count][n / 8 % count].at[n % 8] *= factor;
+        UNROLL for (int i = 0; i < down; i++) {
+            scale_rows(totals[i], {factor, factor});
         }
         UNROLL for (int part = 0; part < 2 * down; part++) {
             const int i = part / 2, half = part % 2;
             const i64 row = block.result_row(16 * row_piece(i) + Sums::row_of_half(half));
-            const i64 first = row * block.result_pitch(width) + 16 * member() + Sums::column(0);
-            const bool wanted = result.data && row >= 0;
-            if (!result.is_f32)
-                store_narrow<width>(static_cast<T *>(result.data) + first, totals[i], half, wanted);
-            else if (wanted)
-                store_wide<width>(part_of(result) + first, totals[i], half);
-        }
-    }
-
-    // Four lanes' pairs of floats fill a sector.
-    template <int width, int count>
-    static DEVICE void store_wide(float *first, const Sums (&totals)[count], int half) {
-        UNROLL for (int n = 0; n < 2 * count; n++) {
-            const float *pair = &totals[n / 2].at[n % 2 * 4 + 2 * half];
-            if (has_piece(n / 2, width))
-                ::store(first + n / 2 * 16 * team + n % 2 * 8, {pair[0], pair[1]});
-        }
-    }
-
-    // So do these, once neighbouring lanes have swapped pairs to have four channels in a row.
-    template <int width, int count>
-    static DEVICE void store_narrow(T *first, const Sums (&totals)[count], int half, bool wanted) {
-        const bool odd = lane_index() % 2;
-        Pack<T, 4> runs[count];
-        UNROLL for (int j = 0; j < count; j++) {
-            const float *at = totals[j].at + 2 * half;
-            const u32 left = narrow_pair<T>(at[0], at[1]), right = narrow_pair<T>(at[4], at[5]);
-            const u32 other = __shfl_xor_sync(all_lanes, odd ? left : right, 1);
-            runs[j] = {odd ? other : left, odd ? right : other};
-        }
-        UNROLL for (int j = 0; j < count; j++) {
-            if (wanted && has_piece(j, width))
-                runs[j].store(first + (odd ? 6 : 0) + 16 * team * j);
+            store_half<typename C::Out, 16 * team>(result, blockIdx.y, row >= 0, row * block.result_pitch(width) + 16 * member(), totals[i], half, [](int j) { return has_piece(j, width); });
         }
     }
 };

@@ -7,8 +7,8 @@ template <class C> DEVICE void gemm(const weft_cuda_linear_args &args) {
     const LinearBlock<C> block(args);
     if (block.idle())
         return;
-    auto x_feed = feed_of_x(block);
-    auto w_feed = feed_of_w(block);
+    auto x_feed = feed_of_x<GemmLayout<C::tile_rows, C::threads, C::x_transposed>>(block);
+    auto w_feed = feed_of_w<GemmLayout<C::tile_features, C::threads, C::w_transposed>>(block);
     using XTile = typename decltype(x_feed)::Tile;
     using WTile = typename decltype(w_feed)::Tile;
     constexpr int down = C::warp_rows / 16, across = C::warp_features / 16;
@@ -71,10 +71,10 @@ template <class C> DEVICE void gemm(const weft_cuda_linear_args &args) {
     UNROLL for (int i = 0; i < down; i++) {
         UNROLL for (int j = 0; j < across; j++) {
             float *corner = result + (warp_row + 16 * i) * result_pitch + warp_feature + 16 * j;
-            if constexpr (C::w_transposed && C::pairing == halves)
-                sums[i][j].spill_interleaved(corner, result_pitch);
-            else
-                sums[i][j].spill(corner, result_pitch);
+            UNROLL for (int half = 0; half < 2; half++) {
+                sums[i][j].template spill_half<C::w_transposed && C::pairing == halves>(
+                    half, corner + 8 * half * result_pitch, result_pitch);
+            }
         }
     }
     block.finish(result, result_pitch);

@@ -139,6 +139,11 @@ template <class Layout, class Source> struct CopyingFeed : Layout {
     }
 };
 
+template <class T> DEVICE void store_chunk(u32 to, const Pack<T, 8> &chunk) {
+    asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(chunk.words[0]),
+                 "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3]));
+}
+
 // Quantised ones wait in registers for one tile's time, and are widened once for the whole block.
 template <class Layout, class T, class W> struct WideningFeed : Layout {
     using Walk = typename Layout::Walk;
@@ -156,10 +161,7 @@ template <class Layout, class T, class W> struct WideningFeed : Layout {
 
     DEVICE void copy(typename Layout::Tile tile, int part, int parts) {
         for_passes_of<Walk>(part, parts, [&](int pass) {
-            const u32 to = tile.address + Walk::offset(pass);
-            const Pack<T, 8> chunk = held[pass].template chunk<T>(0);
-            asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(chunk.words[0]),
-                         "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3]));
+            store_chunk(tile.address + Walk::offset(pass), held[pass].template chunk<T>(0));
             fetch(pass);
         });
     }
@@ -202,14 +204,12 @@ template <class Layout, class C> DEVICE auto source_of_w(const LinearBlock<C> &b
     }
 }
 
-template <class C> DEVICE auto feed_of_x(const LinearBlock<C> &block) {
-    using Layout = GemmLayout<C::tile_rows, C::threads, C::x_transposed>;
+template <class Layout, class C> DEVICE auto feed_of_x(const LinearBlock<C> &block) {
     auto source = source_of_x<Layout>(block);
     return CopyingFeed<Layout, decltype(source)>(source);
 }
 
-template <class C> DEVICE auto feed_of_w(const LinearBlock<C> &block) {
-    using Layout = GemmLayout<C::tile_features, C::threads, C::w_transposed>;
+template <class Layout, class C> DEVICE auto feed_of_w(const LinearBlock<C> &block) {
     auto source = source_of_w<Layout>(block);
     if constexpr (is_quantised<typename C::W>)
         return WideningFeed<Layout, typename C::T, typename C::W>(source);

@@ -63,7 +63,9 @@ template <class C> DEVICE void gemv(const weft_cuda_linear_args &args) {
         }
     }
 
-    sums.spill(parts[warp_index()], pitch);
+    UNROLL for (int half = 0; half < 2; half++) {
+        sums.spill_half<false>(half, parts[warp_index()] + 8 * half * pitch, pitch);
+    }
     __syncthreads();
     const int mine = threadIdx.x / 16 * pitch + threadIdx.x % 16;
     float total = 0;

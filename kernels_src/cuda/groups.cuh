@@ -96,10 +96,16 @@ class GroupScan {
 };
 
 // Tells the whole block what its first warp finds with `ask`, a function of a GroupScan.
-template <class Ask> DEVICE GroupRows scan_groups(const weft_cuda_groups &groups, Ask ask) {
+template <class Ask> DEVICE GroupRows scan_groups(OwnBlock, const weft_cuda_groups &groups, Ask ask) {
     __shared__ GroupRows answer;
     if (warp_index() == 0)
         answer = ask(GroupScan(groups));
     __syncthreads();
     return answer;
+}
+
+// The warps that plan a persistent block's job each find out for themselves.
+template <class Job, class Ask>
+DEVICE GroupRows scan_groups(Job, const weft_cuda_groups &groups, Ask ask) {
+    return ask(GroupScan(groups));
 }

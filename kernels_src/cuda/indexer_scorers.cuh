@@ -20,7 +20,7 @@ template <class C> struct TensorScorer : IndexerShape<C> {
     Fragment query[C::head_tiles][Shape::steps];
     PerHead<C> weights;
 
-    DEVICE TensorScorer(const weft_cuda_indexer_inputs &inputs, const IndexerBlock &own)
+    template <class Warps> DEVICE TensorScorer(const weft_cuda_indexer_inputs &inputs, const IndexerBlock &own, Warps)
         : in(inputs), block(own) {
         __syncthreads(); // The block's previous queries may still be reading.
         fetch(block.keys.begin);
@@ -100,7 +100,7 @@ template <class C> struct PlainScorer {
     const weft_cuda_indexer_inputs &in;
     const IndexerBlock &block;
 
-    DEVICE PlainScorer(const weft_cuda_indexer_inputs &inputs, const IndexerBlock &own)
+    template <class Warps> DEVICE PlainScorer(const weft_cuda_indexer_inputs &inputs, const IndexerBlock &own, Warps)
         : in(inputs), block(own) {}
 
     // Its row of q and of the weights, or -1.

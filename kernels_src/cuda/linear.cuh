@@ -12,24 +12,32 @@
 
 enum Pairing { unpaired, halves, interleaved };
 
-template <class C> struct LinearBlock {
-    using T = typename C::T;
-    using W = typename C::W;
-    const weft_cuda_linear_args &args;
+struct LinearTile {
     i64 first_row;
     int first_feature;
     int rows, features;       // How much of the tile lies inside the matrix.
     int part, first_k, depth; // This block's share of the depth.
     int group;
+};
 
-    DEVICE explicit LinearBlock(const weft_cuda_linear_args &all) : args(all) {
-        BandOrder tile(blockIdx.x, args.row_tiles, args.feature_tiles);
+template <class C> struct LinearBlock : LinearTile {
+    using T = typename C::T;
+    using W = typename C::W;
+    // The features of one result, and those of a run of them.
+    static constexpr int per_result = C::pairing == unpaired ? 1 : 2, span = C::run * per_result;
+    const weft_cuda_linear_args &args;
+
+    DEVICE LinearBlock(const weft_cuda_linear_args &all, const LinearTile &tile) : LinearTile(tile), args(all) {}
+
+    template <class Job = OwnBlock>
+    DEVICE explicit LinearBlock(const weft_cuda_linear_args &all, Job job = {}) : args(all) {
+        BandOrder tile(job.x(), args.row_tiles, args.feature_tiles);
         first_row = i64(tile.inner) * C::tile_rows;
         first_feature = skipped_features() + tile.outer * C::tile_features;
         rows = int(lesser<i64>(C::tile_rows, args.rows - first_row));
         features = lesser<int>(C::tile_features, args.features - first_feature);
-        part = C::x_transposed ? blockIdx.y : 0;
-        group = C::grouping == ungrouped ? 0 : blockIdx.y;
+        part = C::x_transposed ? job.y() : 0;
+        group = C::grouping == ungrouped ? 0 : job.y();
         first_k = 0;
         depth = args.depth;
         if constexpr (C::grouping == ungrouped && C::x_transposed) {
@@ -37,11 +45,11 @@ template <class C> struct LinearBlock {
             depth = lesser(args.part_depth, args.depth - first_k);
         } else if constexpr (C::grouping == by_counts && C::x_transposed) {
             const GroupRows found =
-                scan_groups(args.groups, [&](GroupScan scan) { return scan.rows_of(group); });
+                scan_groups(job, args.groups, [&](GroupScan scan) { return scan.rows_of(group); });
             first_k = found.first;
             depth = found.count;
         } else if constexpr (C::grouping == by_counts) {
-            const GroupRows found = scan_groups(
+            const GroupRows found = scan_groups(job,
                 args.groups, [&](GroupScan scan) { return scan.tile<C::tile_rows>(tile.inner); });
             group = found.group - args.groups.first_held;
             first_row = found.first;
@@ -138,20 +146,29 @@ template <class C> struct LinearBlock {
         }
     }
 
-    // Applies the bias and the epilogue to the finished tile, and stores the results.
-    DEVICE void finish(float *tile, int pitch) const {
-        using Extras = typename C::template Operands<C::run>;
-        constexpr int per_result = C::pairing == unpaired ? 1 : 2, span = C::run * per_result;
-        constexpr int lanes = C::tile_features / span, pass_rows = C::threads / lanes;
-        constexpr int passes = C::tile_rows / pass_rows;
-        // The extras of several rows are loaded together, which hides most of their latency.
-        constexpr bool may_add = C::x_transposed && C::grouping == ungrouped;
-        constexpr int batch = (Extras::size == 0 && !may_add) || passes < 4 ? 1
-                              : passes < 32                                 ? 4
-                                                                            : 8;
+    // At most `height` rows of the tile, from this row and feature on.
+    DEVICE LinearBlock corner(int row, int height, int feature) const {
+        return {args, LinearTile{first_row + row, first_feature + feature, lesser(rows - row, height),
+                 features - feature, part, first_k, depth, group}};
+    }
 
+    DEVICE void finish(float *tile, int pitch) const {
         __syncthreads();
-        const int feature = threadIdx.x % lanes * span;
+        write<C::tile_rows, C::tile_features, C::threads>(tile, pitch);
+    }
+
+    // Some consecutive threads apply the bias and the epilogue to a tile, and store the results.
+    template <int height, int width, int threads> DEVICE void write(float *tile, int pitch) const {
+        using Extras = typename C::template Operands<C::run>;
+        constexpr int lanes = width / span, pass_rows = threads / lanes;
+        constexpr int passes = height / pass_rows;
+        // Several rows are loaded together where there are extras, or too few warps to hide the
+        // latency.
+        constexpr bool may_add = C::x_transposed && C::grouping == ungrouped;
+        constexpr bool batches = Extras::size > 0 || may_add || threads == 32;
+        constexpr int batch = !batches || passes < 4 ? 1 : passes < 32 ? 4 : 8;
+
+        const int thread = threadIdx.x % threads, feature = thread % lanes * span;
         if (feature >= features)
             return;
         const int column = (first_feature + feature) / per_result;
@@ -163,7 +180,7 @@ template <class C> struct LinearBlock {
             }
         }
 
-        NO_UNROLL for (int first = threadIdx.x / lanes; first < rows; first += batch * pass_rows) {
+        NO_UNROLL for (int first = thread / lanes; first < rows; first += batch * pass_rows) {
             Extras extras[batch];
             Pack<f32, C::run> addends[batch] = {};
             UNROLL for (int b = 0; b < batch; b++) {

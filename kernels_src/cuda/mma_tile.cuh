@@ -77,23 +77,45 @@ struct Sums {
         return fragment;
     }
 
-    // Writes into a row-major matrix in shared memory, without conflicts if pitch % 32 is 8 or 24.
-    DEVICE void spill(float *corner, int pitch) const {
-        UNROLL for (int i = 0; i < 8; i += 2) {
-            // Left to itself, the compiler splits some of these stores in two.
-            const u32 to = u32(__cvta_generic_to_shared(corner + row(i) * pitch + column(i)));
-            asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(at[i]), "f"(at[i + 1]));
-        }
-    }
-
-    // The same, but each of the first eight columns is followed by its match among the last eight.
-    DEVICE void spill_interleaved(float *corner, int pitch) const {
-        UNROLL for (int i = 0; i < 4; i += 2) {
-            floats_at<4>(corner + row(i) * pitch + 2 * column(i)) = {at[i], at[i + 4], at[i + 1],
-                                                                     at[i + 5]};
+    // Writes eight of the rows into a row-major matrix in shared memory, without conflicts if
+    // pitch % 32 is 8 or 24. If `interleaved`, each of the first eight columns is followed by its
+    // match among the last eight.
+    template <bool interleaved> DEVICE void spill_half(int half, float *corner, int pitch) const {
+        float *line = corner + row(0) * pitch;
+        const float *own = at + 2 * half;
+        if constexpr (interleaved) {
+            floats_at<4>(line + 2 * column(0)) = {own[0], own[4], own[1], own[5]};
+        } else {
+            UNROLL for (int i = 0; i < 8; i += 4) {
+                // Left to itself, the compiler splits some of these stores in two.
+                const u32 to = u32(__cvta_generic_to_shared(line + column(i)));
+                asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(own[i]),
+                             "f"(own[i + 1]));
+            }
         }
     }
 };
+
+template <int count> DEVICE void scale_rows(Sums (&sums)[count], const float (&factors)[2]) {
+    UNROLL for (int e = 0; e < 8 * count; e++) {
+        sums[e / 8].at[e % 8] *= factors[Sums::half(e)];
+    }
+}
+
+// Four 8x8 matrices of 16-bit elements. Each lane gives the address of one row.
+template <bool transposed> DEVICE Fragment read_matrices(u32 lane_address) {
+    Fragment piece;
+#define WEFT_LDMATRIX(modifier)                                                                 \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(piece.at[0]), "=r"(piece.at[1]), "=r"(piece.at[2]), "=r"(piece.at[3])   \
+                 : "r"(lane_address))
+    if constexpr (transposed)
+        WEFT_LDMATRIX(".trans");
+    else
+        WEFT_LDMATRIX("");
+#undef WEFT_LDMATRIX
+    return piece;
+}
 
 // A matrix of 16-bit elements in shared memory. Its rows are cut into chunks of 16 bytes, placed
 // so that the same chunk of eight rows covers all banks: by a swizzle where the width allows one,
@@ -124,24 +146,24 @@ template <int row_count, int width> struct SharedTile {
 
     // The next four read the 16x16 piece at (row, column), both multiples of 16.
     DEVICE Fragment left(int row, int column) const {
-        return read<false>(locate(offset(lane_index() % 16, lane_index() / 16), row, column));
+        return read_matrices<false>(locate(offset(lane_index() % 16, lane_index() / 16), row, column));
     }
 
     DEVICE Fragment left_transposed(int row, int column) const {
         u32 lane = lane_index();
-        return read<true>(locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
+        return read_matrices<true>(locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
     }
 
     // The right operand is the piece's transpose: its rows become the product's columns.
     DEVICE Fragment right_transposed(int row, int column) const {
         u32 lane = lane_index();
-        return read<false>(locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
+        return read_matrices<false>(locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
     }
 
     // It is `skip` pieces further right. Only that may vary at no cost, and it must be below a
     // power of two that divides column / 16.
     DEVICE Fragment right(int row, int column, int skip = 0) const {
-        return read<true>(
+        return read_matrices<true>(
             locate(offset(lane_index() % 16, lane_index() / 16 + 2 * skip), row, column));
     }
 
@@ -234,19 +256,5 @@ template <int row_count, int width> struct SharedTile {
                 *reinterpret_cast<uint4 *>(matrix + index * row_elements + W::column()) =
                     read_chunk(address + W::offset(pass));
         }
-    }
-
-    template <bool transposed> static DEVICE Fragment read(u32 lane_address) {
-        Fragment piece;
-#define WEFT_LDMATRIX(modifier)                                                                 \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(piece.at[0]), "=r"(piece.at[1]), "=r"(piece.at[2]), "=r"(piece.at[3])   \
-                 : "r"(lane_address))
-        if constexpr (transposed)
-            WEFT_LDMATRIX(".trans");
-        else
-            WEFT_LDMATRIX("");
-#undef WEFT_LDMATRIX
-        return piece;
     }
 };

@@ -63,7 +63,7 @@ template <class C, class Block> struct PlainAttention {
             if constexpr (C::Dropout::present)
                 drop_weights(scores[i], row, tile);
             UNROLL for (int j = 0; j < across; j++) {
-                tiles.mix.weights[row][plain_column(j)] = scores[i][j];
+                tiles.mix.weights[row][plain_column(j)] = C::Rounding::weight(scores[i][j]);
             }
         }
     }
@@ -95,7 +95,7 @@ template <class C, class Block> struct PlainAttention {
             if (index >= 0 && (is_same<T, f32> || args.out_is_f32))
                 store_row(i, static_cast<float *>(args.out) + index * args.value_width);
             else if (index >= 0)
-                store_row(i, static_cast<T *>(args.out) + index * args.value_width);
+                store_row(i, static_cast<typename C::Out *>(args.out) + index * args.value_width);
         }
     }
 };
@@ -103,7 +103,8 @@ template <class C, class Block> struct PlainAttention {
 template <class C> DEVICE void plain_attention(const AttentionArgs &args) {
     using Block = AttentionBlock<C, 1>;
     __shared__ typename Block::Shared tables;
-    const Block block(args, tables);
+    const Block block{args, tables};
+    block.set_up();
     if (block.is_idle())
         return;
     PlainAttention<C, Block> rows(block);

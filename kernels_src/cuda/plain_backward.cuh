@@ -62,7 +62,8 @@ template <class C, class Block> struct PlainBackward : PlainRows<C, Block> {
 
 template <class C> DEVICE void plain_backward(const BackwardArgs &args) {
     __shared__ typename BackwardBlock<C>::Shared tables;
-    const BackwardBlock<C> block(args, tables);
+    const BackwardBlock<C> block{args, tables};
+    block.set_up();
     PlainBackward<C, BackwardBlock<C>> rows(block);
     block.walk(rows);
     rows.finish();

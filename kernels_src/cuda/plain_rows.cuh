@@ -1,5 +1,5 @@
 // A block's rows and columns on plain tiles. blockIdx.z picks tile_width channels of the results.
-// Config: T, tile_rows, tile_columns, tile_width, and aligned: both widths are multiples of 4.
+// Config: T, Out, tile_rows, tile_columns, tile_width, and aligned: both widths are multiples of 4.
 #pragma once
 #include "attention_tiles.cuh"
 #include "plain_mix.cuh"
@@ -42,10 +42,9 @@ template <class C, class Block> struct PlainRows {
         const Operands from = block.operands(of_rows == Block::keeps_keys, tile);
         const void *data = factor == Factor::scores ? from.for_scores : from.for_values;
         const int pitch = factor == Factor::scores ? block.key_width() : from.value_pitch;
-        const int *sources = of_rows ? block.row_sources() : block.column_sources(tile);
         return [=](int index) {
-            return sources[index] < 0 ? nullptr
-                                      : static_cast<const T *>(data) + i64(sources[index]) * pitch;
+            const i64 source = of_rows ? block.row_source(index) : block.column_source(tile, index);
+            return source < 0 ? nullptr : static_cast<const T *>(data) + source * pitch;
         };
     }
 
@@ -79,7 +78,7 @@ template <class C, class Block> struct PlainRows {
             if (is_same<T, f32> || result.is_f32)
                 Mix::template store_row<C::aligned>(part_of(result) + first, totals[i], channels);
             else
-                Mix::template store_row<C::aligned>(static_cast<T *>(result.data) + first,
+                Mix::template store_row<C::aligned>(static_cast<typename C::Out *>(result.data) + first,
                                                     totals[i], channels);
         }
     }

@@ -55,16 +55,14 @@ struct alignas(16) HeadStatistics {
     float lse, delta, slots_lse, dslots_lse;
 };
 
-template <class C> struct SparseBlock {
+// `ring` is that of BackwardBlock.
+template <class C, int ring = 3, class Job = OwnBlock> struct SparseBlock {
     static constexpr bool keeps_keys = C::goal >= WEFT_CUDA_SPARSE_DKEYS, sums_logits = false;
     static constexpr bool mixes_forms = C::mixes_forms;
     static constexpr int heads = keeps_keys ? C::tile_columns : C::tile_rows;
     static constexpr int keys = keeps_keys ? C::tile_rows : C::tile_columns;
-    static_assert(heads <= C::threads && keys <= C::threads);
+    static_assert(greater(heads, keys) <= lesser(C::threads, Job::planners));
     using Goal = SparseBlock;
-
-    // While one tile is worked on, the next is loaded, and the table of a third is made.
-    static constexpr int ring = 3;
 
     // Registers are scarce, so what the whole block knows is kept in shared memory.
     struct Shared {
@@ -75,43 +73,45 @@ template <class C> struct SparseBlock {
         int kv_head, first_row;
         int slot_tiles, streamed_heads; // Of all splits.
         int tiles;                      // This split's.
+        Job job;
     };
 
     const SparseArgs &args;
     Shared &shared;
 
-    // The whole block constructs it together.
-    DEVICE SparseBlock(const SparseArgs &all, Shared &tables) : args(all), shared(tables) {
-        check_tokens(args.tokens);
+    // Loads that are in flight while the block does other work.
+    struct Fetched {
+        int index;
+        HeadStatistics statistics;
+    };
+
+    // For all the threads that plan the job.
+    DEVICE void set_up(Job job = {}) const {
         if (threadIdx.x == 0)
-            plan();
-        __syncthreads();
+            plan(job);
+        Job::meet();
     }
 
-    // Takes a kernel through the block's tiles, like BackwardBlock::walk. The targets go through
-    // the KV heads in turn.
+    // Takes a kernel through the block's tiles. The targets go through the KV heads in turn.
     template <class Kernel> DEVICE void walk(Kernel &kernel) const {
         NO_UNROLL while (describe_rows()) {
-            kernel.request_rows();
-            NO_UNROLL for (int tile = 1 - ring; tile < shared.tiles; tile++) {
-                kernel.await(tile);
-                if (u32(tile + 1) < shared.tiles)
-                    kernel.request_columns(tile + 1);
-                const Fetched fetched = fetch_column(tile + 2);
-                if (tile >= 0)
-                    kernel.add_tile(tile);
-                publish_column(tile + 2, fetched);
-            }
+            walk_tiles(*this, kernel);
             if (C::goal != WEFT_CUDA_SPARSE_TARGETS || !next_kv_head())
                 return;
         }
     }
 
-    DEVICE const int *row_sources() const {
-        return shared.rows;
+    static DEVICE void draw(int) {}
+
+    DEVICE int row_source(int row) const {
+        return shared.rows[row];
     }
-    DEVICE const int *column_sources(int tile) const {
-        return shared.columns[u32(tile) % ring];
+    DEVICE const int &column_source(int tile, int column) const {
+        return shared.columns[u32(tile) % ring][column];
+    }
+
+    DEVICE int tiles() const {
+        return Job::agreed(shared.tiles);
     }
 
     DEVICE bool has_sinks(int tile) const {
@@ -146,7 +146,7 @@ template <class C> struct SparseBlock {
     // for their lse does that; nor do keys that are rows, for their results are dropped.
     template <int rows> DEVICE Coverage coverage(int tile, int first_row) const {
         constexpr int count = keeps_keys ? rows : keys;
-        const int *sources = keeps_keys ? shared.rows + first_row : column_sources(tile);
+        const int *sources = keeps_keys ? shared.rows + first_row : &column_source(tile, 0);
         bool any = false, all = true;
         UNROLL for (int i = 0; i < count; i += 32) {
             const bool used = sources[i + lane_index() % count] >= 0;
@@ -195,7 +195,7 @@ template <class C> struct SparseBlock {
         return {keeps_keys
                     ? shared.statistics[u32(tile) % ring][column.index()]
                     : shared.statistics[0][C::goal == WEFT_CUDA_SPARSE_OUT ? 0 : row.index()],
-                keeps_keys ? shared.rows[row.index()] : column_sources(tile)[column.index()],
+                keeps_keys ? shared.rows[row.index()] : column_source(tile, column.index()),
                 scale_of(tile), has_sinks(tile)};
     }
 
@@ -204,7 +204,7 @@ template <class C> struct SparseBlock {
         if constexpr (!keeps_keys)
             return head_in_tile(row);
         const int source = shared.rows[row];
-        return source < 0 || args.keeps_sinks ? source : blockIdx.x * C::tile_rows + row;
+        return source < 0 || args.keeps_sinks ? source : shared.job.x() * C::tile_rows + row;
     }
     DEVICE int result_pitch(int width) const {
         return keeps_keys ? args.result_pitch : width;
@@ -215,7 +215,7 @@ template <class C> struct SparseBlock {
                            const RowSoftmax<false> &slots) const {
         const int index = result_row(row);
         if (index >= 0 && args.lse)
-            args.lse[index + blockIdx.y * args.part_rows] = whole.log_sum();
+            args.lse[index + shared.job.y() * args.part_rows] = whole.log_sum();
         if (C::has_slots_lse && index >= 0 && args.slots_lse)
             args.slots_lse[index] = slots.log_sum();
     }
@@ -228,15 +228,55 @@ template <class C> struct SparseBlock {
                 shared.rows[row] < 0 ? -1.0f : total / greater(args.kv_heads * args.group, 1);
     }
 
-  private:
-    // Loads that are in flight while the block does other work.
-    struct Fetched {
-        int index;
-        HeadStatistics statistics;
-    };
+    // Makes the table of the rows. False if they give nothing.
+    DEVICE bool describe_rows() const {
+        const int row = threadIdx.x, n = shared.first_row + row;
+        int source = -1;
+        if (row < C::tile_rows) {
+            if constexpr (C::goal == WEFT_CUDA_SPARSE_OUT)
+                source = head_in_tile(row);
+            else if constexpr (C::goal == WEFT_CUDA_SPARSE_DQ)
+                source = publish_head(fetch_head(head_in_tile(row)), shared.statistics[0][row]);
+            else if (args.keeps_sinks)
+                source = sink_source(n);
+            else
+                source = shared.slots.resolve(args, shared.slots.fetch(args, n), shared.kv_head);
+            shared.rows[row] = source;
+            if (C::goal == WEFT_CUDA_SPARSE_DKEYS && args.chosen && blockIdx.z == 0)
+                args.chosen[shared.job.x() * C::tile_rows + row] = source;
+        }
+        return Job::meet_any(source >= 0) && tiles() > 0;
+    }
 
-    DEVICE void plan() const {
-        const i64 block = args.first_block + blockIdx.x;
+    // With `publish_column`, this makes a tile's table, in which each thread has one entry.
+    DEVICE Fetched fetch_column(int tile) const {
+        const int n = among_all(tile) * C::tile_columns + threadIdx.x;
+        const bool exists = tile < shared.tiles && threadIdx.x < C::tile_columns;
+        if constexpr (keeps_keys)
+            return fetch_head(exists && n < shared.streamed_heads ? head_source(n) : -1);
+        else
+            return {exists ? shared.slots.fetch(args, n) : -1};
+    }
+
+    DEVICE void publish_column(int tile, const Fetched &fetched) const {
+        const int column = threadIdx.x, place = u32(tile) % ring;
+        if (column >= C::tile_columns || tile >= shared.tiles)
+            return;
+        int &source = shared.columns[place][column];
+        if constexpr (keeps_keys) {
+            source = publish_head(fetched, shared.statistics[place][column]);
+        } else if (has_sinks(tile)) {
+            const int first = (among_all(tile) - shared.slot_tiles) * C::tile_sinks;
+            source = column < C::tile_sinks ? sink_source(first + column) : -1;
+        } else {
+            source = shared.slots.resolve(args, fetched.index, shared.kv_head);
+        }
+    }
+
+  private:
+    DEVICE void plan(Job job) const {
+        shared.job = job;
+        const i64 block = args.first_block + job.x();
         const int kv_heads = C::goal == WEFT_CUDA_SPARSE_TARGETS ? 1 : args.kv_heads;
         const int stream = int(block / args.row_tiles);
         shared.first_row = int(block - i64(stream) * args.row_tiles) * C::tile_rows;
@@ -253,12 +293,12 @@ template <class C> struct SparseBlock {
             if (shared.slots.keys.is_real || !args.tokens.queries.lengths)
                 tiles += ceil_div(args.sinks.count, C::tile_sinks);
         }
-        shared.tiles = ceil_div(tiles - int(blockIdx.y), gridDim.y);
+        shared.tiles = ceil_div(tiles - int(job.y()), job.height());
     }
 
     // The splits take turns at the tiles.
-    static DEVICE int among_all(int tile) {
-        return blockIdx.y + tile * gridDim.y;
+    DEVICE int among_all(int tile) const {
+        return shared.job.y() + tile * shared.job.height();
     }
 
     DEVICE bool next_kv_head() const {
@@ -310,51 +350,6 @@ template <class C> struct SparseBlock {
               has_slots ? raw.slots_lse * log2_e : never, has_slots ? raw.dslots_lse : 0.0f};
         return gives ? fetched.index : -1;
     }
-
-    // Makes the table of the rows. False if they give nothing.
-    DEVICE bool describe_rows() const {
-        const int row = threadIdx.x, n = shared.first_row + row;
-        int source = -1;
-        if (row < C::tile_rows) {
-            if constexpr (C::goal == WEFT_CUDA_SPARSE_OUT)
-                source = head_in_tile(row);
-            else if constexpr (C::goal == WEFT_CUDA_SPARSE_DQ)
-                source = publish_head(fetch_head(head_in_tile(row)), shared.statistics[0][row]);
-            else if (args.keeps_sinks)
-                source = sink_source(n);
-            else
-                source = shared.slots.resolve(args, shared.slots.fetch(args, n), shared.kv_head);
-            shared.rows[row] = source;
-            if (C::goal == WEFT_CUDA_SPARSE_DKEYS && args.chosen && blockIdx.z == 0)
-                args.chosen[blockIdx.x * C::tile_rows + row] = source;
-        }
-        return __syncthreads_or(source >= 0) && shared.tiles > 0;
-    }
-
-    // With `publish_column`, this makes a tile's table, in which each thread has one entry.
-    DEVICE Fetched fetch_column(int tile) const {
-        const int n = among_all(tile) * C::tile_columns + threadIdx.x;
-        const bool exists = tile < shared.tiles && threadIdx.x < C::tile_columns;
-        if constexpr (keeps_keys)
-            return fetch_head(exists && n < shared.streamed_heads ? head_source(n) : -1);
-        else
-            return {exists ? shared.slots.fetch(args, n) : -1};
-    }
-
-    DEVICE void publish_column(int tile, const Fetched &fetched) const {
-        const int column = threadIdx.x, place = u32(tile) % ring;
-        if (column >= C::tile_columns || tile >= shared.tiles)
-            return;
-        int &source = shared.columns[place][column];
-        if constexpr (keeps_keys) {
-            source = publish_head(fetched, shared.statistics[place][column]);
-        } else if (has_sinks(tile)) {
-            const int first = (among_all(tile) - shared.slot_tiles) * C::tile_sinks;
-            source = column < C::tile_sinks ? sink_source(first + column) : -1;
-        } else {
-            source = shared.slots.resolve(args, fetched.index, shared.kv_head);
-        }
-    }
 };
 
 // Runs the one of three kernels that serves the goal.
@@ -362,7 +357,9 @@ template <class C, template <class> class Forward, template <class, class> class
           template <class> class Targets>
 DEVICE void run_sparse(const SparseArgs &args) {
     __shared__ typename SparseBlock<C>::Shared tables;
-    const SparseBlock<C> block(args, tables);
+    const SparseBlock<C> block{args, tables};
+    check_tokens(args.tokens);
+    block.set_up();
     auto kernel = [&] {
         if constexpr (C::goal == WEFT_CUDA_SPARSE_OUT)
             return Forward<C>(block);

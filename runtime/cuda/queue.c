@@ -1,6 +1,7 @@
 /* The CUDA back end's queues, which are streams. */
 #include "base/clock.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/cuda/tensor_map.h"
 
 #include <assert.h>
 
@@ -136,11 +137,13 @@ weft_status weft_cuda_zero(weft_queue *opaque, weft_address memory, int64_t byte
 weft_status weft_cuda_launch(weft_queue *opaque, weft_kernel *kernel, const weft_launch *launch,
                              void *args) {
     weft_cuda_queue *queue = (weft_cuda_queue *)opaque;
+    weft_status status = WEFT_OK;
     void *parameters[] = {args};
     WEFT_RETURN_IF(weft_cuda_enter(queue->device));
-    return weft_cuda_leave(WEFT_CU(cuLaunchKernel, (CUfunction)kernel, launch->grid[0],
-                                   launch->grid[1], launch->grid[2], launch->block, 1, 1,
-                                   launch->shared_bytes, queue->stream, parameters, NULL));
+    WEFT_TRY(weft_cuda_encode_maps(args, launch->tensor_maps));
+    WEFT_TRY(WEFT_CU(cuLaunchKernel, (CUfunction)kernel, launch->grid[0], launch->grid[1], launch->grid[2], launch->block, 1, 1, launch->shared_bytes, queue->stream, parameters, NULL));
+done:
+    return weft_cuda_leave(status);
 }
 
 weft_status weft_cuda_finish(weft_queue *opaque) {

@@ -16,9 +16,14 @@ typedef struct expert_case {
 } expert_case;
 
 static const expert_case cases[] = {
-    {"gathered and gated", FIRST, 8192, WEFT_BF16, "sm_90a", "gemm"},
-    {"transposed, FP8", SECOND_DX, 8192, WEFT_FP8_B128, "sm_90a", "gemm"},
-    {"weight gradient", FIRST_DW, 8192, WEFT_BF16, "sm_90a", "gemm"},
+    {"gathered and gated", FIRST, 8192, WEFT_BF16, "sm_90", "gemm"},
+    {"transposed, FP8", SECOND_DX, 8192, WEFT_FP8_B128, "sm_90", "gemm"},
+    {"weight gradient", FIRST_DW, 8192, WEFT_BF16, "sm_90", "gemm"},
+    {"Hopper: gathered and gated", FIRST, 8192, WEFT_BF16, "sm_90a", "hopper_gemm"},
+    {"Hopper: the same, MXFP4", FIRST, 8192, WEFT_MXFP4, "sm_90a", "hopper_gemm"},
+    {"Hopper: second product", SECOND, 8192, WEFT_BF16, "sm_90a", "hopper_gemm"},
+    {"Hopper: transposed, FP8", SECOND_DX, 8192, WEFT_FP8_B128, "sm_90a", "hopper_gemm"},
+    {"Hopper: weight gradient", FIRST_DW, 8192, WEFT_BF16, "sm_90a", "hopper_gemm"},
     {"one token, MXFP4", FIRST, 1, WEFT_MXFP4, "sm_90a", "gemv"},
 };
 

@@ -27,7 +27,7 @@ typedef struct ptxas_case {
 } ptxas_case;
 
 static const ptxas_case kernels[] = {
-    {"prefill", "indexer", "sm_90a", 8},
+    {"prefill", "indexer", "sm_90", 8},
     {"decode", "indexer", "sm_89", 1},
     {"backward", "indexer_backward", "sm_80", 8, true},
 };

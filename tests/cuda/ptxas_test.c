@@ -1,4 +1,4 @@
-/* What ptxas makes of the tensor-core kernels at production widths. It needs no driver.
+/* What ptxas makes of the `mma.sync` kernels at production widths. It needs no driver.
  * Depths and token counts are run-time values, so small ones give the same kernels. */
 #include "graph/graph.h"
 #include "graph/ops/linear.h"
@@ -24,38 +24,37 @@ typedef struct ptxas_case {
     .masked = true, .biased = true, .dropout = true, .options = ", softcap=30, softmax=off_by_one"
 
 static const ptxas_case cases[] = {
-    {"large GEMM", "gemm", PRODUCT(WEFT_BF16, 4096, 8, 4096), .only_target = "sm_90a"},
+    {"large GEMM", "gemm", PRODUCT(WEFT_BF16, 4096, 8, 4096), .only_target = "sm_90"},
     {"large gated GEMM", "gemm", PRODUCT(WEFT_F16, 4096, 8, 4096), .gated = true},
-    {"square GEMM", "gemm", PRODUCT(WEFT_BF16, 512, 8, 4096), .only_target = "sm_90a"},
+    {"square GEMM", "gemm", PRODUCT(WEFT_BF16, 512, 8, 4096), .only_target = "sm_90"},
     {"small GEMM", "gemm", PRODUCT(WEFT_BF16, 100, 8, 211), .only_target = "sm_80"},
-    {"large input gradient", "gemm", INPUT_GRADIENT(bf16, 4096, 4096, 8), .only_target = "sm_90a"},
-    {"large weight gradient", "gemm", WEIGHT_GRADIENT(bf16, 8, 4096, 4096),
-     .only_target = "sm_90a"},
+    {"large input gradient", "gemm", INPUT_GRADIENT(bf16, 4096, 4096, 8), .only_target = "sm_90"},
+    {"large weight gradient", "gemm", WEIGHT_GRADIENT(bf16, 8, 4096, 4096), .only_target = "sm_90"},
     {"plain weight gradient", "plain_gemm", WEIGHT_GRADIENT(f32, 8, 4096, 4096),
      .only_target = "sm_80"},
     {"sum",
      "sum",
      {.text = "x: bf16[8,4096]; s: f32[8,1]; y = sum(x0=x, x1=x, x2=s, x3=s, reduced=1)"},
-     .only_target = "sm_90a"},
+     .only_target = "sm_90"},
     {"GEMV", "gemv", PRODUCT(WEFT_BF16, 1, 8, 4096), .gated = true},
     {"causal", "flash_attention", {WEFT_BF16, PREFILL, WIDTHS(128, 128), .causal = true}},
     {"paged prefill",
      "flash_attention",
      {WEFT_BF16, PREFILL, WIDTHS(128, 128), .paged = true},
-     .only_target = "sm_90a"},
+     .only_target = "sm_90"},
     {"decode", "flash_attention", {WEFT_BF16, DECODE, WIDTHS(128, 128)}},
     {"key mask",
      "flash_attention",
      {WEFT_F16, PREFILL, WIDTHS(128, 128), .masked = true},
-     .only_target = "sm_90a"},
+     .only_target = "sm_90"},
     {"packed, with a sink",
      "flash_attention",
      {WEFT_BF16, PACKED, WIDTHS(128, 128), .options = ", softmax=off_by_one"},
-     .only_target = "sm_90a"},
+     .only_target = "sm_90"},
     {"every hook",
      "flash_attention",
      {WEFT_BF16, PACKED, WIDTHS(128, 128), EVERY_HOOK},
-     .only_target = "sm_90a"},
+     .only_target = "sm_90"},
     {"every hook, narrow",
      "flash_attention",
      {WEFT_F16, PACKED, WIDTHS(64, 64), EVERY_HOOK},
@@ -81,15 +80,12 @@ static const ptxas_case cases[] = {
     {"backward, narrow",
      "flash_backward",
      {WEFT_BF16, BACKWARD, WIDTHS(64, 64)},
-     .only_target = "sm_90a"},
+     .only_target = "sm_90"},
     {"backward, narrow, in f16",
      "flash_backward",
      {WEFT_F16, BACKWARD, WIDTHS(64, 64)},
      .only_target = "sm_80"},
-    {"backward",
-     "flash_backward",
-     {WEFT_BF16, BACKWARD, WIDTHS(128, 128)},
-     .only_target = "sm_90a"},
+    {"backward", "flash_backward", {WEFT_BF16, BACKWARD, WIDTHS(128, 128)}, .only_target = "sm_90"},
     {"backward, in f16",
      "flash_backward",
      {WEFT_F16, BACKWARD, WIDTHS(128, 128)},
@@ -97,7 +93,7 @@ static const ptxas_case cases[] = {
     {"backward, every hook",
      "flash_backward",
      {WEFT_BF16, BACKWARD, WIDTHS(128, 128), EVERY_HOOK},
-     .only_target = "sm_90a"},
+     .only_target = "sm_90"},
     {"backward, latent", "flash_backward", {WEFT_BF16, BACKWARD, LATENT}, .only_target = "sm_89"},
 };
 
@@ -119,7 +115,7 @@ static void lower(const job_shape *shape, bool gated, const char *target, lowere
 }
 
 static void fits_without_spills(void **state) {
-    static const char *const targets[] = {"sm_80", "sm_89", "sm_90a"};
+    static const char *const targets[] = {"sm_80", "sm_89", "sm_90"};
     const ptxas_case *row = *state;
     for (size_t i = 0; i < WEFT_COUNT(targets); i++) {
         if (row->only_target && strcmp(row->only_target, targets[i]) != 0)
@@ -144,7 +140,7 @@ static void backward_fills_the_card_in_bounded_memory(void **state) {
         lowered node;
         lower(&(job_shape){WEFT_BF16, .queries = tokens, .keys = tokens, .heads = 2, .kv_heads = 1,
                            WIDTHS(WIDTH, WIDTH), .causal = true, .backward = true},
-              false, "sm_90a", &node);
+              false, "sm_90", &node);
         for (size_t n = 0; n < node.lowering.launches.count; n++) {
             const weft_launch *launch = &node.lowering.launches.items[n];
             if (strcmp(launch->recipe.name, "flash_backward") == 0)

@@ -22,9 +22,9 @@ typedef struct ptxas_case {
 } ptxas_case;
 
 static const ptxas_case cases[] = {
-    {"forward", FORWARD, "sm_90a"},
+    {"forward", FORWARD, "sm_90"},
     {"forward, on a small card", FORWARD, "sm_89"},
-    {"backward", BACKWARD, "sm_90a"},
+    {"backward", BACKWARD, "sm_90"},
     {"the indexer's loss", LOSS, "sm_80"},
 };
 

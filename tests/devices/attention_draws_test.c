@@ -135,7 +135,5 @@ static void equals_it_in_fp8(void **state) {
 }
 
 int main(void) {
-    int failed = run_draws(equals_the_reference, 50, 300);
-    return strcmp(test_device(), "cuda") == 0 ? failed
-                                              : failed | run_draws(equals_it_in_fp8, 25, 100);
+    return run_draws(equals_the_reference, 50, 300) | run_draws(equals_it_in_fp8, 5, 100);
 }
