@@ -192,6 +192,51 @@ static void a_pass_with_a_broken_kernel_is_still_rolled_back(void **state) {
     assert_string_equal(told.statuses, "linear:committed ");
 }
 
+static void the_fastest_wins_and_is_kept(void **state) {
+    (void)state;
+    use_card("90");
+    story told = succeed_in(product(200), checked(), 0);
+    assert_string_not_equal(told.kernels, "linear:portable ");
+    assert_contains(told.reasons, " us, portable ");
+
+    forget_choices();
+    require(sim->set("WGMMA_COST", "1000000000"));
+    assert_string_equal(succeed_in(product(200), checked(), 0).kernels, "linear:portable ");
+    require(sim->set("WGMMA_COST", NULL));
+    assert_string_equal(succeed_in(product(200), checked(), 0).compiled, "gemm ");
+}
+
+static void wrong_hopper_kernels_give_way_to_portable_ones(void **state) {
+    (void)state;
+    use_card("90");
+    require(sim->set("WRONG_SUMS", "wgmma"));
+    story told = succeed_in(product(200), checked(), 2);
+    assert_string_equal(told.kernels, "linear:portable linear:newest linear:other-tiles ");
+    assert_string_equal(told.statuses, "linear:committed linear:rolled_back linear:rolled_back ");
+}
+
+static void a_kernel_that_stalls_is_rolled_back(void **state) {
+    (void)state;
+    use_card("90");
+    require(sim->set("STALLS", "expire"));
+    sim->lose_tma_load(0);
+    assert_string_equal(succeed_in(product(200), checked(), 1).kernels,
+                        "linear:other-tiles linear:newest ");
+    assert_contains(warning, "a kernel gave up waiting on a barrier");
+}
+
+/* Without STALLS=expire, the simulator makes a stall a fault that ends all work. */
+static void a_kernel_that_crashes_the_card_is_left_out_next_time(void **state) {
+    (void)state;
+    use_card("90");
+    sim->lose_tma_load(0);
+    assert_error(tell(product(200), checked()).status, WEFT_E_DEVICE,
+                 "the newest kernels failed in their trial");
+    sim->recover();
+    assert_string_equal(succeed_in(product(200), checked(), 1).kernels,
+                        "linear:other-tiles linear:newest ");
+}
+
 /* The launches of a compile in a context that keeps its choices to itself. */
 static uint64_t count_trial_launches(const char *text, int64_t patience_ns) {
     sketch s;
@@ -214,11 +259,18 @@ static uint64_t count_trial_launches(const char *text, int64_t patience_ns) {
     return launches;
 }
 
-static void only_a_fast_card_gets_a_larger_check(void **state) {
+static void only_a_fast_card_gets_larger_trials(void **state) {
     (void)state;
     use_card("80");
     assert_int_equal(count_trial_launches(product(3000), 0), 2);
     assert_int_equal(count_trial_launches(product(3000), INT64_MAX), 4);
+
+    /* Two checks of four candidates; and two races of three, with five rounds of two runs. */
+    use_card("90");
+    require(sim->set("PROCESSORS", "2"));
+    uint64_t launches = count_trial_launches(product(3000), INT64_MAX);
+    require(sim->set("PROCESSORS", NULL));
+    assert_int_equal(launches, 2 * 4 + 2 * 3 * 5 * 2);
 }
 
 static void the_first_writer_of_a_choice_wins_unless_it_is_damaged(void **state) {
@@ -289,7 +341,11 @@ int main(void) {
         cmocka_unit_test(a_kernel_that_does_not_launch_or_load_is_rolled_back),
         cmocka_unit_test(a_trial_keeps_to_the_memory_limit),
         cmocka_unit_test(a_pass_with_a_broken_kernel_is_still_rolled_back),
-        cmocka_unit_test(only_a_fast_card_gets_a_larger_check),
+        cmocka_unit_test(the_fastest_wins_and_is_kept),
+        cmocka_unit_test(wrong_hopper_kernels_give_way_to_portable_ones),
+        cmocka_unit_test(a_kernel_that_stalls_is_rolled_back),
+        cmocka_unit_test(a_kernel_that_crashes_the_card_is_left_out_next_time),
+        cmocka_unit_test(only_a_fast_card_gets_larger_trials),
         cmocka_unit_test(the_first_writer_of_a_choice_wins_unless_it_is_damaged),
         cmocka_unit_test(a_model_is_checked_by_default_and_decoding_adds_no_trial),
     };
