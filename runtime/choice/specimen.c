@@ -19,7 +19,7 @@ enum {
 /* All axes of one length. The last axes of narrow floats stand apart, as they need alignment. */
 typedef struct extent {
     int64_t first_length;
-    bool is_width, is_count, is_fixed;
+    bool is_width, is_count, is_experts, is_fixed;
 } extent;
 
 typedef struct shrinker {
@@ -152,22 +152,17 @@ static bool halve(shrinker *s, int e) {
     return false;
 }
 
-/* Stages of shrinking, from the one that costs a trial least. A race starts with fewer heads or
- * experts, which leaves each block the work that it really has. */
-typedef enum stage { MANY_COUNTS, LONG_AXES, COUNTS, SHORT_AXES } stage;
-
-static bool is_top_k(const shrinker *s, int e) {
-    return s->top_k_attr >= 0 && e == s->count - 1;
-}
+/* Stages of shrinking, from the one that costs a trial least. Experts go before tokens, so that
+ * each keeps enough rows for its tiles. */
+typedef enum stage { EXPERTS, LONG_AXES, COUNTS, SHORT_AXES } stage;
 
 /* Which extent goes first in a stage; 0 for one that takes no part. Few heads stay fewer than many,
  * so that queries still share their keys. */
 static int64_t urgency(const shrinker *s, int e, stage now) {
     const extent *x = &s->extents[e];
     int64_t length = s->lengths[e];
-    if (now == MANY_COUNTS)
-        return s->purpose == WEFT_TO_TIME && x->is_count && !is_top_k(s, e) && length > 8 ? length
-                                                                                          : 0;
+    if (now == EXPERTS)
+        return x->is_experts && length > 16 ? length : 0;
     if (now == LONG_AXES)
         return !x->is_count && length > 5 * TILE / 2 ? length : 0;
     if (now == COUNTS)
@@ -194,7 +189,7 @@ static bool exceeds(const shrinker *s, int64_t work) {
 
 static void shrink(shrinker *s, int64_t work) {
     while (exceeds(s, work))
-        if (!halve_one(s, MANY_COUNTS) && !halve_one(s, LONG_AXES) && !halve_one(s, COUNTS) &&
+        if (!halve_one(s, EXPERTS) && !halve_one(s, LONG_AXES) && !halve_one(s, COUNTS) &&
             !(exceeds(s, 4 * work) && halve_one(s, SHORT_AXES)))
             return;
 }
@@ -233,7 +228,8 @@ static void find_extents(shrinker *s) {
                 e++;
             if (e == s->count)
                 add_extent(s, length, is_width, !is_width && length <= TILE);
-            s->extents[e].is_count |= port == weft_op_input(s->best.node.op, "counts");
+            s->extents[e].is_experts |= port == weft_op_input(s->best.node.op, "counts");
+            s->extents[e].is_count |= s->extents[e].is_experts;
             s->extents[e].is_fixed |= is_cut(type, axis);
             s->extent_of[port][axis] = e;
         }
