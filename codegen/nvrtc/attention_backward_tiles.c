@@ -14,6 +14,7 @@ typedef struct flash_job {
     const weft_attention *attention;
     const weft_target *target;
     weft_nvrtc_goal goal;
+    weft_dtype dtype;
 } flash_job;
 
 static int warps_of(flash_shape shape) {
@@ -22,9 +23,9 @@ static int warps_of(flash_shape shape) {
 
 static int dynamic_bytes(const flash_job *job, flash_shape shape) {
     const weft_attention *attention = job->attention;
-    int query =
-        weft_nvrtc_tile_pitch(attention->key_width) + weft_nvrtc_tile_pitch(attention->value_width);
-    int key = attention->latent ? weft_nvrtc_tile_pitch(attention->key_width) : query;
+    int scores = weft_nvrtc_pitch_of(job->dtype, attention->key_width);
+    int query = scores + weft_nvrtc_pitch_of(job->dtype, attention->value_width);
+    int key = attention->latent ? scores : query;
     int streamed = shape.stages * shape.columns;
     int swapped = shape.team > 1 ? 2 * shape.rows * shape.columns : 0;
     return job->goal == WEFT_NVRTC_DQ ? shape.rows * query + streamed * key + swapped
@@ -119,25 +120,50 @@ choose_plain(weft_instance *instance, const weft_attention *attention, weft_nvrt
     return tiles;
 }
 
-weft_stream_tiles weft_nvrtc_backward_stream(const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target, weft_nvrtc_goal goal) {
+static weft_stream_tiles stream_tiles(const weft_attention *attention,
+                                      const weft_nvrtc_operands *operands,
+                                      const weft_target *target, weft_nvrtc_goal goal) {
     weft_stream_job job = weft_nvrtc_attention_stream(attention, operands, goal != WEFT_NVRTC_DQ);
-    return goal == WEFT_NVRTC_DBIAS ? (weft_stream_tiles){0} : weft_nvrtc_choose_stream(&job, target);
+    return goal == WEFT_NVRTC_DBIAS ? (weft_stream_tiles){0}
+                                    : weft_nvrtc_choose_stream(&job, target);
 }
 
-weft_nvrtc_backward_tiles weft_nvrtc_choose_backward(weft_instance *instance, const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target, weft_nvrtc_goal goal) {
+bool weft_nvrtc_backward_takes(const weft_attention *attention, const weft_nvrtc_operands *operands,
+                               const weft_target *target, weft_nvrtc_goal goal) {
+    if (stream_tiles(attention, operands, target, goal).rows)
+        return true;
+    /* Latent dk and dv share a sum, which codes with different scales cannot. */
+    if (!weft_nvrtc_flash_takes_fp8(attention, target) ||
+        (attention->latent && goal == WEFT_NVRTC_DK_AND_DV))
+        return false;
+    flash_shape shape = choose_shape(&(flash_job){attention, target, goal, operands->q.type.dtype});
+    return shape.team == 1 && shape.columns >= 32;
+}
+
+weft_nvrtc_backward_tiles weft_nvrtc_choose_backward(weft_instance *instance,
+                                                     const weft_attention *attention,
+                                                     const weft_nvrtc_operands *operands,
+                                                     const weft_target *target,
+                                                     weft_nvrtc_goal goal) {
     static const char *const goals[] = {"QueryGoal", "KeyGoal", "BiasGoal"};
     bool flash = weft_nvrtc_suits_tensor_cores(attention, target);
-    weft_text_printf(&instance->config, "    template <class C> using Goal = %s<C>;\n", goals[goal]);
-    weft_instance_int(instance, "latent", attention->latent && (flash || goal == WEFT_NVRTC_DK_AND_DV));
+    weft_text_printf(&instance->config, "    template <class C> using Goal = %s<C>;\n",
+                     goals[goal]);
+    weft_instance_int(instance, "latent",
+                      attention->latent && (flash || goal == WEFT_NVRTC_DK_AND_DV));
 
-    weft_stream_tiles stream = weft_nvrtc_backward_stream(attention, operands, target, goal);
+    weft_stream_tiles stream = stream_tiles(attention, operands, target, goal);
     if (stream.rows) {
-        weft_stream_job job = weft_nvrtc_attention_stream(attention, operands, goal != WEFT_NVRTC_DQ);
+        weft_stream_job job =
+            weft_nvrtc_attention_stream(attention, operands, goal != WEFT_NVRTC_DQ);
         weft_instance_stream(instance, "hopper_backward", &job, stream);
         weft_nvrtc_map_columns(instance, attention, operands, &job, stream.columns);
         return (weft_nvrtc_backward_tiles){stream.rows, stream.columns, .slices = 1, .resident = 1};
     }
-    weft_nvrtc_backward_tiles tiles = flash ? choose_flash(instance, &(flash_job){attention, target, goal}) : choose_plain(instance, attention, goal);
+    weft_nvrtc_backward_tiles tiles =
+        flash
+            ? choose_flash(instance, &(flash_job){attention, target, goal, operands->q.type.dtype})
+            : choose_plain(instance, attention, goal);
     weft_instance_int(instance, "tile_rows", tiles.rows);
     weft_instance_int(instance, "tile_columns", tiles.columns);
     return tiles;

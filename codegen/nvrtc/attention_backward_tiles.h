@@ -17,12 +17,15 @@ typedef struct weft_nvrtc_backward_tiles {
     int resident; /* Blocks that one multiprocessor runs at once. */
 } weft_nvrtc_backward_tiles;
 
-/* Those of the sm_90a kernel, if it takes these operands. */
-weft_stream_tiles weft_nvrtc_backward_stream(const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target, weft_nvrtc_goal goal);
+/* Whether the goal's kernel takes the operands as they are, even in 8 bits. */
+bool weft_nvrtc_backward_takes(const weft_attention *attention, const weft_nvrtc_operands *operands,
+                               const weft_target *target, weft_nvrtc_goal goal);
 
 /* Names the instance's kernel, and adds all of its Config but the types and the forward hooks. */
 weft_nvrtc_backward_tiles weft_nvrtc_choose_backward(weft_instance *instance,
-                                                     const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target,
+                                                     const weft_attention *attention,
+                                                     const weft_nvrtc_operands *operands,
+                                                     const weft_target *target,
                                                      weft_nvrtc_goal goal);
 
 #endif

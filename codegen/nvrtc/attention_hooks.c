@@ -1,8 +1,11 @@
 #include "codegen/nvrtc/attention_hooks.h"
 
 #include <assert.h>
+#include <string.h>
 
-static_assert(sizeof(weft_cuda_fp8_scales) == WEFT_SCALE_COUNT * sizeof(float) && offsetof(weft_cuda_fp8_scales, ds) == WEFT_SCALE_DS * sizeof(float), "kernels read the input `scales`");
+static_assert(sizeof(weft_cuda_fp8_scales) == WEFT_SCALE_COUNT * sizeof(float) &&
+                  offsetof(weft_cuda_fp8_scales, ds) == WEFT_SCALE_DS * sizeof(float),
+              "kernels read the input `scales`");
 
 static void use_hook(weft_instance *instance, const char *hook, const char *variant) {
     weft_text_printf(&instance->config, "    using %s = %s;\n", hook, variant);
@@ -13,6 +16,14 @@ bool weft_nvrtc_flash_takes(const weft_target *target, weft_dtype dtype, int64_t
     return target->candidate != WEFT_PLAIN && dtype != WEFT_F32 &&
            (key_width | value_width) % 16 == 0 && weft_min(key_width, value_width) >= 16 &&
            weft_max(key_width, value_width) <= 576;
+}
+
+bool weft_nvrtc_flash_takes_fp8(const weft_attention *attention, const weft_target *target) {
+    /* Other cards that have the instruction widen its operands themselves. */
+    bool has_fp8 = strcmp(target->arch, "sm_89") == 0 || strncmp(target->arch, "sm_12", 5) == 0;
+    return has_fp8 && weft_nvrtc_suits_tensor_cores(attention, target) &&
+           (attention->key_width | attention->value_width) % 32 == 0 &&
+           attention->value_width <= 256;
 }
 
 static weft_cuda_share join_runs(const weft_share *share) {
@@ -49,8 +60,12 @@ static void add_packing(weft_instance *instance, weft_cuda_attention_args *args,
     weft_instance_input(instance, &args->keys.starts, packing->key_starts);
 }
 
-void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args, const weft_attention *attention, const weft_nvrtc_operands *operands) {
-    static const char *const roundings[] = {[WEFT_UNQUANTISED] = "NoRounding", [WEFT_FP8_PER_TENSOR] = "TensorRounding<T>", [WEFT_FP8_BLOCKS] = "BlockRounding"};
+void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args,
+                                   const weft_attention *attention,
+                                   const weft_nvrtc_operands *operands) {
+    static const char *const roundings[] = {[WEFT_UNQUANTISED] = "NoRounding",
+                                            [WEFT_FP8_PER_TENSOR] = "TensorRounding<T>",
+                                            [WEFT_FP8_BLOCKS] = "BlockRounding"};
     int64_t widest = weft_max(weft_max(attention->key_width, attention->value_width), 1);
     int64_t sequences = attention->packed ? attention->packing.sequences : attention->batch;
     *args = (weft_cuda_attention_args){

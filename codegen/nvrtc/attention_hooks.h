@@ -18,6 +18,11 @@ static inline int weft_nvrtc_tile_pitch(int64_t width) {
     return 2 * (int)(width % 64 == 0 || 64 % width == 0 ? width : width + 8);
 }
 
+/* The same for 8-bit elements too. */
+static inline int weft_nvrtc_pitch_of(weft_dtype dtype, int64_t width) {
+    return weft_nvrtc_tile_pitch(width * (int64_t)weft_dtype_size(dtype) / 2);
+}
+
 /* Returns the offset of `floats` more floats of scratch memory. */
 static inline int64_t weft_nvrtc_take_floats(weft_lowering *lowering, int64_t floats) {
     int64_t offset = lowering->scratch_bytes;
@@ -35,8 +40,14 @@ static inline bool weft_nvrtc_suits_tensor_cores(const weft_attention *attention
                                   attention->value_width);
 }
 
-/* Starts the arguments, with q, k, v, the key mask and where their tokens lie, and adds `T`, `Out` and `Rounding`. */
-void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args, const weft_attention *attention, const weft_nvrtc_operands *operands);
+/* Whether `mma.sync` takes 8-bit operands of these widths, and is the faster for it. */
+bool weft_nvrtc_flash_takes_fp8(const weft_attention *attention, const weft_target *target);
+
+/* Starts the arguments, with q, k, v, the key mask and where their tokens lie, and adds `T`, `Out`
+ * and `Rounding`. */
+void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_args *args,
+                                   const weft_attention *attention,
+                                   const weft_nvrtc_operands *operands);
 
 /* The tiles of one KV head of one row of the batch: see TokenTile. */
 int64_t weft_nvrtc_count_tiles(const weft_attention *attention, bool of_keys, int tile_rows);

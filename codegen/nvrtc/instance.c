@@ -6,6 +6,8 @@
 static_assert(sizeof(weft_cuda_fault) == sizeof(weft_fault), "kernels write a weft_fault");
 static_assert((int)WEFT_CUDA_STALLED == (int)WEFT_FAULT_STALLED, "the executor explains a stall");
 
+enum { WAVES_BESIDE_TRANSFERS = 8 };
+
 void weft_instance_int(weft_instance *instance, const char *name, int64_t value) {
     weft_text_printf(&instance->config, "    static constexpr int %s = %lld;\n", name,
                      (long long)value);
@@ -104,7 +106,7 @@ void weft_instance_map(weft_instance *instance, int index, int slot, int64_t off
 }
 
 /* Puts the head before the launch's own arguments, in `room`, and turns its grid into jobs. */
-static void persist(weft_instance *instance, const weft_target *target, weft_launch *launch,
+static void persist(weft_instance *instance, const weft_lowering *lowering, weft_launch *launch,
                     char *room) {
     weft_cuda_hopper_head *head = &instance->head;
     assert(launch->grid[2] == 1);
@@ -113,7 +115,10 @@ static void persist(weft_instance *instance, const weft_target *target, weft_lau
     head->height = (unsigned)launch->grid[1];
     int jobs =
         weft_instance_size(instance, launch->grid[0] * launch->grid[1], "the number of blocks");
-    launch->grid[0] = weft_min(jobs, target->processors);
+    /* A transfer's kernel needs multiprocessors too. A block that had to wait for one would hold up
+     * its whole share of the jobs, so on several ranks the shares are smaller. */
+    int64_t waves = lowering->call->ranks > 1 ? WAVES_BESIDE_TRANSFERS : 1;
+    launch->grid[0] = weft_min(jobs, waves * lowering->target->processors);
     launch->grid[1] = 1;
     launch->tensor_maps = WEFT_CUDA_MAPS;
 
@@ -153,7 +158,7 @@ weft_status weft_instance_launch(weft_instance *instance, weft_lowering *lowerin
     };
     char room[WEFT_MAX_ARGS_BYTES];
     if (instance->persists)
-        persist(instance, lowering->target, &launch, room);
+        persist(instance, lowering, &launch, room);
     weft_instance_int(instance, "threads", instance->threads);
     weft_instance_int(instance, "resident", instance->resident);
     weft_instance_int(instance, "shared_bytes", instance->shared_bytes);

@@ -14,6 +14,7 @@ enum {
 
 typedef struct tiling {
     int rows, keys, stages;
+    weft_dtype dtype; /* Of the operands in shared memory. */
     int value_slices; /* Blocks that share a row's values between them. */
     int resident;     /* Blocks that one multiprocessor runs at once. */
 } tiling;
@@ -26,10 +27,10 @@ static int slice_width(const weft_attention *attention) {
 }
 
 static int flash_bytes(const weft_attention *attention, tiling shape) {
-    int key_pitch = weft_nvrtc_tile_pitch(attention->key_width);
-    int value_pitch = weft_nvrtc_tile_pitch(slice_width(attention));
+    int key_pitch = weft_nvrtc_pitch_of(shape.dtype, attention->key_width);
+    int value_pitch = weft_nvrtc_pitch_of(shape.dtype, slice_width(attention));
     int inputs = shape.rows * key_pitch + shape.stages * shape.keys * (key_pitch + value_pitch);
-    int results = shape.rows * value_pitch;
+    int results = shape.rows * weft_nvrtc_tile_pitch(slice_width(attention));
     return inputs > results ? inputs : results;
 }
 
@@ -43,8 +44,8 @@ static int flash_resident(const weft_attention *attention, const weft_target *ta
 }
 
 static tiling choose_flash(weft_instance *instance, const weft_attention *attention,
-                           const weft_target *target, bool decode) {
-    tiling shape = {.rows = FEW_ROWS, .keys = 32, .stages = 2};
+                           weft_dtype dtype, const weft_target *target, bool decode) {
+    tiling shape = {.rows = FEW_ROWS, .keys = 32, .stages = 2, .dtype = dtype};
     int width = slice_width(attention);
     shape.value_slices = (int)weft_ceil_div(attention->value_width, width);
     if (decode) {
@@ -155,12 +156,16 @@ static weft_status add_max_logit(weft_lowering *lowering, int64_t offset, int64_
     return weft_instance_launch(&instance, lowering, heads, 1, 1);
 }
 
-static weft_stream_tiles stream_tiles(const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target, bool decode) {
+static weft_stream_tiles stream_tiles(const weft_attention *attention,
+                                      const weft_nvrtc_operands *operands,
+                                      const weft_target *target, bool decode) {
     weft_stream_job job = weft_nvrtc_attention_stream(attention, operands, false);
     return decode ? (weft_stream_tiles){0} : weft_nvrtc_choose_stream(&job, target);
 }
 
-static tiling choose_kernel(weft_instance *instance, const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target, bool decode) {
+static tiling choose_kernel(weft_instance *instance, const weft_attention *attention,
+                            const weft_nvrtc_operands *operands, const weft_target *target,
+                            bool decode) {
     weft_stream_tiles tiles = stream_tiles(attention, operands, target, decode);
     tiling shape = {tiles.rows, tiles.columns, .value_slices = 1, .resident = 1};
     if (tiles.rows) {
@@ -169,7 +174,9 @@ static tiling choose_kernel(weft_instance *instance, const weft_attention *atten
         weft_instance_int(instance, "latent", attention->latent);
         weft_nvrtc_map_columns(instance, attention, operands, &job, tiles.columns);
     } else {
-        shape = weft_nvrtc_suits_tensor_cores(attention, target) ? choose_flash(instance, attention, target, decode) : choose_plain(instance, attention, decode);
+        shape = weft_nvrtc_suits_tensor_cores(attention, target)
+                    ? choose_flash(instance, attention, operands->q.type.dtype, target, decode)
+                    : choose_plain(instance, attention, decode);
         weft_instance_int(instance, "tile_rows", shape.rows);
     }
     weft_instance_int(instance, "tile_keys", shape.keys);
@@ -181,7 +188,8 @@ weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
     int64_t group_rows = attention.queries * weft_nvrtc_attention_group(&attention);
     bool decode = weft_nvrtc_per_sequence(&attention, group_rows) <= FEW_ROWS;
     weft_nvrtc_operands operands = weft_nvrtc_given_operands(lowering->call, &attention);
-    if (!stream_tiles(&attention, &operands, lowering->target, decode).rows)
+    if (!stream_tiles(&attention, &operands, lowering->target, decode).rows &&
+        !weft_nvrtc_flash_takes_fp8(&attention, lowering->target))
         WEFT_RETURN_IF(weft_nvrtc_widen_operands(lowering, &operands));
     weft_cuda_attention_args args;
     weft_instance instance = WEFT_INSTANCE(NULL, args);

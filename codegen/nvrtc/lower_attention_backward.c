@@ -81,7 +81,8 @@ static int split(weft_cuda_backward_args *args, workload work, weft_nvrtc_backwa
 }
 
 static void add_inputs(weft_instance *instance, weft_cuda_backward_args *args,
-                       const weft_attention *attention, const weft_nvrtc_operands *operands, const weft_target *target) {
+                       const weft_attention *attention, const weft_nvrtc_operands *operands,
+                       const weft_target *target) {
     int64_t key_batch = attention->shared_kv ? 1 : attention->batch;
     weft_nvrtc_attention_operands(instance, &args->attention, attention, operands);
     weft_nvrtc_hook_weights(instance, &args->attention, attention,
@@ -101,11 +102,13 @@ static int64_t wanted_elements(const weft_call *call, int port) {
 
 /* The goal's results are the outputs from `first_port` to `last_port`. The operands stay widened
  * once a goal has needed that. */
-static weft_status add_goal(weft_lowering *lowering, const weft_attention *attention, weft_nvrtc_operands *operands, weft_nvrtc_goal goal, int first_port, int last_port) {
+static weft_status add_goal(weft_lowering *lowering, const weft_attention *attention,
+                            weft_nvrtc_operands *operands, weft_nvrtc_goal goal, int first_port,
+                            int last_port) {
     const weft_call *call = lowering->call;
     if (!wanted_elements(call, first_port) && !wanted_elements(call, last_port))
         return WEFT_OK;
-    if (!weft_nvrtc_backward_stream(attention, operands, lowering->target, goal).rows)
+    if (!weft_nvrtc_backward_takes(attention, operands, lowering->target, goal))
         WEFT_RETURN_IF(weft_nvrtc_widen_operands(lowering, operands));
     weft_cuda_backward_args args = {0};
     weft_instance instance = WEFT_INSTANCE(NULL, args);
@@ -144,10 +147,10 @@ static weft_status add_goal(weft_lowering *lowering, const weft_attention *atten
 weft_status weft_nvrtc_lower_attention_backward(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
     weft_nvrtc_operands operands = weft_nvrtc_given_operands(lowering->call, &attention);
-    WEFT_RETURN_IF(
-        add_goal(lowering, &attention, &operands, WEFT_NVRTC_DQ, WEFT_BACKWARD_DQ, WEFT_BACKWARD_DQ));
-    WEFT_RETURN_IF(
-        add_goal(lowering, &attention, &operands, WEFT_NVRTC_DK_AND_DV, WEFT_BACKWARD_DK, WEFT_BACKWARD_DV));
+    WEFT_RETURN_IF(add_goal(lowering, &attention, &operands, WEFT_NVRTC_DQ, WEFT_BACKWARD_DQ,
+                            WEFT_BACKWARD_DQ));
+    WEFT_RETURN_IF(add_goal(lowering, &attention, &operands, WEFT_NVRTC_DK_AND_DV, WEFT_BACKWARD_DK,
+                            WEFT_BACKWARD_DV));
     return add_goal(lowering, &attention, &operands, WEFT_NVRTC_DBIAS, WEFT_BACKWARD_DBIAS,
                     WEFT_BACKWARD_DBIAS);
 }

@@ -1,4 +1,5 @@
-// Attention on the tensor cores, for 16-bit types and widths that are multiples of 16.
+// Attention on the tensor cores, for 16-bit types and widths that are multiples of 16, or from
+// sm_89 on for 8-bit ones and multiples of 32.
 // Prefill runs it with several warps of 32 rows; decode with one warp and many splits of the keys.
 // blockIdx.z picks tile_width columns of the values.
 // Config: that of attention.cuh, key_width, value_width, value_pitch, tile_width and stages.
@@ -19,9 +20,11 @@ template <class C, class Block> struct FlashWarp {
     static constexpr int down = C::tile_rows / (C::threads / 32) / 16;
     static constexpr int across = C::tile_keys / 16, out_across = C::tile_width / 16;
 
+    static constexpr int steps = halfwords<T>(across);
+
     const Block &block;
     Sums scores[down][across];
-    Fragment weights[down][across];
+    Fragment weights[down][steps];
     Sums out[down][out_across] = {};
     typename Block::Softmax softmax[down][2];
 
@@ -36,7 +39,7 @@ template <class C, class Block> struct FlashWarp {
     }
 
     template <class QTile, class KTile> DEVICE void multiply_keys(QTile queries, KTile keys) {
-        UNROLL for (int k = 0; k < C::key_width; k += 16) {
+        UNROLL for (int k = 0; k < halfwords<T>(C::key_width); k += 16) {
             Fragment left[down];
             UNROLL for (int i = 0; i < down; i++) {
                 left[i] = queries.left(first_row(i), k);
@@ -67,8 +70,8 @@ template <class C, class Block> struct FlashWarp {
         UNROLL for (int i = 0; i < down; i++) {
             rows(i).exponentiate(tile, scores[i], shrink[i]);
             moved |= (shrink[i][0] != 1.0f) | (shrink[i][1] != 1.0f);
-            UNROLL for (int j = 0; j < across; j++) {
-                weights[i][j] = scores[i][j].template narrowed<T>();
+            UNROLL for (int step = 0; step < steps; step++) {
+                weights[i][step] = left_operand<T>(scores[i], step);
             }
         }
         // Far into a row, few tiles bring a new maximum.
@@ -80,9 +83,10 @@ template <class C, class Block> struct FlashWarp {
     }
 
     template <class VTile> DEVICE void multiply_values(VTile values) {
-        UNROLL for (int k = 0; k < across; k++) {
+        UNROLL for (int k = 0; k < steps; k++) {
             UNROLL for (int j = 0; j < out_across; j++) {
-                const Fragment right = values.right(16 * k, 16 * j);
+                const Fragment right = sizeof(T) == 1 ? values.right_bytes(32 * k, 16 * j)
+                                                      : values.right(16 * k, 16 * j);
                 UNROLL for (int i = 0; i < down; i++) {
                     out[i][j].template add_product<T>(weights[i][k], right);
                 }
@@ -95,6 +99,7 @@ template <class C, class Block> struct FlashWarp {
             float factors[2];
             rows(i).finish(factors, first_channel<C>() == 0);
             scale_rows(out[i], factors);
+            restore_columns<T>(out[i]);
         }
     }
 
@@ -130,14 +135,15 @@ template <class C, class Block, class Tile>
 DEVICE void request_tile(const Block &block, Tile to, const typename C::T *stream, int pitch,
                          int tile) {
     using Walk = typename Tile::template Walk<C::threads>;
-    const int row_bytes = C::Keys::row_step(block.args) * pitch * 2;
+    const int row_bytes = C::Keys::row_step(block.args) * pitch * sizeof(*stream);
     if constexpr (C::Keys::indirect) {
         to.template gather<C::threads>(stream, row_bytes,
                                        [&](int column) { return block.address(tile, column); });
     } else {
         const i64 first = i64(block.key(tile, Walk::row(0))) * row_bytes;
-        to.template fill<C::threads>(global_address(stream + Walk::column()) + first,
-                                     i64(row_bytes) * Walk::pass_rows, block.keys_from(tile));
+        to.template fill<C::threads>(
+            global_address(reinterpret_cast<const u16 *>(stream) + Walk::column()) + first,
+            i64(row_bytes) * Walk::pass_rows, block.keys_from(tile));
     }
     commit_copies();
 }
@@ -145,9 +151,9 @@ DEVICE void request_tile(const Block &block, Tile to, const typename C::T *strea
 template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
     using T = typename C::T;
     using Block = AttentionBlock<C, C::stages + 1>;
-    using QTile = SharedTile<C::tile_rows, C::key_width>;
-    using KTile = SharedTile<C::tile_keys, C::key_width>;
-    using VTile = SharedTile<C::tile_keys, C::tile_width>;
+    using QTile = SharedTile<C::tile_rows, halfwords<T>(C::key_width)>;
+    using KTile = SharedTile<C::tile_keys, halfwords<T>(C::key_width)>;
+    using VTile = SharedTile<C::tile_keys, halfwords<T>(C::tile_width)>;
     using OutTile = SharedTile<C::tile_rows, C::tile_width>;
     static_assert(QTile::bytes + C::stages * (KTile::bytes + VTile::bytes) <= C::shared_bytes);
     static_assert(OutTile::bytes <= C::shared_bytes);
@@ -171,7 +177,7 @@ template <class C> DEVICE void flash_attention(const AttentionArgs &args) {
 
     // The copies go out in the order K0, V0, K1, V1..., each as soon as its buffer is free.
     constexpr int in_flight = 2 * C::stages - 2;
-    queries.template gather<C::threads>(static_cast<const T *>(args.q), 2 * C::key_width,
+    queries.template gather<C::threads>(args.q, sizeof(T) * C::key_width,
                                         [&](int row) { return tables.rows[row].index; });
     UNROLL for (int tile = 0; tile < C::stages; tile++) {
         block.publish_addresses(tile, block.fetch_addresses(tile));

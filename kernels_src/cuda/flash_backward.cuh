@@ -8,6 +8,9 @@
 template <class C, class Block> struct FlashBackward : FlashTeam<C, Block, true> {
     using Team = FlashTeam<C, Block, true>;
     using Goal = typename Block::Goal;
+    using T = typename C::T;
+    using RowValue = typename Either<Goal::keeps_keys, T, GradientOf<T>>::Type;
+    using ColumnValue = typename Either<Goal::keeps_keys, GradientOf<T>, T>::Type;
     using Team::across, Team::down, Team::share, Team::team;
     using Team::block, Team::member, Team::row_piece;
     static constexpr bool makes_dv = Goal::keeps_keys && !Goal::sums_logits;
@@ -27,16 +30,17 @@ template <class C, class Block> struct FlashBackward : FlashTeam<C, Block, true>
                               Sums (&gradients)[down][share]) const {
         Team::template multiply<C::key_width>(scores, Team::rows().for_scores(),
                                               this->columns(tile).for_scores());
-        Team::template multiply<C::value_width>(gradients, Team::rows().for_values(),
-                                                this->columns(tile).for_values());
-        differentiate_pairs<makes_dv && C::latent>(block, tile, row_piece(0), member() * share, masks, scores, gradients);
+        Team::template multiply<C::value_width, RowValue, ColumnValue>(
+            gradients, Team::rows().for_values(), this->columns(tile).for_values());
+        differentiate_pairs<makes_dv && C::latent>(block, tile, row_piece(0), member() * share,
+                                                   masks, scores, gradients);
     }
 
     DEVICE void add_tile(int tile) {
         const Coverage coverage = block.template coverage<16 * down>(tile, 16 * row_piece(0));
         if (team == 1 && coverage == Coverage::none)
             return;
-        typename Team::template Factors<0> score_gradients;
+        typename Team::template Factors<0, GradientOf<T>> score_gradients;
         typename Team::template Factors<1> weights;
         if (coverage != Coverage::none && (team <= across || member() < across)) {
             Sums scores[down][share] = {}, gradients[down][share] = {};
@@ -63,8 +67,8 @@ template <class C, class Block> struct FlashBackward : FlashTeam<C, Block, true>
                 Team::template accumulate<C::value_width>(sums, weights,
                                                           this->columns(tile).for_values());
             else if constexpr (makes_dv)
-                Team::template accumulate<C::value_width>(dv, weights,
-                                                          this->columns(tile).for_values());
+                Team::template accumulate<C::value_width, ColumnValue>(
+                    dv, weights, this->columns(tile).for_values());
         }
     }
 

@@ -1,9 +1,11 @@
 // A block's rows and columns on the tensor cores, for 16-bit types and widths that are multiples of
-// 16. The rows stay in shared memory, and the columns arrive by cp.async.
+// 16, or as in `flash_attention` for 8-bit ones, which have no teams. The rows stay in shared
+// memory, and the columns arrive by cp.async.
 //
 // A *team* of warps has the same rows. Where one warp cannot hold their results, its members share
 // out the columns of the scores, swap those, and then share out the channels.
-// Config: T, Out, tile_rows, tile_columns, key_width, value_width, latent, team, and stages: 1 or 2.
+// Config: T, Out, tile_rows, tile_columns, key_width, value_width, latent, team, and stages: 1
+// or 2.
 #pragma once
 #include "attention_tiles.cuh"
 #include "row_store.cuh"
@@ -26,8 +28,8 @@ template <class Tile> struct FlippedTile {
 // many keys, *folded*: their values lie in its second half.
 template <class C, int rows, bool nested, bool mixed> struct OperandTiles {
     using T = typename C::T;
-    using ScoreTile = SharedTile<rows, C::key_width>;
-    using ValueTile = SharedTile<rows, nested ? C::key_width : C::value_width>;
+    using ScoreTile = SharedTile<rows, halfwords<T>(C::key_width)>;
+    using ValueTile = SharedTile<rows, halfwords<T>(nested ? C::key_width : C::value_width)>;
     static constexpr int bytes = ScoreTile::bytes + (nested ? 0 : ValueTile::bytes);
     static constexpr bool may_fold = nested && mixed;
     static_assert(!may_fold || rows >= 32);
@@ -49,16 +51,17 @@ template <class C, int rows, bool nested, bool mixed> struct OperandTiles {
         if (may_fold && folded)
             request_folded(from, source_of);
         else
-            for_scores().template gather<C::threads>(static_cast<const T *>(from.for_scores),
-                                                     2 * C::key_width, source_of);
+            for_scores().template gather<C::threads>(from.for_scores, sizeof(T) * C::key_width,
+                                                     source_of);
         if constexpr (!nested)
             for_values().template gather<C::threads>(
-                static_cast<const T *>(from.for_values),
-                2 * (mixed ? from.value_pitch : C::value_width), source_of);
+                from.for_values, sizeof(T) * (mixed ? from.value_pitch : C::value_width),
+                source_of);
         commit_copies();
     }
 
-    template <class SourceOf> DEVICE void request_folded(const Operands &from, SourceOf source_of) const {
+    template <class SourceOf>
+    DEVICE void request_folded(const Operands &from, SourceOf source_of) const {
         NO_UNROLL for (u32 i = threadIdx.x; i < rows * ScoreTile::chunks; i += C::threads) {
             const u32 row = i / ScoreTile::chunks, chunk = i % ScoreTile::chunks;
             const bool of_values = row >= rows / 2;
@@ -111,7 +114,8 @@ template <class C, class Block, bool has_dout> struct FlashTeam {
     }
 
     DEVICE void request_rows() const {
-        rows().request(block.operands(Block::keeps_keys, 0), [&](int row) { return block.row_source(row); });
+        rows().request(block.operands(Block::keeps_keys, 0),
+                       [&](int row) { return block.row_source(row); });
     }
 
     DEVICE void load_columns(int tile) const {
@@ -132,9 +136,9 @@ template <class C, class Block, bool has_dout> struct FlashTeam {
         await_copies<0>();
     }
 
-    template <int width, class Left, class Right>
+    template <int width, class A = T, class B = T, class Left, class Right>
     static DEVICE void multiply(Sums (&products)[down][share], Left lefts, Right rights) {
-        _Pragma("unroll 8") for (int k = 0; k < width; k += 16) {
+        _Pragma("unroll 8") for (int k = 0; k < halfwords<T>(width); k += 16) {
             Fragment left[down];
             UNROLL for (int i = 0; i < down; i++) {
                 left[i] = lefts.left(16 * row_piece(i), k);
@@ -142,15 +146,17 @@ template <class C, class Block, bool has_dout> struct FlashTeam {
             UNROLL for (int j = 0; j < share; j++) {
                 const Fragment right = rights.right_transposed(16 * (member() * share + j), k);
                 UNROLL for (int i = 0; i < down; i++) {
-                    products[i][j].template add_product<T>(left[i], right);
+                    products[i][j].template add_product<A, B>(left[i], right);
                 }
             }
         }
     }
 
     // The left operands of a product with the columns: this warp's own, or those of its team.
-    template <int slot> struct Factors {
-        Fragment own[down][share];
+    template <int slot, class Element = T> struct Factors {
+        using Type = Element;
+        static_assert(sizeof(T) == 2 || (team == 1 && share % 2 == 0));
+        Fragment own[down][halfwords<T>(share)];
 
         static DEVICE uint4 &swapped(int i, int j) {
             return reinterpret_cast<Swapped *>(dynamic_shared +
@@ -158,9 +164,9 @@ template <class C, class Block, bool has_dout> struct FlashTeam {
         }
 
         DEVICE void set(const Sums (&values)[down][share]) {
-            UNROLL for (int n = 0; n < down * share; n++) {
+            UNROLL for (int n = 0; n < down * halfwords<T>(share); n++) {
                 const int i = n % down, j = n / down;
-                const u32(&words)[4] = (own[i][j] = values[i][j].template narrowed<T>()).at;
+                const u32(&words)[4] = (own[i][j] = left_operand<Type>(values[i], j)).at;
                 if constexpr (team > 1)
                     swapped(i, member() * share + j) = {words[0], words[1], words[2], words[3]};
             }
@@ -179,9 +185,9 @@ template <class C, class Block, bool has_dout> struct FlashTeam {
         return 16 * team * (j + 1) <= width || 16 * (team * j + member()) < width;
     }
 
-    template <int width, int count, class Left, class Right>
+    template <int width, class B = T, int count, class Left, class Right>
     static DEVICE void accumulate(Sums (&totals)[down][count], const Left &lefts, Right rights) {
-        UNROLL for (int k = 0; k < across; k++) {
+        UNROLL for (int k = 0; k < halfwords<T>(across); k++) {
             Fragment left[down];
             UNROLL for (int i = 0; i < down; i++) {
                 left[i] = lefts.get(i, k);
@@ -189,9 +195,13 @@ template <class C, class Block, bool has_dout> struct FlashTeam {
             UNROLL for (int j = 0; j < ceil_div(width / 16, team); j++) {
                 if (!has_piece(j, width))
                     continue;
-                const Fragment right = rights.right(16 * k, 16 * team * j, member());
+                Fragment right;
+                if constexpr (sizeof(T) == 1)
+                    right = rights.right_bytes(32 * k, 16 * j);
+                else
+                    right = rights.right(16 * k, 16 * team * j, member());
                 UNROLL for (int i = 0; i < down; i++) {
-                    totals[i][j].template add_product<T>(left[i], right);
+                    totals[i][j].template add_product<typename Left::Type, B>(left[i], right);
                 }
             }
         }
@@ -202,11 +212,14 @@ template <class C, class Block, bool has_dout> struct FlashTeam {
                       float factor) const {
         UNROLL for (int i = 0; i < down; i++) {
             scale_rows(totals[i], {factor, factor});
+            restore_columns<T>(totals[i]);
         }
         UNROLL for (int part = 0; part < 2 * down; part++) {
             const int i = part / 2, half = part % 2;
             const i64 row = block.result_row(16 * row_piece(i) + Sums::row_of_half(half));
-            store_half<typename C::Out, 16 * team>(result, blockIdx.y, row >= 0, row * block.result_pitch(width) + 16 * member(), totals[i], half, [](int j) { return has_piece(j, width); });
+            store_half<typename C::Out, 16 * team>(
+                result, blockIdx.y, row >= 0, row * block.result_pitch(width) + 16 * member(),
+                totals[i], half, [](int j) { return has_piece(j, width); });
         }
     }
 };

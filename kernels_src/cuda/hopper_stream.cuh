@@ -16,7 +16,7 @@ template <class C, class Plan, int stage_count, int slot_count> struct StreamLay
     using Config = C;
     using T = typename C::T;
     static constexpr bool is_fp8 = sizeof(T) == 1;
-    using Gradient = typename Either<is_fp8, f8e5m2, T>::Type;
+    using Gradient = GradientOf<T>;
     static constexpr int stages = stage_count, slots = slot_count;
 
     static constexpr int swizzle = swizzle_for((C::key_width | C::value_width) * sizeof(T));

@@ -1,7 +1,6 @@
 // Tiles in shared memory as `wgmma` and the tensor memory accelerator want them, and their
 // products.
 #pragma once
-#include "fp8.cuh"
 #include "hopper_wgmma.cuh"
 
 constexpr int warpgroup = 128; // Threads.
@@ -70,7 +69,7 @@ struct PanelTile {
     }
 
     // 8-bit operands cannot be transposed by `wgmma`, so they are turned in memory. Within each 16,
-    // the rows come to lie in the order in which Weights has them.
+    // the rows come to lie in the order of left_operand.
     using Turned = PanelTile<T, width, rows>;
 
     // For the first warpgroup. `ldmatrix` turns pairs of bytes, which are then sorted apart.
@@ -125,19 +124,12 @@ DEVICE void start_scores(Sums (&scores)[pieces], Left left, int first_row, Right
 
 // Scores, rounded to T, as the left operand of another product.
 template <class T, int pieces> struct Weights {
-    static constexpr int steps = pieces * sizeof(T) / 2;
+    static constexpr int steps = halfwords<T>(pieces);
     Fragment at[steps];
 
     DEVICE void set(const Sums (&scores)[pieces]) {
         UNROLL for (int step = 0; step < steps; step++) {
-            if constexpr (sizeof(T) == 2) {
-                at[step] = scores[step].template narrowed<T>();
-            } else {
-                UNROLL for (int i = 0; i < 4; i++) {
-                    const float *row = scores[2 * step + i / 2].at + i % 2 * 2;
-                    at[step].at[i] = fp8_quad<T>(row[0], row[1], row[4], row[5]);
-                }
-            }
+            at[step] = left_operand<T>(scores, step);
         }
     }
 

@@ -1,6 +1,7 @@
 // Tiles for the tensor cores: 16-bit matrices in shared memory, and 16x16 pieces in registers.
+// An 8-bit matrix passes for a 16-bit one of half the width.
 #pragma once
-#include "pack.cuh"
+#include "fp8.cuh"
 
 DEVICE u32 dynamic_shared_address() {
     return u32(__cvta_generic_to_shared(dynamic_shared));
@@ -25,6 +26,26 @@ template <int pending> DEVICE void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
     __syncthreads();
 }
+
+// How many 16-bit elements take the room of `count` of T.
+template <class T> DEVICE constexpr int halfwords(int count) {
+    return count * sizeof(T) / 2;
+}
+
+// The gradients that go with operands of type T.
+template <class T> using GradientOf = typename Either<sizeof(T) == 1, f8e5m2, T>::Type;
+
+// How an instruction names the types of its operands.
+template <class A, class B> constexpr char product_types[] = "";
+template <> constexpr char product_types<f16, f16>[] = "f16.f16";
+template <> constexpr char product_types<bf16, bf16>[] = "bf16.bf16";
+template <> constexpr char product_types<f8e4m3, f8e4m3>[] = "e4m3.e4m3";
+template <> constexpr char product_types<f8e4m3, f8e5m2>[] = "e4m3.e5m2";
+template <> constexpr char product_types<f8e5m2, f8e4m3>[] = "e5m2.e4m3";
+
+// And the depth, which is 32 bytes.
+template <int element_bytes> constexpr char product_depth[] = "k16";
+template <> constexpr char product_depth<1>[] = "k32";
 
 // A 16x16 operand. The right one of a product is held as its transpose.
 struct Fragment {
@@ -51,21 +72,17 @@ struct Sums {
         return lane_index() % 4 * 2 + columns_on(i);
     }
 
-    template <class T> DEVICE void add_product(const Fragment &left, const Fragment &right) {
-#define WEFT_MMA(type)                                                        \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "        \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"     \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])          \
-        : "r"(left.at[0]), "r"(left.at[1]), "r"(left.at[2]), "r"(left.at[3]), \
-          "r"(right.at[2 * side]), "r"(right.at[2 * side + 1]))
+    template <class A, class B = A>
+    DEVICE void add_product(const Fragment &left, const Fragment &right) {
         UNROLL for (int side = 0; side < 2; side++) {
             float *sums = at + 4 * side;
-            if constexpr (is_same<T, bf16>)
-                WEFT_MMA("bf16");
-            else
-                WEFT_MMA("f16");
+            asm("mma.sync.aligned.m16n8%10.row.col.f32.%11.f32 "
+                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                : "r"(left.at[0]), "r"(left.at[1]), "r"(left.at[2]), "r"(left.at[3]),
+                  "r"(right.at[2 * side]), "r"(right.at[2 * side + 1]),
+                  "C"(product_depth<sizeof(A)>), "C"(product_types<A, B>));
         }
-#undef WEFT_MMA
     }
 
     // Rounds the sums into the left operand of another product.
@@ -95,6 +112,36 @@ struct Sums {
         }
     }
 };
+
+// The left operand of one step of a product: one piece of scores, or two in 8 bits. Those stay in
+// their lanes, so that within each 16 the columns come in the order 0, 1, 8, 9, 2, 3, 10, 11...
+template <class T> DEVICE Fragment left_operand(const Sums *scores, int step) {
+    if constexpr (sizeof(T) == 2) {
+        return scores[step].narrowed<T>();
+    } else {
+        Fragment left;
+        UNROLL for (int i = 0; i < 4; i++) {
+            const float *row = scores[2 * step + i / 2].at + i % 2 * 2;
+            left.at[i] = fp8_quad<T>(row[0], row[1], row[4], row[5]);
+        }
+        return left;
+    }
+}
+
+// Puts the columns of products with SharedTile::right_bytes in their order. Others have it already.
+template <class T, int count> DEVICE void restore_columns(Sums (&sums)[count]) {
+    const int member = lane_index() % 4;
+    UNROLL for (int piece = 0; piece < count && sizeof(T) == 1; piece++) {
+        const Sums mixed = sums[piece];
+        UNROLL for (int i = 0; i < 8; i++) {
+            const float *pair = mixed.at + i % 2 * 4 + 2 * Sums::half(i);
+            const int holder = i / 4 * 2 + member / 2;
+            const float first = __shfl_sync(all_lanes, pair[0], holder, 4);
+            const float second = __shfl_sync(all_lanes, pair[1], holder, 4);
+            sums[piece].at[i] = member % 2 ? second : first;
+        }
+    }
+}
 
 template <int count> DEVICE void scale_rows(Sums (&sums)[count], const float (&factors)[2]) {
     UNROLL for (int e = 0; e < 8 * count; e++) {
@@ -146,18 +193,21 @@ template <int row_count, int width> struct SharedTile {
 
     // The next four read the 16x16 piece at (row, column), both multiples of 16.
     DEVICE Fragment left(int row, int column) const {
-        return read_matrices<false>(locate(offset(lane_index() % 16, lane_index() / 16), row, column));
+        return read_matrices<false>(
+            locate(offset(lane_index() % 16, lane_index() / 16), row, column));
     }
 
     DEVICE Fragment left_transposed(int row, int column) const {
         u32 lane = lane_index();
-        return read_matrices<true>(locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
+        return read_matrices<true>(
+            locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
     }
 
     // The right operand is the piece's transpose: its rows become the product's columns.
     DEVICE Fragment right_transposed(int row, int column) const {
         u32 lane = lane_index();
-        return read_matrices<false>(locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
+        return read_matrices<false>(
+            locate(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, column));
     }
 
     // It is `skip` pieces further right. Only that may vary at no cost, and it must be below a
@@ -165,6 +215,15 @@ template <int row_count, int width> struct SharedTile {
     DEVICE Fragment right(int row, int column, int skip = 0) const {
         return read_matrices<true>(
             locate(offset(lane_index() % 16, lane_index() / 16 + 2 * skip), row, column));
+    }
+
+    // 32 rows of 16 bytes, in the order of left_operand. `ldmatrix` turns pairs of bytes, so the
+    // product has the even columns first, and then the odd ones.
+    DEVICE Fragment right_bytes(int row, int byte) const {
+        const Fragment pairs = read_matrices<true>(locate(offset(lane_index(), 0), row, byte / 2));
+        const u32 *at = pairs.at;
+        return {__byte_perm(at[0], at[1], 0x6420), __byte_perm(at[2], at[3], 0x6420),
+                __byte_perm(at[0], at[1], 0x7531), __byte_perm(at[2], at[3], 0x7531)};
     }
 
     // The inverse of `left`.
@@ -231,10 +290,10 @@ template <int row_count, int width> struct SharedTile {
     }
 
     // Starts filling each row from row `index_of(row)` of a global matrix, or with zeros for -1.
-    template <int threads, class T, class IndexOf>
-    DEVICE void gather(const T *matrix, int row_bytes, IndexOf index_of) const {
+    template <int threads, class IndexOf>
+    DEVICE void gather(const void *matrix, int row_bytes, IndexOf index_of) const {
         using W = Walk<threads>;
-        const i64 first = global_address(matrix + W::column());
+        const i64 first = global_address(static_cast<const u16 *>(matrix) + W::column());
         // Indices come first, since a read of shared memory would hold up the copy after it.
         decltype(index_of(0)) indices[W::passes];
         UNROLL for (int pass = 0; pass < W::passes; pass++) {

@@ -42,6 +42,26 @@ static void runs_on_every_card(void **state) {
     }
 }
 
+/* sm_80 has no 8-bit products, and the others must not do without them. */
+static void fp8_attention_uses_what_the_card_has(void **state) {
+    (void)state;
+    static const char *const cards[] = {"80", "89", "90"};
+    const gpusim_api *simulator = simulator_or_skip();
+    for (size_t i = 0; i < WEFT_COUNT(cards); i++) {
+        assert_true(simulator->set("ARCH", cards[i]));
+        gpusim_counters counted = job_count(
+            (job_shape){
+                .text = "q: bf16[1,70,2,128] grad; k: bf16[1,200,1,128] grad; v: bf16[1,200,1,128] "
+                        "grad; o = attention(q=q, k=k, v=v, causal=true, fp8=current)"},
+            (weft_context_options){0});
+        uint64_t instructions = counted.wgmma_instructions ? counted.wgmma_instructions
+                                                           : counted.tensor_instructions / 2;
+        assert_true(instructions > 0);
+        assert_int_equal(counted.fp8_instructions, i == 0 ? 0 : instructions);
+    }
+}
+
 int main(void) {
-    return RUN_TABLE(cases, runs_on_every_card);
+    const struct CMUnitTest tests[] = {cmocka_unit_test(fp8_attention_uses_what_the_card_has)};
+    return RUN_TABLE(cases, runs_on_every_card) + cmocka_run_group_tests(tests, NULL, NULL);
 }

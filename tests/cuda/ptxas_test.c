@@ -23,6 +23,9 @@ typedef struct ptxas_case {
 #define EVERY_HOOK \
     .masked = true, .biased = true, .dropout = true, .options = ", softcap=30, softmax=off_by_one"
 
+#define FP8_OPERANDS "x: f8e4m3[1,64,1,128]; g: f8e5m2[1,64,1,128]; l: f32[1,64,1]; s: f32[5];"
+#define FP8_PORTS "q=x, k=x, v=x, causal=true, fp8=current, quantised_from=bf16, scales=s"
+
 static const ptxas_case cases[] = {
     {"large GEMM", "gemm", PRODUCT(WEFT_BF16, 4096, 8, 4096), .only_target = "sm_90"},
     {"large gated GEMM", "gemm", PRODUCT(WEFT_F16, 4096, 8, 4096), .gated = true},
@@ -94,6 +97,14 @@ static const ptxas_case cases[] = {
      "flash_backward",
      {WEFT_BF16, BACKWARD, WIDTHS(128, 128), EVERY_HOOK},
      .only_target = "sm_90"},
+    {"FP8",
+     "flash_attention",
+     {.text = FP8_OPERANDS "o = attention(" FP8_PORTS ")"},
+     .only_target = "sm_89"},
+    {"backward, FP8",
+     "flash_backward",
+     {.text = FP8_OPERANDS "dq,dk,dv = attention_backward(" FP8_PORTS ", dout=g, lse=l, delta=l)"},
+     .only_target = "sm_89"},
     {"backward, latent", "flash_backward", {WEFT_BF16, BACKWARD, LATENT}, .only_target = "sm_89"},
 };
 

@@ -16,7 +16,7 @@ typedef struct features {
 static void draw_features(draw *d, features *f) {
     static const char *const dtypes[] = {"f32", "f16", "bf16"};
     static const char *const softmaxes[] = {"vanilla", "vanilla", "off_by_one", "learnable"};
-    static const int widths[] = {5, 8, 16, 16, 24, 32, 32, 64};
+    static const int widths[] = {5, 8, 16, 16, 24, 32, 32, 64, 96, 128};
     f->dtype = PICK(d, dtypes);
     f->bias_dtype = one_in(d, 2) ? NULL : one_in(d, 2) ? "f32" : f->dtype;
     f->bias_gradient = !one_in(d, 4);

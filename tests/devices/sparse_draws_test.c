@@ -16,7 +16,8 @@ typedef struct shape {
 
 static features draw_features(draw *d) {
     static const char *const dtypes[] = {"bf16", "f32", "f16"};
-    static const int widths[] = {5, 16, 24, 32, 64, 64}, groups[] = {1, 2, 3, 6, 16, 20, 32};
+    static const int widths[] = {5, 16, 24, 32, 64, 64},
+                     groups[] = {1, 2, 3, 6, 16, 20, 32, 40, 72};
     features f = {.dtype = PICK(d, dtypes)};
     d->layout = (weft_token_layout)below(d, 3);
     f.key_width = PICK(d, widths);
