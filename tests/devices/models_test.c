@@ -145,14 +145,18 @@ static void check_decoding(weft_model *model, weft_model *reference, const char 
 /* The reference device is itself held to transformers' float64 results. */
 static void matches_the_reference_in_bf16(void **state) {
     const model_case *row = *state;
+    const gpusim_api *simulator = strcmp(test_device(), "cuda") == 0 ? gpusim_open() : NULL;
+    if (simulator) /* It decodes with the kernels of the older cards, and prefills with its own. */
+        assert_true(simulator->set("ARCH", "90"));
     test_model opened = open_case(row, test_device(), WEFT_BF16);
     test_model reference = open_case(&(model_case){"", row->fixture, 1}, "reference", WEFT_BF16);
-    const gpusim_api *simulator = strcmp(test_device(), "cuda") == 0 ? gpusim_open() : NULL;
     if (simulator)
         simulator->reset_counters();
     weft_outputs *got = score_batch(opened.model, row->fixture);
-    if (simulator)
+    if (simulator) {
         assert_true(simulator->counters(GPUSIM_ALL_DEVICES).tensor_instructions > 0);
+        assert_true(simulator->launches_of("hopper_gemm") > 0);
+    }
 
     weft_outputs *wanted = score_batch(reference.model, row->fixture);
     weft_safetensors *exact = open_tensors(fixture_path(row->fixture, "expected.safetensors"));
@@ -169,6 +173,8 @@ static void matches_the_reference_in_bf16(void **state) {
     weft_outputs_destroy(got);
     close_model(reference);
     close_model(opened);
+    if (simulator)
+        assert_true(simulator->set("ARCH", NULL));
 }
 
 int main(void) {
