@@ -12,7 +12,8 @@ typedef struct weft_nvrtc_operands {
     weft_operand q, k, v, dout;
 } weft_nvrtc_operands;
 
-weft_nvrtc_operands weft_nvrtc_given_operands(const weft_call *call, const weft_attention *attention);
+weft_nvrtc_operands weft_nvrtc_given_operands(const weft_call *call,
+                                              const weft_attention *attention);
 
 /* Launches copies of 8-bit operands into scratch memory. bf16 holds every code exactly. */
 weft_status weft_nvrtc_widen_operands(weft_lowering *lowering, weft_nvrtc_operands *operands);

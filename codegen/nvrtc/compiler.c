@@ -116,6 +116,15 @@ done:
     return status;
 }
 
+/* The roles of a persistent kernel share out the block's registers. With fewer than they count on,
+ * the consumers would wait for ever. */
+static weft_status check_registers(const char *kernel, const char *log) {
+    WEFT_EXPECT(strncmp(kernel, "hopper_", strlen("hopper_")) != 0 ||
+                    strstr(log, "Used 168 registers"),
+                WEFT_E_COMPILE, "ptxas did not give it the 168 registers that its warps share out");
+    return WEFT_OK;
+}
+
 weft_status weft_nvrtc_compile(const weft_target *target, const weft_recipe *recipe,
                                weft_bytes *image, char **log) {
     weft_status status = WEFT_OK;
@@ -143,6 +152,7 @@ weft_status weft_nvrtc_compile(const weft_target *target, const weft_recipe *rec
     WEFT_TRY(read_log(nvrtc, program, log));
     if (result != NVRTC_SUCCESS)
         WEFT_TRY(explain(nvrtc, result, *log));
+    WEFT_TRY(check_registers(recipe->name, *log));
     WEFT_TRY(read_image(nvrtc, program, recipe->name, image));
 done:
     if (program)

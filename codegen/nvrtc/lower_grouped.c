@@ -14,7 +14,8 @@ static weft_nvrtc_product product_of(const weft_grouped *job) {
     int64_t rows = job->by_head ? job->rows / job->groups : job->rows;
     weft_nvrtc_product product = {.grouping = job->by_head ? WEFT_BY_HEAD : WEFT_BY_COUNTS,
                                   .groups = job->groups,
-.w_group_rows = job->w_group_rows, .w_first_row = job->w_first_row,
+                                  .w_group_rows = job->w_group_rows,
+                                  .w_first_row = job->w_first_row,
                                   .x_gathered = job->gathers,
                                   .w_gathered = job->gathers_right};
     if (job->sums_rows) {

@@ -57,10 +57,13 @@ static void add_shape(weft_instance *instance, const weft_indexer *indexer,
 }
 
 /* For a block's queries, whose heads must all fit in shared memory at once. */
-static bool suits_wgmma(const weft_call *call, const weft_indexer *indexer, const weft_target *target) {
-    return weft_nvrtc_has_wgmma(target) && suits_tensor_cores(indexer, target) && indexer->width % 16 == 0 &&
-           indexer->width <= 128 && indexer->heads <= 16 * (int64_t)MAX_HEAD_TILES &&
-           weft_max(weft_rows(&call->in[WEFT_INDEXER_Q]), weft_rows(&call->in[WEFT_INDEXER_K])) <= 1 << 30;
+static bool suits_wgmma(const weft_call *call, const weft_indexer *indexer,
+                        const weft_target *target) {
+    return weft_nvrtc_has_wgmma(target) && suits_tensor_cores(indexer, target) &&
+           indexer->width % 16 == 0 && indexer->width <= 128 &&
+           indexer->heads <= 16 * (int64_t)MAX_HEAD_TILES &&
+           weft_max(weft_rows(&call->in[WEFT_INDEXER_Q]), weft_rows(&call->in[WEFT_INDEXER_K])) <=
+               1 << 30;
 }
 
 static void use_wgmma(weft_instance *instance, const weft_call *call, const weft_indexer *indexer) {
@@ -68,8 +71,13 @@ static void use_wgmma(weft_instance *instance, const weft_call *call, const weft
     weft_instance_persist(instance, "hopper_indexer");
     weft_instance_int(instance, "mapped", !indexer->tokens.paged);
     if (!indexer->tokens.paged)
-        weft_instance_map_tokens(instance, 0, &job, 2 * TILE_KEYS, (weft_token_matrix){.slot = WEFT_SLOT_IN + WEFT_INDEXER_K,
-            .rows = weft_rows(&call->in[WEFT_INDEXER_K]), .width = indexer->width, .token_rows = indexer->tokens.key_strides.token, .heads = 1});
+        weft_instance_map_tokens(
+            instance, 0, &job, 2 * TILE_KEYS,
+            (weft_token_matrix){.slot = WEFT_SLOT_IN + WEFT_INDEXER_K,
+                                .rows = weft_rows(&call->in[WEFT_INDEXER_K]),
+                                .width = indexer->width,
+                                .token_rows = indexer->tokens.key_strides.token,
+                                .heads = 1});
 }
 
 /* The lists lie at the start of the scratch memory. */

@@ -14,11 +14,11 @@ typedef struct weft_nvrtc_product {
     /* Of one head, or of all experts together. A weight gradient has one group's rows. */
     weft_matmul matmul;
     weft_grouping grouping;
-    int64_t groups;              /* 1 if ungrouped. */
-    int64_t foreign_groups;      /* Groups of other ranks, whose rows only have to be cleared. */
-    int64_t spare_rows;          /* Of matmul.rows, how many are likely to be in no group. */
+    int64_t groups;         /* 1 if ungrouped. */
+    int64_t foreign_groups; /* Groups of other ranks, whose rows only have to be cleared. */
+    int64_t spare_rows;     /* Of matmul.rows, how many are likely to be in no group. */
     int64_t w_group_rows, w_first_row; /* As in weft_grouped. */
-    bool x_gathered, w_gathered; /* See linear.cuh. */
+    bool x_gathered, w_gathered;       /* See linear.cuh. */
 } weft_nvrtc_product;
 
 /* Chooses the kernel, and fills in its Config and all arguments but y, the bias, the groups and

@@ -53,7 +53,8 @@ void weft_nvrtc_map_product(weft_instance *instance, const weft_nvrtc_product *p
         add_map(instance, WEFT_LINEAR_X, of_tokens(product, matmul->depth, matmul->rows),
                 WEFT_NVRTC_TILE_DEPTH);
     else if (x_mapped)
-        add_map(instance, WEFT_LINEAR_X, of_tokens(product, matmul->rows, matmul->depth), tile_rows);
+        add_map(instance, WEFT_LINEAR_X, of_tokens(product, matmul->rows, matmul->depth),
+                tile_rows);
     if (w_mapped)
         add_map(instance, WEFT_LINEAR_W,
                 matmul->x_transposed ? of_tokens(product, matmul->depth, matmul->features)

@@ -140,9 +140,14 @@ static tiles choose_plain(const job *work) {
 static weft_stream_job stream_job(const job *work) {
     const weft_sparse *sparse = work->sparse;
     int heads = tile_of_heads(work, 128);
-    return (weft_stream_job){.dtype = sparse->dtype, .key_width = sparse->key_width, .value_width = sparse->value_width,
-        .has_dout = is_backward(work), .keeps_keys = keeps_keys(work), .latent = is_latent(work),
-        .most_rows = keeps_keys(work) ? 0 : heads, .most_columns = keeps_keys(work) ? heads : 0};
+    return (weft_stream_job){.dtype = sparse->dtype,
+                             .key_width = sparse->key_width,
+                             .value_width = sparse->value_width,
+                             .has_dout = is_backward(work),
+                             .keeps_keys = keeps_keys(work),
+                             .latent = is_latent(work),
+                             .most_rows = keeps_keys(work) ? 0 : heads,
+                             .most_columns = keeps_keys(work) ? heads : 0};
 }
 
 /* `wgmma` has 64 rows, so it is for large groups of heads. */
@@ -152,7 +157,8 @@ static tiles choose_tiles(const job *work) {
     weft_stream_tiles stream = weft_nvrtc_choose_stream(&wanted, work->target);
     if (stream.rows && work->goal != WEFT_CUDA_SPARSE_TARGETS)
         return (tiles){stream.rows, stream.columns, .stream = stream, .slices = 1, .resident = 1};
-    bool flash = suits_tensor_cores(sparse, work->target) && (sparse->value_width > 0 || !is_backward(work));
+    bool flash =
+        suits_tensor_cores(sparse, work->target) && (sparse->value_width > 0 || !is_backward(work));
     return flash ? choose_flash(work) : choose_plain(work);
 }
 
@@ -176,9 +182,11 @@ static void configure(weft_instance *instance, const job *work, tiles shape) {
     weft_instance_int(instance, "goal", work->goal);
     weft_instance_int(instance, "tile_sinks", shape.columns / (flash && folds_sinks(work) ? 2 : 1));
     weft_instance_int(instance, "mixes_forms", !plain && mixes_forms(work));
-    weft_instance_int(instance, "latent", is_latent(work) && (!plain || work->goal == WEFT_CUDA_SPARSE_DKEYS));
+    weft_instance_int(instance, "latent",
+                      is_latent(work) && (!plain || work->goal == WEFT_CUDA_SPARSE_DKEYS));
     /* It costs the plain kernels too little to be worth a compile. */
-    weft_instance_int(instance, "has_slots_lse", plain || sparse->has_dslots_lse || sparse->wants_slots_lse);
+    weft_instance_int(instance, "has_slots_lse",
+                      plain || sparse->has_dslots_lse || sparse->wants_slots_lse);
     if (shape.stream.rows) {
         weft_stream_job wanted = stream_job(work);
         weft_instance_stream(instance, "hopper_sparse", &wanted, shape.stream);

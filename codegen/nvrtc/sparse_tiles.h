@@ -15,12 +15,12 @@ typedef struct weft_nvrtc_sparse_job {
 
 typedef struct weft_nvrtc_sparse_tiles {
     int rows, columns;
-    int team, stages; /* With `mma.sync`, as in FlashTeam. Otherwise 0. */
+    int team, stages;         /* With `mma.sync`, as in FlashTeam. Otherwise 0. */
     weft_stream_tiles stream; /* With `wgmma`. Otherwise zeros. */
-    int slices;       /* Blocks that share a row's channels between them. */
-    int resident;     /* Blocks that one multiprocessor runs at once. */
-    int row_tiles;    /* Of one query, or the sinks, in one KV head. */
-    int64_t blocks;   /* Before slices and splits. */
+    int slices;               /* Blocks that share a row's channels between them. */
+    int resident;             /* Blocks that one multiprocessor runs at once. */
+    int row_tiles;            /* Of one query, or the sinks, in one KV head. */
+    int64_t blocks;           /* Before slices and splits. */
 } weft_nvrtc_sparse_tiles;
 
 weft_nvrtc_sparse_tiles weft_nvrtc_choose_sparse(const weft_nvrtc_sparse_job *work);

@@ -56,8 +56,9 @@ template <class C, class Block> struct AttentionRows {
     // After the last tile. Gives what the weighted sums must be multiplied by.
     DEVICE void finish(float (&factors)[2], bool reports) const {
         UNROLL for (int half = 0; half < 2; half++) {
-            factors[half] = block.template finish<4>(first_row + Sums::row_of_half(half),
-                                                     softmax[half], reports && lane_index() % 4 == 0);
+            factors[half] =
+                block.template finish<4>(first_row + Sums::row_of_half(half), softmax[half],
+                                         reports && lane_index() % 4 == 0);
         }
     }
 

@@ -28,8 +28,8 @@ DEVICE float *part_of(const weft_cuda_gradient &result, u32 split = blockIdx.y) 
     return static_cast<float *>(result.data) + split * result.size;
 }
 
-// Takes a kernel through a block's tiles, once the rows have their table. The kernel's `await` holds
-// a barrier, after which the next tile has its table too.
+// Takes a kernel through a block's tiles, once the rows have their table. The kernel's `await`
+// holds a barrier, after which the next tile has its table too.
 template <class Block, class Kernel> DEVICE void walk_tiles(const Block &block, Kernel &kernel) {
     kernel.request_rows();
     NO_UNROLL for (int tile = -2; tile < block.tiles(); tile++) {

@@ -96,7 +96,8 @@ class GroupScan {
 };
 
 // Tells the whole block what its first warp finds with `ask`, a function of a GroupScan.
-template <class Ask> DEVICE GroupRows scan_groups(OwnBlock, const weft_cuda_groups &groups, Ask ask) {
+template <class Ask>
+DEVICE GroupRows scan_groups(OwnBlock, const weft_cuda_groups &groups, Ask ask) {
     __shared__ GroupRows answer;
     if (warp_index() == 0)
         answer = ask(GroupScan(groups));

@@ -26,7 +26,8 @@ typedef struct weft_cuda_hopper_head {
     weft_cuda_tensor_map maps[WEFT_CUDA_MAPS];
     weft_cuda_fault *fault;
     unsigned width, height;
-    unsigned token_rows; /* Of mapped tokens: the rows from one to the next. 0 if there is no map. */
+    unsigned
+        token_rows; /* Of mapped tokens: the rows from one to the next. 0 if there is no map. */
 } weft_cuda_hopper_head;
 
 #endif

@@ -20,7 +20,8 @@ template <class C> struct TensorScorer : IndexerShape<C> {
     Fragment query[C::head_tiles][Shape::steps];
     PerHead<C> weights;
 
-    template <class Warps> DEVICE TensorScorer(const weft_cuda_indexer_inputs &inputs, const IndexerBlock &own, Warps)
+    template <class Warps>
+    DEVICE TensorScorer(const weft_cuda_indexer_inputs &inputs, const IndexerBlock &own, Warps)
         : in(inputs), block(own) {
         __syncthreads(); // The block's previous queries may still be reading.
         fetch(block.keys.begin);
@@ -100,7 +101,8 @@ template <class C> struct PlainScorer {
     const weft_cuda_indexer_inputs &in;
     const IndexerBlock &block;
 
-    template <class Warps> DEVICE PlainScorer(const weft_cuda_indexer_inputs &inputs, const IndexerBlock &own, Warps)
+    template <class Warps>
+    DEVICE PlainScorer(const weft_cuda_indexer_inputs &inputs, const IndexerBlock &own, Warps)
         : in(inputs), block(own) {}
 
     // Its row of q and of the weights, or -1.

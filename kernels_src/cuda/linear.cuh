@@ -27,7 +27,8 @@ template <class C> struct LinearBlock : LinearTile {
     static constexpr int per_result = C::pairing == unpaired ? 1 : 2, span = C::run * per_result;
     const weft_cuda_linear_args &args;
 
-    DEVICE LinearBlock(const weft_cuda_linear_args &all, const LinearTile &tile) : LinearTile(tile), args(all) {}
+    DEVICE LinearBlock(const weft_cuda_linear_args &all, const LinearTile &tile)
+        : LinearTile(tile), args(all) {}
 
     template <class Job = OwnBlock>
     DEVICE explicit LinearBlock(const weft_cuda_linear_args &all, Job job = {}) : args(all) {
@@ -49,8 +50,9 @@ template <class C> struct LinearBlock : LinearTile {
             first_k = found.first;
             depth = found.count;
         } else if constexpr (C::grouping == by_counts) {
-            const GroupRows found = scan_groups(job,
-                args.groups, [&](GroupScan scan) { return scan.tile<C::tile_rows>(tile.inner); });
+            const GroupRows found = scan_groups(job, args.groups, [&](GroupScan scan) {
+                return scan.tile<C::tile_rows>(tile.inner);
+            });
             group = found.group - args.groups.first_held;
             first_row = found.first;
             rows = past_counts() && args.groups.skips_spare_rows ? 0 : found.count;
@@ -148,8 +150,9 @@ template <class C> struct LinearBlock : LinearTile {
 
     // At most `height` rows of the tile, from this row and feature on.
     DEVICE LinearBlock corner(int row, int height, int feature) const {
-        return {args, LinearTile{first_row + row, first_feature + feature, lesser(rows - row, height),
-                 features - feature, part, first_k, depth, group}};
+        return {args,
+                LinearTile{first_row + row, first_feature + feature, lesser(rows - row, height),
+                           features - feature, part, first_k, depth, group}};
     }
 
     DEVICE void finish(float *tile, int pitch) const {

@@ -78,8 +78,8 @@ template <class C, class Block> struct PlainRows {
             if (is_same<T, f32> || result.is_f32)
                 Mix::template store_row<C::aligned>(part_of(result) + first, totals[i], channels);
             else
-                Mix::template store_row<C::aligned>(static_cast<typename C::Out *>(result.data) + first,
-                                                    totals[i], channels);
+                Mix::template store_row<C::aligned>(
+                    static_cast<typename C::Out *>(result.data) + first, totals[i], channels);
         }
     }
 };

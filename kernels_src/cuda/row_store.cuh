@@ -3,8 +3,8 @@
 #include "attention_tiles.cuh"
 #include "mma_tile.cuh"
 
-// A whole warp stores one of each lane's two rows, if `wanted`, from element `start` of a result on.
-// The pieces lie `pitch` channels apart, and only those that `exists` are stored.
+// A whole warp stores one of each lane's two rows, if `wanted`, from element `start` of a result
+// on. The pieces lie `pitch` channels apart, and only those that `exists` are stored.
 template <class Out, int pitch, int count, class Exists>
 DEVICE void store_half(const weft_cuda_gradient &result, u32 split, bool wanted, i64 start,
                        const Sums (&totals)[count], int half, Exists exists) {
@@ -15,7 +15,8 @@ DEVICE void store_half(const weft_cuda_gradient &result, u32 split, bool wanted,
         UNROLL for (int n = 0; n < 2 * count; n++) {
             const float *pair = &totals[n / 2].at[n % 2 * 4 + 2 * half];
             if (wanted && exists(n / 2))
-                store(part_of(result, split) + start + n / 2 * pitch + n % 2 * 8, {pair[0], pair[1]});
+                store(part_of(result, split) + start + n / 2 * pitch + n % 2 * 8,
+                      {pair[0], pair[1]});
         }
         return;
     }

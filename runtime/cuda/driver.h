@@ -37,7 +37,7 @@
     X(cuModuleGetFunction)         \
     X(cuFuncGetAttribute)          \
     X(cuFuncSetAttribute)          \
-    X(cuTensorMapEncodeTiled) \
+    X(cuTensorMapEncodeTiled)      \
     X(cuLaunchKernel)              \
     X(cuCtxGetStreamPriorityRange) \
     X(cuStreamCreate)              \

@@ -141,7 +141,9 @@ weft_status weft_cuda_launch(weft_queue *opaque, weft_kernel *kernel, const weft
     void *parameters[] = {args};
     WEFT_RETURN_IF(weft_cuda_enter(queue->device));
     WEFT_TRY(weft_cuda_encode_maps(args, launch->tensor_maps));
-    WEFT_TRY(WEFT_CU(cuLaunchKernel, (CUfunction)kernel, launch->grid[0], launch->grid[1], launch->grid[2], launch->block, 1, 1, launch->shared_bytes, queue->stream, parameters, NULL));
+    WEFT_TRY(WEFT_CU(cuLaunchKernel, (CUfunction)kernel, launch->grid[0], launch->grid[1],
+                     launch->grid[2], launch->block, 1, 1, launch->shared_bytes, queue->stream,
+                     parameters, NULL));
 done:
     return weft_cuda_leave(status);
 }

@@ -9,7 +9,8 @@ static_assert(sizeof(weft_cuda_tensor_map) == sizeof(CUtensorMap), "it is encode
 
 static weft_status encode(weft_cuda_tensor_map map, CUtensorMap *out) {
     static const cuuint32_t steps[WEFT_CUDA_MAP_AXES] = {1, 1, 1, 1};
-    CUtensorMapDataType type = map.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    CUtensorMapDataType type =
+        map.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
     unsigned row_bytes = map.box[0] * (unsigned)map.element_bytes;
     CUtensorMapSwizzle swizzle = row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                  : row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B

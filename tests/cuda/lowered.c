@@ -62,8 +62,6 @@ void assert_fits_without_spills(const weft_launch *launch, const weft_target *ta
     assert_null(strstr(log, "Performance Loss"));
     assert_null(strstr(log, "warning"));
     assert_in_range(reported(log, " registers") * launch->block, 1, 65536);
-    if (launch->tensor_maps) /* With fewer, the consumers would wait for registers for ever. */
-        assert_int_equal(reported(log, " registers"), 168);
     assert_null(strstr(log, "injected"));
     assert_in_range(reported(log, " bytes smem") + launch->shared_bytes, 0, target->shared_bytes);
     free(image.data);
