@@ -58,14 +58,15 @@ done:
     return status;
 }
 
-/* A verdict from an empty or tiny call says little about a large one. Paged calls are all alike,
- * since their cost grows with the cache while a model decodes. */
+/* A verdict from an empty or tiny call says little about a large one. A paged call's cost grows
+ * with the cache while a model decodes, so it counts as if that always had the same length. */
 static uint64_t size_class(const weft_call *call) {
+    enum { USUAL_KEYS = 4096 };
     static const int64_t bounds[] = {1, INT64_C(1) << 22, INT64_C(1) << 30, INT64_C(1) << 35};
-    int table = weft_op_input(call->node->op, "page_table");
-    if (table >= 0 && call->node->in[table])
-        return UINT64_MAX;
-    int64_t flops = weft_call_cost(call, NULL).flops;
+    int table = weft_op_input(call->node->op, "page_table"), q = weft_op_input(call->node->op, "q");
+    int64_t flops = table >= 0 && call->node->in[table] && q >= 0
+                        ? weft_elements(&call->in[q]) * 4 * USUAL_KEYS
+                        : weft_call_cost(call, NULL).flops;
     uint64_t class = 0;
     while (class < WEFT_COUNT(bounds) && flops >= bounds[class])
         class += 1;

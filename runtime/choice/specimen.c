@@ -256,6 +256,24 @@ static void condition(weft_specimen *specimen) {
         node->out[scores] = node->out[0];
 }
 
+/* The first call of a job has hardly any keys in its cache, and yet chooses for all that follow. */
+static void lengthen_cache(shrinker *s) {
+    enum { PAGES = 1024 };
+    static const char *const caches[] = {"k", "v"};
+    weft_specimen longer = s->best;
+    int table = weft_op_input(longer.node.op, "page_table");
+    if (table < 0 || !longer.node.in[table] || longer.in[table].dims[1] >= PAGES)
+        return;
+    longer.in[table].dims[1] = PAGES;
+    for (size_t i = 0; i < WEFT_COUNT(caches); i++) {
+        int port = weft_op_input(longer.node.op, caches[i]);
+        if (port >= 0 && longer.node.in[port])
+            longer.in[port].dims[0] = longer.in[table].dims[0] * PAGES;
+    }
+    if (complete(s, &longer))
+        s->best = longer;
+}
+
 /* On one rank no axis is fixed, and no mask can hide all of a rank's keys. */
 typedef enum origin { OWN_SHARE, ALL_SHARES, AS_PLACED, ORIGINS } origin;
 
@@ -292,6 +310,7 @@ weft_status weft_specimen_make(const weft_contest *contest, unsigned entrants, w
     while (from < ORIGINS && !start(&s, from))
         from++;
     WEFT_EXPECT(from < ORIGINS, WEFT_E_UNSUPPORTED, "no other call has the same kernels");
+    lengthen_cache(&s);
     find_extents(&s);
     shrink(&s, work);
     if (purpose == WEFT_TO_CHECK)

@@ -1,9 +1,10 @@
 /* What checked choice makes of long jobs, and how it compares results. It needs no driver. */
+#include "graph/ops/attention.h"
 #include "runtime/choice/compare.h"
 #include "runtime/choice/inputs.h"
 #include "runtime/choice/specimen.h"
 #include "runtime/plan.h"
-#include "tests/support/sketch.h"
+#include "tests/cuda/lowered.h"
 
 #include <math.h>
 
@@ -168,6 +169,34 @@ static void shrinks_with_its_kernels_and_gets_valid_inputs(void **state) {
     sketch_release(&s);
 }
 
+static void open_paged(int queries, int pages, lowered *node, weft_contest *contest) {
+    lowered_open(&(job_shape){WEFT_BF16, .queries = queries, .keys = 16 * pages, .heads = 32,
+                              .kv_heads = 1, .key_width = 128, .value_width = 128, .paged = true},
+                 node);
+    lowered_lower(node, "sm_90a");
+    assert_ok(weft_contest_open(&weft_compiler_nvrtc, &node->target, &node->call, contest));
+}
+
+static void a_paged_call_is_classed_by_its_queries_and_raced_on_a_long_cache(void **state) {
+    (void)state;
+    static const int shapes[][2] = {{6, 4}, {6, 64}, {600, 64}};
+    weft_digest keys[WEFT_COUNT(shapes)];
+    for (size_t i = 0; i < WEFT_COUNT(shapes); i++) {
+        lowered node;
+        weft_contest contest;
+        weft_specimen race;
+        open_paged(shapes[i][0], shapes[i][1], &node, &contest);
+        keys[i] = contest.key;
+        assert_ok(
+            weft_specimen_make(&contest, contest.entrants, WEFT_TO_TIME, INT64_C(1) << 38, &race));
+        assert_int_equal(race.in[WEFT_PAGED_TABLE].dims[1], 1024);
+        weft_contest_release(&contest);
+        lowered_release(&node);
+    }
+    assert_memory_equal(&keys[0], &keys[1], sizeof keys[0]);
+    assert_memory_not_equal(&keys[0], &keys[2], sizeof keys[0]);
+}
+
 typedef struct comparison {
     const char *name;
     float values[4];
@@ -218,7 +247,10 @@ static void choices_may_differ_in_near_ties(void **state) {
 }
 
 int main(void) {
-    return RUN_TABLE(families, shrinks_with_its_kernels_and_gets_valid_inputs) +
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_paged_call_is_classed_by_its_queries_and_raced_on_a_long_cache)};
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           RUN_TABLE(families, shrinks_with_its_kernels_and_gets_valid_inputs) +
            RUN_TABLE(tensors, floats_are_compared) +
            RUN_TABLE(choices, choices_may_differ_in_near_ties);
 }
