@@ -44,40 +44,36 @@ class NamedTensor(ctypes.Structure):
 
 
 class ContextOptions(ctypes.Structure):
-    """weft_context_options."""
+    """The start of weft_context_options."""
 
     _fields_ = (
         ("size", c_size_t),
         ("device", c_char_p),
         ("target", c_char_p),
-        ("first_ordinal", c_int32),
-        ("ranks", c_int32),
-        ("threads", c_int32),
-        ("cp_mode", c_char_p),
-        ("memory_limit", c_size_t),
-        ("cuda_stream", c_void_p),
         ("cache_dir", c_char_p),
+        ("memory_limit", c_int64),
+        ("available_memory", c_int64),
+        ("threads", c_int32),
+        ("first_ordinal", c_int32),
+        ("cuda_stream", c_void_p),
+        ("cuda_kernels", c_char_p),
+        ("no_replay", ctypes.c_bool),
+        ("ranks", c_int32),
+        ("cp_mode", c_char_p),
+        ("data_groups", c_int32),
+        ("expert_parallel", ctypes.c_bool),
+        ("vocab_parallel", ctypes.c_bool),
+        ("shard_weights", ctypes.c_bool),
+        ("world", c_void_p),
+        ("outputs_to_first", ctypes.c_bool),
+        ("timeout", ctypes.c_double),
         ("disabled_passes", POINTER(c_char_p)),
         ("disabled_pass_count", c_size_t),
         ("passes", c_void_p),
         ("pass_count", c_size_t),
+        ("dump_ir", c_char_p),
         ("verify_passes", ctypes.c_bool),
         ("strict", ctypes.c_bool),
-        ("dump_ir", c_char_p),
-        ("trace", ctypes.c_bool),
-        ("log", c_void_p),
-        ("log_user", c_void_p),
-        ("world", c_void_p),
-        ("outputs_to_first", ctypes.c_bool),
-        ("timeout", ctypes.c_double),
-        ("trace_paused", ctypes.c_bool),
-        ("expert_parallel", ctypes.c_bool),
-        ("vocab_parallel", ctypes.c_bool),
-        ("shard_weights", ctypes.c_bool),
-        ("data_groups", c_int32),
-        ("available_memory", c_int64),
-        ("cuda_kernels", c_char_p),
-        ("no_replay", ctypes.c_bool),
     )
 
 
@@ -194,7 +190,7 @@ class Plan:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "graph.json")
             path.write_text(json.dumps(document))
-            weft.call("weft_graph_read", bytes(path), byref(graph))
+            weft.call("weft_graph_load", bytes(path), byref(graph))
         try:
             weft.call("weft_compile", weft.context, graph, byref(options), byref(self.plan))
         finally:

@@ -64,7 +64,7 @@ weft_status check_generation_fits(const cli_job *job, const prompts *given,
         lengths[row] = ids ? unmasked_tokens(ids, find_matrix(matrix, "attention_mask"), row)
                            : (int64_t)given->items[row].count;
         int64_t room = weft_model_context_length(job->model) - lengths[row] -
-                       (prefix ? weft_cache_length(prefix, row) : 0);
+                       (prefix ? (int64_t)weft_cache_tokens(prefix, row).count : 0);
         has_work &= lengths[row] > 0 && room >= 0;
         steps = steps < room ? steps : room;
     }

@@ -4,7 +4,7 @@
 
 weft_status read_graph(const cli_job *job, graph_run *run) {
     weft_status status = WEFT_OK;
-    TRY(weft_graph_read(job->path, &run->graph));
+    TRY(weft_graph_load(job->path, &run->graph));
     if (job->args.inputs) {
         TRY(weft_safetensors_open(job->args.inputs, &run->file));
         run->inputs = weft_safetensors_tensors(run->file, &run->input_count);
@@ -84,6 +84,6 @@ void release_graph(graph_run *run) {
     free(run->outputs);
     weft_plan_destroy(run->plan);
     weft_weights_destroy(run->weights);
-    weft_safetensors_close(run->file);
+    weft_safetensors_destroy(run->file);
     weft_graph_destroy(run->graph);
 }

@@ -34,7 +34,7 @@ weft_status locate(cli_job *job, bool needs_weights) {
         .skip_weights = !needs_weights || args->checkpoint || args->random_seed >= 0,
         .progress = show_progress,
         .log = show_log,
-        .log_user = job,
+        .user = job,
         .with_chat_files = args->out != NULL,
     };
     weft_status status = weft_hub_fetch(args->source, &options, &job->hub_folder);
@@ -45,7 +45,7 @@ weft_status locate(cli_job *job, bool needs_weights) {
 weft_status locate_either(cli_job *job, bool needs_weights, bool *is_model) {
     weft_status status = locate(job, needs_weights);
     if (!status)
-        status = weft_path_is_model(job->path, is_model);
+        status = weft_model_probe(job->path, is_model);
     const arguments *args = &job->args;
     if (!status && !*is_model && (args->dtype || args->checkpoint || args->random_seed >= 0))
         say("warning: --dtype, --checkpoint and --random-weights have no effect on a graph");
@@ -116,7 +116,7 @@ weft_status open_context(cli_job *job) {
         .dump_ir = job->rank == 0 ? args->dump_ir : NULL,
         .trace = args->trace != NULL,
         .log = show_log,
-        .log_user = job,
+        .user = job,
         .world = job->world,
         .outputs_to_first = args->command == RUN,
         .timeout = args->timeout,
@@ -125,7 +125,7 @@ weft_status open_context(cli_job *job) {
         .shard_weights = args->shard_weights,
         .data_groups = (int)args->data_groups,
         .available_memory = args->memory,
-        .trace_paused = args->profile_steps != NULL,
+        .recording = args->profile_steps ? WEFT_RECORD_NOTHING : WEFT_RECORD_EVENTS,
     };
     TRY(weft_context_create(&options, &job->context));
     TRY(watch_interrupts(job->context));
@@ -159,7 +159,7 @@ static weft_status write_trace(cli_job *job) {
     /* After a failure that came before any device was open, the trace has no events. */
     weft_context_options blank = {.size = sizeof blank, .device = "reference", .trace = true};
     weft_status status = job->context ? WEFT_OK : weft_context_create(&blank, &job->context);
-    return status ? status : weft_context_write_trace(job->context, job->args.trace);
+    return status ? status : weft_context_save_trace(job->context, job->args.trace);
 }
 
 weft_status finish_job(cli_job *job, weft_status status) {

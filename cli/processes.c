@@ -4,7 +4,7 @@
 #include <weft/safetensors.h>
 
 void find_launch(cli_job *job) {
-    weft_launch_find(&job->rank, &job->processes);
+    weft_world_launched(&job->rank, &job->processes);
     if (job->processes > 1)
         report_as_rank(job->rank);
 }
@@ -50,5 +50,5 @@ weft_status leave_processes(cli_job *job, weft_status outcome) {
 }
 
 weft_status write_results(const cli_job *job, const weft_tensor *tensors, size_t count) {
-    return job->rank == 0 ? weft_safetensors_write(job->args.output, tensors, count) : WEFT_OK;
+    return job->rank == 0 ? weft_safetensors_save(job->args.output, tensors, count) : WEFT_OK;
 }

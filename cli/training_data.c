@@ -76,11 +76,11 @@ done:
 }
 
 void close_training_data(training_data *data) {
-    weft_safetensors_close(data->batch);
+    weft_safetensors_destroy(data->batch);
     example_source *sources[] = {&data->training, &data->validation};
     for (size_t i = 0; i < COUNT(sources); i++) {
         weft_loader_destroy(sources[i]->loader);
-        weft_dataset_close(sources[i]->dataset);
+        weft_dataset_destroy(sources[i]->dataset);
     }
 }
 

@@ -227,7 +227,7 @@ static weft_status read_graph(reader *r, const json_t *root) {
     return weft_graph_verify(r->graph);
 }
 
-weft_status weft_graph_read(const char *path, weft_graph **out) {
+weft_status weft_graph_load(const char *path, weft_graph **out) {
     weft_status status = WEFT_OK;
     json_t *root = NULL;
     reader r = {0};

@@ -127,7 +127,7 @@ static json_t *graph_json(writer *w) {
     return json;
 }
 
-weft_status weft_graph_write(const weft_graph *graph, const char *path) {
+weft_status weft_graph_save(const weft_graph *graph, const char *path) {
     weft_status status = WEFT_OK;
     writer w = {.graph = graph};
     json_t *json = NULL;

@@ -102,7 +102,7 @@ void weft_checkpoint_close(weft_checkpoint *checkpoint) {
     if (!checkpoint)
         return;
     for (size_t i = 0; i < checkpoint->shards.count; i++)
-        weft_safetensors_close(checkpoint->shards.items[i].file);
+        weft_safetensors_destroy(checkpoint->shards.items[i].file);
     free(checkpoint->shards.items);
     weft_table_release(&checkpoint->shard_of_tensor);
     weft_arena_release(&checkpoint->arena);

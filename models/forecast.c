@@ -115,7 +115,7 @@ static int64_t longest_of(const weft_workload *w) {
     int64_t longest = 0;
     for (size_t row = 0; row < w->rows; row++)
         longest = weft_max(longest, length_of(w, row) + w->decode_steps +
-                                        (w->prefix ? weft_cache_length(w->prefix, row) : 0));
+                                        (w->prefix ? weft_cache_tokens(w->prefix, row).count : 0));
     return longest;
 }
 

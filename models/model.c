@@ -47,7 +47,7 @@ static bool is_description(const json_t *json) {
             (json_object_get(json, "format") || json_object_get(json, "layers")));
 }
 
-weft_status weft_path_is_model(const char *path, bool *out) {
+weft_status weft_model_probe(const char *path, bool *out) {
     WEFT_RETURN_IF(classify(path, out));
     if (*out)
         return WEFT_OK;
@@ -303,15 +303,6 @@ done:
     return weft_status_wrap(status, "%s", model->path);
 }
 
-weft_status weft_model_plan_with(weft_model *model, const weft_graph_form *form,
-                                 const weft_compile_options *options, weft_plan **out) {
-    weft_graph *graph = NULL;
-    WEFT_RETURN_IF(weft_build_model(&model->description, &model->catalog, form, &graph));
-    weft_status status = weft_compile(model->context, graph, options, out);
-    weft_graph_destroy(graph);
-    return status;
-}
-
 static const char *plan_name(const weft_graph_form *form) {
     if (form->has_gradients)
         return "gradients";
@@ -338,5 +329,9 @@ weft_status weft_model_plan(weft_model *model, const weft_graph_form *form,
                             const weft_tensor *inputs, size_t input_count, weft_plan **out) {
     weft_compile_options options;
     WEFT_RETURN_IF(weft_model_options_for(model, form, inputs, input_count, &options));
-    return weft_model_plan_with(model, form, &options, out);
+    weft_graph *graph = NULL;
+    WEFT_RETURN_IF(weft_build_model(&model->description, &model->catalog, form, &graph));
+    weft_status status = weft_compile(model->context, graph, &options, out);
+    weft_graph_destroy(graph);
+    return status;
 }

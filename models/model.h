@@ -43,15 +43,7 @@ weft_status weft_model_options_for(weft_model *model, const weft_graph_form *for
 weft_status weft_model_plan(weft_model *model, const weft_graph_form *form,
                             const weft_tensor *inputs, size_t input_count, weft_plan **out);
 
-/* The same with the options as given, so without weights unless they name some. */
-weft_status weft_model_plan_with(weft_model *model, const weft_graph_form *form,
-                                 const weft_compile_options *options, weft_plan **out);
-
 weft_graph_form weft_scoring_form(const weft_model *model, int64_t rows, bool gradients);
-
-/* The loss and its gradients, for the dims that `options` give. */
-weft_status weft_model_plan_gradients(weft_model *model, int64_t rows, weft_compile_options options,
-                                      weft_plan **out);
 
 weft_status weft_model_check_context(const weft_model *model);
 weft_status weft_model_check_id(const weft_model *model, int64_t id);

@@ -215,11 +215,11 @@ weft_status weft_safetensors_open(const char *path, weft_safetensors **out) {
     *out = file;
     file = NULL;
 done:
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     return status;
 }
 
-void weft_safetensors_close(weft_safetensors *file) {
+void weft_safetensors_destroy(weft_safetensors *file) {
     if (!file)
         return;
     if (file->bytes)
@@ -307,7 +307,7 @@ done:
     return status;
 }
 
-weft_status weft_safetensors_write(const char *path, const weft_tensor *tensors, size_t count) {
+weft_status weft_safetensors_save(const char *path, const weft_tensor *tensors, size_t count) {
     weft_status status = WEFT_OK;
     weft_file_writer writer = {0};
     weft_tensor *sorted = NULL;

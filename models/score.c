@@ -87,16 +87,6 @@ weft_status weft_model_differentiate(weft_model *model, const weft_tensor *input
     return score(model, inputs, input_count, true, out);
 }
 
-weft_status weft_model_plan_gradients(weft_model *model, int64_t rows, weft_compile_options options,
-                                      weft_plan **out) {
-    weft_graph_form form = weft_scoring_form(model, rows, true);
-    weft_tensor seed = weft_loss_seed();
-    options.inputs = &seed;
-    options.input_count = 1;
-    options.gradients = true;
-    return weft_model_plan_with(model, &form, &options, out);
-}
-
 weft_status weft_model_check(weft_model *model, const weft_tensor *inputs, size_t input_count,
                              bool gradients, weft_check_result *result) {
     weft_status status = WEFT_OK;

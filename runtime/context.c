@@ -116,7 +116,7 @@ static weft_status choose_devices(weft_context *context) {
         return status;
     status = weft_status_wrap(status, "using the CPU");
     if (options->log)
-        options->log(options->log_user, WEFT_LOG_INFO, weft_status_message(status));
+        options->log(options->user, WEFT_LOG_INFO, weft_status_message(status));
     weft_status_free(status);
     return open_devices(context, "cpu", &none);
 }
@@ -195,8 +195,10 @@ static weft_status settle_options(weft_context *context) {
     WEFT_EXPECT(options->threads >= 0 && options->threads <= MOST_THREADS, WEFT_E_INVALID,
                 "the number of threads is %d, but must be from 1 to %d", options->threads,
                 MOST_THREADS);
-    WEFT_EXPECT(options->available_memory >= 0, WEFT_E_INVALID,
-                "the available memory must not be negative");
+    WEFT_EXPECT(options->available_memory >= 0 && options->memory_limit >= 0, WEFT_E_INVALID,
+                "neither the available memory nor the memory limit may be negative");
+    WEFT_EXPECT((unsigned)options->recording <= WEFT_RECORD_NOTHING, WEFT_E_INVALID,
+                "%d is not a weft_recording", (int)options->recording);
     WEFT_EXPECT(options->first_ordinal >= 0 && options->first_ordinal < MOST_RANKS, WEFT_E_INVALID,
                 "there is no GPU %d", options->first_ordinal);
     WEFT_RETURN_IF(read_cp_mode(options->cp_mode ? options->cp_mode : "auto", &context->cp_mode));
@@ -222,8 +224,7 @@ static weft_status fill_in(weft_context *context, bool with_passes) {
     if (context->options.trace) {
         WEFT_RETURN_IF(weft_trace_create(context->ranks, &context->trace));
         WEFT_RETURN_IF(weft_snapshot_create(context->ranks, &context->snapshot));
-        if (context->options.trace_paused)
-            weft_trace_set_recording(context->trace, WEFT_RECORD_NOTHING);
+        weft_trace_set_recording(context->trace, context->options.recording);
     }
     WEFT_RETURN_IF(choose_devices(context));
     WEFT_RETURN_IF(settle_candidates(context));
@@ -317,8 +318,7 @@ weft_status weft_context_end_call(const weft_context *context, weft_status statu
 
 void weft_context_warn(const weft_context *context, weft_status status) {
     if (status && context->options.log)
-        context->options.log(context->options.log_user, WEFT_LOG_WARNING,
-                             weft_status_message(status));
+        context->options.log(context->options.user, WEFT_LOG_WARNING, weft_status_message(status));
     weft_status_free(status);
 }
 
@@ -333,11 +333,11 @@ weft_status weft_memory_alloc(weft_context *context, int rank, int64_t bytes, we
     *out = (weft_memory){0};
     if (bytes == 0)
         return WEFT_OK;
-    size_t limit = context->options.memory_limit;
+    int64_t limit = context->options.memory_limit;
     int64_t used = context->rank[rank].used_bytes;
-    WEFT_EXPECT(!limit || (size_t)(used + bytes) <= limit, WEFT_E_MEMORY,
-                "rank %d needs %lld bytes beside the %lld that it holds, and its limit is %zu",
-                rank, (long long)bytes, (long long)used, limit);
+    WEFT_EXPECT(!limit || used + bytes <= limit, WEFT_E_MEMORY,
+                "rank %d needs %lld bytes beside the %lld that it holds, and its limit is %lld",
+                rank, (long long)bytes, (long long)used, (long long)limit);
     weft_address address = 0;
     WEFT_RETURN_IF(context->backend->alloc(context->rank[rank].device, bytes, &address));
     *out = (weft_memory){address, bytes, rank};

@@ -31,6 +31,17 @@ void weft_plan_destroy(weft_plan *plan) {
     free(plan);
 }
 
+bool weft_plan_input(const weft_plan *plan, size_t index, weft_tensor *out) {
+    for (size_t i = 0; i < plan->graph->sources.count; i++) {
+        const weft_value_info *info = weft_info(plan->graph, plan->graph->sources.items[i]);
+        if (info->origin == WEFT_FROM_INPUT && index-- == 0) {
+            *out = (weft_tensor){info->name, weft_host_tensor(&info->type, NULL)};
+            return true;
+        }
+    }
+    return false;
+}
+
 bool weft_plan_output(const weft_plan *plan, size_t index, weft_tensor *out) {
     if (index >= plan->graph->outputs.count)
         return false;

@@ -12,7 +12,7 @@ static void resume_counters(const weft_context *context, int rank) {
 
 weft_status weft_context_record(weft_context *context, weft_recording what) {
     WEFT_EXPECT(context->trace, WEFT_E_INVALID, "the context was created without a trace");
-    WEFT_EXPECT((unsigned)what <= WEFT_RECORD_MEMORY, WEFT_E_INVALID, "%d is not a weft_recording",
+    WEFT_EXPECT((unsigned)what <= WEFT_RECORD_NOTHING, WEFT_E_INVALID, "%d is not a weft_recording",
                 (int)what);
     pthread_mutex_lock(&context->turn);
     bool was_paused = weft_trace_recording(context->trace) == WEFT_RECORD_NOTHING;
@@ -27,7 +27,7 @@ weft_status weft_context_record(weft_context *context, weft_recording what) {
     return WEFT_OK;
 }
 
-weft_status weft_context_write_trace(weft_context *context, const char *path) {
+weft_status weft_context_save_trace(weft_context *context, const char *path) {
     WEFT_EXPECT(context->trace, WEFT_E_INVALID, "%s: the context was created without a trace",
                 path);
     weft_text report = {0}, snapshot = {0};

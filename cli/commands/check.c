@@ -48,7 +48,7 @@ static weft_status check_model(cli_job *job, weft_check_result *result) {
     TRY(name_both_files(job, weft_model_check(job->model, inputs, count, args->grad, result)));
 done:
     free(batch.ids);
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     return status;
 }
 

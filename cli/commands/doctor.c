@@ -37,7 +37,7 @@ static weft_status doctor(cli_job *job) {
         else
             weft_status_free(status);
     }
-    print_part("mpi", weft_mpi_describe);
+    print_part("mpi", weft_world_describe);
     print_part("hub", weft_hub_describe);
     flush_output();
     return verdict;

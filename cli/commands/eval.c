@@ -26,7 +26,7 @@ static weft_status score_text(evaluation *e, const prompt *text) {
     weft_read_options options = {.size = sizeof options,
                                  .chunk_tokens = e->job->args.chunk_size,
                                  .progress = show_share,
-                                 .progress_user = e};
+                                 .user = e};
     for (size_t start = 0; start + 1 < text->count; start += (size_t)e->window - 1) {
         size_t rest = text->count - start;
         weft_tokens window = {text->ids + start,

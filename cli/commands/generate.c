@@ -226,7 +226,7 @@ done:
     weft_cache_destroy(g.prefix);
     weft_tokenizer_destroy(g.tokenizer);
     weft_status_free(g.tokenizer_status);
-    weft_safetensors_close(g.matrix);
+    weft_safetensors_destroy(g.matrix);
     release_prompts(&g.prompts);
     release_prompts(&g.end_ids);
     return status;

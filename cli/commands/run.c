@@ -28,7 +28,7 @@ static weft_status run_model(cli_job *job) {
     TRY(write_results(job, tensors, count));
 done:
     weft_outputs_destroy(outputs);
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     return status;
 }
 

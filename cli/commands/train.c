@@ -116,7 +116,7 @@ static weft_status take_step(training *t) {
     if (is_profiled)
         TRY(weft_context_record(job->context, WEFT_RECORD_NOTHING));
     if (step + 1 == t->profiled.end) { /* The run may go on for days. */
-        TRY(weft_context_write_trace(job->context, job->args.trace));
+        TRY(weft_context_save_trace(job->context, job->args.trace));
         job->args.trace = NULL;
     }
 done:

@@ -1,7 +1,8 @@
 /* Forward and backward as separate calls, for a framework that has its own autograd.
  *
  * The plan is compiled with `gradients`. A forward call and its backward call give the same bits as
- * one weft_plan_run, and take tensors as that does. Among processes, all make the same calls. */
+ * one weft_plan_run, and take tensors as that does. Among processes, all make the same calls. Like
+ * runs, these calls take turns at their context. See also weft.h. */
 #ifndef WEFT_AUTOGRAD_H
 #define WEFT_AUTOGRAD_H
 

@@ -2,7 +2,8 @@
  *
  * A cache has rows, each the keys and values of one sequence, shared out among the ranks. It grows
  * as it is filled. Using a cache counts as using its model, so one thread does so at a time, and in
- * a world every process makes the same calls. Destroy caches before their model. */
+ * a world every process makes the same calls. Destroy caches before their model. See also weft.h.
+ */
 #ifndef WEFT_CACHE_H
 #define WEFT_CACHE_H
 
@@ -16,10 +17,7 @@ WEFT_API void weft_cache_destroy(weft_cache *cache);
 
 WEFT_API size_t weft_cache_rows(const weft_cache *cache);
 
-/* The tokens that a row has read, or 0 if there is no such row. */
-WEFT_API int64_t weft_cache_length(const weft_cache *cache, size_t row);
-
-/* Those tokens themselves, until the cache next changes. */
+/* What a row has read, until the cache next changes. Empty if there is no such row. */
 WEFT_API weft_tokens weft_cache_tokens(const weft_cache *cache, size_t row);
 
 /* The device memory that each rank has set aside for this cache and its forks together. */
@@ -31,7 +29,7 @@ typedef struct weft_read_options {
      * for activations. Default: 8192 on CUDA, else 2048. */
     int64_t chunk_tokens;
     weft_progress_fn progress; /* In tokens. Called only for input that takes several chunks. */
-    void *progress_user;
+    void *user;
 } weft_read_options;
 
 /* Runs the model on `tokens[r]` after what row r holds. There is one entry for each row, and it may

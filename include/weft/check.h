@@ -1,4 +1,5 @@
-/* Finding where a compiled graph departs from the graph as it was written. */
+/* Finding where a compiled graph departs from the graph as it was written. A check uses its
+ * context as a compile and a run do. See also weft.h. */
 #ifndef WEFT_CHECK_H
 #define WEFT_CHECK_H
 

@@ -1,6 +1,7 @@
 /* Training data: Megatron's indexed data sets, and the examples drawn from them. See docs/data.md.
  *
- * Structs carry their size, as in weft/runtime.h. */
+ * Any number of threads and loaders may share a data set. A loader is for one thread at a time. See
+ * also weft.h. */
 #ifndef WEFT_DATA_H
 #define WEFT_DATA_H
 
@@ -23,9 +24,10 @@ typedef struct weft_example {
 
 typedef struct weft_dataset weft_dataset;
 
-/* Maps and checks PREFIX.idx and PREFIX.bin. The prefix may end in either extension. */
+/* Maps and checks PREFIX.idx and PREFIX.bin. The prefix may end in either extension. The files
+ * must not change while it is open. */
 WEFT_API weft_status weft_dataset_open(const char *prefix, weft_dataset **out);
-WEFT_API void weft_dataset_close(weft_dataset *dataset);
+WEFT_API void weft_dataset_destroy(weft_dataset *dataset);
 
 typedef struct weft_loader weft_loader;
 
@@ -83,7 +85,7 @@ typedef struct weft_pack_options {
     int threads; /* Default: the cores. The files do not depend on it. */
     /* The unit is a byte of input. It is also called while a pipe is silent. */
     weft_progress_fn progress;
-    void *progress_user;
+    void *user;
 } weft_pack_options;
 
 typedef struct weft_pack_summary {

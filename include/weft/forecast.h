@@ -1,8 +1,8 @@
 /* What a job will need, before it has a device or weights. See docs/planning.md.
  *
  * A forecast runs the real passes on the graphs that the job would run, and counts. It allocates no
- * device memory and reads no weights. Any context will do, also one that has only a target. Structs
- * carry their size, as in weft/runtime.h. Destroy a forecast before its context. */
+ * device memory and reads no weights. Any context will do, also one that has only a target. Making
+ * one counts as using the model. Destroy a forecast before its context. See also weft.h. */
 #ifndef WEFT_FORECAST_H
 #define WEFT_FORECAST_H
 
@@ -32,8 +32,8 @@ typedef struct weft_workload {
 } weft_workload;
 
 #define WEFT_FORECAST_KERNELS 1U /* Also compile the kernels, which is most of the time. */
-#define WEFT_FORECAST_PROCESSES \
-    2U /* Count CPU ranks as processes, though the context has threads. */
+/* Count CPU ranks as processes, though the context has threads. */
+#define WEFT_FORECAST_PROCESSES 2U
 
 WEFT_API weft_status weft_model_forecast(weft_model *model, const weft_workload *workload,
                                          unsigned flags, weft_forecast **out);

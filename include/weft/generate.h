@@ -1,7 +1,7 @@
 /* Continuing prompts with a model. See docs/generation.md.
  *
- * Structs carry their size, as in weft/runtime.h. A generation depends on neither its model nor
- * its context. */
+ * Generating counts as using the model, and its prefix cache. Its callbacks come on the calling
+ * thread. A generation depends on neither its model nor its context. See also weft.h. */
 #ifndef WEFT_GENERATE_H
 #define WEFT_GENERATE_H
 

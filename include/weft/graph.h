@@ -2,7 +2,7 @@
  *
  * A graph keeps its first error: after one, builder calls do nothing and return WEFT_NO_VALUE, and
  * weft_graph_check reports it. Strings and arrays are copied. One thread edits a graph at a time;
- * any number may read or compile it. */
+ * otherwise any number may read or compile it. See also weft.h. */
 #ifndef WEFT_GRAPH_H
 #define WEFT_GRAPH_H
 
@@ -100,9 +100,9 @@ WEFT_API void weft_graph_output(weft_graph *graph, const char *name, weft_value 
     }
 #endif
 
-/* The weft-graph/1 file. Writing is atomic. */
-WEFT_API weft_status weft_graph_read(const char *path, weft_graph **out);
-WEFT_API weft_status weft_graph_write(const weft_graph *graph, const char *path);
+/* The weft-graph/1 file. */
+WEFT_API weft_status weft_graph_load(const char *path, weft_graph **out);
+WEFT_API weft_status weft_graph_save(const weft_graph *graph, const char *path);
 
 typedef enum weft_dump_format { WEFT_DUMP_TEXT, WEFT_DUMP_DOT } weft_dump_format;
 

@@ -1,5 +1,5 @@
 /* Models from the Hugging Face hub, kept in the cache that its own tools use. docs/hub.md lists the
- * environment variables that apply. Threads and processes may share a cache. */
+ * environment variables that apply. Threads and processes may share a cache. See also weft.h. */
 #ifndef WEFT_HUB_H
 #define WEFT_HUB_H
 
@@ -14,13 +14,12 @@ typedef struct weft_hub_options {
     const char *cache_dir; /* Default: as the environment says. */
     bool skip_weights;     /* Fetch only the configuration and the tokenizer. */
     bool refresh;          /* Ask where the revision points now, even if it is cached. */
-
-    weft_progress_fn progress; /* The task is a file's name, and the unit is a byte. */
-    void *progress_user;
-    weft_log_fn log;
-    void *log_user;
     /* Also fetch the tokenizer's settings and chat template, which a checkpoint passes on. */
     bool with_chat_files;
+
+    weft_log_fn log;
+    weft_progress_fn progress; /* The task is a file's name, and the unit is a byte. */
+    void *user;
 } weft_hub_options;
 
 /* Downloads what the cache lacks, and gives the folder for weft_model_open and weft_tokenizer_load.

@@ -1,7 +1,7 @@
 /* Language models: opening and scoring. See docs/models.md and docs/descriptions.md.
  *
- * Structs carry their size, as in weft/runtime.h. One thread uses a model at a time. Destroy a
- * model before its context; outputs depend on neither. */
+ * One thread uses a model at a time, but two models may share a context. Destroy a model before its
+ * context; outputs depend on neither. See also weft.h. */
 #ifndef WEFT_MODEL_H
 #define WEFT_MODEL_H
 
@@ -15,19 +15,20 @@ typedef struct weft_model_options {
     const char *checkpoint; /* A folder to read the weights from, instead of the model's own. */
     bool random_weights;    /* Read no checkpoint, and draw the weights from `seed`. */
     uint64_t seed;
+    bool fp8_forward_only; /* With `fp8`: gradients have the products of `dtype`. */
     /* "current", "delayed" or "mxfp8" gives dense attention 8-bit products in training and scoring,
      * though not where it reads a cache, and never in cached generation. See docs/fp8.md. */
     const char *fp8;
-    bool fp8_forward_only; /* Gradients then have the products of `dtype`. */
 } weft_model_options;
 
-/* Whether `path` is meant for weft_model_open rather than weft_graph_read. It fails for a path
+/* Whether `path` is meant for weft_model_open rather than weft_graph_load. It fails for a path
  * that is neither a folder nor a file holding a JSON object. */
-WEFT_API weft_status weft_path_is_model(const char *path, bool *out);
+WEFT_API weft_status weft_model_probe(const char *path, bool *out);
 
 /* Opens a checkpoint folder, a weft-model/1 description or a config.json. Weights are mapped and
  * their names and shapes checked, but they are not read until a run needs them. A model that has no
- * weights can still be described and measured. With a null `context` it can only be described. */
+ * weights can still be described and measured. With a null `context` it can only be described.
+ * The files must not change while it is open. */
 WEFT_API weft_status weft_model_open(weft_context *context, const char *path,
                                      const weft_model_options *options, weft_model **out);
 WEFT_API void weft_model_destroy(weft_model *model);
@@ -60,17 +61,6 @@ WEFT_API weft_status weft_model_differentiate(weft_model *model, const weft_tens
 
 WEFT_API const weft_tensor *weft_outputs_tensors(const weft_outputs *outputs, size_t *count);
 WEFT_API void weft_outputs_destroy(weft_outputs *outputs);
-
-typedef enum weft_phase {
-    WEFT_PREFILL,   /* Reads `tokens` of each row into the cache, and gives the last logits. */
-    WEFT_DECODE,    /* One step, on a cache that has room for `tokens` of each row. */
-    WEFT_GRADIENTS, /* What weft_model_differentiate runs on `tokens` of each row. */
-} weft_phase;
-
-/* Compiles one phase for weft_plan_measure, without weights, on a context that has
- * only a target. */
-WEFT_API weft_status weft_model_compile(weft_model *model, weft_phase phase, int64_t batch,
-                                        int64_t tokens, weft_plan **out);
 
 /* Token ids. It owns nothing. */
 typedef struct weft_tokens {

@@ -1,14 +1,15 @@
 /* Compiling graphs into plans, and running them.
  *
- * Option structs carry their size: start from `{.size = sizeof options}`, where zero always means
- * the default. A null pointer gives all defaults. Destroy plans, then weights, then the context. */
+ * Any threads may compile and run on one context at once, with the same weights too; the calls take
+ * turns at its ranks. Plans of different contexts run side by side. Destroy plans, then weights,
+ * then the context, each when no call uses it. See also weft.h. */
 #ifndef WEFT_RUNTIME_H
 #define WEFT_RUNTIME_H
 
 #include <weft/graph.h>
 #include <weft/world.h>
 
-/* The ranks, each with its device and thread. Calls on one context take turns. */
+/* The ranks, each with its device and thread. */
 typedef struct weft_context weft_context;
 /* Parameters, loaded once and shared by all plans that name them. */
 typedef struct weft_weights weft_weights;
@@ -25,56 +26,62 @@ typedef struct weft_user_pass {
 
 #define WEFT_UNLIMITED_MEMORY INT64_MAX
 
+typedef enum weft_recording {
+    WEFT_RECORD_EVENTS,
+    WEFT_RECORD_MEMORY,  /* Events, and when each tensor of a run is in use. */
+    WEFT_RECORD_NOTHING, /* Runs cost what they do without a trace. */
+} weft_recording;
+
+/* Strings and arrays are copied. The stream, the world and what `user` points at must outlive the
+ * context. */
 typedef struct weft_context_options {
     size_t size;
+
     const char *device; /* "auto" (CUDA if it works, else the CPU), "cpu", "cuda", "reference". */
     /* "host", or a card such as "sm_90a": opens no device, so plans compile but cannot run. */
     const char *target;
-    int first_ordinal;     /* Rank r uses GPU first_ordinal + r. */
-    int ranks;             /* Context-parallel ranks, as threads. Default 1. */
-    int threads;           /* Per CPU rank. Default: the cores, shared among the ranks. */
-    const char *cp_mode;   /* "auto", "all-gather", "head-tail", "ring", "a2a" or "a2a+ring". */
-    size_t memory_limit;   /* Bytes per rank. Default: none. */
-    void *cuda_stream;     /* A CUstream to run on, with one rank. */
     const char *cache_dir; /* Default: WEFT_CACHE_DIR, else weft in the user's cache folder. */
+    int64_t memory_limit;  /* Bytes per rank. Default: none. */
+    /* For the checks of forecast.h: the bytes that each GPU or, on the CPU, each host has free; or
+     * WEFT_UNLIMITED_MEMORY. Default: what the system reports. */
+    int64_t available_memory;
+    int threads; /* Per CPU rank. Default: the cores, shared among the ranks. */
 
-    const char *const *disabled_passes;
-    size_t disabled_pass_count;
-    const weft_user_pass *passes;
-    size_t pass_count;
-    bool verify_passes;  /* Roll back a pass that changes values on the reference device. */
-    bool strict;         /* Make any rollback or fallback an error. */
-    const char *dump_ir; /* A folder that receives the graph after each pass, as text and DOT. */
+    int first_ordinal; /* Rank r uses GPU first_ordinal + r. */
+    void *cuda_stream; /* A CUstream to run on, with one rank. */
+    /* "checked" tries a card's kernels on first use and keeps the fastest correct ones; see
+     * docs/choice.md. "newest", "other-tiles", "portable" and "plain" take that kind untried.
+     * Default: WEFT_CUDA_KERNELS, else "checked". */
+    const char *cuda_kernels;
+    bool no_replay; /* Never replay runs as CUDA graphs; see docs/launch.md. */
 
-    bool trace; /* Record events for weft_context_write_trace. */
-    weft_log_fn log;
-    void *log_user;
-
+    int ranks;           /* Context-parallel ranks, as threads. Default 1. */
+    const char *cp_mode; /* "auto", "all-gather", "head-tail", "ring", "a2a" or "a2a+ring". */
+    /* Groups of `ranks` ranks, which each take other rows of a model's batch. Default 1. */
+    int data_groups;
+    /* For what is larger than one device; see docs/scaling.md. Each rank holds only its share of
+     * the experts, or of the embedding and the output projection. */
+    bool expert_parallel, vocab_parallel;
+    bool shard_weights; /* And of a model's other matrices, which it gathers for each layer. */
     /* Makes the world's processes the ranks; see world.h. `ranks` is then 0 or their number. Each
      * adds its place among the processes of its host to first_ordinal. Only rank 0 writes files. */
     weft_world *world;
     bool outputs_to_first; /* A run leaves outputs that are split among the ranks to rank 0. */
     double timeout; /* Seconds that a rank waits for another. Default: the world's, else 600. */
 
-    bool trace_paused; /* With `trace`: record nothing until weft_context_record says so. */
+    const char *const *disabled_passes;
+    size_t disabled_pass_count;
+    const weft_user_pass *passes;
+    size_t pass_count;
+    const char *dump_ir; /* A folder that receives the graph after each pass, as text and DOT. */
+    bool verify_passes;  /* Roll back a pass that changes values on the reference device. */
+    bool strict;         /* Make any rollback or fallback an error. */
 
-    /* For what is larger than one device; see docs/scaling.md. Each rank holds only its share of
-     * the experts, or of the embedding and the output projection. */
-    bool expert_parallel, vocab_parallel;
-    bool shard_weights; /* And of a model's other matrices, which it gathers for each layer. */
-    /* Groups of `ranks` ranks, which each take other rows of a model's batch. Default 1. */
-    int data_groups;
+    bool trace;               /* Record events for weft_context_save_trace, */
+    weft_recording recording; /* starting with these. */
 
-    /* For the checks of forecast.h: the bytes that each GPU or, on the CPU, each host has free; or
-     * WEFT_UNLIMITED_MEMORY. Default: what the system reports. */
-    int64_t available_memory;
-
-    /* "checked" tries a card's kernels on first use and keeps the fastest correct ones; see
-     * docs/choice.md. "newest", "other-tiles", "portable" and "plain" take that kind untried.
-     * Default: WEFT_CUDA_KERNELS, else "checked". */
-    const char *cuda_kernels;
-
-    bool no_replay; /* Never replay runs as CUDA graphs; see docs/launch.md. */
+    weft_log_fn log;
+    void *user;
 } weft_context_options;
 
 WEFT_API weft_status weft_context_create(const weft_context_options *options, weft_context **out);
@@ -87,12 +94,6 @@ WEFT_API int weft_context_ranks(const weft_context *context);
 /* From any thread: the run in progress, or else the next one, ends with WEFT_E_CANCELLED. */
 WEFT_API void weft_context_cancel(weft_context *context);
 
-typedef enum weft_recording {
-    WEFT_RECORD_NOTHING, /* Runs cost what they do without a trace. */
-    WEFT_RECORD_EVENTS,  /* As a context with `trace` starts. */
-    WEFT_RECORD_MEMORY,  /* Events, and when each tensor of a run is in use. */
-} weft_recording;
-
 /* Chooses what a context with `trace` records from now on. It waits for a call in progress. In a
  * world it affects only this process, and the others need not call it. */
 WEFT_API weft_status weft_context_record(weft_context *context, weft_recording what);
@@ -100,12 +101,13 @@ WEFT_API weft_status weft_context_record(weft_context *context, weft_recording w
 /* Writes all events so far as a Chrome trace, atomically. It also works after a failure. In a
  * world, rank 0 writes its own and those of every process that still answers. If memory
  * was recorded, its snapshot goes beside the trace, with ".memory.json" in place of ".json". */
-WEFT_API weft_status weft_context_write_trace(weft_context *context, const char *path);
+WEFT_API weft_status weft_context_save_trace(weft_context *context, const char *path);
 
 /* Describes what "cpu", "cuda" or "reference" offers here (free with weft_free), or says why not.
  */
 WEFT_API weft_status weft_device_describe(const char *device, char **out);
 
+/* Add to weights only while nothing compiles with them. */
 WEFT_API weft_status weft_weights_create(weft_context *context, weft_weights **out);
 WEFT_API void weft_weights_destroy(weft_weights *weights);
 
@@ -163,8 +165,9 @@ WEFT_API weft_status weft_compile(weft_context *context, const weft_graph *graph
                                   const weft_compile_options *options, weft_plan **out);
 WEFT_API void weft_plan_destroy(weft_plan *plan);
 
-/* Describes the index-th output as a host tensor with null data. False past the last. The name and
- * the shape live as long as the plan. */
+/* Describe the index-th input or output, seeds and gradients included, as a host tensor with null
+ * data. False past the last. The name and the shape live as long as the plan. */
+WEFT_API bool weft_plan_input(const weft_plan *plan, size_t index, weft_tensor *out);
 WEFT_API bool weft_plan_output(const weft_plan *plan, size_t index, weft_tensor *out);
 
 /* Runs and waits. Tensors are whole (never sharded), contiguous, and in host or CUDA memory; those

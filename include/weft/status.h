@@ -1,4 +1,5 @@
-/* Errors, and the callbacks through which the library reports. It never prints or exits. */
+/* Errors, and the callbacks through which the library reports. weft.h has the rules of
+ * ownership and threads that all headers follow. */
 #ifndef WEFT_STATUS_H
 #define WEFT_STATUS_H
 
@@ -32,11 +33,12 @@ typedef enum weft_code {
 typedef struct weft_error *weft_status;
 #define WEFT_OK ((weft_status)NULL)
 
-/* Makes an error, for callbacks that return one. */
+/* Makes an error. A callback that returns it hands it over to weft. */
 WEFT_API __attribute__((returns_nonnull, format(printf, 2, 3))) weft_status
 weft_status_new(weft_code code, const char *format, ...);
 
-/* Puts "context: " before the message and returns the same status. WEFT_OK passes through. */
+/* Puts "context: " before the message and returns the same status, which stays yours. WEFT_OK
+ * passes through. */
 WEFT_API __attribute__((format(printf, 2, 3))) weft_status weft_status_wrap(weft_status status,
                                                                             const char *format,
                                                                             ...);
@@ -46,12 +48,11 @@ WEFT_API weft_code weft_status_code(weft_status status);
 /* Outermost context first. Valid until the status is freed. */
 WEFT_API const char *weft_status_message(weft_status status);
 
-/* Frees a status. Like every weft function that frees, it accepts null. */
+/* Both accept null. */
 WEFT_API void weft_status_free(weft_status status);
-
-/* Frees text that the library returned. */
 WEFT_API void weft_free(void *memory);
 
+/* Of the library that is loaded, such as "1.0.0". */
 WEFT_API const char *weft_version(void);
 
 typedef enum weft_log_level { WEFT_LOG_INFO, WEFT_LOG_WARNING } weft_log_level;

@@ -1,4 +1,4 @@
-/* Element types, and tensors as DLPack describes them. */
+/* Element types, and tensors as DLPack describes them. Any thread may call these functions. */
 #ifndef WEFT_TENSOR_H
 #define WEFT_TENSOR_H
 
@@ -16,6 +16,7 @@ typedef enum weft_dtype {
     WEFT_I64,
     WEFT_BOOL,
     WEFT_F8E4M3,
+    WEFT_F8E5M2,
     /* Quantised encodings, which only a parameter's storage can have. Along the last axis, a block
      * of codes shares a scale: 32 codes of 4 bits, or so many f8e4m3 codes. */
     WEFT_MXFP4,
@@ -23,7 +24,6 @@ typedef enum weft_dtype {
     WEFT_FP8_B32,
     WEFT_FP8_B64,
     WEFT_FP8_B128,
-    WEFT_F8E5M2, /* An element type again. */
 } weft_dtype;
 
 /* "f32", "f16", "bf16", "i32", "i64", "bool", "f8e4m3", "f8e5m2", "mxfp4" or "fp8b16" to "fp8b128".

@@ -1,5 +1,5 @@
 /* Text to token ids and back, as a tokenizer.json prescribes. docs/tokenizer.md lists the steps
- * that weft implements. */
+ * that weft implements. See also weft.h. */
 #ifndef WEFT_TOKENIZER_H
 #define WEFT_TOKENIZER_H
 

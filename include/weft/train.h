@@ -1,7 +1,8 @@
 /* Fine-tuning a model. See docs/training.md.
  *
- * Structs carry their size, as in weft/runtime.h. Using a trainer counts as using its model, and in
- * a world every process makes the same calls. Destroy a trainer before its model. */
+ * Using a trainer counts as using its model, and in
+ * a world every process makes the same calls. Destroy a trainer before its model. See also weft.h.
+ */
 #ifndef WEFT_TRAIN_H
 #define WEFT_TRAIN_H
 
@@ -46,6 +47,7 @@ WEFT_API weft_status weft_training_defaults(weft_training *settings);
 WEFT_API weft_status weft_training_check_fit(weft_model *model, const weft_training *settings,
                                              size_t examples, int64_t length);
 
+/* It copies the settings. */
 WEFT_API weft_status weft_trainer_create(weft_model *model, const weft_training *settings,
                                          weft_trainer **out);
 WEFT_API void weft_trainer_destroy(weft_trainer *trainer);

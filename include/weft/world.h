@@ -1,13 +1,15 @@
 /* Processes as ranks. Join a world, and name it in weft_context_options.
  *
  * Every process then makes the same calls in the same order: weft_context_create, weft_compile,
- * the runs of plans, weft_context_write_trace, all calls that use these, and the calls below.
+ * the runs of plans, weft_context_save_trace, all calls that use these, and the calls below.
  * Each passes the same graph, options, weights and whole inputs, and gets whole outputs, so all see
  * the same logits. A process may leave out outputs that others ask for. In generation, all take
  * rank 0's tokens, and stop when its callbacks say so.
  *
  * A call that fails in one process fails in all, with the cause in its message, and none waits for
- * another for longer than the timeout. Later calls work if all processes are still there. */
+ * another for longer than the timeout. Later calls work if all processes are still there.
+ *
+ * A world and all of its contexts are for one thread at a time. See also weft.h. */
 #ifndef WEFT_WORLD_H
 #define WEFT_WORLD_H
 
@@ -16,11 +18,11 @@
 typedef struct weft_world weft_world;
 
 /* What mpirun, mpiexec or srun put in the environment. Without them, rank 0 of 1. Needs no MPI. */
-WEFT_API void weft_launch_find(int *rank, int *processes);
+WEFT_API void weft_world_launched(int *rank, int *processes);
 
 /* Describes the MPI library without starting it (free with weft_free), or says why there is none.
  */
-WEFT_API weft_status weft_mpi_describe(char **out);
+WEFT_API weft_status weft_world_describe(char **out);
 
 typedef struct weft_world_options {
     size_t size;

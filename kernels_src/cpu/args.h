@@ -10,7 +10,7 @@
 enum { CPU_LANES = 16, CPU_MAX_AXES = 9, CPU_MAX_OPERANDS = 16 };
 
 /* The values of weft_dtype. */
-enum { CPU_F32 = 1, CPU_F16, CPU_BF16, CPU_I32, CPU_I64, CPU_BOOL, CPU_F8E4M3, CPU_F8E5M2 = 13 };
+enum { CPU_F32 = 1, CPU_F16, CPU_BF16, CPU_I32, CPU_I64, CPU_BOOL, CPU_F8E4M3, CPU_F8E5M2 };
 enum { CPU_MXFP4 = -1 }; /* The codes of quantised weights are this or CPU_F8E4M3. */
 
 /* A kernel runs once per task, with a 64-byte aligned workspace that no other thread is using. */

@@ -93,10 +93,6 @@ size_t weft_cache_rows(const weft_cache *cache) {
     return cache->rows;
 }
 
-int64_t weft_cache_length(const weft_cache *cache, size_t row) {
-    return row < cache->rows ? cache->lengths[row] : 0;
-}
-
 weft_tokens weft_cache_tokens(const weft_cache *cache, size_t row) {
     return row < cache->rows ? (weft_tokens){cache->ids[row].items, (size_t)cache->lengths[row]}
                              : (weft_tokens){0};

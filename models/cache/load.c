@@ -174,7 +174,7 @@ done:
         weft_cache_destroy(l.cache);
     else
         *out = l.cache;
-    weft_safetensors_close(l.file);
+    weft_safetensors_destroy(l.file);
     free(l.lengths);
     return status;
 }

@@ -53,8 +53,8 @@ static int64_t chunk_limit(const reader *r) {
 
 static weft_status report(const reader *r) {
     const weft_read_options *options = &r->options;
-    bool goes_on = !options->progress ||
-                   options->progress(options->progress_user, "reading", r->read, r->total);
+    bool goes_on =
+        !options->progress || options->progress(options->user, "reading", r->read, r->total);
     WEFT_EXPECT(goes_on || r->read == r->total, WEFT_E_CANCELLED, "cancelled");
     return WEFT_OK;
 }

@@ -112,11 +112,11 @@ weft_status weft_dataset_open(const char *prefix, weft_dataset **out) {
     *out = d;
     d = NULL;
 done:
-    weft_dataset_close(d);
+    weft_dataset_destroy(d);
     return status;
 }
 
-void weft_dataset_close(weft_dataset *dataset) {
+void weft_dataset_destroy(weft_dataset *dataset) {
     if (!dataset)
         return;
     weft_unmap(&dataset->index);

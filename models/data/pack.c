@@ -210,7 +210,7 @@ weft_status weft_pack(const weft_tokenizer *tokenizer, const char *const *inputs
     WEFT_TRY(weft_options_read(&p.options, sizeof p.options, options));
     WEFT_TRY(settle_options(&p));
     WEFT_TRY(weft_data_paths_make(prefix, &p.paths));
-    p.meter = (weft_meter){p.options.progress, p.options.progress_user};
+    p.meter = (weft_meter){p.options.progress, p.options.user};
     WEFT_TRY(survey_inputs(&p, inputs, input_count));
     WEFT_TRY(weft_data_writer_begin(&p.paths, vocabulary_size(&p), p.options.sequence_length,
                                     &p.writer));

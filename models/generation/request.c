@@ -84,7 +84,7 @@ static weft_status check_callbacks(const weft_request *request) {
 
 static bool is_empty(const weft_cache *cache) {
     for (size_t row = 0; row < weft_cache_rows(cache); row++)
-        if (weft_cache_length(cache, row) > 0)
+        if (weft_cache_tokens(cache, row).count > 0)
             return false;
     return true;
 }

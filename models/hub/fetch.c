@@ -171,7 +171,7 @@ static weft_status fetch_model(weft_hub_session *session, const char **folder) {
         const char *warning = NULL;
         WEFT_HUB_FORMAT(session, warning, "%s: using what is cached: %s", session->id,
                         session->offline);
-        options->log(options->log_user, WEFT_LOG_WARNING, warning);
+        options->log(options->user, WEFT_LOG_WARNING, warning);
     }
     return weft_hub_snapshot(session, f.commit, folder);
 }

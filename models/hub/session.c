@@ -96,7 +96,7 @@ weft_status weft_hub_report(const weft_hub_session *session, const char *task, i
                             int64_t total) {
     const weft_hub_options *options = &session->options;
     WEFT_EXPECT(!options->progress ||
-                    options->progress(options->progress_user, task, done, weft_max(total, 0)),
+                    options->progress(options->user, task, done, weft_max(total, 0)),
                 WEFT_E_CANCELLED, "the download was cancelled");
     return WEFT_OK;
 }

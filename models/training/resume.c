@@ -188,6 +188,6 @@ weft_status weft_resume(weft_trainer *trainer, const weft_resumable *saved) {
 }
 
 void weft_resumable_release(weft_resumable *saved) {
-    weft_safetensors_close(saved->weights);
-    weft_safetensors_close(saved->optimizer);
+    weft_safetensors_destroy(saved->weights);
+    weft_safetensors_destroy(saved->optimizer);
 }

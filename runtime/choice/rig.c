@@ -85,10 +85,10 @@ weft_status weft_rig_kernel_failure(const weft_rig *rig, weft_candidate candidat
 
 /* Past the context's accounts, since the memory is gone again before a plan takes its own. */
 static weft_status allocate(weft_rig *rig) {
-    size_t limit = rig->context->options.memory_limit;
+    int64_t limit = rig->context->options.memory_limit;
     int64_t bytes = 0, room = MOST_BYTES;
-    if (limit && limit - (size_t)rank_of(rig)->used_bytes < (size_t)room)
-        room = (int64_t)limit - rank_of(rig)->used_bytes;
+    if (limit)
+        room = weft_min(room, limit - rank_of(rig)->used_bytes);
     for (int slot = 0; slot < WEFT_SLOT_COUNT; slot++)
         bytes += rig->slot_bytes[slot];
     WEFT_EXPECT(bytes <= room, WEFT_E_MEMORY, "a trial needs %lld bytes, and may take %lld",

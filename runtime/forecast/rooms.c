@@ -5,11 +5,11 @@
 static weft_status find_rank_rooms(const weft_context *context, int rank,
                                    const weft_allowance *allowances, size_t allowance_count,
                                    weft_room *next) {
-    size_t limit = context->options.memory_limit;
+    int64_t limit = context->options.memory_limit;
     int64_t stated = context->options.available_memory, free_bytes = stated;
-    if (limit && limit <= INT64_MAX)
-        *next++ = (weft_room){{(uint64_t)rank, (int64_t)limit - context->rank[rank].used_bytes},
-                              WEFT_ROOM_LIMIT};
+    if (limit)
+        *next++ =
+            (weft_room){{(uint64_t)rank, limit - context->rank[rank].used_bytes}, WEFT_ROOM_LIMIT};
     if (weft_on_host(context) && stated) {
         *next = (weft_room){{allowances[0].id, stated}, WEFT_ROOM_HOST, true};
         return WEFT_OK;

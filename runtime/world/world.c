@@ -11,7 +11,7 @@ static bool read_number(const char *variable, int *out) {
     return number >= 0 && number <= INT_MAX && end != text && !*end;
 }
 
-void weft_launch_find(int *rank, int *processes) {
+void weft_world_launched(int *rank, int *processes) {
     /* Slurm comes last, as mpirun may run within a step. A batch script is not a step. */
     static const char *const variables[][2] = {
         {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
@@ -36,7 +36,7 @@ static weft_status find_wire(const weft_wire_calls **out) {
     return WEFT_OK;
 }
 
-weft_status weft_mpi_describe(char **out) {
+weft_status weft_world_describe(char **out) {
     weft_status status = WEFT_OK;
     const weft_wire_calls *calls = NULL;
     weft_text text = {0};

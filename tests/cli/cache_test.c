@@ -49,7 +49,7 @@ static void a_matrix_goes_in_and_comes_out(void **state) {
     assert_ok(weft_safetensors_open(scratch_path("matrix"), &file));
     assert_memory_equal(weft_safetensors_find(file, "input_ids")->tensor.data,
                         ((int32_t[]){5, 6, 7, 9}), 4 * sizeof(int32_t));
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
 }
 
 static double loss_of(const char *arguments) {
@@ -65,7 +65,7 @@ static void eval_gives_the_loss_of_run(void **state) {
     weft_safetensors *file = NULL;
     assert_ok(weft_safetensors_open(scratch_path("scores"), &file));
     double wanted = *(float *)weft_safetensors_find(file, "loss")->tensor.data;
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     require(fabs(loss_of("bare --ids 5,6,7,8") - wanted) < 1e-5);
     require(fabs(loss_of("bare --ids 5,6,7,8,9 --max-tokens 4 --chunk-size 2 --cp 3") - wanted) <
             1e-5);

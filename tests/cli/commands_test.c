@@ -17,7 +17,7 @@ static const char *values_in(const char *file_name, const char *name) {
         memcpy(&value, (char *)found->tensor.data + at, sizeof value);
         text = text_of("%s%.9g ", text, value);
     }
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     return text;
 }
 

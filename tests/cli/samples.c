@@ -51,15 +51,15 @@ void write_weights(const char *folder) {
     for (size_t i = 0; i < WEFT_COUNT(parts); i++)
         tensors[i] = tensor_of(parts[i].name, WEFT_F32, values + 100 * i, parts[i].shape,
                                parts[i].shape[1] ? 2 : 1);
-    assert_ok(weft_safetensors_write(scratch_path(text_of("%s/model.safetensors", folder)), tensors,
-                                     WEFT_COUNT(tensors)));
+    assert_ok(weft_safetensors_save(scratch_path(text_of("%s/model.safetensors", folder)), tensors,
+                                    WEFT_COUNT(tensors)));
 }
 
 void write_tokens(const char *name, const int32_t ids[4]) {
     int64_t shape[] = {1, 4};
     weft_tensor tensors[] = {tensor_of("input_ids", WEFT_I32, ids, shape, 2),
                              tensor_of("labels", WEFT_I32, ids, shape, 2)};
-    assert_ok(weft_safetensors_write(scratch_path(name), tensors, 2));
+    assert_ok(weft_safetensors_save(scratch_path(name), tensors, 2));
 }
 
 static void write_graph(void) {
@@ -70,16 +70,16 @@ static void write_graph(void) {
     weft_value w = weft_graph_parameter(graph, "w", WEFT_F32, WEFT_F32, rows + 1, 1);
     weft_graph_want_gradient(graph, w);
     weft_graph_output(graph, "y", WEFT_APPLY(graph, "mul", WEFT_IN("a", x), WEFT_IN("b", w)));
-    assert_ok(weft_graph_write(graph, scratch_path("graph.json")));
+    assert_ok(weft_graph_save(graph, scratch_path("graph.json")));
     weft_graph_destroy(graph);
 
     int64_t shape[] = {3, 2};
     weft_tensor tensors[] = {tensor_of("x", WEFT_F32, (float[]){1, 2, 3, 4, 5, 6}, shape, 2),
                              tensor_of("w", WEFT_F32, (float[]){10, 100}, shape + 1, 1),
                              tensor_of("grad.y", WEFT_F32, (float[]){1, 1, 0, 0, -1, 2}, shape, 2)};
-    assert_ok(weft_safetensors_write(scratch_path("tensors.safetensors"), tensors, 3));
+    assert_ok(weft_safetensors_save(scratch_path("tensors.safetensors"), tensors, 3));
     tensors[2].name = "grad.z";
-    assert_ok(weft_safetensors_write(scratch_path("misspelt.safetensors"), tensors, 3));
+    assert_ok(weft_safetensors_save(scratch_path("misspelt.safetensors"), tensors, 3));
 }
 
 void write_samples(void) {
@@ -91,6 +91,6 @@ void write_samples(void) {
     write_weights("bare");
     write_tokens("tokens.safetensors", (int32_t[]){5, 6, 7, 8});
     weft_tensor ids = tensor_of("input_ids", WEFT_I32, (int32_t[]){5}, (int64_t[]){1, 1}, 2);
-    assert_ok(weft_safetensors_write(scratch_path("unlabelled.safetensors"), &ids, 1));
+    assert_ok(weft_safetensors_save(scratch_path("unlabelled.safetensors"), &ids, 1));
     write_graph();
 }

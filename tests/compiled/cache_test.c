@@ -30,7 +30,7 @@ static const char *run_sketch(const char *folder, const char *text, int expected
                                     .trace = true,
                                     .strict = true,
                                     .log = count_warnings,
-                                    .log_user = &warnings};
+                                    .user = &warnings};
     assert_ok(sketch_compile(&s, options, &p));
     assert_ok(sketch_execute(&s, &p, &got));
     assert_outputs_match(&s, &got, &expected, false);

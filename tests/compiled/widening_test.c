@@ -23,8 +23,8 @@ static void large_ones_are_a_fallback(void **state) {
     assert_error(sketch_compile(&s, (weft_context_options){.strict = true}, &p), WEFT_E_UNSUPPORTED,
                  "parameter \"w\": strict mode allows no widening");
     sketch_plan_release(&p);
-    assert_ok(sketch_compile(
-        &s, (weft_context_options){.log = count_warning, .log_user = &warnings}, &p));
+    assert_ok(
+        sketch_compile(&s, (weft_context_options){.log = count_warning, .user = &warnings}, &p));
     assert_int_equal(warnings, 1);
     sketch_plan_release(&p);
     sketch_release(&s);

@@ -13,7 +13,7 @@ static test_model open_traced(const char *example, int ranks) {
 }
 
 static int64_t bytes_sent_by_a_step(test_model opened, weft_cache *cache, int64_t position) {
-    weft_tokens before = {ids, (size_t)(position - weft_cache_length(cache, 0))};
+    weft_tokens before = {ids, (size_t)(position - weft_cache_tokens(cache, 0).count)};
     float logits[LARGEST_VOCABULARY];
     assert_ok(weft_cache_read(cache, &before, 1, NULL, NULL));
     int64_t sent = trace_total(opened.context, "comm", 1, "bytes");

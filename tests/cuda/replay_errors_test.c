@@ -47,7 +47,7 @@ static void a_failed_capture_warns_once_or_is_an_error(void **state) {
         const char *warnings = "";
         warm_up(
             (weft_context_options){
-                .ranks = row->ranks, .strict = strict, .log = keep_warning, .log_user = &warnings},
+                .ranks = row->ranks, .strict = strict, .log = keep_warning, .user = &warnings},
             &job, &plan);
         simulator->fail_call(row->call, 0, row->code);
         if (strict) {
@@ -94,7 +94,7 @@ static void cancelling_stops_a_capture_and_a_replay(void **state) {
     sketch_plan plan;
     tensor_list outputs;
     const char *warnings = "";
-    warm_up((weft_context_options){.ranks = 2, .log = keep_warning, .log_user = &warnings}, &job,
+    warm_up((weft_context_options){.ranks = 2, .log = keep_warning, .user = &warnings}, &job,
             &plan);
     plant_hitch(plan.context, 1, weft_context_cancel);
     assert_error(sketch_execute(&job, &plan, &outputs), WEFT_E_CANCELLED, "cancelled");

@@ -187,7 +187,8 @@ static void a_trace_has_every_node_and_a_paused_one_replays(void **state) {
     (void)state;
     (void)simulator_or_skip();
     subject s;
-    open_subject(PRODUCT_TEXT, (weft_context_options){.trace = true, .trace_paused = true}, &s);
+    open_subject(PRODUCT_TEXT,
+                 (weft_context_options){.trace = true, .recording = WEFT_RECORD_NOTHING}, &s);
     assert_string_equal(launch_kinds(&s.job, &s.plan, 2), "dg");
     assert_ok(weft_context_record(s.plan.context, WEFT_RECORD_EVENTS));
     assert_string_equal(launch_kinds(&s.job, &s.plan, 3), "ddd");

@@ -75,7 +75,7 @@ static void expect_bad_token(const char *type, const void *token, size_t size) {
     assert_error(weft_loader_read(loader, 0, 1, &(const weft_example *){NULL}), WEFT_E_RANGE,
                  "t.bin: token 3 is not a whole number");
     weft_loader_destroy(loader);
-    weft_dataset_close(dataset);
+    weft_dataset_destroy(dataset);
 }
 
 static void a_token_must_be_an_id(void **state) {
@@ -93,7 +93,7 @@ static void a_prefix_may_have_an_extension(void **state) {
     for (size_t i = 0; i < WEFT_COUNT(names); i++) {
         assert_ok(weft_dataset_open(fixture_path(names[i]), &dataset));
         assert_int_equal(weft_dataset_packed_length(dataset), i < 2 ? 4 : 0);
-        weft_dataset_close(dataset);
+        weft_dataset_destroy(dataset);
     }
     assert_error(weft_dataset_open(write_scratch("a.jsonl", "{}"), &dataset), WEFT_E_NOT_FOUND,
                  "a.jsonl is no data set, such as weft pack makes");

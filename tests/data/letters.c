@@ -102,7 +102,7 @@ const char *spell_epoch(const char *path, weft_loader_options options) {
     assert_ok(weft_loader_create(NULL, dataset, &options, &loader));
     const char *result = spell(loader, 0, (size_t)weft_loader_epoch_size(loader));
     weft_loader_destroy(loader);
-    weft_dataset_close(dataset);
+    weft_dataset_destroy(dataset);
     return result;
 }
 

@@ -27,7 +27,7 @@ static opened open_loader(const char *prefix, weft_loader_options options) {
 
 static void close_loader(opened o) {
     weft_loader_destroy(o.loader);
-    weft_dataset_close(o.dataset);
+    weft_dataset_destroy(o.dataset);
 }
 
 static uint64_t fingerprint_of(const char *prefix, weft_loader_options options) {

@@ -73,7 +73,7 @@ static void a_huge_document_has_several_sequences(void **state) {
     assert_ok(weft_dataset_open(paths.prefix, &dataset));
     require(dataset->sequence_count == 5 && dataset->document_count == 2);
     assert_string_equal(spell_epoch(paths.prefix, as_one), "abcd|abcd>bcd-bcde");
-    weft_dataset_close(dataset);
+    weft_dataset_destroy(dataset);
     weft_arena_release(&paths.arena);
 }
 
@@ -247,7 +247,7 @@ static void cancelling_or_a_full_disk_changes_nothing(void **state) {
     size_t handles = count_files("/proc/self/fd/*");
     copy_fixture("u8", "c");
     int64_t limit = 300000;
-    weft_pack_options options = {.progress = go_on_below, .progress_user = &limit};
+    weft_pack_options options = {.progress = go_on_below, .user = &limit};
     assert_error(pack_letters("in", text, "c", options, NULL), WEFT_E_CANCELLED, "cancelled");
     assert_untouched("c");
 

@@ -166,7 +166,7 @@ static void a_forward_call_beyond_the_memory_limit_spoils_nothing(void **state) 
     sketch_plan p;
     sketch_parse("x: f32[5,8] grad; y = mul(a=x, b=x)", &s);
     assert_ok(sketch_compile(&s, (weft_context_options){0}, &p));
-    p.context->options.memory_limit = (size_t)p.context->rank[0].used_bytes;
+    p.context->options.memory_limit = p.context->rank[0].used_bytes;
     batch first = next_batch(&s, &p), second = next_batch(&s, &p);
     run_forward(&s, &p, &first);
     assert_error(weft_plan_forward(p.plan, second.inputs.items, 1, NULL, 0, &second.saved),

@@ -71,7 +71,7 @@ static difference compare_logits(const char *fixture, const DLTensor *got, const
         error += (a - b) * (a - b);
         size += b * b;
     }
-    weft_safetensors_close(inputs);
+    weft_safetensors_destroy(inputs);
     return (difference){largest, sqrt(error / size)};
 }
 
@@ -90,7 +90,7 @@ static void check_scores(weft_model *model, const char *fixture) {
     double wanted = weft_load(WEFT_F32, tensor_in(expected, "loss")->data, 0);
     assert_at_most("the error of the loss", fabs(loss - wanted), 1e-4);
     weft_outputs_destroy(outputs);
-    weft_safetensors_close(expected);
+    weft_safetensors_destroy(expected);
 }
 
 static void check_tokens(weft_model *model, const fixture_prompts *known, size_t first,
@@ -168,7 +168,7 @@ static void matches_the_reference_in_bf16(void **state) {
                    compare_logits(row->fixture, logits, tensor_in(exact, "logits")).relative_l2,
                    5e-2);
     check_decoding(opened.model, reference.model, row->fixture);
-    weft_safetensors_close(exact);
+    weft_safetensors_destroy(exact);
     weft_outputs_destroy(wanted);
     weft_outputs_destroy(got);
     close_model(reference);

@@ -135,7 +135,7 @@ static void a_mode_that_fails_falls_back_to_all_gather(void **state) {
                                         .verify_passes = true,
                                         .trace = true,
                                         .log = count_warning,
-                                        .log_user = &warnings};
+                                        .user = &warnings};
         setenv("WEFT_FAULT", text_of("%s:context-parallel", faults[i]), 1);
         assert_ok(sketch_compile(&s, options, &p));
         assert_ok(sketch_execute(&s, &p, &got));

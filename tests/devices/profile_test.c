@@ -19,7 +19,7 @@ static void start(trial *t, const char *graph, int ranks) {
         skip();
     sketch_parse(graph, &t->s);
     weft_context_options options = {
-        .ranks = ranks, .cp_mode = "ring", .trace = true, .trace_paused = true};
+        .ranks = ranks, .cp_mode = "ring", .trace = true, .recording = WEFT_RECORD_NOTHING};
     assert_ok(sketch_compile(&t->s, options, &t->p));
 }
 
@@ -34,7 +34,7 @@ static void finish(trial *t) {
 }
 
 static const char *written(trial *t, const char *name) {
-    assert_ok(weft_context_write_trace(t->p.context, scratch_path(name)));
+    assert_ok(weft_context_save_trace(t->p.context, scratch_path(name)));
     return read_whole(scratch_path(name));
 }
 
@@ -57,7 +57,7 @@ static void only_chosen_runs_are_recorded(void **state) {
     run(&t, WEFT_RECORD_NOTHING);
     assert_string_equal(written(&t, "chosen.json"), before);
     assert_int_not_equal(access(scratch_path("chosen.memory.json"), F_OK), 0);
-    assert_error(weft_context_record(context, WEFT_RECORD_MEMORY + 1), WEFT_E_INVALID, "3 is not");
+    assert_error(weft_context_record(context, WEFT_RECORD_NOTHING + 1), WEFT_E_INVALID, "3 is not");
     finish(&t);
 }
 

@@ -74,7 +74,7 @@ static void transfers_can_do_without_a_thread(void **state) {
 
 static int count_transfer_events(weft_context *context) {
     const char *path = scratch_path("queues.json");
-    assert_ok(weft_context_write_trace(context, path));
+    assert_ok(weft_context_save_trace(context, path));
     int count = 0;
     const char *lane = text_of("\"ph\":\"X\",\"pid\":1,\"tid\":%d,", WEFT_LANE_TRANSFERS);
     for (const char *at = read_whole(path); (at = strstr(at, lane)); at++)

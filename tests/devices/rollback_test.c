@@ -70,7 +70,7 @@ static void rolls_back(void **state) {
     setenv("WEFT_FAULT", row->name, 1);
     options.dump_ir = scratch_path("ir");
     options.log = count_warnings;
-    options.log_user = &warnings;
+    options.user = &warnings;
     assert_ok(sketch_compile(&s, options, &faulty));
     assert_ok(sketch_execute(&s, &faulty, &got));
     assert_outputs_match(&s, &got, &expected, false);

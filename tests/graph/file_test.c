@@ -62,7 +62,7 @@ static void is_refused(void **state) {
     for (char *quote = json; (quote = strchr(quote, '\''));)
         *quote = '"';
     weft_graph *graph = NULL;
-    weft_status status = weft_graph_read(write_scratch("bad.json", json), &graph);
+    weft_status status = weft_graph_load(write_scratch("bad.json", json), &graph);
     assert_null(graph);
     assert_contains(weft_status_message(status), "bad.json: ");
     assert_contains(weft_status_message(status), row->message);
@@ -90,10 +90,10 @@ static void a_written_graph_reads_back(void **state) {
         "page_table=table, positions=at)",
         &s);
     assert_ok(sketch_run_plainly(&s, &expected));
-    assert_ok(weft_graph_write(s.graph, scratch_path("first.json")));
+    assert_ok(weft_graph_save(s.graph, scratch_path("first.json")));
     weft_graph_destroy(s.graph);
-    assert_ok(weft_graph_read(scratch_path("first.json"), &s.graph));
-    assert_ok(weft_graph_write(s.graph, scratch_path("second.json")));
+    assert_ok(weft_graph_load(scratch_path("first.json"), &s.graph));
+    assert_ok(weft_graph_save(s.graph, scratch_path("second.json")));
     assert_string_equal(read_whole(scratch_path("first.json")),
                         read_whole(scratch_path("second.json")));
     assert_contains(dump_of(s.graph, WEFT_DUMP_TEXT), "parameter w: f32[8,8] as bf16\n");
@@ -135,7 +135,7 @@ static void a_builder_keeps_its_first_error(void **state) {
         graph, "y", weft_graph_result(graph, WEFT_APPLY(graph, "nothing", WEFT_IN("x", bad)), "y"));
     assert_error(weft_graph_check(graph), WEFT_E_INVALID,
                  "layers.3: glu: input \"x\": 41 is not a value");
-    assert_error(weft_graph_write(graph, scratch_path("never.json")), WEFT_E_INVALID,
+    assert_error(weft_graph_save(graph, scratch_path("never.json")), WEFT_E_INVALID,
                  "41 is not a value");
     weft_graph_destroy(graph);
 }

@@ -127,7 +127,7 @@ static void a_cancelled_read_can_be_taken_up(void **state) {
                  "row 0: 520 tokens exceed");
     assert_error(weft_cache_read(cache, (weft_tokens[2]){0}, 2, NULL, NULL), WEFT_E_SHAPE,
                  "1 rows");
-    assert_int_equal(weft_cache_length(cache, 0), 20);
+    assert_int_equal(weft_cache_tokens(cache, 0).count, 20);
     read_to(cache, &text, 40);
     weft_cache_destroy(cache);
     weft_outputs_destroy(text.scores);
@@ -170,8 +170,8 @@ static void cached_uncached_and_continued_runs_agree(void **state) {
                  &known, 0, 4);
     check_tokens(model, next, 3, (weft_generate_options){.prefix = longer}, &known, 5, 9);
     check_tokens(model, tails, 3, (weft_generate_options){.prefix = prefix}, &known, 0, 6);
-    assert_int_equal(weft_cache_length(prefix, 1), heads[1].count);
-    assert_int_equal(weft_cache_length(longer, 1), whole[1].count + 4);
+    assert_int_equal(weft_cache_tokens(prefix, 1).count, heads[1].count);
+    assert_int_equal(weft_cache_tokens(longer, 1).count, whole[1].count + 4);
     weft_cache_destroy(longer);
     weft_cache_destroy(prefix);
     close_model(opened);

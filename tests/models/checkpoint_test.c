@@ -117,8 +117,8 @@ static void quantised_and_frozen_tensors_keep_their_bytes(void **state) {
     }
     assert_int_equal(counts.trained_parameters, trained);
     assert_int_equal(counts.quantised_parameters, quantised);
-    weft_safetensors_close(after);
-    weft_safetensors_close(before);
+    weft_safetensors_destroy(after);
+    weft_safetensors_destroy(before);
 }
 
 static void a_tied_head_stays_tied_and_the_config_says_f32(void **state) {
@@ -127,11 +127,11 @@ static void a_tied_head_stays_tied_and_the_config_says_f32(void **state) {
     weft_safetensors *file =
         open_tensors(fixture_path("llama_tied_bf16", "model/model.safetensors"));
     replace_tensor(folder, "lm_head.weight", tensor_in(file, "model.embed_tokens.weight"));
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     save_one_step(folder, saving_to(scratch_path("tied")));
     file = open_tensors(scratch_path("tied/model.safetensors"));
     assert_null(weft_safetensors_find(file, "lm_head.weight"));
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     assert_contains(read_whole(scratch_path("tied/config.json")), "\"float32\"");
 }
 

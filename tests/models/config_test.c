@@ -215,7 +215,7 @@ static void dtypes_may_be_mixed(void **state) {
     wide.tensor.dtype = weft_dtype_to_dlpack(WEFT_I32);
     replace_tensor(folder, name, &wide.tensor);
     assert_error(try_to_open(folder), WEFT_E_UNSUPPORTED, "up_proj.weight\" is I32");
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     weft_outputs_destroy(before);
 }
 
@@ -228,7 +228,7 @@ static void a_tied_pair_may_go_by_either_name(void **state) {
     assert_true(same_logits(before, score_tokens(folder, defaults, 9)));
     replace_tensor(folder, "model.embed_tokens.weight", NULL);
     assert_true(same_logits(before, score_tokens(folder, defaults, 9)));
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     weft_outputs_destroy(before);
 }
 
@@ -276,16 +276,16 @@ static void paths_that_are_no_model_are_explained(void **state) {
                  "cut.json: not valid");
 
     bool is_model = true;
-    assert_ok(weft_path_is_model(graph, &is_model));
+    assert_ok(weft_model_probe(graph, &is_model));
     assert_false(is_model);
     const char *models[] = {fixture_path("gpt2", "model"),
                             fixture_path("gpt2", "model/config.json"),
                             source_path("examples/tiny-llama.json")};
     for (size_t i = 0; i < WEFT_COUNT(models); i++) {
-        assert_ok(weft_path_is_model(models[i], &is_model));
+        assert_ok(weft_model_probe(models[i], &is_model));
         assert_true(is_model);
     }
-    assert_error(weft_path_is_model(scratch_path("absent"), &is_model), WEFT_E_NOT_FOUND, "absent");
+    assert_error(weft_model_probe(scratch_path("absent"), &is_model), WEFT_E_NOT_FOUND, "absent");
 }
 
 int main(void) {

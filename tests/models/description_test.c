@@ -2,6 +2,7 @@
 #include "tests/models/edit.h"
 
 #include <math.h>
+#include <weft/forecast.h>
 
 static const weft_model_options defaults;
 
@@ -144,19 +145,18 @@ static void random_weights_must_fit_in_memory(void **state) {
 }
 
 #if WEFT_WITH_LLVM
-static weft_plan_usage usage_of(const char *path, weft_phase phase, int ranks) {
+/* Of a prompt, or of the step after it. The cache has 256 tokens to spare, which makes 1,024. */
+static weft_plan_usage usage_of(const char *path, bool decode, int ranks) {
     weft_context_options options = {.size = sizeof options, .target = "host", .ranks = ranks};
+    weft_workload work = {.size = sizeof work, .rows = 1, .tokens = 768, .decode_steps = decode};
     weft_plan_usage usage = {.size = sizeof usage};
     test_model opened = {0};
-    weft_plan *plan = NULL;
+    weft_forecast *forecast = NULL;
     assert_ok(weft_context_create(&options, &opened.context));
     assert_ok(weft_model_open(opened.context, path, NULL, &opened.model));
-    int64_t too_long = weft_model_context_length(opened.model) + 1;
-    assert_error(weft_model_compile(opened.model, phase, 1, too_long, &plan), WEFT_E_RANGE,
-                 "context");
-    assert_ok(weft_model_compile(opened.model, phase, 1, 1024, &plan));
-    assert_ok(weft_plan_measure(plan, ranks - 1, &usage));
-    weft_plan_destroy(plan);
+    assert_ok(weft_model_forecast(opened.model, &work, 0, &forecast));
+    assert_ok(weft_forecast_measure(forecast, decode, ranks - 1, &usage));
+    weft_forecast_destroy(forecast);
     close_model(opened);
     return usage;
 }
@@ -164,8 +164,7 @@ static weft_plan_usage usage_of(const char *path, weft_phase phase, int ranks) {
 static void a_target_alone_can_measure_a_model(void **state) {
     (void)state;
     const int64_t cache_bytes = (int64_t)1024 * 4 * 2 * 2 * 32 * 4; /* Layers, k and v, heads. */
-    weft_plan_usage prefill = usage_of(example(), WEFT_PREFILL, 1),
-                    decode = usage_of(example(), WEFT_DECODE, 2);
+    weft_plan_usage prefill = usage_of(example(), false, 1), decode = usage_of(example(), true, 2);
     assert_int_equal(prefill.state_bytes, cache_bytes);
     assert_int_equal(decode.state_bytes, cache_bytes / 2);
     assert_true(prefill.weight_bytes > 0 && decode.sent_bytes > 0);
@@ -179,7 +178,7 @@ static void latent_attention_caches_only_latents(void **state) {
                          FEED_FORWARD("'type':'dense','experts':'-','router':'-','routing':'-'"));
     const int64_t cache_bytes =
         (int64_t)1024 * 2 * (64 + 16 + 32) * 4; /* With the indexer's keys. */
-    assert_int_equal(usage_of(path, WEFT_DECODE, 1).state_bytes, cache_bytes);
+    assert_int_equal(usage_of(path, true, 1).state_bytes, cache_bytes);
 }
 #endif
 

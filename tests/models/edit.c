@@ -91,9 +91,9 @@ void replace_tensor(const char *folder, const char *name, const DLTensor *tensor
             tensors[kept++] = old[i];
     if (tensor)
         tensors[kept++] = (weft_tensor){name, *tensor};
-    assert_ok(weft_safetensors_write(path, tensors, kept));
+    assert_ok(weft_safetensors_save(path, tensors, kept));
     free(tensors);
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
 }
 
 weft_outputs *score_tokens(const char *path, weft_model_options options, int64_t length) {

@@ -90,7 +90,7 @@ static inline weft_outputs *score_batch(weft_model *model, const char *fixture) 
     const weft_tensor *inputs = weft_safetensors_tensors(file, &count);
     weft_outputs *outputs = NULL;
     assert_ok(weft_model_run(model, inputs, count, &outputs));
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     return outputs;
 }
 

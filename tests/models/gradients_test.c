@@ -40,7 +40,7 @@ static void widen(const weft_tensor *stored, checkpoint *c) {
 static double loss_with(const checkpoint *c, float *weight, float step) {
     float was = *weight;
     *weight += step;
-    assert_ok(weft_safetensors_write(scratch_path("model.safetensors"), c->tensors, c->count));
+    assert_ok(weft_safetensors_save(scratch_path("model.safetensors"), c->tensors, c->count));
     *weight = was;
     test_model moved = open_model_on("reference", 1, fixture_path(c->fixture, "model"),
                                      (weft_model_options){.checkpoint = scratch_path(".")});
@@ -93,8 +93,8 @@ static void matches_differences(void **state) {
     for (size_t i = 0; i < c.count; i++)
         free(c.tensors[i].tensor.data);
     weft_outputs_destroy(outputs);
-    weft_safetensors_close(batch);
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(batch);
+    weft_safetensors_destroy(file);
 }
 
 int main(void) {

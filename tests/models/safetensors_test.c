@@ -78,7 +78,7 @@ static void metadata_and_foreign_types_are_accepted(void **state) {
     assert_int_equal(count, 1);
     assert_int_equal(tensor_in(file, "a")->dtype.code, kDLUInt);
     assert_null(weft_safetensors_find(file, "b"));
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
 }
 
 static void tensors_come_back_aligned(void **state) {
@@ -90,7 +90,7 @@ static void tensors_come_back_aligned(void **state) {
         weft_host_tensor_of("ids \"é\"", WEFT_I64, (int64_t[]){-1, 7}, (int64_t[]){1, 2}, 2),
     };
     const char *path = scratch_path("written.safetensors");
-    assert_ok(weft_safetensors_write(path, tensors, WEFT_COUNT(tensors)));
+    assert_ok(weft_safetensors_save(path, tensors, WEFT_COUNT(tensors)));
     weft_safetensors *file = open_tensors(path);
     for (size_t i = 0; i < WEFT_COUNT(tensors); i++) {
         const DLTensor *wanted = &tensors[i].tensor, *got = tensor_in(file, tensors[i].name);
@@ -100,18 +100,18 @@ static void tensors_come_back_aligned(void **state) {
         assert_memory_equal(got->data, wanted->data, weft_tensor_bytes(wanted));
         assert_int_equal((uintptr_t)got->data % (got->dtype.bits / 8), 0);
     }
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
 }
 
 static void a_refused_write_keeps_the_old_file(void **state) {
     (void)state;
     const char *path = write_scratch("kept.safetensors", "old");
     weft_tensor one = weft_host_tensor_of("a", WEFT_F32, (float[4]){0}, (int64_t[]){2, 2}, 2);
-    assert_error(weft_safetensors_write(path, (weft_tensor[]){one, one}, 2), WEFT_E_INVALID,
+    assert_error(weft_safetensors_save(path, (weft_tensor[]){one, one}, 2), WEFT_E_INVALID,
                  "tensor \"a\": the name is taken");
-    assert_error(weft_safetensors_write("/dev/full", &one, 1), WEFT_E_IO, "/dev/full");
+    assert_error(weft_safetensors_save("/dev/full", &one, 1), WEFT_E_IO, "/dev/full");
     one.tensor.strides = (int64_t[]){1, 2};
-    assert_error(weft_safetensors_write(path, &one, 1), WEFT_E_INVALID, "contiguous");
+    assert_error(weft_safetensors_save(path, &one, 1), WEFT_E_INVALID, "contiguous");
     assert_string_equal(read_whole(path), "old");
 }
 

@@ -59,11 +59,11 @@ static inline void read_rows(weft_cache *cache, const sequence *rows, const int6
     float logits[MOST_ROWS * LARGEST_VOCABULARY];
     require(count <= MOST_ROWS);
     for (size_t r = 0; r < count; r++)
-        tokens[r] = part_of(&rows[r], weft_cache_length(cache, r), ends[r]);
+        tokens[r] = part_of(&rows[r], weft_cache_tokens(cache, r).count, ends[r]);
     weft_read_options options = {.size = sizeof options, .chunk_tokens = chunk_tokens};
     assert_ok(weft_cache_read(cache, tokens, count, &options, logits));
     for (size_t r = 0; r < count; r++) {
-        assert_int_equal(weft_cache_length(cache, r), ends[r]);
+        assert_int_equal(weft_cache_tokens(cache, r).count, ends[r]);
         assert_memory_equal(weft_cache_tokens(cache, r).ids, rows[r].ids,
                             (size_t)ends[r] * sizeof(int32_t));
         if (tokens[r].count)

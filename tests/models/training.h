@@ -40,7 +40,7 @@ static inline weft_step_report step_on_fixture(weft_trainer *trainer, const char
     const weft_tensor *inputs = weft_safetensors_tensors(file, &count);
     weft_step_report report = {.size = sizeof report};
     assert_ok(weft_trainer_step_padded(trainer, inputs, count, &report));
-    weft_safetensors_close(file);
+    weft_safetensors_destroy(file);
     return report;
 }
 

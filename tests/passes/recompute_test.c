@@ -173,7 +173,7 @@ static const char *warnings_of(sketch *s, const char *fault, const char *expecte
                                     .disabled_passes = &unfused,
                                     .disabled_pass_count = 1,
                                     .log = keep_warning,
-                                    .log_user = (void *)&warnings};
+                                    .user = (void *)&warnings};
     weft_status status = sketch_compile(s, options, &p);
     unsetenv("WEFT_FAULT");
     assert_ok(status);

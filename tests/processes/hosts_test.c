@@ -105,6 +105,9 @@ static void the_result_is_that_of_one_rank(void **state) {
     launch(text_of(JOB "--timeout 60 --vocab-parallel --shard-weights %s", rest), false);
     outcome result = finish(job);
     job = (child){0};
+    /* On a busy machine Open MPI's launcher races with its own child, and says so. */
+    for (const char *line; (line = strstr(result.err, "plm:rsh: Warning: setpgid"));)
+        result.err = line + strcspn(line, "\n") + strspn(line + strcspn(line, "\n"), "\n");
     assert_string_equal(check_success(result, __FILE__, __LINE__), expected);
     for (int rank = 1; rank < HOSTS; rank++)
         for (int other = 0; other < rank; other++)

@@ -46,7 +46,7 @@ int main(void) {
     /* The first failure ends this process, and mpirun then ends the others. */
     setenv("CMOCKA_TEST_ABORT", "1", 1);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    weft_dataset_close(dataset);
+    weft_dataset_destroy(dataset);
     weft_context_destroy(context);
     assert_ok(weft_world_leave(world, WEFT_OK));
     return failures;

@@ -238,7 +238,8 @@ static void all_ranks_replay_or_none(void **state) {
         skip();
     rehearsal r;
     weft_context_options options = shared_options();
-    options.trace = options.trace_paused = true;
+    options.trace = true;
+    options.recording = WEFT_RECORD_NOTHING;
     rehearse(&r, options);
     assert_int_equal(replays_in(&r, 8), 8);
     assert_ok(weft_context_record(r.p.context, rank ? WEFT_RECORD_NOTHING : WEFT_RECORD_EVENTS));
@@ -273,7 +274,7 @@ static void follow_a_rollback(const char *text, const char *fault) {
     assert_ok(sketch_execute(&s, &p, &outputs));
 
     const char *path = scratch_path("trace.json");
-    assert_ok(weft_context_write_trace(p.context, path));
+    assert_ok(weft_context_save_trace(p.context, path));
     assert_int_equal(access(path, F_OK) == 0, rank == 0);
     json_t *trace = rank == 0 ? json_load_file(path, 0, NULL) : NULL, *event = NULL;
     size_t index = 0;
@@ -329,12 +330,13 @@ static void the_snapshot_has_the_processes_that_recorded(void **state) {
     tensor_list outputs;
     sketch_parse(ATTENTION_OF(16), &s);
     weft_context_options options = shared_options();
-    options.trace = options.trace_paused = true;
+    options.trace = true;
+    options.recording = WEFT_RECORD_NOTHING;
     assert_ok(sketch_compile(&s, options, &p));
     if (rank % 2)
         assert_ok(weft_context_record(p.context, WEFT_RECORD_MEMORY));
     assert_ok(sketch_execute(&s, &p, &outputs));
-    assert_ok(weft_context_write_trace(p.context, scratch_path("odd.json")));
+    assert_ok(weft_context_save_trace(p.context, scratch_path("odd.json")));
     json_t *trace = json_load_file(scratch_path("odd.json"), 0, NULL);
     json_t *snapshot = json_load_file(scratch_path("odd.memory.json"), 0, NULL);
     int ranks[2] = {0};

@@ -10,7 +10,7 @@ static json_t *select_events(weft_context *context, const char *key, const char 
     const char *path = scratch_path(text_of("trace-%d.json", (int)getpid()));
     json_t *trace = NULL, *selected = json_array(), *event;
     size_t i;
-    assert_ok(weft_context_write_trace(context, path));
+    assert_ok(weft_context_save_trace(context, path));
     assert_ok(weft_json_read(path, &trace));
     json_array_foreach(json_object_get(trace, "traceEvents"), i, event) {
         const char *its = json_string_value(json_object_get(event, key));

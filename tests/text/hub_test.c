@@ -273,8 +273,7 @@ static void waits_for_another_download(void **state) {
     const char *path = text_of("%s/hub/.locks/models--org--model/" WEIGHTS_BLOB ".lock", home);
     int lock = open(write_scratch(path, ""), O_RDWR);
     require(lock >= 0 && flock(lock, LOCK_EX) == 0);
-    assert_ok(
-        fetch_with((weft_hub_options){.progress = finish_and_unlock, .progress_user = &lock}));
+    assert_ok(fetch_with((weft_hub_options){.progress = finish_and_unlock, .user = &lock}));
     assert_string_equal(fetched("model.safetensors"), WEIGHTS);
     assert_null(strstr(hub_requests(), "storage"));
 }
