@@ -43,9 +43,9 @@ START_ALWAYS, START_NEVER = 0, 2
 class EncodeOptions(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
-        ("start_token", c_int32),
         ("special_as_text", c_bool),
         ("continues", c_bool),
+        ("start_token", c_int32),
     )
 
 
@@ -72,7 +72,7 @@ class Weft:
     def encode(self, text: str, *, plain: bool = False, start: bool = True) -> list[int]:
         data, ids, count = text.encode(), POINTER(c_int32)(), c_size_t()
         start_token = START_ALWAYS if start else START_NEVER
-        options = EncodeOptions(ctypes.sizeof(EncodeOptions), start_token, plain)
+        options = EncodeOptions(ctypes.sizeof(EncodeOptions), plain, False, start_token)
         arguments = (data, c_size_t(len(data)), byref(options), byref(ids), byref(count))
         self.call("weft_tokenizer_encode", self.tokenizer, *arguments)
         result = list(ids[: count.value])

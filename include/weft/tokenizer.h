@@ -24,11 +24,11 @@ typedef enum weft_start_token {
 
 typedef struct weft_encode_options {
     size_t size;
-    weft_start_token start_token;
     bool special_as_text; /* A special token's spelling in the text is ordinary characters. */
     /* The text follows other text, as after a prefix cache: it gets neither a start token nor the
      * space that SentencePiece-style tokenizers put in front. */
     bool continues;
+    weft_start_token start_token;
 } weft_encode_options;
 
 /* `text` is `size` bytes of UTF-8. Free the ids with weft_free. */
@@ -38,8 +38,9 @@ WEFT_API weft_status weft_tokenizer_encode(const weft_tokenizer *tokenizer, cons
 
 typedef struct weft_decoder_options {
     size_t size;
-    bool keep_special; /* Spell out special tokens instead of dropping them. */
-    bool continues;    /* The ids follow other text, such as a prompt: keep a leading space. */
+    bool keep_special;   /* Spell out special tokens instead of dropping them. */
+    bool continues;      /* The ids follow other text, such as a prompt: keep a leading space. */
+    uint8_t reserved[6]; /* Zero. Without it, a member added later would not change `size`. */
 } weft_decoder_options;
 
 /* The tokenizer must outlive the decoder. */

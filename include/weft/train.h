@@ -59,9 +59,9 @@ typedef struct weft_step_report {
     double cross_entropy, balance_loss, indexer_loss;
     int64_t tokens, scored_tokens;
     /* An evaluation leaves these 0. */
+    bool skipped;         /* The gradient was not finite, so nothing was updated. */
     double gradient_norm; /* Before clipping. */
     double learning_rate;
-    bool skipped; /* The gradient was not finite, so nothing was updated. */
 } weft_step_report;
 
 /* One update from all the examples. They may differ in length, but a step is planned anew if its
