@@ -6,6 +6,7 @@ foreach(file page.html page.css format.js tracks.js timeline.js tables.js)
   string(MAKE_C_IDENTIFIER report_${file} symbol)
   weft_embed(${symbol} ${CMAKE_CURRENT_SOURCE_DIR}/report/web/${file} weft_command)
 endforeach()
-target_link_libraries(weft_command PRIVATE weft weft_sanitize Threads::Threads m PkgConfig::JANSSON)
+target_link_libraries(weft_command PRIVATE
+  weft weft_sanitize Threads::Threads m PkgConfig::WEFT_JANSSON)
 set_target_properties(weft_command PROPERTIES
   OUTPUT_NAME weft RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,31 +1,10 @@
 # The CPU back end: kernels as embedded bitcode, and LLVM's shared library to specialise them.
-find_program(WEFT_LLVM_CONFIG NAMES llvm-config-19 llvm-config)
-set(llvm_version "none")
-if(WEFT_LLVM_CONFIG)
-  execute_process(COMMAND ${WEFT_LLVM_CONFIG} --version --bindir --includedir --libdir
-    OUTPUT_VARIABLE llvm_facts OUTPUT_STRIP_TRAILING_WHITESPACE)
-  string(REPLACE "\n" ";" llvm_facts "${llvm_facts}")
-  list(POP_FRONT llvm_facts llvm_version llvm_bin llvm_include llvm_lib)
-endif()
-if(llvm_version MATCHES "^19\\.")
-  # Bitcode is only readable by the LLVM that wrote it, so all must come from one installation.
-  find_program(WEFT_CLANG clang PATHS ${llvm_bin} NO_DEFAULT_PATH)
-  find_program(WEFT_LLVM_OPT opt PATHS ${llvm_bin} NO_DEFAULT_PATH)
-  find_library(WEFT_LLVM_LIBRARY NAMES LLVM-19 LLVM PATHS ${llvm_lib} NO_DEFAULT_PATH)
-endif()
-if(NOT WEFT_CLANG OR NOT WEFT_LLVM_OPT OR NOT WEFT_LLVM_LIBRARY
-   OR NOT EXISTS ${llvm_include}/llvm-c/Core.h)
-  unset(WEFT_LLVM_CONFIG CACHE)
-  message(FATAL_ERROR
-    "The CPU back end needs LLVM 19 with its headers, shared library and clang "
-    "(llvm-config found: ${llvm_version}). Install llvm-19-dev and clang-19, set WEFT_LLVM_CONFIG "
-    "to that LLVM's llvm-config, or configure with -DWEFT_WITH_LLVM=OFF.")
-endif()
-
 file(GLOB cpu_sources CONFIGURE_DEPENDS codegen/llvm/*.c runtime/cpu/*.c)
 target_sources(weft_objects PRIVATE ${cpu_sources})
 target_include_directories(weft_objects SYSTEM PUBLIC ${llvm_include})
-target_link_libraries(weft_objects PUBLIC ${WEFT_LLVM_LIBRARY})
+# Debian's is a link into the system's folder, which needs no RPATH.
+file(REAL_PATH ${WEFT_LLVM_LIBRARY} llvm_file)
+target_link_libraries(weft_objects PUBLIC ${llvm_file})
 
 # -O2 without its passes leaves functions open to inlining but unoptimised until the config is
 # bound. The few passes run here need no config, and shorten every compile at run time.

@@ -1,5 +1,3 @@
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-
 if(WEFT_WITH_CUDA)
   add_subdirectory(gpusim)
 endif()

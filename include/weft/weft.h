@@ -41,6 +41,7 @@
 #include <weft/tensor.h>
 #include <weft/tokenizer.h>
 #include <weft/train.h>
+#include <weft/version.h>
 #include <weft/world.h>
 
 #endif

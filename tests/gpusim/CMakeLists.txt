@@ -29,7 +29,7 @@ set_property(SOURCE isa/product.c isa/tensor.c
 
 file(GLOB driver_sources CONFIGURE_DEPENDS driver/*.c ptx/*.c)
 add_library(gpusim_cuda SHARED ${driver_sources} ${hot_sources})
-target_link_libraries(gpusim_cuda PRIVATE gpusim_support PkgConfig::JANSSON)
+target_link_libraries(gpusim_cuda PRIVATE gpusim_support PkgConfig::WEFT_JANSSON)
 set_target_properties(gpusim_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
 file(GLOB nccl_sources CONFIGURE_DEPENDS nccl/*.c)
@@ -42,7 +42,7 @@ target_link_options(gpusim_cuda PRIVATE LINKER:-z,nodelete)
 target_link_options(gpusim_nccl PRIVATE LINKER:-z,nodelete)
 
 add_executable(ptx_runner runner/main.c runner/tensors.c)
-target_link_libraries(ptx_runner PRIVATE gpusim_support PkgConfig::JANSSON)
+target_link_libraries(ptx_runner PRIVATE gpusim_support PkgConfig::WEFT_JANSSON)
 
 function(gpusim_add_test name)
   add_test(NAME gpusim_${name} COMMAND ${ARGN})
@@ -64,7 +64,8 @@ endif()
 
 add_library(gpusim_harness STATIC suites/harness.c)
 target_link_libraries(gpusim_harness PUBLIC
-  gpusim_support gpusim_nccl gpusim_cuda ${WEFT_NVRTC_LIBRARY} PkgConfig::CMOCKA PkgConfig::JANSSON)
+  gpusim_support gpusim_nccl gpusim_cuda ${WEFT_NVRTC_LIBRARY}
+  PkgConfig::CMOCKA PkgConfig::WEFT_JANSSON)
 target_compile_definitions(gpusim_harness PUBLIC
   GPUSIM_KERNEL_DIR="${CMAKE_CURRENT_SOURCE_DIR}/suites/kernels"
   GPUSIM_CASE_DIR="${case_dir}"
