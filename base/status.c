@@ -99,6 +99,7 @@ const char *weft_version(void) {
 }
 
 weft_status weft_struct_write(void *to, const void *from, size_t size) {
+    WEFT_EXPECT(to, WEFT_E_INVALID, "there is no struct to fill in");
     size_t room = *(const size_t *)to;
     WEFT_EXPECT(room >= sizeof room, WEFT_E_INVALID,
                 "set the member size to the size of the struct");

@@ -50,6 +50,17 @@
             return WEFT_FAIL(code, __VA_ARGS__); \
     } while (0)
 
+/* A public call starts with these. The second also makes `*out` null, as a failure leaves it. */
+#define WEFT_NEED(arguments)                                                                 \
+    WEFT_EXPECT(arguments, WEFT_E_INVALID, "%s got a null argument, but needs %s", __func__, \
+                #arguments)
+
+#define WEFT_NEED_OUT(out) \
+    do {                   \
+        WEFT_NEED(out);    \
+        *(out) = NULL;     \
+    } while (0)
+
 static inline void *weft_zeroed(size_t count, size_t size) {
     return calloc(count ? count : 1, size);
 }

@@ -227,6 +227,7 @@ static weft_status read_arg(weft_graph *graph, const weft_arg *arg, weft_node *n
 
 static weft_status read_node(weft_graph *graph, const weft_arg *args, size_t count,
                              weft_node *node) {
+    WEFT_EXPECT(args || !count, WEFT_E_INVALID, "its %zu arguments are null", count);
     for (size_t i = 0; i < count; i++)
         WEFT_RETURN_IF(read_arg(graph, &args[i], node));
     for (int i = 0; i < WEFT_MAX_ATTRS; i++)
@@ -326,6 +327,7 @@ void weft_graph_replace(weft_graph *graph, weft_value old, weft_value replacemen
 }
 
 weft_status weft_graph_check(const weft_graph *graph) {
+    WEFT_NEED(graph);
     /* A pass's edits are verified once they are tidied. */
     return graph->bound ? weft_status_copy(graph->error) : weft_graph_verify(graph);
 }

@@ -191,6 +191,10 @@ static void dump_dot(const weft_graph *graph, weft_text *text) {
 }
 
 weft_status weft_graph_dump(const weft_graph *graph, weft_dump_format format, char **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(graph);
+    WEFT_EXPECT((unsigned)format <= WEFT_DUMP_DOT, WEFT_E_INVALID, "%d is no weft_dump_format",
+                (int)format);
     WEFT_RETURN_IF(weft_status_copy(graph->error));
     weft_text text = {0};
     (format == WEFT_DUMP_DOT ? dump_dot : dump_text)(graph, &text);

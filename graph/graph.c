@@ -39,6 +39,7 @@ static weft_status hand_over(weft_graph *graph, weft_graph **out) {
 }
 
 weft_status weft_graph_create(weft_graph **out) {
+    WEFT_NEED_OUT(out);
     weft_graph *graph;
     WEFT_RETURN_IF(create_bare(NULL, &graph));
     weft_graph_add_value(graph, (weft_value_info){.producer = -1, .split_axis = -1});

@@ -228,6 +228,8 @@ static weft_status read_graph(reader *r, const json_t *root) {
 }
 
 weft_status weft_graph_load(const char *path, weft_graph **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(path);
     weft_status status = WEFT_OK;
     json_t *root = NULL;
     reader r = {0};

@@ -47,6 +47,7 @@ weft_status weft_type_of_tensor(const DLTensor *tensor, weft_type *out) {
                 tensor->dtype.code, tensor->dtype.bits);
     WEFT_EXPECT(tensor->ndim >= 0 && tensor->ndim <= WEFT_MAX_RANK, WEFT_E_SHAPE,
                 "it has %d axes, and the limit is %d", tensor->ndim, WEFT_MAX_RANK);
+    WEFT_EXPECT(tensor->shape || !tensor->ndim, WEFT_E_INVALID, "it has no shape");
     out->rank = tensor->ndim;
     for (int axis = 0; axis < out->rank; axis++)
         out->dims[axis] = tensor->shape[axis];

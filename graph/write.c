@@ -128,6 +128,7 @@ static json_t *graph_json(writer *w) {
 }
 
 weft_status weft_graph_save(const weft_graph *graph, const char *path) {
+    WEFT_NEED(graph && path);
     weft_status status = WEFT_OK;
     writer w = {.graph = graph};
     json_t *json = NULL;

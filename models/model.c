@@ -48,6 +48,7 @@ static bool is_description(const json_t *json) {
 }
 
 weft_status weft_model_probe(const char *path, bool *out) {
+    WEFT_NEED(path && out);
     WEFT_RETURN_IF(classify(path, out));
     if (*out)
         return WEFT_OK;
@@ -187,6 +188,8 @@ static weft_dtype default_dtype(const weft_context *context) {
 
 weft_status weft_model_open(weft_context *context, const char *path,
                             const weft_model_options *options, weft_model **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(path);
     weft_status status = WEFT_OK;
     weft_model_options chosen = {0};
     weft_model *model = NULL;
@@ -231,6 +234,8 @@ void weft_model_destroy(weft_model *model) {
 }
 
 weft_status weft_model_describe(const weft_model *model, char **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(model);
     if (!model->names_folder)
         return weft_description_format(&model->description, NULL, out);
     char *absolute = realpath(model->folder, NULL); /* The text may be saved anywhere. */

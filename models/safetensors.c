@@ -207,6 +207,8 @@ done:
 }
 
 weft_status weft_safetensors_open(const char *path, weft_safetensors **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(path);
     weft_status status = WEFT_OK;
     weft_safetensors *file = NULL;
     WEFT_ALLOC(file, 1);
@@ -308,6 +310,7 @@ done:
 }
 
 weft_status weft_safetensors_save(const char *path, const weft_tensor *tensors, size_t count) {
+    WEFT_NEED(path && (tensors || !count));
     weft_status status = WEFT_OK;
     weft_file_writer writer = {0};
     weft_tensor *sorted = NULL;

@@ -79,16 +79,21 @@ done:
 
 weft_status weft_model_run(weft_model *model, const weft_tensor *inputs, size_t input_count,
                            weft_outputs **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(model && (inputs || !input_count));
     return score(model, inputs, input_count, false, out);
 }
 
 weft_status weft_model_differentiate(weft_model *model, const weft_tensor *inputs,
                                      size_t input_count, weft_outputs **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(model && (inputs || !input_count));
     return score(model, inputs, input_count, true, out);
 }
 
 weft_status weft_model_check(weft_model *model, const weft_tensor *inputs, size_t input_count,
                              bool gradients, weft_check_result *result) {
+    WEFT_NEED(model && (inputs || !input_count) && result);
     weft_status status = WEFT_OK;
     weft_graph_form form;
     weft_compile_options options;

@@ -229,6 +229,7 @@ done:
 
 weft_status weft_check(weft_context *context, const weft_graph *graph,
                        const weft_compile_options *options, weft_check_result *result) {
+    WEFT_NEED(context && graph && result);
     weft_status status = WEFT_OK;
     checker c = {.context = context};
     WEFT_REQUIRE(result->size >= sizeof result->size, WEFT_E_INVALID,

@@ -134,6 +134,7 @@ static weft_status attempt(driver *d, const weft_graph *bound, weft_weights *wei
     for (size_t i = 0; i < context->stages.count; i++) {
         if (context->stages.items[i].disabled)
             continue;
+        WEFT_TRY(weft_check_cancelled(context));
         if (!d->rolled_back[i])
             WEFT_TRY(run_stage(d, i, &graph));
         WEFT_TRY(dump(context, graph, i + 1, context->stages.items[i].pass.name));
@@ -255,6 +256,7 @@ static weft_status compile(weft_context *context, const weft_graph *graph,
         if (agreed)
             WEFT_TRY(follow_choices(context, &plan, &agreed));
     }
+    WEFT_TRY(weft_check_cancelled(context));
     WEFT_TRY(entitle(plan, bound, given.name));
     WEFT_TRY(weft_agree_on_plan(plan));
     *out = plan;
@@ -275,10 +277,12 @@ weft_status weft_compile_outline(weft_context *context, const weft_graph *graph,
 
 weft_status weft_compile(weft_context *context, const weft_graph *graph,
                          const weft_compile_options *options, weft_plan **out) {
-    pthread_mutex_lock(&context->turn);
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(context && graph);
+    weft_take_turn(context);
     weft_status status = weft_context_begin_call(context);
     if (!status)
         status = weft_context_end_call(context, compile(context, graph, options, false, out));
-    pthread_mutex_unlock(&context->turn);
+    weft_end_turn(context);
     return status;
 }

@@ -49,10 +49,10 @@ weft_status weft_follow_first_rank(weft_context *context, const char *topic, wef
                                    void *data, size_t size) {
     if (outcome || !context->world)
         return weft_fail_together(context, outcome);
-    pthread_mutex_lock(&context->turn);
+    weft_take_turn(context);
     weft_status status = weft_context_begin_call(context);
     if (!status)
         status = weft_context_end_call(context, take_from_first(context, topic, data, size));
-    pthread_mutex_unlock(&context->turn);
+    weft_end_turn(context);
     return status;
 }

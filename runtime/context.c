@@ -35,6 +35,7 @@ static weft_status find_backend(const char *name, const weft_backend **out) {
 }
 
 weft_status weft_device_describe(const char *device, char **out) {
+    WEFT_NEED_OUT(out);
     weft_status status = WEFT_OK;
     const weft_backend *backend = NULL;
     weft_text text = {0};
@@ -209,9 +210,13 @@ static weft_status settle_options(weft_context *context) {
 
     char *folder = options->cache_dir ? NULL : weft_cache_default_folder();
     options->cache_dir = folder ? folder : options->cache_dir;
-    weft_status status = keep_text(context, &options->cache_dir);
+    const char **texts[] = {&options->device,       &options->target,  &options->cache_dir,
+                            &options->cuda_kernels, &options->cp_mode, &options->dump_ir};
+    weft_status status = WEFT_OK;
+    for (size_t i = 0; i < WEFT_COUNT(texts) && !status; i++)
+        status = keep_text(context, texts[i]);
     free(folder);
-    return weft_status_first(status, keep_text(context, &options->dump_ir));
+    return status;
 }
 
 static weft_status fill_in(weft_context *context, bool with_passes) {
@@ -227,6 +232,8 @@ static weft_status fill_in(weft_context *context, bool with_passes) {
         weft_trace_set_recording(context->trace, context->options.recording);
     }
     WEFT_RETURN_IF(choose_devices(context));
+    WEFT_EXPECT(!context->options.cuda_stream || !weft_on_host(context), WEFT_E_INVALID,
+                "a CUDA stream was given, but the device is %s", context->backend->name);
     WEFT_RETURN_IF(settle_candidates(context));
     context->collectives = context->world && weft_on_host(context) ? &weft_process_collectives
                                                                    : context->backend->collectives;
@@ -241,7 +248,8 @@ static weft_status create(const weft_context_options *options, bool with_passes,
     weft_status status = WEFT_OK;
     weft_context *context = NULL;
     WEFT_ALLOC(context, 1);
-    pthread_mutex_init(&context->turn, NULL);
+    context->own_turn = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    context->turn = &context->own_turn;
     context->cancelled = &context->own_cancel;
     WEFT_TRY(weft_options_read(&context->options, sizeof context->options, options));
     context->world = weft_world_size(context->options.world) > 1 ? context->options.world : NULL;
@@ -255,6 +263,7 @@ done:
 }
 
 weft_status weft_context_create(const weft_context_options *options, weft_context **out) {
+    WEFT_NEED_OUT(out);
     return create(options, true, out);
 }
 
@@ -283,7 +292,8 @@ void weft_context_destroy(weft_context *context) {
     weft_trace_destroy(context->trace);
     weft_snapshot_destroy(context->snapshot);
     weft_arena_release(&context->arena);
-    pthread_mutex_destroy(&context->turn);
+    if (context->turn == &context->own_turn)
+        pthread_mutex_destroy(&context->own_turn);
     free(context->stages.items);
     free(context->rank);
     free(context);
@@ -305,10 +315,14 @@ weft_status weft_context_begin_call(const weft_context *context) {
     return weft_world_begin(context->world, context->options.timeout, context->cancelled);
 }
 
+weft_status weft_answer_cancel(const weft_context *context, weft_status status) {
+    if (weft_status_code(status) == WEFT_E_CANCELLED)
+        *context->cancelled = false;
+    return status;
+}
+
 weft_status weft_context_end_call(const weft_context *context, weft_status status) {
-    if (context->world && weft_status_code(status) == WEFT_E_CANCELLED)
-        *context->cancelled = false; /* The request has been answered. */
-    status = weft_world_end(context->world, status);
+    status = weft_world_end(context->world, weft_answer_cancel(context, status));
     /* A launcher allows about a second between its interrupt and its kill. */
     enum { EVENTS_WRITTEN_IN_TIME = 50000 };
     if (context->world && weft_status_code(status) == WEFT_E_CANCELLED)

@@ -49,7 +49,8 @@ struct weft_context {
     struct weft_rulings *rulings; /* Null if every node takes the target's candidate, untried. */
     weft_trace *trace;
     weft_snapshot *snapshot; /* With a trace. */
-    pthread_mutex_t turn;
+    pthread_mutex_t own_turn;
+    pthread_mutex_t *turn; /* Its own, or that of the context for which it stands in. */
     atomic_bool own_cancel;
     atomic_bool *cancelled; /* Its own, or that of the context whose passes it checks. */
 };
@@ -57,6 +58,23 @@ struct weft_context {
 static inline bool weft_is_local(const weft_context *context, int rank) {
     return rank >= context->first_local && rank < context->first_local + context->local_ranks;
 }
+
+/* Around all that uses the ranks or calls back. A thread that has the turn may take it again. */
+static inline void weft_take_turn(const weft_context *context) {
+    pthread_mutex_lock(context->turn);
+}
+
+static inline void weft_end_turn(const weft_context *context) {
+    pthread_mutex_unlock(context->turn);
+}
+
+/* Reports a request to cancel. It stands until the call that meets it ends. */
+static inline weft_status weft_check_cancelled(const weft_context *context) {
+    return *context->cancelled ? WEFT_FAIL(WEFT_E_CANCELLED, "cancelled") : WEFT_OK;
+}
+
+/* Takes and returns a call's outcome. If that is a cancellation, it has answered the request. */
+weft_status weft_answer_cancel(const weft_context *context, weft_status status);
 
 /* Around a call that the processes make together; see runtime/world/world.h. `end` takes and
  * returns the call's outcome. */

@@ -103,6 +103,9 @@ weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *
     weft_status status = WEFT_OK;
     int64_t *sizes = NULL;
     weft_graph *bound = NULL;
+    WEFT_REQUIRE((options->dims || !options->dim_count) &&
+                     (options->inputs || !options->input_count),
+                 WEFT_E_INVALID, "options: dims or inputs are counted, but null");
     WEFT_REQUIRE(!graph->bound, WEFT_E_INVALID, "a graph in a pass cannot be compiled");
     WEFT_TRY(weft_graph_verify(graph));
     WEFT_ALLOC(sizes, graph->symbols.count);

@@ -119,7 +119,7 @@ static weft_status await_peers(const executor *e) {
 }
 
 static weft_status run_step(executor *e, const weft_step *step) {
-    WEFT_EXPECT(!*e->context->cancelled, WEFT_E_CANCELLED, "cancelled");
+    WEFT_RETURN_IF(weft_check_cancelled(e->context));
     WEFT_RETURN_IF(await_transfers(e, step->awaits));
     if (step->node->overlap)
         return start_transfer(e);
@@ -148,7 +148,7 @@ static weft_status run_steps(executor *e) {
 }
 
 static weft_status replay_steps(const executor *e, weft_capture *capture) {
-    WEFT_EXPECT(!*e->context->cancelled, WEFT_E_CANCELLED, "cancelled");
+    WEFT_RETURN_IF(weft_check_cancelled(e->context));
     weft_staging_exchange(capture, &e->handover.inputs);
     return e->backend->capturer->replay(e->compute.queue, capture);
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "base/table.h"
+#include "runtime/progress.h"
 
 /* Compiles in flight, each with a row of the trace. Each one can take hundreds of megabytes. */
 enum { MOST_COMPILES = 8 };
@@ -21,6 +22,7 @@ struct weft_kernels {
     WEFT_ARRAY(entry) entries;
     WEFT_ARRAY(size_t) queue;
     atomic_size_t next;
+    weft_progress progress;
     bool has_fingerprint;
     weft_digest fingerprint;
     _Atomic(weft_status) store_failure; /* The first; it is worth one warning. */
@@ -117,7 +119,6 @@ static weft_status build_in_lane(void *user, size_t lane) {
         weft_status_free(kernel->failure);
         kernel->failure = build_one(kernels, kernel, &hit);
         kernel->ready = !kernel->failure;
-        kernel->queued = false;
         weft_trace_record(kernels->context->trace,
                           (weft_event){.category = "compile",
                                        .name = kernel->recipe.name,
@@ -125,6 +126,7 @@ static weft_status build_in_lane(void *user, size_t lane) {
                                        .begin_ns = begin,
                                        .end_ns = weft_now_ns(),
                                        .args = {{"cache", .text = hit ? "hit" : "miss"}}});
+        WEFT_RETURN_IF(weft_progress_add(&kernels->progress, 1));
     }
     return WEFT_OK;
 }
@@ -151,15 +153,24 @@ weft_status weft_kernels_fingerprint(weft_kernels *kernels, weft_digest *out) {
     return WEFT_OK;
 }
 
-weft_status weft_kernels_build(weft_kernels *kernels) {
-    if (kernels->queue.count == 0)
-        return WEFT_OK;
+static weft_status build_queue(weft_kernels *kernels) {
     if (!kernels->has_fingerprint)
         WEFT_RETURN_IF(take_fingerprint(kernels));
     int lanes = (int)weft_min(weft_min(kernels->context->cores, MOST_COMPILES),
                               (int64_t)kernels->queue.count);
     kernels->next = 0;
-    weft_status status = weft_parallel_for((size_t)lanes, lanes, build_in_lane, kernels);
+    WEFT_RETURN_IF(weft_progress_begin(&kernels->progress, kernels->context, "compiling",
+                                       (int64_t)kernels->queue.count));
+    WEFT_RETURN_IF(weft_parallel_for((size_t)lanes, lanes, build_in_lane, kernels));
+    return weft_progress_end(&kernels->progress);
+}
+
+weft_status weft_kernels_build(weft_kernels *kernels) {
+    if (kernels->queue.count == 0)
+        return WEFT_OK;
+    weft_status status = build_queue(kernels);
+    for (size_t i = 0; i < kernels->queue.count; i++)
+        kernels->entries.items[kernels->queue.items[i]].queued = false;
     kernels->queue.count = 0;
     if (kernels->store_failure && !kernels->warned) {
         kernels->warned = true;
@@ -183,7 +194,7 @@ weft_status weft_kernels_failure(weft_kernels *kernels, const weft_lowering *low
         weft_digest key = weft_recipe_digest(recipe);
         int64_t known = weft_table_get(&kernels->ids, &key, sizeof key);
         size_t id = (size_t)known;
-        if (known < 0)
+        if (known < 0 || !kernels->entries.items[id].failure)
             WEFT_RETURN_IF(weft_kernels_request(kernels, recipe, &id));
         WEFT_RETURN_IF(weft_kernels_build(kernels));
         *failure = weft_status_copy(kernels->entries.items[id].failure);

@@ -13,7 +13,8 @@ void weft_kernels_destroy(weft_kernels *kernels);
 /* Numbers the kernel of a recipe, and queues it unless it is ready. */
 weft_status weft_kernels_request(weft_kernels *kernels, const weft_recipe *recipe, size_t *id);
 
-/* Builds the queued kernels in parallel. One that fails is reported by weft_kernels_get. */
+/* Builds the queued kernels in parallel. One that fails is reported by weft_kernels_get. After a
+ * cancellation, those that were not built must be requested again. */
 weft_status weft_kernels_build(weft_kernels *kernels);
 
 /* The kernel on a rank (null without devices), or why it did not compile or load. */

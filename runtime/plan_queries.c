@@ -18,9 +18,11 @@ void weft_plan_release_programs(weft_plan *plan) {
 void weft_plan_destroy(weft_plan *plan) {
     if (!plan)
         return;
+    weft_take_turn(plan->context);
     weft_replays_destroy(plan);
     weft_plan_release_programs(plan);
     weft_state_destroy(plan->state);
+    weft_end_turn(plan->context);
     weft_table_release(&plan->source_index);
     weft_table_release(&plan->output_index);
     weft_arena_release(&plan->arena);
@@ -52,6 +54,7 @@ bool weft_plan_output(const weft_plan *plan, size_t index, weft_tensor *out) {
 }
 
 weft_status weft_plan_measure(const weft_plan *plan, int rank, weft_plan_usage *usage) {
+    WEFT_NEED(plan);
     int ranks = plan->context->ranks;
     WEFT_EXPECT(rank >= 0 && rank < ranks, WEFT_E_RANGE, "there is no rank %d of %d", rank, ranks);
     const weft_program *program = &plan->programs[rank];

@@ -11,10 +11,11 @@ static void resume_counters(const weft_context *context, int rank) {
 }
 
 weft_status weft_context_record(weft_context *context, weft_recording what) {
+    WEFT_NEED(context);
     WEFT_EXPECT(context->trace, WEFT_E_INVALID, "the context was created without a trace");
     WEFT_EXPECT((unsigned)what <= WEFT_RECORD_NOTHING, WEFT_E_INVALID, "%d is not a weft_recording",
                 (int)what);
-    pthread_mutex_lock(&context->turn);
+    weft_take_turn(context);
     bool was_paused = weft_trace_recording(context->trace) == WEFT_RECORD_NOTHING;
     weft_trace_set_recording(context->trace, what);
     for (int rank = context->first_local; weft_is_local(context, rank); rank++) {
@@ -23,11 +24,12 @@ weft_status weft_context_record(weft_context *context, weft_recording what) {
         if (what == WEFT_RECORD_MEMORY)
             weft_snapshot_note_allocated(context->snapshot, rank, context->rank[rank].used_bytes);
     }
-    pthread_mutex_unlock(&context->turn);
+    weft_end_turn(context);
     return WEFT_OK;
 }
 
 weft_status weft_context_save_trace(weft_context *context, const char *path) {
+    WEFT_NEED(context && path);
     WEFT_EXPECT(context->trace, WEFT_E_INVALID, "%s: the context was created without a trace",
                 path);
     weft_text report = {0}, snapshot = {0};

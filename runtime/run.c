@@ -122,12 +122,12 @@ done:
 weft_status weft_run_with(weft_run run, weft_state *state, const weft_tensor *inputs,
                           size_t input_count, const weft_tensor *outputs, size_t output_count) {
     weft_context *context = run.plan->context;
-    pthread_mutex_lock(&context->turn);
+    weft_take_turn(context);
     weft_status status = weft_context_begin_call(context);
     if (!status)
         status = weft_context_end_call(
             context, check_and_run(run, state, inputs, input_count, outputs, output_count));
-    pthread_mutex_unlock(&context->turn);
+    weft_end_turn(context);
     return status;
 }
 
@@ -139,5 +139,6 @@ weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tens
 
 weft_status weft_plan_run(weft_plan *plan, const weft_tensor *inputs, size_t input_count,
                           const weft_tensor *outputs, size_t output_count) {
+    WEFT_NEED(plan && (inputs || !input_count) && (outputs || !output_count));
     return weft_plan_run_on(plan, NULL, inputs, input_count, outputs, output_count);
 }

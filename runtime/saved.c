@@ -142,16 +142,16 @@ static weft_status check_phases(const weft_plan *plan) {
 }
 
 weft_status weft_plan_forward(weft_plan *plan, const weft_tensor *inputs, size_t input_count,
-                              const weft_tensor *outputs, size_t output_count, weft_saved **saved) {
+                              const weft_tensor *outputs, size_t output_count, weft_saved **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(plan && (inputs || !input_count) && (outputs || !output_count));
     weft_status status = WEFT_OK;
     weft_run run = {.plan = plan, .phase = WEFT_FORWARD_ONLY};
-    WEFT_REQUIRE(saved, WEFT_E_INVALID, "weft_plan_forward needs a place for the saved values");
-    *saved = NULL;
     WEFT_TRY(check_phases(plan));
     WEFT_ALLOC(run.saved, 1);
     run.saved->plan = plan;
     WEFT_TRY(weft_run_with(run, NULL, inputs, input_count, outputs, output_count));
-    *saved = run.saved;
+    *out = run.saved;
     run.saved = NULL;
 done:
     weft_saved_destroy(run.saved);
@@ -161,6 +161,7 @@ done:
 weft_status weft_plan_backward(weft_plan *plan, weft_saved *saved, const weft_tensor *seeds,
                                size_t seed_count, const weft_tensor *gradients,
                                size_t gradient_count, unsigned flags) {
+    WEFT_NEED(plan && (seeds || !seed_count) && (gradients || !gradient_count));
     WEFT_RETURN_IF(check_phases(plan));
     WEFT_EXPECT(saved, WEFT_E_INVALID, "there are no saved values: call weft_plan_forward first");
     WEFT_EXPECT(saved->plan == plan, WEFT_E_INVALID, "the saved values belong to another plan");
@@ -176,8 +177,8 @@ void weft_saved_destroy(weft_saved *saved) {
     if (!saved)
         return;
     weft_context *context = saved->plan->context;
-    pthread_mutex_lock(&context->turn);
+    weft_take_turn(context);
     use_up(saved);
-    pthread_mutex_unlock(&context->turn);
+    weft_end_turn(context);
     free(saved);
 }

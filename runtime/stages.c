@@ -63,6 +63,9 @@ static weft_status read_fault(weft_context *context, const char *fault) {
 
 weft_status weft_context_set_stages(weft_context *context) {
     const weft_context_options *options = &context->options;
+    WEFT_EXPECT((options->passes || !options->pass_count) &&
+                    (options->disabled_passes || !options->disabled_pass_count),
+                WEFT_E_INVALID, "options: passes or disabled_passes are counted, but null");
     for (size_t i = 0; i < options->pass_count; i++)
         WEFT_RETURN_IF(add_user_pass(context, &options->passes[i]));
     for (const weft_pass *const *pass = weft_pipeline; *pass; pass++)

@@ -59,8 +59,10 @@ static void release_tensor(weft_context *context, weft_state_tensor *tensor) {
 void weft_state_destroy(weft_state *state) {
     if (!state)
         return;
+    weft_take_turn(state->context);
     for (size_t i = 0; i < state->tensors.count; i++)
         release_tensor(state->context, &state->tensors.items[i]);
+    weft_end_turn(state->context);
     free(state->tensors.items);
     weft_table_release(&state->index);
     free(state);

@@ -4,10 +4,10 @@
 #include "runtime/world/trade.h"
 
 weft_status weft_state_call_begin(weft_context *context) {
-    pthread_mutex_lock(&context->turn);
+    weft_take_turn(context);
     weft_status status = weft_context_begin_call(context);
     if (status)
-        pthread_mutex_unlock(&context->turn);
+        weft_end_turn(context);
     return status;
 }
 
@@ -15,7 +15,7 @@ weft_status weft_state_call_end(weft_context *context, const char *topic, weft_s
     if (!status && context->world)
         status = weft_world_meet(context->world, topic, NULL, 0, NULL);
     status = weft_context_end_call(context, status);
-    pthread_mutex_unlock(&context->turn);
+    weft_end_turn(context);
     return status;
 }
 
@@ -33,9 +33,4 @@ weft_status weft_hand_to_first(weft_context *context, int rank, char *data, int6
     status = status ? status : weft_world_trade(context->world, &trade);
     weft_trade_release(&trade);
     return status;
-}
-
-weft_status weft_check_cancelled(const weft_context *context) {
-    WEFT_EXPECT(!atomic_exchange(context->cancelled, false), WEFT_E_CANCELLED, "cancelled");
-    return WEFT_OK;
 }

@@ -14,7 +14,4 @@ weft_status weft_await_ranks(const weft_context *context, weft_status status);
 /* Sends host memory from the process of `rank` to that of rank 0. Both call it. */
 weft_status weft_hand_to_first(weft_context *context, int rank, char *data, int64_t bytes);
 
-/* Saving and loading are long enough to be cancelled, like runs. */
-weft_status weft_check_cancelled(const weft_context *context);
-
 #endif

@@ -122,12 +122,12 @@ weft_status weft_trial_run(const weft_trial *trial, weft_context *context, weft_
     WEFT_TRY(expose_state(exposed));
     for (size_t i = 0; i < exposed->nodes.count; i++)
         exposed->nodes.items[i].broken = false;
-    pthread_mutex_lock(&context->turn);
+    weft_take_turn(context);
     status = weft_context_begin_call(context);
     if (!status)
         status = weft_context_end_call(context,
                                        weft_plan_build(context, exposed, weights, &plan, &culprit));
-    pthread_mutex_unlock(&context->turn);
+    weft_end_turn(context);
     if (!status)
         status = weft_trial_run_plan(trial, plan, out);
 done:

@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "runtime/host.h"
+#include "runtime/progress.h"
 #include "runtime/weight_rows.h"
 #include "runtime/weights.h"
 
@@ -11,12 +12,13 @@ enum { PIECE_ELEMENTS = 2 << 20 };
 typedef struct piece {
     const weft_weight_copy *copy;
     weft_weight_rows rows;
-    int64_t to_row;
+    int64_t to_row, bytes;
 } piece;
 
 typedef struct loading {
     const weft_context *context;
     WEFT_ARRAY(piece) pieces;
+    weft_progress progress;
 } loading;
 
 /* Host memory that stands for a range of a copy: the range itself if the device is the host. */
@@ -120,16 +122,18 @@ static void drop_pages(const piece *p) {
 }
 
 static weft_status run_piece(void *user, size_t index) {
-    const loading *job = user;
+    loading *job = user;
     const piece *p = &job->pieces.items[index];
     weft_status status = write_piece(job->context, p);
     drop_pages(p);
-    return weft_status_wrap(status, "parameter \"%s\"", p->copy->source->name);
+    WEFT_RETURN_IF(weft_status_wrap(status, "parameter \"%s\"", p->copy->source->name));
+    return weft_progress_add(&job->progress, p->bytes);
 }
 
 static weft_status cut_into_pieces(loading *job, const weft_weight_copy *copy) {
+    int64_t bytes = weft_form_bytes(job->context, copy->form, &copy->type);
     if (copy->form.packing)
-        return WEFT_PUSH(&job->pieces, (piece){.copy = copy});
+        return WEFT_PUSH(&job->pieces, (piece){.copy = copy, .bytes = bytes});
     int64_t to_row = -copy->first_row; /* Of the part's first. */
     for (size_t i = 0; i < copy->source->parts.count; i++) {
         const weft_weight_part *part = &copy->source->parts.items[i];
@@ -139,7 +143,8 @@ static weft_status cut_into_pieces(loading *job, const weft_weight_copy *copy) {
             part->column_stride == 1 ? weft_max(PIECE_ELEMENTS / part->columns, 1) : part->rows;
         for (int64_t first = weft_max(-to_row, 0); first < end; first += step) {
             weft_weight_rows rows = {part, first, weft_min(step, end - first)};
-            WEFT_RETURN_IF(WEFT_PUSH(&job->pieces, (piece){copy, rows, to_row + first}));
+            WEFT_RETURN_IF(WEFT_PUSH(&job->pieces, (piece){copy, rows, to_row + first,
+                                                           bytes / copy->rows * rows.count}));
         }
         to_row += part->rows;
     }
@@ -163,7 +168,12 @@ weft_status weft_weight_copies_make(const weft_context *context, const weft_weig
         WEFT_TRY(cut_into_pieces(&job, &copies[i]));
     if (job.pieces.count)
         qsort(job.pieces.items, job.pieces.count, sizeof(piece), in_file_order);
+    int64_t total = 0;
+    for (size_t i = 0; i < job.pieces.count; i++)
+        total += job.pieces.items[i].bytes;
+    WEFT_TRY(weft_progress_begin(&job.progress, context, "loading", total));
     WEFT_TRY(weft_parallel_for(job.pieces.count, context->cores, run_piece, &job));
+    WEFT_TRY(weft_progress_end(&job.progress));
 done:
     free(job.pieces.items);
     return status;

@@ -33,6 +33,8 @@ typedef struct batch {
 } batch;
 
 weft_status weft_weights_create(weft_context *context, weft_weights **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(context);
     weft_weights *weights = calloc(1, sizeof *weights);
     if (!weights)
         return weft_out_of_memory();
@@ -49,7 +51,9 @@ static void release_slabs(weft_weights *weights, size_t keep) {
 void weft_weights_destroy(weft_weights *weights) {
     if (!weights)
         return;
+    weft_take_turn(weights->context);
     release_slabs(weights, 0);
+    weft_end_turn(weights->context);
     weft_arena_release(&weights->arena);
     weft_table_release(&weights->source_index);
     weft_table_release(&weights->residents);
@@ -75,7 +79,7 @@ static weft_status add_parts(weft_weights *weights, const char *name, const DLTe
                              const weft_scaled_matrix *scaled, size_t count, unsigned flags) {
     weft_status status = WEFT_OK;
     WEFT_EXPECT(name, WEFT_E_INVALID, "a parameter has no name");
-    pthread_mutex_lock(&weights->context->turn);
+    weft_take_turn(weights->context);
     weft_weight_source source = {.name = weft_arena_format(&weights->arena, "%s", name),
                                  .mapped = flags & WEFT_WEIGHT_MAPPED};
     WEFT_REQUIRE(source.name, WEFT_E_MEMORY, "out of memory");
@@ -89,17 +93,19 @@ static weft_status add_parts(weft_weights *weights, const char *name, const DLTe
     }
     WEFT_TRY(add_source(weights, source));
 done:
-    pthread_mutex_unlock(&weights->context->turn);
+    weft_end_turn(weights->context);
     return weft_status_wrap(status, "parameter \"%s\"", name);
 }
 
 weft_status weft_weights_add(weft_weights *weights, const char *name, const DLTensor *parts,
                              size_t count, unsigned flags) {
+    WEFT_NEED(weights);
     return add_parts(weights, name, parts, NULL, count, flags);
 }
 
 weft_status weft_weights_add_scaled(weft_weights *weights, const char *name,
                                     const weft_scaled_matrix *parts, size_t count, unsigned flags) {
+    WEFT_NEED(weights);
     return add_parts(weights, name, NULL, parts, count, flags);
 }
 

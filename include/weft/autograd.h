@@ -11,11 +11,11 @@
 /* What one forward call keeps for its backward call. Destroy it before its plan. */
 typedef struct weft_saved weft_saved;
 
-/* Takes the inputs but no seeds, and gives the outputs but no gradients. `*saved` refers to none of
+/* Takes the inputs but no seeds, and gives the outputs but no gradients. `*out` refers to none of
  * these tensors afterwards. Any number of forward calls may await their backward calls. */
 WEFT_API weft_status weft_plan_forward(weft_plan *plan, const weft_tensor *inputs,
                                        size_t input_count, const weft_tensor *outputs,
-                                       size_t output_count, weft_saved **saved);
+                                       size_t output_count, weft_saved **out);
 
 /* The saved values outlast this backward call, so that there can be another. */
 #define WEFT_KEEP_SAVED 1U

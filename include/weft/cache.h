@@ -1,9 +1,9 @@
 /* The KV cache: what a model has read, so that it need not read it again. See docs/cache.md.
  *
  * A cache has rows, each the keys and values of one sequence, shared out among the ranks. It grows
- * as it is filled. Using a cache counts as using its model, so one thread does so at a time, and in
- * a world every process makes the same calls. Destroy caches before their model. See also weft.h.
- */
+ * as it is filled. Using a cache, even a const one, counts as using its model. So one thread does
+ * so at a time, and in a world every process makes the same calls. Destroy caches before their
+ * model. See also weft.h. */
 #ifndef WEFT_CACHE_H
 #define WEFT_CACHE_H
 

@@ -1,7 +1,7 @@
 /* Continuing prompts with a model. See docs/generation.md.
  *
- * Generating counts as using the model, and its prefix cache. Its callbacks come on the calling
- * thread. A generation depends on neither its model nor its context. See also weft.h. */
+ * Generating counts as using the model, and its prefix cache. A generation depends on neither its
+ * model nor its context. See also weft.h. */
 #ifndef WEFT_GENERATE_H
 #define WEFT_GENERATE_H
 
@@ -60,7 +60,7 @@ typedef struct weft_generate_options {
     /* What precedes the prompts, row for row. It is not changed. */
     const weft_cache *prefix;
     /* Receives a new cache of the prefix, the prompts and the new tokens. The model then reads
-     * the last token too, and the prompts even for no new tokens. */
+     * the last token too, and the prompts even for no new tokens. A failure writes nothing. */
     weft_cache **cache_out;
     bool no_cache;        /* Read the whole sequence again for each token. */
     int64_t chunk_tokens; /* As in weft_read_options. */
@@ -95,7 +95,8 @@ WEFT_API weft_tokens weft_generation_row(const weft_generation *generation, size
 /* The new tokens alone, with the end token or the stop string if the row met one. */
 WEFT_API weft_tokens weft_generation_tokens(const weft_generation *generation, size_t row);
 
-/* Their text, up to any stop string. It is terminated, or null if there was no tokenizer. */
+/* Their text, up to any stop string. It is terminated, or null if there was no tokenizer. `size`
+ * may be null. */
 WEFT_API const char *weft_generation_text(const weft_generation *generation, size_t row,
                                           size_t *size);
 

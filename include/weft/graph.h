@@ -111,7 +111,8 @@ WEFT_API weft_status weft_graph_dump(const weft_graph *graph, weft_dump_format f
 
 /* Inspecting and editing, as a pass does. Returned strings live as long as the graph. */
 
-/* The index-th parameter's or symbolic dim's name, or null past the last. */
+/* The index-th parameter's or symbolic dim's name, or null past the last. A caller that does not
+ * need `sequence` may pass null. */
 WEFT_API const char *weft_graph_parameter_name(const weft_graph *graph, size_t index);
 WEFT_API const char *weft_graph_dim_name(const weft_graph *graph, size_t index, bool *sequence);
 

@@ -1,7 +1,7 @@
 /* Language models: opening and scoring. See docs/models.md and docs/descriptions.md.
  *
- * One thread uses a model at a time, but two models may share a context. Destroy a model before its
- * context; outputs depend on neither. See also weft.h. */
+ * One thread uses a model at a time, but two models on two threads may share a context. Destroy a
+ * model before its context; outputs depend on neither. See also weft.h. */
 #ifndef WEFT_MODEL_H
 #define WEFT_MODEL_H
 

@@ -1,8 +1,8 @@
 /* Compiling graphs into plans, and running them.
  *
- * Any threads may compile and run on one context at once, with the same weights too; the calls take
- * turns at its ranks. Plans of different contexts run side by side. Destroy plans, then weights,
- * then the context, each when no call uses it. See also weft.h. */
+ * Any threads may use one context at once, with the same weights and plans too. Calls that compile,
+ * run or destroy take turns at its ranks, while different contexts work side by side. Destroy
+ * plans, then weights, then the context, each when no call uses it. See also weft.h. */
 #ifndef WEFT_RUNTIME_H
 #define WEFT_RUNTIME_H
 
@@ -16,8 +16,9 @@ typedef struct weft_weights weft_weights;
 /* A graph compiled for one set of dims. */
 typedef struct weft_plan weft_plan;
 
-/* A pass of the user's. It edits a copy of the graph, before weft's own passes. If it returns an
- * error or leaves the graph invalid, it is rolled back. */
+/* A pass of the user's. It edits a copy of the graph, which it must not keep, before weft's own
+ * passes. If it leaves the graph invalid or returns an error, it is rolled back, except that
+ * WEFT_E_CANCELLED ends the compile. */
 typedef struct weft_user_pass {
     const char *name;
     weft_status (*run)(void *user, weft_graph *graph);
@@ -48,7 +49,7 @@ typedef struct weft_context_options {
     int threads; /* Per CPU rank. Default: the cores, shared among the ranks. */
 
     int first_ordinal; /* Rank r uses GPU first_ordinal + r. */
-    void *cuda_stream; /* A CUstream to run on, with one rank. */
+    void *cuda_stream; /* A CUstream of the primary context to run on, with one rank. */
     /* "checked" tries a card's kernels on first use and keeps the fastest correct ones; see
      * docs/choice.md. "newest", "other-tiles", "portable" and "plain" take that kind untried.
      * Default: WEFT_CUDA_KERNELS, else "checked". */
@@ -81,6 +82,9 @@ typedef struct weft_context_options {
     weft_recording recording; /* starting with these. */
 
     weft_log_fn log;
+    /* A compile reports "compiling" in kernels, and "loading" in bytes of weights. Each may come
+     * several times or not at all, and counts from 0 to its total. */
+    weft_progress_fn progress;
     void *user;
 } weft_context_options;
 
@@ -91,7 +95,8 @@ WEFT_API void weft_context_destroy(weft_context *context);
 WEFT_API const char *weft_context_device(const weft_context *context);
 WEFT_API int weft_context_ranks(const weft_context *context);
 
-/* From any thread: the run in progress, or else the next one, ends with WEFT_E_CANCELLED. */
+/* From any thread or callback, without waiting: the compile, run or other long call that has the
+ * context's turn, or else the next one, ends with WEFT_E_CANCELLED. Later calls work as usual. */
 WEFT_API void weft_context_cancel(weft_context *context);
 
 /* Chooses what a context with `trace` records from now on. It waits for a call in progress. In a
@@ -103,8 +108,7 @@ WEFT_API weft_status weft_context_record(weft_context *context, weft_recording w
  * was recorded, its snapshot goes beside the trace, with ".memory.json" in place of ".json". */
 WEFT_API weft_status weft_context_save_trace(weft_context *context, const char *path);
 
-/* Describes what "cpu", "cuda" or "reference" offers here (free with weft_free), or says why not.
- */
+/* Describes what "cpu", "cuda" or "reference" offers here, or says why it is not there. */
 WEFT_API weft_status weft_device_describe(const char *device, char **out);
 
 /* Add to weights only while nothing compiles with them. */

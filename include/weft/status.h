@@ -29,7 +29,8 @@ typedef enum weft_code {
     WEFT_E_TIMEOUT, /* Another rank did not answer in time. */
 } weft_code;
 
-/* WEFT_OK, or an error that the caller owns and passes to weft_status_free. */
+/* WEFT_OK, or an error that the caller owns and passes to weft_status_free. Every call that takes
+ * one accepts WEFT_OK. Any threads may read one at once. */
 typedef struct weft_error *weft_status;
 #define WEFT_OK ((weft_status)NULL)
 
@@ -58,7 +59,8 @@ WEFT_API const char *weft_version(void);
 typedef enum weft_log_level { WEFT_LOG_INFO, WEFT_LOG_WARNING } weft_log_level;
 typedef void (*weft_log_fn)(void *user, weft_log_level level, const char *message);
 
-/* Reports `done` of `total` units of `task`; a total of 0 is unknown. Return false to cancel. */
+/* The texts of both callbacks last until they return. This one reports `done` of `total` units of
+ * `task`; a total of 0 is unknown. Return false to cancel. */
 typedef bool (*weft_progress_fn)(void *user, const char *task, int64_t done, int64_t total);
 
 #endif

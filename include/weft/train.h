@@ -1,8 +1,7 @@
 /* Fine-tuning a model. See docs/training.md.
  *
- * Using a trainer counts as using its model, and in
- * a world every process makes the same calls. Destroy a trainer before its model. See also weft.h.
- */
+ * Using a trainer counts as using its model, and in a world every process makes the same calls.
+ * Destroy a trainer before its model. See also weft.h. */
 #ifndef WEFT_TRAIN_H
 #define WEFT_TRAIN_H
 
@@ -65,8 +64,8 @@ typedef struct weft_step_report {
 } weft_step_report;
 
 /* One update from all the examples. They may differ in length, but a step is planned anew if its
- * longest differs from the last step's. `report` may be null. After a
- * failure, the step can be tried again unless the update itself was cut short. */
+ * longest differs from the last step's. `report` may be null, here and below. After a failure, the
+ * step can be tried again unless the update itself was cut short. */
 WEFT_API weft_status weft_trainer_step(weft_trainer *trainer, const weft_example *examples,
                                        size_t count, weft_step_report *report);
 

@@ -20,8 +20,7 @@ typedef struct weft_world weft_world;
 /* What mpirun, mpiexec or srun put in the environment. Without them, rank 0 of 1. Needs no MPI. */
 WEFT_API void weft_world_launched(int *rank, int *processes);
 
-/* Describes the MPI library without starting it (free with weft_free), or says why there is none.
- */
+/* Describes the MPI library without starting it, or says why there is none. */
 WEFT_API weft_status weft_world_describe(char **out);
 
 typedef struct weft_world_options {

@@ -62,6 +62,8 @@ done:
 }
 
 weft_status weft_cache_create(weft_model *model, size_t rows, weft_cache **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(model);
     weft_status status = WEFT_OK;
     weft_page_store *store = NULL;
     WEFT_TRY(weft_model_check_context(model));
@@ -148,6 +150,7 @@ static weft_status check_row(const weft_cache *cache, size_t row) {
 }
 
 weft_status weft_cache_truncate(weft_cache *cache, size_t row, int64_t length) {
+    WEFT_NEED(cache);
     WEFT_RETURN_IF(check_row(cache, row));
     WEFT_EXPECT(length >= 0 && length <= cache->lengths[row], WEFT_E_RANGE,
                 "row %zu holds %" PRId64 " tokens, so it cannot be cut to %" PRId64, row,
@@ -186,6 +189,8 @@ static weft_status share_row(weft_cache *to, size_t to_row, const weft_cache *fr
 
 weft_status weft_cache_fork(const weft_cache *cache, const size_t *rows, size_t count,
                             weft_cache **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(cache);
     weft_status status = WEFT_OK;
     weft_cache *fork = NULL;
     WEFT_REQUIRE(rows || !count, WEFT_E_INVALID, "the %zu rows to fork are not given", count);

@@ -162,6 +162,8 @@ static weft_status fill_cache(loader *l) {
 }
 
 weft_status weft_cache_load(weft_model *model, const char *path, weft_cache **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(model && path);
     WEFT_RETURN_IF(weft_model_check_context(model));
     weft_status status = WEFT_OK;
     loader l = {model};

@@ -111,11 +111,13 @@ done:
 
 weft_status weft_cache_read(weft_cache *cache, const weft_tokens *tokens, size_t count,
                             const weft_read_options *options, float *logits) {
+    WEFT_NEED(cache && (tokens || !count));
     return read_all((weft_reading){cache, tokens, .logits = logits}, count, options);
 }
 
 weft_status weft_cache_score(weft_cache *cache, const weft_tokens *tokens, size_t count,
                              const weft_read_options *options, float *const *losses) {
+    WEFT_NEED(cache && (tokens || !count));
     WEFT_EXPECT(losses, WEFT_E_INVALID, "there is nowhere to put the losses");
     return read_all((weft_reading){cache, tokens, .losses = losses}, count, options);
 }

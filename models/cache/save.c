@@ -98,6 +98,7 @@ static weft_status put_batch(void *user, const weft_page_batch *batch) {
 }
 
 weft_status weft_cache_save(const weft_cache *cache, const char *path) {
+    WEFT_NEED(cache && path);
     weft_status status = WEFT_OK;
     const weft_page_store *store = cache->store;
     weft_context *context = store->model->context;

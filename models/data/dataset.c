@@ -93,6 +93,8 @@ static weft_status map_index(weft_dataset *d) {
 }
 
 weft_status weft_dataset_open(const char *prefix, weft_dataset **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(prefix);
     weft_status status = WEFT_OK;
     weft_dataset *d = NULL;
     WEFT_ALLOC(d, 1);

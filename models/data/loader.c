@@ -66,6 +66,8 @@ static weft_status agree(weft_context *context, weft_status outcome, uint64_t ow
 
 weft_status weft_loader_create(weft_context *context, const weft_dataset *dataset,
                                const weft_loader_options *options, weft_loader **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(dataset);
     weft_loader *l = weft_zeroed(1, sizeof *l);
     weft_status status = l ? configure(l, dataset, options) : weft_out_of_memory();
     if (context)
@@ -155,6 +157,8 @@ static weft_status make_example(weft_loader *l, int64_t number, int32_t *ids, we
 
 weft_status weft_loader_read(weft_loader *loader, int64_t first, size_t count,
                              const weft_example **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(loader);
     weft_status status = WEFT_OK;
     size_t stride = 3 * (size_t)loader->window;
     WEFT_REQUIRE(first >= 0 && count <= (size_t)(INT64_MAX - first) / stride, WEFT_E_RANGE,

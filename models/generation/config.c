@@ -40,6 +40,7 @@ weft_status weft_read_generation_config(const json_t *json, weft_generation_conf
 }
 
 weft_status weft_model_sampling(const weft_model *model, weft_sampling *sampling) {
+    WEFT_NEED(model);
     return weft_status_wrap(
         weft_struct_write(sampling, &model->generation.sampling, sizeof *sampling), "sampling");
 }

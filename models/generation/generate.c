@@ -102,6 +102,8 @@ static weft_status complete_cache(session *s) {
 weft_status weft_generate(weft_model *model, const weft_tokens *prompts, size_t count,
                           int64_t max_new_tokens, const weft_generate_options *options,
                           weft_generation **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(model && (prompts || !count));
     WEFT_RETURN_IF(weft_model_check_context(model));
     weft_status status = WEFT_OK;
     session s = {.request = {model, prompts, count, max_new_tokens}};

@@ -4,6 +4,8 @@
 weft_status weft_generate_padded(weft_model *model, const weft_tensor *inputs, size_t input_count,
                                  int64_t max_new_tokens, const weft_generate_options *options,
                                  weft_generation **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(model && (inputs || !input_count));
     weft_status status = WEFT_OK;
     weft_batch given = {0};
     weft_tokens *prompts = NULL;

@@ -71,6 +71,8 @@ const char *weft_generation_finish_reason(const weft_generation *generation, siz
 
 weft_status weft_generation_matrix(const weft_generation *generation, int32_t pad_id,
                                    weft_outputs **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(generation);
     weft_status status = WEFT_OK;
     weft_outputs *outputs = NULL;
     int64_t shape[] = {(int64_t)generation->count, 0};
@@ -98,5 +100,6 @@ done:
 
 weft_status weft_generation_measure(const weft_generation *generation,
                                     weft_generation_times *times) {
+    WEFT_NEED(generation);
     return weft_status_wrap(weft_struct_write(times, &generation->times, sizeof *times), "times");
 }

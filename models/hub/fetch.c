@@ -177,6 +177,8 @@ static weft_status fetch_model(weft_hub_session *session, const char **folder) {
 }
 
 weft_status weft_hub_fetch(const char *id, const weft_hub_options *options, char **folder) {
+    WEFT_NEED_OUT(folder);
+    WEFT_NEED(id);
     weft_status status = WEFT_OK;
     weft_hub_session session = {.id = id};
     const char *snapshot = "";
@@ -194,6 +196,7 @@ done:
 }
 
 weft_status weft_hub_describe(char **out) {
+    WEFT_NEED_OUT(out);
     weft_hub_session session = {0};
     weft_status status = weft_hub_configure(&session);
     if (!status && asprintf(out, "%s, %s a token; cache in %s%s%s", session.endpoint,

@@ -24,6 +24,8 @@ static void restart(weft_decoder *decoder) {
 
 weft_status weft_decoder_create(const weft_tokenizer *tokenizer,
                                 const weft_decoder_options *options, weft_decoder **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(tokenizer);
     weft_decoder_options chosen = {0};
     WEFT_RETURN_IF(weft_options_read(&chosen, sizeof chosen, options));
     *out = malloc(sizeof **out);
@@ -162,6 +164,8 @@ done:
 }
 
 weft_status weft_decoder_push(weft_decoder *decoder, int32_t id, const char **text, size_t *size) {
+    WEFT_NEED_OUT(text);
+    WEFT_NEED(decoder && size);
     WEFT_EXPECT(id >= 0, WEFT_E_RANGE, "the token id %d is negative", id);
     decoder->out.count = 0;
     weft_text_append(&decoder->out, "", 0);

@@ -62,6 +62,8 @@ static void drop_repeated_start(weft_id_list *ids, size_t count) {
 weft_status weft_tokenizer_encode(const weft_tokenizer *tokenizer, const char *text, size_t size,
                                   const weft_encode_options *options, int32_t **ids,
                                   size_t *count) {
+    WEFT_NEED_OUT(ids);
+    WEFT_NEED(tokenizer && (text || !size) && count);
     weft_status status = WEFT_OK;
     weft_slice whole = {size ? text : "", size};
     encoding state = {

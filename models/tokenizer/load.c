@@ -92,6 +92,8 @@ static weft_status explain(weft_status status, weft_slice source) {
 }
 
 weft_status weft_tokenizer_load(const char *path, weft_tokenizer **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(path);
     weft_status status = WEFT_OK;
     weft_arena names = {0};
     weft_bytes file = {0};

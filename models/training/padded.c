@@ -22,6 +22,7 @@ static weft_status take_row(const weft_model *model, const weft_batch *given, in
 
 weft_status weft_trainer_step_padded(weft_trainer *trainer, const weft_tensor *inputs,
                                      size_t input_count, weft_step_report *report) {
+    WEFT_NEED(trainer && (inputs || !input_count));
     weft_status status = WEFT_OK;
     weft_batch given = {0};
     weft_example *examples = NULL;

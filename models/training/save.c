@@ -200,6 +200,7 @@ static weft_status save(saver *s) {
 }
 
 weft_status weft_trainer_save(weft_trainer *trainer) {
+    WEFT_NEED(trainer);
     WEFT_EXPECT(trainer->settings.folder, WEFT_E_INVALID, "the trainer was given no folder");
     WEFT_RETURN_IF(weft_trainer_check_whole(trainer));
     if (trainer->saved_steps == trainer->progress.steps)

@@ -101,10 +101,12 @@ done:
 
 weft_status weft_trainer_step(weft_trainer *trainer, const weft_example *examples, size_t count,
                               weft_step_report *report) {
+    WEFT_NEED(trainer && (examples || !count));
     return run(trainer, &trainer->learning, examples, count, report);
 }
 
 weft_status weft_trainer_evaluate(weft_trainer *trainer, const weft_example *examples, size_t count,
                                   weft_step_report *report) {
+    WEFT_NEED(trainer && (examples || !count));
     return run(trainer, &trainer->evaluating, examples, count, report);
 }

@@ -158,6 +158,7 @@ done:
 
 weft_status weft_training_check_fit(weft_model *model, const weft_training *settings,
                                     size_t examples, int64_t length) {
+    WEFT_NEED(model);
     WEFT_RETURN_IF(weft_model_check_context(model));
     weft_status status = WEFT_OK;
     weft_trainer trainer = empty_trainer(model);
@@ -177,6 +178,8 @@ done:
 
 weft_status weft_trainer_create(weft_model *model, const weft_training *settings,
                                 weft_trainer **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(model);
     WEFT_RETURN_IF(weft_model_check_context(model));
     weft_status status = WEFT_OK;
     weft_trainer *trainer = NULL;
@@ -206,12 +209,14 @@ void weft_trainer_destroy(weft_trainer *trainer) {
 }
 
 weft_status weft_trainer_set_total_steps(weft_trainer *trainer, int64_t total_steps) {
+    WEFT_NEED(trainer);
     WEFT_EXPECT(total_steps > 0, WEFT_E_RANGE, "total_steps must be above 0");
     trainer->settings.total_steps = total_steps;
     return WEFT_OK;
 }
 
 weft_status weft_trainer_state(const weft_trainer *trainer, weft_training_state *state) {
+    WEFT_NEED(trainer);
     weft_training_state whole = trainer->trained.counts;
     whole.steps = trainer->progress.steps;
     whole.examples = trainer->progress.examples;

@@ -182,6 +182,7 @@ static weft_status try_candidates(const chooser *c, hearing *h) {
 
 static weft_status conclude(const chooser *c, hearing *h) {
     int64_t begin = weft_now_ns();
+    WEFT_RETURN_IF(weft_check_cancelled(c->context));
     if (h->judge.context)
         WEFT_RETURN_IF(try_candidates(c, h));
     if (h->judge.doubt)

@@ -17,6 +17,7 @@ typedef struct inquiry {
     weft_rank_rooms *rooms;
     const char *remedies[REMEDY_COUNT]; /* Null if it does not apply, or is in use. */
     weft_text text;
+    bool cancelled;
 } inquiry;
 
 typedef struct attempt {
@@ -26,18 +27,21 @@ typedef struct attempt {
     bool works; /* It could be planned. */
 } attempt;
 
-static attempt try_with(const inquiry *q, unsigned applied, int rank_multiple) {
+static attempt try_with(inquiry *q, unsigned applied, int rank_multiple) {
     weft_status status = WEFT_OK;
     attempt a = {applied, rank_multiple};
     weft_forecast *forecast = NULL;
     weft_variant variant = {applied >> EXPERTS & 1, applied >> VOCABULARY & 1,
                             applied >> MATRICES & 1, rank_multiple, .quiet = true};
+    if (q->cancelled)
+        return a;
     WEFT_TRY(weft_forecast_create_variant(
         q->context, variant, rank_multiple > 1 ? WEFT_FORECAST_PROCESSES : 0, &forecast));
     WEFT_TRY(q->job->foresee(q->job->user, applied, forecast));
     WEFT_TRY(weft_find_fullest(forecast, q->rooms, q->context->ranks, &a.fullest));
     a.works = true;
 done:
+    q->cancelled = weft_status_code(status) == WEFT_E_CANCELLED;
     weft_status_free(status);
     weft_forecast_destroy(forecast);
     return a;
@@ -98,7 +102,7 @@ static void put_attempt(inquiry *q, const char *before, const attempt *a) {
 }
 
 /* Applies everything, doubles the ranks until that fits, and drops what it can do without. */
-static attempt combine(const inquiry *q) {
+static attempt combine(inquiry *q) {
     unsigned all = 0;
     for (int i = 0; i < REMEDY_COUNT; i++)
         all |= q->remedies[i] ? 1U << i : 0;
@@ -162,6 +166,8 @@ weft_status weft_check_fit(weft_context *context, const weft_job *job) {
         weft_text_printf(&q.text, "; --memory unlimited tries anyway");
     status = q.text.failed ? weft_out_of_memory() : WEFT_FAIL(WEFT_E_MEMORY, "%s", q.text.items);
 done:
+    if (q.cancelled)
+        status = weft_status_first(WEFT_FAIL(WEFT_E_CANCELLED, "cancelled"), status);
     weft_text_release(&q.text);
     free(q.rooms);
     return weft_fail_together(context, status);
@@ -180,5 +186,6 @@ static weft_status foresee_graph(const void *user, unsigned applied, weft_foreca
 
 weft_status weft_graph_check_fit(weft_context *context, const weft_graph *graph,
                                  const weft_compile_options *options) {
+    WEFT_NEED(context && graph);
     return weft_check_fit(context, &(weft_job){foresee_graph, &(graph_job){graph, options}});
 }

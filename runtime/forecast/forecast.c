@@ -3,7 +3,7 @@
 #include "runtime/host.h"
 #include "runtime/kernels.h"
 
-/* It borrows the original's texts and trace, and owns nothing else of it. */
+/* It borrows the original's texts, trace and turn, and owns nothing else of it. */
 static void imitate(weft_context *stand_in, const weft_context *original, weft_variant variant) {
     int ranks = original->ranks * variant.rank_multiple;
     *stand_in = (weft_context){.options = original->options,
@@ -15,8 +15,8 @@ static void imitate(weft_context *stand_in, const weft_context *original, weft_v
                                .cores = original->cores,
                                .cp_mode = original->cp_mode,
                                .trace = variant.quiet ? NULL : original->trace,
+                               .turn = original->turn,
                                .cancelled = original->cancelled};
-    pthread_mutex_init(&stand_in->turn, NULL);
     weft_context_options *options = &stand_in->options;
     options->world = NULL;
     options->ranks = ranks / options->data_groups;
@@ -25,6 +25,7 @@ static void imitate(weft_context *stand_in, const weft_context *original, weft_v
     options->shard_weights |= variant.shard_weights;
     if (variant.quiet) {
         options->log = NULL;
+        options->progress = NULL;
         options->dump_ir = NULL;
         options->verify_passes = false;
     }
@@ -40,7 +41,9 @@ weft_status weft_forecast_create_variant(weft_context *context, weft_variant var
     forecast->flags = flags | (context->world ? WEFT_FORECAST_PROCESSES : 0);
     WEFT_ALLOC(forecast->context, 1);
     weft_context *stand_in = forecast->context;
+    weft_take_turn(context);
     imitate(stand_in, context, variant);
+    weft_end_turn(context);
     if (flags & WEFT_FORECAST_PROCESSES && weft_on_host(context))
         stand_in->collectives = &weft_process_collectives;
     WEFT_ALLOC(stand_in->rank, (size_t)stand_in->ranks);
@@ -80,6 +83,7 @@ weft_status weft_forecast_add(weft_forecast *forecast, weft_forecast_phase about
     weft_plan *plan = NULL;
     weft_compile_options given = {0};
     weft_phase_figures phase = {.about = about};
+    weft_take_turn(forecast->context);
     WEFT_TRY(weft_options_read(&given, sizeof given, options));
     const weft_weights *weights = given.weights;
     given.size = sizeof given;
@@ -92,12 +96,16 @@ weft_status weft_forecast_add(weft_forecast *forecast, weft_forecast_phase about
     WEFT_TRY(WEFT_PUSH(&forecast->phases, phase));
 done:
     weft_plan_destroy(plan);
+    status = weft_answer_cancel(forecast->context, status);
+    weft_end_turn(forecast->context);
     return status;
 }
 
 weft_status weft_graph_forecast(weft_context *context, const weft_graph *graph,
                                 const weft_compile_options *options, unsigned flags,
                                 weft_forecast **out) {
+    WEFT_NEED_OUT(out);
+    WEFT_NEED(context && graph);
     weft_forecast *forecast = NULL;
     WEFT_RETURN_IF(weft_forecast_create(context, flags, &forecast));
     weft_status status = weft_forecast_add(
@@ -162,6 +170,7 @@ static weft_status check_index(const char *noun, int64_t index, size_t count) {
 }
 
 weft_status weft_forecast_total(const weft_forecast *forecast, int rank, weft_plan_usage *usage) {
+    WEFT_NEED(forecast);
     WEFT_RETURN_IF(check_index("rank", rank, (size_t)forecast->context->ranks));
     weft_rank_figures peak = weft_forecast_peak(forecast, rank);
     return weft_struct_write(usage, &peak.usage, sizeof peak.usage);
@@ -173,12 +182,14 @@ size_t weft_forecast_phase_count(const weft_forecast *forecast) {
 
 weft_status weft_forecast_get_phase(const weft_forecast *forecast, size_t phase,
                                     weft_forecast_phase *out) {
+    WEFT_NEED(forecast);
     WEFT_RETURN_IF(check_index("phase", (int64_t)phase, forecast->phases.count));
     return weft_struct_write(out, &forecast->phases.items[phase].about, sizeof *out);
 }
 
 weft_status weft_forecast_get_part(const weft_forecast *forecast, size_t phase, size_t part,
                                    weft_forecast_part *out) {
+    WEFT_NEED(forecast);
     WEFT_RETURN_IF(check_index("phase", (int64_t)phase, forecast->phases.count));
     const weft_phase_figures *figures = &forecast->phases.items[phase];
     WEFT_RETURN_IF(check_index("part", (int64_t)part, figures->about.part_count));
@@ -187,6 +198,7 @@ weft_status weft_forecast_get_part(const weft_forecast *forecast, size_t phase, 
 
 weft_status weft_forecast_measure(const weft_forecast *forecast, size_t phase, int rank,
                                   weft_plan_usage *usage) {
+    WEFT_NEED(forecast);
     WEFT_RETURN_IF(check_index("phase", (int64_t)phase, forecast->phases.count));
     WEFT_RETURN_IF(check_index("rank", rank, (size_t)forecast->context->ranks));
     return weft_struct_write(usage, &forecast->phases.items[phase].ranks[rank].usage,

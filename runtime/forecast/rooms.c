@@ -38,11 +38,11 @@ static weft_status find_rooms(weft_context *context, weft_rank_rooms *all) {
 }
 
 weft_status weft_find_rooms(weft_context *context, weft_rank_rooms *all) {
-    pthread_mutex_lock(&context->turn);
+    weft_take_turn(context);
     weft_status status = weft_context_begin_call(context);
     if (!status)
         status = weft_context_end_call(context, find_rooms(context, all));
-    pthread_mutex_unlock(&context->turn);
+    weft_end_turn(context);
     return status;
 }
 

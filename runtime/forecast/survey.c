@@ -112,7 +112,7 @@ weft_status weft_survey(weft_forecast *forecast, weft_plan *plan, const weft_wei
     phase->about.memory_bytes_per_second = s.rates.memory_bytes_per_second;
     phase->about.link_bytes_per_second = s.rates.link_bytes_per_second;
     for (int rank = 0; rank < ranks; rank++) {
-        WEFT_REQUIRE(!*plan->context->cancelled, WEFT_E_CANCELLED, "cancelled");
+        WEFT_TRY(weft_check_cancelled(plan->context));
         WEFT_TRY(weft_plan_outline_rank(plan, rank, &s.requests));
         count_steps(&s, rank);
         count_copies(&s, rank);

@@ -37,6 +37,7 @@ static weft_status find_wire(const weft_wire_calls **out) {
 }
 
 weft_status weft_world_describe(char **out) {
+    WEFT_NEED_OUT(out);
     weft_status status = WEFT_OK;
     const weft_wire_calls *calls = NULL;
     weft_text text = {0};
@@ -77,6 +78,7 @@ static void destroy(weft_world *world) {
 }
 
 weft_status weft_world_join(const weft_world_options *options, weft_world **out) {
+    WEFT_NEED_OUT(out);
     weft_world_options given = {0};
     WEFT_RETURN_IF(weft_options_read(&given, sizeof given, options));
     weft_world *world = calloc(1, sizeof *world);
@@ -163,6 +165,7 @@ done:
 }
 
 weft_status weft_world_broadcast(weft_world *world, void *data, size_t size) {
+    WEFT_NEED(data || !size);
     if (!world)
         return WEFT_OK;
     WEFT_RETURN_IF(weft_world_begin(world, world->timeout, NULL));
