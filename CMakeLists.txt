@@ -11,6 +11,7 @@ option(WEFT_BUILD_TESTS "Build the tests and the GPU simulator" ${PROJECT_IS_TOP
 option(WEFT_INSTALL "Build the command, and install it and the library" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(WEFT_SANITIZE_THREADS "Build with ThreadSanitizer instead" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -40,6 +41,9 @@ if(WEFT_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   target_compile_options(weft_sanitize INTERFACE ${sanitizers})
   target_link_options(weft_sanitize INTERFACE ${sanitizers})
+elseif(WEFT_SANITIZE_THREADS)
+  target_compile_options(weft_sanitize INTERFACE -fsanitize=thread -g1)
+  target_link_options(weft_sanitize INTERFACE -fsanitize=thread)
 endif()
 
 # The library is compiled once. Tests link its objects; everything else links the shared library.
