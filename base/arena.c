@@ -1,8 +1,8 @@
 #include "base/arena.h"
 
-#include <stdarg.h>
+#include "base/text.h"
+
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,12 +43,9 @@ void *weft_arena_copy(weft_arena *arena, const void *data, size_t bytes) {
 char *weft_arena_format(weft_arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    char *text = NULL;
-    int length = vasprintf(&text, format, arguments);
+    char *text = weft_vformat(format, arguments);
     va_end(arguments);
-    if (length < 0)
-        return NULL;
-    char *copy = weft_arena_copy(arena, text, (size_t)length + 1);
+    char *copy = text ? weft_arena_copy(arena, text, strlen(text) + 1) : NULL;
     free(text);
     return copy;
 }

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include "base/clock.h"
+#include "base/signature.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -44,6 +45,20 @@ done:
     weft_text_release(&text);
     fclose(stream);
     return status;
+}
+
+weft_status weft_file_check_signature(const char *path) {
+    struct stat info;
+    bool is_regular = stat(path, &info) == 0 && S_ISREG(info.st_mode);
+    int descriptor = is_regular ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (descriptor < 0)
+        return WEFT_OK;
+    char head[WEFT_SIGNATURE_BYTES];
+    ssize_t size = pread(descriptor, head, sizeof head, 0);
+    close(descriptor);
+    WEFT_EXPECT(size, WEFT_E_INVALID, "%s: it is empty; save or download it again", path);
+    return weft_status_wrap(
+        weft_check_signature(head, (size_t)weft_max(size, 0), WEFT_CONTENT_FORMAT), "%s", path);
 }
 
 /* The pages at both ends are the same file's, so they may go too. */

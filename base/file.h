@@ -12,6 +12,10 @@ __attribute__((returns_nonnull)) weft_status weft_file_error(const char *path, c
 /* Reads at most `limit` bytes, and refuses a longer file. A zero byte follows the data. */
 weft_status weft_file_read(const char *path, size_t limit, weft_bytes *out);
 
+/* Fails if a regular file is empty, or starts as one of the kinds in base/signature.h. Anything
+ * else is left to its reader, a file that cannot be opened too. */
+weft_status weft_file_check_signature(const char *path);
+
 /* Lets go of the pages under a part of a read-only file mapping. They come back when read. */
 void weft_drop_mapped_pages(const void *data, int64_t bytes);
 

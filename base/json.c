@@ -1,71 +1,55 @@
 #include "base/json.h"
 
 #include "base/file.h"
+#include "base/json_screen.h"
+#include "base/limits.h"
+#include "base/signature.h"
 #include "base/text.h"
 
 #include <math.h>
 #include <string.h>
 
-static const size_t largest_file = (size_t)256 << 20;
-
-/* Respells the words that Python writes but JSON lacks, outside strings. */
-static void respell(const char *text, size_t size, weft_text *out) {
-    static const char *const words[][2] = {{"Infinity", "1.7976931348623157e308"},
-                                           {"NaN", "\"NaN\""}};
-    size_t copied = 0;
-    bool in_string = false;
-    for (size_t i = 0; i < size; i++) {
-        if (in_string && text[i] == '\\')
-            i++;
-        else if (text[i] == '"')
-            in_string = !in_string;
-        for (size_t w = 0; !in_string && w < WEFT_COUNT(words); w++) {
-            size_t length = strlen(words[w][0]);
-            if (size - i >= length && memcmp(text + i, words[w][0], length) == 0) {
-                weft_text_append(out, text + copied, i - copied);
-                weft_text_append(out, words[w][1], strlen(words[w][1]));
-                copied = i + length;
-            }
-        }
-    }
-    weft_text_append(out, text + copied, size - copied);
+static const char *advice_on(const json_error_t *error) {
+    if (json_error_code(error) == json_error_premature_end_of_input)
+        return "; it is truncated, or lacks a closing bracket";
+    return json_error_code(error) == json_error_invalid_utf8 ? "; save it as UTF-8" : "";
 }
 
-static json_t *load(const char *text, size_t size, json_error_t *error) {
+static weft_status parse(const char *text, size_t size, size_t longest_list, json_t **out) {
+    size_t mark = weft_byte_order_mark(text, size);
+    if (mark) {
+        text += mark;
+        size -= mark;
+    }
+    char *respelt = NULL;
+    *out = NULL;
+    WEFT_RETURN_IF(weft_json_screen(text, &size, longest_list, &respelt));
+    json_error_t error;
     locale_t previous = weft_use_c_locale();
-    json_t *json = json_loadb(
-        text, size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, error);
+    *out = json_loadb(respelt ? respelt : text, size,
+                      JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
     uselocale(previous);
-    return json;
+    free(respelt);
+    WEFT_EXPECT(*out, WEFT_E_INVALID, "not valid JSON at line %d, column %d: %s%s", error.line,
+                error.column, error.text, advice_on(&error));
+    return WEFT_OK;
 }
 
 weft_status weft_json_parse(const char *text, size_t size, json_t **out) {
-    WEFT_EXPECT(size < 2 || (memcmp(text, "\xFF\xFE", 2) != 0 && memcmp(text, "\xFE\xFF", 2) != 0),
-                WEFT_E_INVALID, "the text is UTF-16; save it as UTF-8");
-    if (size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0) {
-        text += 3;
-        size -= 3;
-    }
-    json_error_t error;
-    *out = load(text, size, &error);
-    if (!*out) {
-        weft_text plain = {0};
-        respell(text, size, &plain);
-        if (!plain.failed && plain.count != size)
-            *out = load(plain.items, plain.count, &error);
-        weft_text_release(&plain);
-    }
-    WEFT_EXPECT(*out, WEFT_E_INVALID, "not valid JSON at line %d, column %d: %s", error.line,
-                error.column, error.text);
-    return WEFT_OK;
+    return parse(text, size, SIZE_MAX, out);
+}
+
+weft_status weft_json_read_text(const char *path, weft_bytes *out) {
+    WEFT_RETURN_IF(weft_file_check_signature(path));
+    return weft_file_read(path, WEFT_MAX_JSON_BYTES, out);
 }
 
 weft_status weft_json_read(const char *path, json_t **out) {
     weft_status status = WEFT_OK;
     weft_bytes bytes = {0};
     json_t *json = NULL;
-    WEFT_TRY(weft_file_read(path, largest_file, &bytes));
-    WEFT_TRY_IN(weft_json_parse(bytes.data, bytes.size, &json), "%s", path);
+    WEFT_TRY(weft_json_read_text(path, &bytes));
+    WEFT_TRY_IN(parse(bytes.data, bytes.size, WEFT_MAX_NODES, &json), "%s", path);
     WEFT_REQUIRE(json_is_object(json), WEFT_E_INVALID, "%s: expected a JSON object", path);
     *out = json_incref(json);
 done:

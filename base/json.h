@@ -1,13 +1,13 @@
 /* JSON as people and Python write it, on top of Jansson.
  *
- * Parsing accepts a byte-order mark and any locale. `Infinity` becomes the largest double and `NaN`
- * the string "NaN", which no number's getter takes. Every number is read as a real, so that 1e30
- * does not fail a file and 4096.0 is an integer: read numbers with the getters here, never with
- * json_integer_value. */
+ * Parsing accepts a byte-order mark and any locale, and keeps to base/limits.h. `Infinity` becomes
+ * the largest double and `NaN` the list ["NaN"], which is neither a number nor a text. Every number
+ * is read as a real, so that 1e30 does not fail a file and 4096.0 is an integer: read numbers with
+ * the getters here, never with json_integer_value. */
 #ifndef WEFT_BASE_JSON_H
 #define WEFT_BASE_JSON_H
 
-#include "base/status.h"
+#include "base/array.h"
 
 #include <jansson.h>
 
@@ -15,6 +15,9 @@ weft_status weft_json_parse(const char *text, size_t size, json_t **out);
 
 /* Reads a file whose top level is an object. Errors name the path. */
 weft_status weft_json_read(const char *path, json_t **out);
+
+/* The file unparsed, unless it is too large or plainly of another kind. */
+weft_status weft_json_read_text(const char *path, weft_bytes *out);
 
 /* Free the text with free. `flags` are Jansson's. */
 weft_status weft_json_format(const json_t *json, size_t flags, char **out);

@@ -1,5 +1,7 @@
 #include "base/status.h"
 
+#include "base/text.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,15 +18,10 @@ weft_status weft_out_of_memory(void) {
     return (weft_status)&out_of_memory;
 }
 
-static char *format_text(const char *format, va_list arguments) {
-    char *text = NULL;
-    return vasprintf(&text, format, arguments) < 0 ? NULL : text;
-}
-
 weft_status weft_status_new(weft_code code, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    char *message = format_text(format, arguments);
+    char *message = weft_vformat(format, arguments);
     va_end(arguments);
     weft_status status = message ? malloc(sizeof *status) : NULL;
     if (!status) {
@@ -40,7 +37,7 @@ weft_status weft_status_wrap(weft_status status, const char *format, ...) {
         return status;
     va_list arguments;
     va_start(arguments, format);
-    char *context = format_text(format, arguments);
+    char *context = weft_vformat(format, arguments);
     va_end(arguments);
     char *joined = NULL;
     if (context && asprintf(&joined, "%s: %s", context, status->message) >= 0) {

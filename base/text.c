@@ -1,12 +1,26 @@
 #include "base/text.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 locale_t weft_use_c_locale(void) {
     /* The C library returns its built-in object for this locale, so there is nothing to free. */
     return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
+}
+
+char *weft_vformat(const char *format, va_list arguments) {
+    char *text = NULL;
+    locale_t previous = weft_use_c_locale();
+    int length = vasprintf(&text, format, arguments);
+    uselocale(previous);
+    return length < 0 ? NULL : text;
+}
+
+bool weft_equal_in_any_case(const char *a, const char *b) {
+    locale_t previous = weft_use_c_locale();
+    bool equal = strcasecmp(a, b) == 0;
+    uselocale(previous);
+    return equal;
 }
 
 void weft_text_append(weft_text *text, const char *bytes, size_t size) {
@@ -24,16 +38,13 @@ void weft_text_append(weft_text *text, const char *bytes, size_t size) {
 void weft_text_printf(weft_text *text, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    locale_t previous = weft_use_c_locale();
-    char *piece = NULL;
-    int length = vasprintf(&piece, format, arguments);
-    uselocale(previous);
+    char *piece = weft_vformat(format, arguments);
     va_end(arguments);
-    if (length < 0) {
+    if (!piece) {
         text->failed = true;
         return;
     }
-    weft_text_append(text, piece, (size_t)length);
+    weft_text_append(text, piece, strlen(piece));
     free(piece);
 }
 

@@ -1,12 +1,14 @@
 #include "prompts.h"
 
+#include "base/limits.h"
+#include "base/signature.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
-static const size_t largest_prompt = (size_t)1 << 30;
-
+/* It stops once it is past the limit. */
 static weft_status read_stream(FILE *stream, prompt *p) {
     for (size_t capacity = 4096;; capacity *= 2) {
         char *larger = realloc(p->text, capacity);
@@ -16,15 +18,9 @@ static weft_status read_stream(FILE *stream, prompt *p) {
         p->size += fread(p->text + p->size, 1, capacity - p->size, stream);
         if (ferror(stream))
             return weft_status_new(WEFT_E_IO, "cannot read: %s", strerror(errno));
-        if (feof(stream))
+        if (feof(stream) || p->size > WEFT_MAX_TEXT_BYTES)
             return WEFT_OK;
-        if (capacity >= largest_prompt)
-            return weft_status_new(WEFT_E_RANGE, "a prompt must be smaller than 1 GiB");
     }
-}
-
-static bool starts_with(const prompt *p, const char *mark) {
-    return p->size >= strlen(mark) && memcmp(p->text, mark, strlen(mark)) == 0;
 }
 
 /* A launcher gives standard input to rank 0 alone. */
@@ -50,21 +46,32 @@ static weft_status read_path(const char *path, prompt *p) {
     return status;
 }
 
+/* A prompt may be HTML, but a failed download should not be scored unnoticed. */
+static void warn_of_web_page(const prompt *p) {
+    weft_status news = weft_check_signature(p->text, p->size, WEFT_CONTENT_FORMAT);
+    if (news && !weft_is_named_as_markup(p->origin))
+        say("warning: %s: %s", p->origin, weft_status_message(news));
+    weft_status_free(news);
+}
+
 /* It is taken as it is, line ends and all, except that a byte-order mark is no part of it. There
  * is room for one more byte. */
-static weft_status read_text_file(const cli_job *job, const char *path, prompt *p) {
+static weft_status read_text_file(const cli_job *job, const char *path, weft_content content,
+                                  prompt *p) {
+    weft_status status = WEFT_OK;
     bool is_stdin = strcmp(path, "-") == 0;
     p->origin = is_stdin ? "standard input" : path;
-    weft_status status = is_stdin ? read_standard_input(job, p) : read_path(path, p);
-    if (status)
-        return status;
-    if (starts_with(p, "\xFF\xFE") || starts_with(p, "\xFE\xFF"))
-        return INVALID("the text is UTF-16; save it as UTF-8");
-    if (starts_with(p, "\xEF\xBB\xBF")) {
-        p->size -= 3;
-        memmove(p->text, p->text + 3, p->size);
-    }
-    return WEFT_OK;
+    TRY(is_stdin ? read_standard_input(job, p) : read_path(path, p));
+    TRY(weft_check_signature(p->text, p->size, content));
+    if (p->size > WEFT_MAX_TEXT_BYTES)
+        return weft_status_new(WEFT_E_RANGE, "larger than the limit of %d MiB for a prompt",
+                               WEFT_MAX_TEXT_BYTES >> 20);
+    warn_of_web_page(p);
+    size_t mark = weft_byte_order_mark(p->text, p->size);
+    p->size -= mark;
+    memmove(p->text, p->text + mark, p->size);
+done:
+    return status;
 }
 
 static const char blanks[] = " \t\r\n";
@@ -92,6 +99,8 @@ static weft_status parse_ids(const char *text, size_t size, prompt *p) {
             return WEFT_OK;
         char *end = NULL;
         long long id = strtoll(next, &end, 10);
+        if (end != next && *end == '.') /* A whole number that was a float, such as 7.0. */
+            end += 1 + strspn(end + 1, "0");
         if (end == next || (*end && !strchr(" \t\r\n,]", *end)))
             break;
         if (id < 0 || id > INT32_MAX)
@@ -115,7 +124,7 @@ done:
 }
 
 static weft_status read_ids_file(const cli_job *job, const char *path, prompt *p) {
-    weft_status status = read_text_file(job, path, p);
+    weft_status status = read_text_file(job, path, WEFT_CONTENT_FORMAT, p);
     if (!status) {
         p->text[p->size] = '\0';
         status = parse_ids(p->text, p->size, p);
@@ -133,7 +142,8 @@ static weft_status read_prompt(cli_job *job, listed given, prompt *p) {
     bool is_ids = strstr(given.option, "-ids");
     p->origin = given.option;
     if (names_file(given))
-        return is_ids ? read_ids_file(job, given.text, p) : read_text_file(job, given.text, p);
+        return is_ids ? read_ids_file(job, given.text, p)
+                      : read_text_file(job, given.text, WEFT_CONTENT_PROSE, p);
     if (is_ids) {
         weft_status status = parse_ids(given.text, strlen(given.text), p);
         job->misused = weft_status_code(status) == WEFT_E_INVALID;

@@ -1,7 +1,9 @@
 /* The public calls that add to a graph. They check all that needs no shapes. */
 #include "graph/builder.h"
 
+#include "base/limits.h"
 #include "base/quantised.h"
+#include "base/text.h"
 #include "graph/gradient.h"
 
 #include <math.h>
@@ -9,8 +11,23 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Passes may take a graph past the limits, which are for what users give. */
+static weft_status check_room(const weft_graph *graph, size_t count, size_t limit,
+                              const char *what) {
+    WEFT_EXPECT(graph->bound || count < limit, WEFT_E_RANGE,
+                "the graph has more than the limit of %zu %s", limit, what);
+    return WEFT_OK;
+}
+
+static weft_status check_length(const char *name) {
+    WEFT_EXPECT(!name || strlen(name) <= WEFT_MAX_GRAPH_NAME_BYTES, WEFT_E_RANGE,
+                "a name or label is longer than the limit of %d bytes", WEFT_MAX_GRAPH_NAME_BYTES);
+    return WEFT_OK;
+}
+
 static weft_status check_name(const char *name) {
     WEFT_EXPECT(name && name[0], WEFT_E_INVALID, "a name is empty");
+    WEFT_RETURN_IF(check_length(name));
     WEFT_EXPECT(!weft_gradient_subject(name), WEFT_E_INVALID,
                 "\"%s\": names that start with \"grad.\" are reserved", name);
     return WEFT_OK;
@@ -43,7 +60,8 @@ int64_t weft_graph_dim(weft_graph *graph, const char *name, bool sequence) {
         index++;
     if (index == graph->symbols.count) {
         weft_symbol symbol = {.name = weft_graph_keep_text(graph, name)};
-        if (graph->error || !weft_graph_note(graph, WEFT_PUSH(&graph->symbols, symbol)))
+        if (!weft_graph_note(graph, check_room(graph, index, WEFT_MAX_NAMED_DIMS, "named dims")) ||
+            !weft_graph_note(graph, WEFT_PUSH(&graph->symbols, symbol)))
             return 0;
     }
     graph->symbols.items[index].sequence |= sequence;
@@ -78,6 +96,7 @@ static weft_status check_storage(const weft_value_info *info, const int64_t *sha
 static weft_status check_source(const weft_graph *graph, const weft_value_info *info,
                                 const int64_t *shape) {
     WEFT_EXPECT(!graph->bound, WEFT_E_INVALID, "a pass cannot add inputs");
+    WEFT_RETURN_IF(check_room(graph, graph->sources.count, WEFT_MAX_NODES, "inputs"));
     WEFT_EXPECT(weft_dtype_size(info->type.dtype), WEFT_E_INVALID, "unknown dtype");
     WEFT_RETURN_IF(check_shape(graph, shape, info->type.rank, false));
     if (info->origin == WEFT_FROM_PARAMETER)
@@ -237,7 +256,7 @@ static weft_status read_node(weft_graph *graph, const weft_arg *args, size_t cou
 }
 
 weft_value weft_graph_apply(weft_graph *graph, const char *op, const weft_arg *args, size_t count) {
-    if (graph->error)
+    if (!weft_graph_note(graph, check_room(graph, graph->nodes.count, WEFT_MAX_NODES, "nodes")))
         return WEFT_NO_VALUE;
     const weft_op *entry = weft_op_find(op);
     if (!entry || (entry->internal && !graph->allows_internal)) {
@@ -269,12 +288,11 @@ weft_value weft_graph_result(weft_graph *graph, weft_value sibling, const char *
 }
 
 const char *weft_graph_format(weft_graph *graph, const char *format, ...) {
-    char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = weft_vformat(format, arguments);
     va_end(arguments);
-    if (length < 0) {
+    if (!text) {
         weft_graph_note(graph, weft_out_of_memory());
         return NULL;
     }
@@ -284,7 +302,8 @@ const char *weft_graph_format(weft_graph *graph, const char *format, ...) {
 }
 
 void weft_graph_label(weft_graph *graph, const char *label) {
-    graph->label = weft_graph_keep_text(graph, label);
+    if (graph->bound || weft_graph_note(graph, check_length(label)))
+        graph->label = weft_graph_keep_text(graph, label);
 }
 
 void weft_graph_name(weft_graph *graph, weft_value value, const char *name) {
@@ -294,6 +313,8 @@ void weft_graph_name(weft_graph *graph, weft_value value, const char *name) {
 
 void weft_graph_output(weft_graph *graph, const char *name, weft_value value) {
     if (!weft_graph_note(graph, check_name(name)) ||
+        !weft_graph_note(graph,
+                         check_room(graph, graph->outputs.count, WEFT_MAX_NODES, "outputs")) ||
         !weft_graph_note(graph, weft_status_wrap(check_value(graph, value), "output \"%s\"", name)))
         return;
     /* In a file an output goes by its value's name, so a second name needs a second value. */

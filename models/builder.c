@@ -16,14 +16,6 @@ static const char *checked(weft_model_builder *builder, const char *text) {
     return text ? text : "";
 }
 
-/* `pattern` with the layer's number for each "{layer}", or null when memory runs out. */
-static const char *name_in_layer(weft_arena *arena, const char *pattern, int64_t layer) {
-    for (const char *at; layer >= 0 && pattern && (at = strstr(pattern, WEFT_LAYER_MARK));)
-        pattern = weft_arena_format(arena, "%.*s%" PRId64 "%s", (int)(at - pattern), pattern, layer,
-                                    at + strlen(WEFT_LAYER_MARK));
-    return pattern;
-}
-
 static weft_value declare(weft_model_builder *builder, const weft_catalog_entry *entry,
                           weft_dtype dtype) {
     int64_t known = weft_table_get_name(&builder->parameters, entry->name);
@@ -48,9 +40,9 @@ weft_value weft_build_stored_as(weft_model_builder *builder, const weft_stored_r
     named.dtype = dtype;
     named.of_indexer = builder->in_indexer;
     named.of_vocabulary = builder->in_vocabulary;
-    for (size_t i = 0; i < WEFT_MAX_JOINED && named.names[i]; i++)
-        named.names[i] =
-            checked(builder, name_in_layer(&builder->arena, named.names[i], builder->layer));
+    for (size_t i = 0; builder->layer >= 0 && i < WEFT_MAX_JOINED && named.names[i]; i++)
+        named.names[i] = checked(builder, weft_numbered_name(&builder->arena, named.names[i],
+                                                             WEFT_LAYER_MARK, builder->layer));
     const weft_catalog_entry *entry = NULL;
     if (!named.names[0] || builder->status ||
         !note(builder, weft_catalog_stored(builder->catalog, &named, &entry)))

@@ -1,11 +1,13 @@
 #include "models/catalog.h"
 
 #include "base/dtype.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "models/catalog_part.h"
 #include "models/host_tensor.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/mman.h>
 
 static weft_status add_entry(weft_catalog *catalog, weft_catalog_entry *entry) {
@@ -31,15 +33,27 @@ static bool is_transposed(const weft_stored_request *request) {
     return request->transposed && request->role == WEFT_ROLE_MATRIX;
 }
 
+const char *weft_numbered_name(weft_arena *arena, const char *pattern, const char *mark,
+                               int64_t number) {
+    char digits[24];
+    size_t length = (size_t)snprintf(digits, sizeof digits, "%" PRId64, number);
+    weft_text name = {0};
+    for (const char *at; (at = strstr(pattern, mark)); pattern = at + strlen(mark)) {
+        weft_text_append(&name, pattern, (size_t)(at - pattern));
+        weft_text_append(&name, digits, length);
+    }
+    weft_text_append(&name, pattern, strlen(pattern));
+    const char *kept = name.failed ? NULL : weft_arena_copy(arena, name.items, name.count + 1);
+    weft_text_release(&name);
+    return kept;
+}
+
 /* Its name is null when memory runs out. */
 static weft_part_origin origin_of(weft_arena *arena, const char *pattern, int64_t expert,
                                   int64_t experts) {
     if (!experts || !strstr(pattern, WEFT_EXPERT_MARK))
         return (weft_part_origin){weft_arena_format(arena, "%s", pattern), experts, expert};
-    for (const char *at; pattern && (at = strstr(pattern, WEFT_EXPERT_MARK));)
-        pattern = weft_arena_format(arena, "%.*s%" PRId64 "%s", (int)(at - pattern), pattern,
-                                    expert, at + strlen(WEFT_EXPERT_MARK));
-    return (weft_part_origin){.name = pattern};
+    return (weft_part_origin){.name = weft_numbered_name(arena, pattern, WEFT_EXPERT_MARK, expert)};
 }
 
 static weft_status add_parts(weft_catalog *catalog, const weft_stored_request *request,
@@ -95,6 +109,10 @@ static weft_status add_stored(weft_catalog *catalog, const char *name,
                               const weft_stored_request *request, const weft_catalog_entry **out) {
     weft_arena *arena = &catalog->arena;
     size_t joined = joined_count(request), count = joined * (size_t)weft_max(request->experts, 1);
+    catalog->part_count += count;
+    WEFT_EXPECT(catalog->part_count <= WEFT_MAX_TENSORS, WEFT_E_RANGE,
+                "the model has more than the limit of %d tensors, counting each expert's",
+                WEFT_MAX_TENSORS);
     weft_catalog_entry *entry = weft_arena_alloc(arena, sizeof *entry);
     if (!entry)
         return weft_out_of_memory();
@@ -162,6 +180,9 @@ weft_status weft_catalog_computed(weft_catalog *catalog, const weft_computed_req
         *out = catalog->entries.items[known];
         return WEFT_OK;
     }
+    WEFT_EXPECT(request->count <= WEFT_MAX_FREQUENCIES, WEFT_E_RANGE,
+                "\"%s\" would have %" PRId64 " entries, and the limit is %d", request->name,
+                request->count, WEFT_MAX_FREQUENCIES);
     weft_catalog_entry *entry = weft_arena_alloc(&catalog->arena, sizeof *entry);
     float *values = weft_arena_alloc(&catalog->arena, (size_t)request->count * sizeof *values);
     const char *name = weft_arena_format(&catalog->arena, "computed.%zu.%s",

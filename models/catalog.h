@@ -24,6 +24,10 @@ typedef enum weft_role {
 
 #define WEFT_EXPERT_MARK "{expert}"
 
+/* `pattern` with `number` for each `mark`, or null when memory runs out. */
+const char *weft_numbered_name(weft_arena *arena, const char *pattern, const char *mark,
+                               int64_t number);
+
 /* Stored tensors of one shape, joined along axis 0. With `experts`, the parameter has a first axis
  * of so many, and the joining is within each. A name with WEFT_EXPERT_MARK then stands for a tensor
  * per expert, and any other name for one tensor that has that axis too. */
@@ -106,6 +110,7 @@ typedef struct weft_catalog {
     weft_quantisation quantisation;
     bool shares_experts, shares_vocabulary, shares_matrices; /* Among the ranks. */
     WEFT_ARRAY(weft_catalog_entry *) entries;
+    size_t part_count; /* Of all the stored entries. */
     weft_table by_name, by_settings, used_tensors;
     weft_cache_layout cache;
     void *drawn; /* The data of random weights. Only the pages that were drawn take memory. */

@@ -2,9 +2,13 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/limits.h"
+#include "base/signature.h"
 #include "base/table.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -29,31 +33,64 @@ static bool has_entry(int folder, const char *name) {
     return fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+static bool is_foreign_checkpoint(const char *name) {
+    static const char *const patterns[] = {"pytorch_model*.bin", "*.pt", "*.pth", "*.ckpt",
+                                           "*.gguf"};
+    for (size_t i = 0; i < WEFT_COUNT(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+weft_status weft_checkpoint_explain_foreign(const char *folder) {
+    weft_status status = WEFT_OK;
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return WEFT_OK;
+    for (const struct dirent *entry; !status && (entry = readdir(listing));) {
+        if (!is_foreign_checkpoint(entry->d_name))
+            continue;
+        status = WEFT_FAIL(WEFT_E_NOT_FOUND, "its %s is %s", entry->d_name,
+                           strstr(entry->d_name, ".gguf") ? WEFT_GGUF_NEWS : WEFT_PICKLE_NEWS);
+    }
+    closedir(listing);
+    return status;
+}
+
 weft_status weft_checkpoint_probe(const char *folder) {
+    WEFT_RETURN_IF(weft_file_check_signature(folder));
     int descriptor = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0)
         return weft_file_error(folder, "open the checkpoint's folder");
     bool found = has_entry(descriptor, single_name) || has_entry(descriptor, index_name);
-    bool pickled = has_entry(descriptor, "pytorch_model.bin") ||
-                   has_entry(descriptor, "pytorch_model.bin.index.json");
     close(descriptor);
-    WEFT_EXPECT(found, WEFT_E_NOT_FOUND, "%s has neither %s nor %s: %s", folder, single_name,
-                index_name,
-                pickled ? "convert its pytorch_model.bin to safetensors"
-                        : "name a checkpoint, or ask for random weights");
-    return WEFT_OK;
+    if (found)
+        return WEFT_OK;
+    weft_status advice = weft_checkpoint_explain_foreign(folder);
+    if (!advice)
+        advice = WEFT_FAIL(WEFT_E_NOT_FOUND, "name a checkpoint, or ask for random weights");
+    return weft_status_wrap(advice, "%s has neither %s nor %s", folder, single_name, index_name);
 }
 
 static weft_status add_shard(weft_checkpoint *checkpoint, const char *folder, const char *name) {
     const char *path = weft_arena_format(&checkpoint->arena, "%s/%s", folder, name);
-    if (!path)
-        return weft_out_of_memory();
-    WEFT_RETURN_IF(WEFT_PUSH(&checkpoint->shards, (shard){path, NULL}));
-    return weft_safetensors_open(path,
-                                 &checkpoint->shards.items[checkpoint->shards.count - 1].file);
+    return path ? WEFT_PUSH(&checkpoint->shards, (shard){path, NULL}) : weft_out_of_memory();
 }
 
 static weft_status open_shards(weft_checkpoint *checkpoint, const char *folder) {
+    for (size_t i = 0, total = 0; i < checkpoint->shards.count; i++) {
+        shard *next = &checkpoint->shards.items[i];
+        WEFT_RETURN_IF(weft_safetensors_open(next->path, &next->file));
+        size_t count = 0;
+        weft_safetensors_tensors(next->file, &count);
+        total += count;
+        WEFT_EXPECT(total <= WEFT_MAX_TENSORS, WEFT_E_RANGE,
+                    "%s has more than the limit of %d tensors", folder, WEFT_MAX_TENSORS);
+    }
+    return WEFT_OK;
+}
+
+static weft_status read_index(weft_checkpoint *checkpoint, const char *folder) {
     weft_status status = WEFT_OK;
     const char *path = checkpoint->index_path, *tensor;
     weft_table shard_of_file = {0};
@@ -67,6 +104,9 @@ static weft_status open_shards(weft_checkpoint *checkpoint, const char *folder) 
         int64_t number = weft_table_get_name(&shard_of_file, name);
         if (number < 0) {
             number = (int64_t)checkpoint->shards.count;
+            WEFT_REQUIRE(number < WEFT_MAX_SHARDS, WEFT_E_RANGE,
+                         "%s: weight_map names more than the limit of %d files", path,
+                         WEFT_MAX_SHARDS);
             WEFT_TRY(add_shard(checkpoint, folder, name));
             WEFT_TRY(weft_table_put_name(&shard_of_file, name, number));
         }
@@ -89,8 +129,9 @@ weft_status weft_checkpoint_open(const char *folder, weft_checkpoint **out) {
         WEFT_TRY(add_shard(checkpoint, folder, single_name));
     } else {
         checkpoint->index_path = index;
-        WEFT_TRY(open_shards(checkpoint, folder));
+        WEFT_TRY(read_index(checkpoint, folder));
     }
+    WEFT_TRY(open_shards(checkpoint, folder));
     *out = checkpoint;
     checkpoint = NULL;
 done:

@@ -9,6 +9,9 @@ typedef struct weft_checkpoint weft_checkpoint;
 /* WEFT_OK if the folder holds weights, whole or not. Otherwise it says what is missing. */
 weft_status weft_checkpoint_probe(const char *folder);
 
+/* Fails, with advice, if a file in the folder is named as a pickle or a GGUF checkpoint. */
+weft_status weft_checkpoint_explain_foreign(const char *folder);
+
 weft_status weft_checkpoint_open(const char *folder, weft_checkpoint **out);
 void weft_checkpoint_close(weft_checkpoint *checkpoint);
 

@@ -108,6 +108,8 @@ static weft_status read_allow_unused(const json_t *json, weft_description *out) 
     for (size_t i = 0; i < json_array_size(allowed); i++)
         valid &= json_is_string(json_array_get(allowed, i));
     WEFT_EXPECT(valid, WEFT_E_INVALID, "\"allow_unused\" must be true, false or a list of strings");
+    WEFT_EXPECT(json_array_size(allowed) <= WEFT_MAX_LAYERS, WEFT_E_RANGE,
+                "\"allow_unused\" has more than the limit of %d entries", WEFT_MAX_LAYERS);
     return WEFT_OK;
 }
 
@@ -162,6 +164,21 @@ done:
     return weft_status_wrap(status, "embedding");
 }
 
+/* Every string but the checkpoint's path is a keyword, or a name that layers and experts repeat. */
+static weft_status check_name_lengths(json_t *json) {
+    WEFT_EXPECT(json_string_length(json) <= WEFT_MAX_TENSOR_NAME_BYTES, WEFT_E_RANGE,
+                "a name is longer than the limit of %d bytes", WEFT_MAX_TENSOR_NAME_BYTES);
+    for (size_t i = 0; i < json_array_size(json); i++)
+        WEFT_RETURN_IF(check_name_lengths(json_array_get(json, i)));
+    const char *key;
+    json_t *member;
+    json_object_foreach(json, key, member) {
+        if (strcmp(key, "checkpoint") != 0)
+            WEFT_RETURN_IF(weft_status_wrap(check_name_lengths(member), "%s", key));
+    }
+    return WEFT_OK;
+}
+
 weft_status weft_description_read(json_t *json, weft_description *out) {
     static const char *const formats[] = {WEFT_MODEL_FORMAT};
     static const char *const storages[] = {"f32", "f16", "bf16"};
@@ -172,6 +189,7 @@ weft_status weft_description_read(json_t *json, weft_description *out) {
                                     "vocabulary", "width", "context", "eos", "embedding",
                                     "layer_count", "layers", "final_norm", "head", "quantisation",
                                     "residual_scale", "logit_scale"));
+    WEFT_RETURN_IF(check_name_lengths(json));
     WEFT_RETURN_IF(weft_json_string(json, "checkpoint", WEFT_OPTIONAL, &out->checkpoint));
     WEFT_RETURN_IF(read_allow_unused(json, out));
     WEFT_RETURN_IF(read_quantisation(json, &out->quantisation));

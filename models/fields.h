@@ -3,14 +3,7 @@
 #define WEFT_MODELS_FIELDS_H
 
 #include "base/json.h"
-
-/* These limits keep a tensor's bytes within 63 bits, and positions within 31. */
-enum {
-    WEFT_MAX_LAYERS = 4096,
-    WEFT_MAX_WIDTH = 1 << 24,
-    WEFT_MAX_CONTEXT = 1 << 30,
-    WEFT_MAX_EXPERTS = 1 << 14
-};
+#include "base/limits.h"
 
 /* An integer from 1 to `limit`. */
 weft_status weft_field_count(const json_t *object, const char *key, weft_need need, int64_t limit,

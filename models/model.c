@@ -9,10 +9,15 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static bool starts_with(const char *text, const char *prefix) {
     return text && strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* A dangling link counts, so that a file lost from the hub's cache is missed aloud. */
+static bool has_entry(const char *path) {
+    struct stat info;
+    return lstat(path, &info) == 0;
 }
 
 /* Tells a folder from a file that may hold JSON, and refuses anything else. */
@@ -78,7 +83,9 @@ static weft_status locate(weft_model *model, const char *path) {
     if (!copy)
         return weft_out_of_memory();
     model->folder = dirname(copy);
-    return WEFT_OK;
+    if (!model->names_folder || has_entry(model->path))
+        return WEFT_OK;
+    return weft_status_wrap(weft_checkpoint_explain_foreign(path), "%s has no config.json", path);
 }
 
 /* Moves the model's folder to `named`, if given, and opens the weights there. Their absence is an
@@ -107,7 +114,7 @@ static weft_status read_generation_config(weft_model *model, const char *folder,
     json_t *json = NULL;
     const char *path = path_in(&model->arena, folder, "generation_config.json");
     WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
-    if (access(path, F_OK) != 0)
+    if (!has_entry(path))
         goto done;
     WEFT_TRY(weft_json_read(path, &json));
     WEFT_TRY_IN(weft_read_generation_config(json, &model->generation), "%s", path);

@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/signature.h"
 #include "models/host_tensor.h"
 #include "models/safetensors_stream.h"
 
@@ -68,24 +69,6 @@ static weft_status map_file(const char *path, weft_safetensors *file) {
 done:
     close(descriptor);
     return status;
-}
-
-/* What a file with an impossible header length is likely to be. */
-static const char *guess_content(const weft_safetensors *file) {
-    static const char *const signatures[][2] = {
-        {"version https://git-lfs", "a Git LFS pointer (fetch the data with `git lfs pull`)"},
-        {"PK\3\4", "a zip archive, such as a PyTorch or NumPy file"},
-        {"\x93NUMPY", "a NumPy file"},
-        {"GGUF", "a GGUF file"},
-        {"<", "a web page"},
-        {"{", "JSON"},
-    };
-    for (size_t i = 0; i < WEFT_COUNT(signatures); i++) {
-        size_t length = strlen(signatures[i][0]);
-        if (file->size >= length && memcmp(file->bytes, signatures[i][0], length) == 0)
-            return signatures[i][1];
-    }
-    return "something else";
 }
 
 static weft_status read_type(const json_t *entry, DLDataType *out) {
@@ -179,8 +162,10 @@ static weft_status read_header(weft_safetensors *file) {
     json_t *header = NULL;
     uint64_t length;
     memcpy(&length, file->bytes, sizeof length);
+    if (length > LONGEST_HEADER)
+        WEFT_RETURN_IF(weft_check_signature(file->bytes, file->size, WEFT_CONTENT_FORMAT));
     WEFT_EXPECT(length <= LONGEST_HEADER, WEFT_E_INVALID, "not a safetensors file but %s",
-                guess_content(file));
+                file->bytes[0] == '{' ? "JSON" : "something else");
     size_t data_start = LENGTH_BYTES + length;
     WEFT_EXPECT(data_start <= file->size, WEFT_E_INVALID,
                 "the header ends at byte %zu, but the file is truncated at %zu", data_start,

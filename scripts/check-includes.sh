@@ -20,7 +20,7 @@ allow kernels_src 'kernels_src/'
 allow codegen 'base/|graph/|codegen/|generated/|kernels_src/[a-z]+/[a-z_]*args\.h'
 allow runtime 'base/|graph/|passes/|codegen/|runtime/|kernels_src/[a-z]+/[a-z_]*args\.h'
 allow models 'base/|models/|runtime/(state|consensus|forecast)\.h'
-allow cli '$^'
+allow cli 'base/(json_screen|limits|signature)\.h'
 allow examples '$^'
 # The simulator judges the kernels, so it shares no code with weft.
 allow tests/gpusim "($(find tests/gpusim -mindepth 1 -maxdepth 1 -type d -printf '%f|')tests/gpusim)/"

@@ -1,9 +1,11 @@
 #include "scanner.h"
 
+#include "base/json_screen.h"
+#include "base/limits.h"
+#include "base/signature.h"
+
 #include <errno.h>
 #include <string.h>
-
-enum { LONGEST_EVENT = 1 << 20 };
 
 typedef struct scanner {
     FILE *file;
@@ -46,7 +48,7 @@ static bool cut_value(scanner *s) {
         int c = s->next;
         if (!in_string && depth == 0 && (c == ',' || c == '}' || c == ']'))
             return true;
-        if (s->size < LONGEST_EVENT)
+        if (s->size < WEFT_MAX_EVENT_BYTES)
             s->value[s->size] = (char)c;
         s->size++;
         advance(s);
@@ -64,13 +66,16 @@ static bool cut_value(scanner *s) {
     return false;
 }
 
+/* For a file that does not start as JSON does. */
+static weft_status check_kind(scanner *s) {
+    for (s->size = 0; s->size < WEFT_SIGNATURE_BYTES && s->next != EOF; advance(s))
+        s->value[s->size++] = (char)s->next;
+    return weft_check_signature(s->value, s->size, WEFT_CONTENT_FORMAT);
+}
+
 /* Moves to just inside the array of events. */
 static weft_status find_events(scanner *s) {
     static const char key[] = "\"traceEvents\"";
-    if (s->next == 0x1f)
-        return INVALID("it looks compressed; unpack it first");
-    if (s->next == 0xff || s->next == 0xfe)
-        return INVALID("it looks like UTF-16; a trace is UTF-8");
     for (const char *mark = "\xef\xbb\xbf"; *mark && s->next == (unsigned char)*mark; mark++)
         advance(s);
     if (peek(s) == EOF)
@@ -78,6 +83,9 @@ static weft_status find_events(scanner *s) {
     if (accept(s, '['))
         return WEFT_OK;
     s->in_object = accept(s, '{');
+    weft_status status = s->in_object && s->next ? WEFT_OK : check_kind(s);
+    if (status)
+        return status;
     for (bool more = s->in_object; more && cut_value(s); more = accept(s, ',')) {
         bool is_events = s->size == strlen(key) && memcmp(s->value, key, s->size) == 0;
         if (!accept(s, ':'))
@@ -90,12 +98,18 @@ static weft_status find_events(scanner *s) {
 }
 
 static weft_status pass_on(const scanner *s, element_fn take, void *user) {
-    if (s->size > LONGEST_EVENT)
-        return INVALID("an event is longer than %d bytes", LONGEST_EVENT);
-    json_t *element = json_loadb(s->value, s->size, JSON_DECODE_INT_AS_REAL, NULL);
+    if (s->size > WEFT_MAX_EVENT_BYTES)
+        return INVALID("an event is longer than %d bytes", WEFT_MAX_EVENT_BYTES);
+    size_t size = s->size;
+    char *respelt = NULL;
+    weft_status status = weft_json_screen(s->value, &size, SIZE_MAX, &respelt);
+    if (status)
+        return status;
+    json_t *element = json_loadb(respelt ? respelt : s->value, size, JSON_DECODE_INT_AS_REAL, NULL);
+    free(respelt);
     /* Jansson's message is left out because it quotes the file, control characters and all. */
-    weft_status status = json_is_object(element) ? take(user, element)
-                                                 : INVALID("an event is not a valid JSON object");
+    status = json_is_object(element) ? take(user, element)
+                                     : INVALID("an event is not a valid JSON object");
     json_decref(element);
     return status;
 }
@@ -107,7 +121,7 @@ static weft_status scan_events(scanner *s, element_fn take, void *user, bool *is
             return weft_status_new(WEFT_E_CANCELLED, "cancelled");
         if (!cut_value(s)) {
             /* An open quote or brace swallows the rest of the file, which is then no mere stump. */
-            if (s->size > LONGEST_EVENT || memmem(s->value, s->size, "},\n{", 4))
+            if (s->size > WEFT_MAX_EVENT_BYTES || memmem(s->value, s->size, "},\n{", 4))
                 return INVALID("line %lld: an event does not end", line);
             *is_truncated = true;
             return WEFT_OK;
@@ -132,7 +146,7 @@ weft_status scan_trace(const char *path, element_fn take, void *user, bool *is_t
     scanner s = {.file = fopen(path, "rb"), .line = 1};
     if (!s.file)
         return weft_status_new(WEFT_E_IO, "%s: cannot open: %s", path, strerror(errno));
-    ALLOCATE(s.value, LONGEST_EVENT);
+    ALLOCATE(s.value, WEFT_MAX_EVENT_BYTES);
     advance(&s);
     TRY(find_events(&s));
     TRY(scan_events(&s, take, user, is_truncated));

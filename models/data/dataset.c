@@ -2,6 +2,7 @@
 #include "models/data/dataset.h"
 
 #include "base/file.h"
+#include "base/signature.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -10,6 +11,7 @@ static weft_status read_header(weft_dataset *d) {
     weft_index_header header = {0};
     size_t size = d->index.size;
     WEFT_EXPECT(size, WEFT_E_INVALID, "it is empty");
+    WEFT_RETURN_IF(weft_check_signature(d->index.data, size, WEFT_CONTENT_FORMAT));
     memcpy(&header, d->index.data, size < sizeof header ? size : sizeof header);
     WEFT_EXPECT(memcmp(header.magic, WEFT_INDEX_MAGIC, sizeof header.magic) == 0, WEFT_E_INVALID,
                 "not a Megatron index: it does not start with MMIDIDX");
@@ -76,6 +78,10 @@ static weft_status check_documents(const weft_dataset *d) {
 
 static weft_status check_token_file(const weft_dataset *d) {
     size_t needed = (size_t)(d->token_count * d->token_size);
+    if (d->tokens.size != needed)
+        WEFT_RETURN_IF(weft_status_wrap(
+            weft_check_signature(d->tokens.data, d->tokens.size, WEFT_CONTENT_NUMBERS), "%s",
+            d->paths.tokens));
     WEFT_EXPECT(d->tokens.size == needed, WEFT_E_INVALID,
                 "%s: it has %zu bytes, but %s calls for %zu: it %s", d->paths.tokens,
                 d->tokens.size, d->paths.index, needed,

@@ -1,6 +1,7 @@
 #include "models/data/input_format.h"
 
-#include <strings.h>
+#include "base/signature.h"
+#include "base/text.h"
 
 #define AS_TEXT "give the format as \"text\""
 
@@ -43,19 +44,28 @@ static bool has_many_objects(weft_slice head) {
 
 static bool has_extension(const char *path, const char *first, const char *second) {
     const char *extension = strrchr(path, '.');
-    return extension && (!strcasecmp(extension, first) || !strcasecmp(extension, second));
+    return extension &&
+           (weft_equal_in_any_case(extension, first) || weft_equal_in_any_case(extension, second));
 }
 
 static weft_status check_encoding(weft_slice head) {
-    WEFT_EXPECT(!weft_starts_with(head, (weft_slice){"\xFF\xFE", 2}) &&
-                    !weft_starts_with(head, (weft_slice){"\xFE\xFF", 2}),
-                WEFT_E_INVALID, "it is UTF-16; save it as UTF-8");
-    WEFT_EXPECT(!weft_starts_with(head, (weft_slice){"\x1F\x8B", 2}) &&
-                    !weft_starts_with(head, (weft_slice){"\x28\xB5\x2F\xFD", 4}),
-                WEFT_E_INVALID, "it is compressed; unpack it, or pipe it in unpacked");
+    WEFT_RETURN_IF(weft_check_signature(head.data, head.size, WEFT_CONTENT_PROSE));
     WEFT_EXPECT(!memchr(head.data, '\0', head.size < 64 ? head.size : 64), WEFT_E_INVALID,
                 "it has zero bytes, so it is binary or UTF-16; save it as UTF-8");
     return WEFT_OK;
+}
+
+/* A web page may be a document, but is more often what a failed download left. */
+static weft_status check_not_page(const char *path, weft_slice head, weft_input_format format) {
+    bool is_json = format == WEFT_INPUT_JSON_LINES;
+    if (!is_json && weft_is_named_as_markup(path))
+        return WEFT_OK;
+    weft_status news = weft_check_signature(head.data, head.size, WEFT_CONTENT_FORMAT);
+    if (!news || is_json)
+        return news;
+    return weft_status_first(
+        WEFT_FAIL(WEFT_E_INVALID, "%s. To pack it as it is, " AS_TEXT, weft_status_message(news)),
+        news);
 }
 
 static weft_status guess(const char *path, weft_slice head, weft_input_format *format) {
@@ -73,8 +83,11 @@ static weft_status guess(const char *path, weft_slice head, weft_input_format *f
 
 weft_status weft_settle_format(const char *path, weft_slice head, weft_input_format *format) {
     WEFT_RETURN_IF(check_encoding(head));
-    if (*format == WEFT_INPUT_AUTO)
+    bool is_guessed = *format == WEFT_INPUT_AUTO;
+    if (is_guessed)
         WEFT_RETURN_IF(guess(path, head, format));
+    if (is_guessed || *format == WEFT_INPUT_JSON_LINES)
+        WEFT_RETURN_IF(check_not_page(path, head, *format));
     if (*format != WEFT_INPUT_JSON_LINES)
         return WEFT_OK;
     head = skip_space(head);

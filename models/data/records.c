@@ -1,7 +1,7 @@
 #include "models/data/records.h"
 
+#include "base/limits.h"
 #include "base/parallel.h"
-#include "models/data/source.h"
 
 weft_status weft_records_add(weft_records *records, const char *origin, size_t line, bool is_json,
                              weft_slice text) {
@@ -12,9 +12,9 @@ weft_status weft_records_add(weft_records *records, const char *origin, size_t l
 
 weft_status weft_records_extend(weft_records *records, weft_slice text) {
     weft_record *last = &records->list.items[records->list.count - 1];
-    WEFT_EXPECT(last->end - last->begin + text.size <= WEFT_LONGEST_RECORD, WEFT_E_RANGE,
-                "%s: line %zu: its document is longer than the limit of %zu MiB", last->origin,
-                last->line, WEFT_LONGEST_RECORD >> 20);
+    WEFT_EXPECT(last->end - last->begin + text.size <= WEFT_MAX_TEXT_BYTES, WEFT_E_RANGE,
+                "%s: line %zu: its document is longer than the limit of %d MiB", last->origin,
+                last->line, WEFT_MAX_TEXT_BYTES >> 20);
     WEFT_RETURN_IF(WEFT_RESERVE(&records->text, last->end + text.size + 1));
     memcpy(records->text.items + last->end, text.data, text.size);
     records->text.count = last->end += text.size;

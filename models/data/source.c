@@ -1,6 +1,8 @@
 #include "models/data/source.h"
 
 #include "base/file.h"
+#include "base/limits.h"
+#include "base/signature.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -72,8 +74,7 @@ weft_status weft_source_open(const char *path, weft_meter *meter, weft_source *o
     out->is_open = true;
     weft_slice head = {0};
     WEFT_RETURN_IF(weft_source_peek(out, 3, &head));
-    if (weft_starts_with(head, (weft_slice){"\xEF\xBB\xBF", 3}))
-        out->taken = 3;
+    out->taken = weft_byte_order_mark(head.data, head.size);
     return WEFT_OK;
 }
 
@@ -96,9 +97,9 @@ weft_status weft_source_line(weft_source *source, weft_slice *out) {
             source->line++;
             return WEFT_OK;
         }
-        WEFT_EXPECT(left <= WEFT_LONGEST_RECORD, WEFT_E_RANGE,
-                    "%s: line %zu: longer than the limit of %zu MiB", source->name,
-                    source->line + 1, WEFT_LONGEST_RECORD >> 20);
+        WEFT_EXPECT(left <= WEFT_MAX_TEXT_BYTES, WEFT_E_RANGE,
+                    "%s: line %zu: longer than the limit of %d MiB", source->name, source->line + 1,
+                    WEFT_MAX_TEXT_BYTES >> 20);
         searched = left;
         WEFT_RETURN_IF(read_more(source));
     }

@@ -6,9 +6,6 @@
 
 #include <stdio.h>
 
-/* A line or a paragraph is held whole, so it has a limit. */
-#define WEFT_LONGEST_RECORD ((size_t)256 << 20)
-
 /* The bytes read from all the inputs. */
 typedef struct weft_meter {
     weft_progress_fn report;

@@ -110,7 +110,8 @@ static weft_status require_weights(fetch *f) {
     if (index == WEFT_HUB_PRESENT)
         return require_shards(f);
     WEFT_EXPECT(whole != WEFT_HUB_ABSENT || index != WEFT_HUB_ABSENT, WEFT_E_NOT_FOUND,
-                "the model has neither %s nor %s, and weft reads no other kind of checkpoint",
+                "the model has neither %s nor %s, and weft reads no other kind of checkpoint: "
+                "convert a pickle to safetensors, or name the model that a GGUF was made from",
                 whole_checkpoint, shard_index);
     return not_cached(f->session, "the checkpoint");
 }

@@ -44,7 +44,7 @@ static bool is_on_hub(const weft_hub_session *session, const char *url) {
         char *theirs = NULL;
         same = curl_url_get(hub, parts[i], &ours, CURLU_DEFAULT_PORT) == 0 &&
                curl_url_get(other, parts[i], &theirs, CURLU_DEFAULT_PORT) == 0 &&
-               strcasecmp(ours, theirs) == 0;
+               curl_strequal(ours, theirs);
         curl_free(ours);
         curl_free(theirs);
     }

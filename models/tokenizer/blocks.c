@@ -1,5 +1,6 @@
 #include "models/tokenizer/blocks.h"
 
+#include "base/limits.h"
 #include "base/parallel.h"
 
 #include <errno.h>
@@ -46,6 +47,9 @@ static weft_status skip_byte_order_mark(weft_block_encoder *encoder) {
 /* At least doubles the text, so that a search for a seam that goes on failing takes linear time. */
 static weft_status read_more(weft_block_encoder *encoder) {
     size_t have = encoder->text.count;
+    WEFT_EXPECT(have < WEFT_MAX_TEXT_BYTES, WEFT_E_RANGE,
+                "a stretch with no white space to cut at is past the limit of %d MiB",
+                WEFT_MAX_TEXT_BYTES >> 20);
     size_t wanted = have > encoder->block_size ? have : encoder->block_size;
     WEFT_RETURN_IF(WEFT_RESERVE(&encoder->text, have + wanted));
     encoder->text.count += fread(encoder->text.items + have, 1, wanted, encoder->stream);

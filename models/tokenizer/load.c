@@ -1,11 +1,9 @@
 #include "models/tokenizer/tokenizer.h"
 
-#include "base/file.h"
+#include "base/signature.h"
 #include "models/tokenizer/scan.h"
 
 #include <sys/stat.h>
-
-static const size_t largest_file = (size_t)256 << 20;
 
 static weft_status read_added_token(const json_t *json, weft_tokenizer *tokenizer) {
     weft_status status = WEFT_OK;
@@ -58,8 +56,7 @@ static weft_status read_source(weft_slice source, weft_tokenizer *tokenizer) {
     json_t *file = NULL;
     json_t *model = NULL;
     json_t *added = NULL;
-    if (strncmp(source.data, "\xEF\xBB\xBF", 3) == 0)
-        source = weft_subslice(source, 3, source.size);
+    source = weft_subslice(source, weft_byte_order_mark(source.data, source.size), source.size);
     WEFT_TRY(weft_utf8_check(source, 1));
     weft_slice model_source = weft_scan_member(source, "model");
     weft_slice vocabulary = weft_scan_member(model_source, "vocab");
@@ -102,7 +99,7 @@ weft_status weft_tokenizer_load(const char *path, weft_tokenizer **out) {
     if (stat(path, &info) == 0 && S_ISDIR(info.st_mode))
         path = weft_arena_format(&names, "%s/tokenizer.json", path);
     WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
-    WEFT_TRY(weft_file_read(path, largest_file, &file));
+    WEFT_TRY(weft_json_read_text(path, &file));
     WEFT_ALLOC(tokenizer, 1);
     weft_slice source = {file.data, file.size};
     WEFT_TRY_IN(explain(read_source(source, tokenizer), source), "%s", path);

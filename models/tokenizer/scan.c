@@ -91,7 +91,10 @@ weft_slice weft_scan_member(weft_slice object, const char *name) {
     return weft_subslice(object, 0, 0);
 }
 
+/* A list or object is never wanted, and could be of any size. */
 static json_t *parse(weft_slice value) {
+    if (value.size && (value.data[0] == '[' || value.data[0] == '{'))
+        return NULL;
     locale_t previous = weft_use_c_locale();
     json_t *json = json_loadb(value.data, value.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
     uselocale(previous);

@@ -1,6 +1,7 @@
 #include "runtime/choice/choice.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "graph/alike.h"
 #include "runtime/choice/judge.h"
 #include "runtime/choice/rulings.h"
@@ -97,11 +98,13 @@ static void record_winner(const chooser *c, const hearing *h, int64_t begin_ns) 
     const weft_ruling *ruling = &ruling_of(c, h)->ruling;
     char times[128] = "";
     int used = 0;
+    locale_t previous = weft_use_c_locale();
     for (weft_candidate k = WEFT_NEWEST; k < WEFT_PLAIN; k++)
         if (ruling->times_ns[k] > 0 && weft_is_among(k, weft_ruling_survivors(ruling)))
             used += snprintf(times + used, sizeof times - (size_t)used, "%s%s %.4g us",
                              used ? ", " : "", weft_candidate_name(k),
                              (double)ruling->times_ns[k] / 1e3);
+    uselocale(previous);
     record(c, h, "committed", (weft_candidate)ruling->winner, times, begin_ns);
 }
 
