@@ -28,8 +28,12 @@ static weft_status find_backend(const char *name, const weft_backend **out) {
             *out = built[i];
             return WEFT_OK;
         }
-    if (strcmp(name, "cpu") == 0 || strcmp(name, "cuda") == 0)
-        return WEFT_FAIL(WEFT_E_UNAVAILABLE, "this weft was built without the %s back end", name);
+    WEFT_EXPECT(strcmp(name, "cpu") != 0, WEFT_E_UNAVAILABLE,
+                "this weft was built without the cpu back end, which needs LLVM 19 and "
+                "-DWEFT_WITH_LLVM=ON; the slow device \"reference\" needs neither");
+    WEFT_EXPECT(strcmp(name, "cuda") != 0, WEFT_E_UNAVAILABLE,
+                "this weft was built without the cuda back end, which needs the headers of CUDA 13 "
+                "and NCCL, and -DWEFT_WITH_CUDA=ON");
     return WEFT_FAIL(WEFT_E_INVALID, "unknown device \"%s\": choose auto, cpu, cuda or reference",
                      name);
 }

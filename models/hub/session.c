@@ -84,7 +84,7 @@ weft_status weft_hub_configure(weft_hub_session *session) {
     WEFT_HUB_FORMAT(session, session->endpoint, "%.*s", (int)length, endpoint);
 
     if (!WEFT_WITH_CURL)
-        session->offline = "weft was built without libcurl";
+        session->offline = "weft was built without libcurl (-DWEFT_WITH_CURL=OFF)";
     else if (is_switched_on("HF_HUB_OFFLINE"))
         session->offline = "HF_HUB_OFFLINE is set";
     session->reply_timeout = seconds_from("HF_HUB_ETAG_TIMEOUT", 10);

@@ -32,7 +32,8 @@ static weft_status find_wire(const weft_wire_calls **out) {
 #else
     *out = NULL;
 #endif
-    WEFT_EXPECT(*out, WEFT_E_UNAVAILABLE, "this weft was built without MPI");
+    WEFT_EXPECT(*out, WEFT_E_UNAVAILABLE,
+                "this weft was built without MPI, which needs its headers and -DWEFT_WITH_MPI=ON");
     return WEFT_OK;
 }
 
