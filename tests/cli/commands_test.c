@@ -1,4 +1,5 @@
 #include "tests/cli/samples.h"
+#include "tests/support/parts.h"
 
 #include <string.h>
 #include <weft/safetensors.h>
@@ -101,8 +102,7 @@ static void check_draws_seeds_unless_an_output_has_one(void **state) {
 /* With one key, the exact dq and dk are 0, and each device gives its own roundings instead. */
 static void check_accepts_a_few_elements_of_noise(void **state) {
     (void)state;
-    if (!WEFT_WITH_LLVM)
-        skip();
+    need_cpu_back_end();
     write_scratch(
         "one.json",
         "{\"format\": \"weft-graph/1\", \"inputs\": ["
@@ -211,8 +211,7 @@ static void benchmarks_graphs_and_models(void **state) {
 
 static void compiles_a_graph_at_any_size(void **state) {
     (void)state;
-    if (!WEFT_WITH_LLVM)
-        skip();
+    need_cpu_back_end();
     double three = number_at(succeed("compile graph.json --inputs tensors.safetensors --json"),
                              "graph/0/flops");
     assert_true(three > 0);
@@ -225,8 +224,7 @@ static void compiles_a_graph_at_any_size(void **state) {
 
 static void compiles_a_model_without_weights(void **state) {
     (void)state;
-    if (!WEFT_WITH_LLVM)
-        skip();
+    need_cpu_back_end();
     write_config("shape", "{}");
     const char *out = succeed("compile shape --cp 2 --json");
     assert_true(number_at(out, "prefill/1/sent_bytes") > 0);
@@ -239,8 +237,7 @@ static void compiles_a_model_without_weights(void **state) {
 
 static void compiles_for_a_card_that_is_not_there(void **state) {
     (void)state;
-    if (!WEFT_WITH_CUDA)
-        skip();
+    need_cuda_back_end();
     const char *out = succeed("compile graph.json --tokens 30 --target sm_90a --json");
     assert_string_equal(json_at(out, "graph/0/kernels"), "1");
 }

@@ -1,5 +1,6 @@
 /* `weft compile` on large models, and runs that are refused because they cannot fit. */
 #include "tests/cli/samples.h"
+#include "tests/support/parts.h"
 
 #include <string.h>
 #include <sys/resource.h>
@@ -22,8 +23,7 @@ static const char *deepseek(void) {
 
 static void a_million_tokens_on_64_ranks_are_planned_quickly(void **state) {
     (void)state;
-    if (!WEFT_WITH_CUDA)
-        skip();
+    need_cuda_back_end();
     double before = processor_seconds();
     outcome result =
         invoke("compile %s --target sm_90a --cp 64 --tokens 1048576 --json", deepseek());
@@ -50,16 +50,14 @@ static double seconds_to_plan(int layers) {
 
 static void planning_is_linear_in_the_layers(void **state) {
     (void)state;
-    if (!WEFT_WITH_LLVM)
-        skip();
+    need_cpu_back_end();
     double few = seconds_to_plan(200);
     assert_true(seconds_to_plan(1600) < 2 * 8 * few);
 }
 
 static void the_text_folds_layers_and_calls_the_time_an_estimate(void **state) {
     (void)state;
-    if (!WEFT_WITH_LLVM)
-        skip();
+    need_cpu_back_end();
     write_config("five", "{\"num_hidden_layers\": 5}");
     const char *plan = "compile five --cp 2 --cp-mode ring --chunk-size 8 --kernels never";
     const char *out = succeed("%s", plan);
