@@ -80,6 +80,7 @@ if(WEFT_WITH_CUDA AND WEFT_NVTX_INCLUDE_DIR)
   add_subdirectory(cuda/nvtx)
 endif()
 add_subdirectory(processes)
+add_subdirectory(install)
 
 foreach(example graph pass stream)
   add_executable(weft-example-${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)

@@ -1,0 +1,30 @@
+# A user's project. It fetches weft from REPOSITORY, or else finds WANTED_VERSION installed.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES C)
+enable_testing()
+
+if(REPOSITORY)
+  include(FetchContent)
+  FetchContent_Declare(weft GIT_REPOSITORY ${REPOSITORY} GIT_TAG main)
+  FetchContent_MakeAvailable(weft)
+
+  # The names of targets are shared by the whole build.
+  function(check_target_names folder)
+    get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+    list(FILTER targets EXCLUDE REGEX "^weft(_|$)")
+    if(targets)
+      message(FATAL_ERROR "These could clash with the parent's targets: ${targets}")
+    endif()
+    get_directory_property(children DIRECTORY ${folder} SUBDIRECTORIES)
+    foreach(child ${children})
+      check_target_names(${child})
+    endforeach()
+  endfunction()
+  check_target_names(${weft_SOURCE_DIR})
+else()
+  find_package(weft ${WANTED_VERSION} REQUIRED)
+endif()
+
+add_executable(demo_job demo_job.c)
+target_link_libraries(demo_job PRIVATE weft::weft)
+install(TARGETS demo_job)
