@@ -116,6 +116,8 @@ weft_value weft_graph_add_source(weft_graph *graph, weft_value_info info, const 
     info.name = weft_graph_keep_text(graph, info.name);
     info.producer = -1;
     weft_value value = weft_graph_add_value(graph, info);
+    if (value && info.origin == WEFT_FROM_PARAMETER)
+        weft_graph_note(graph, WEFT_PUSH(&graph->parameters, value));
     return weft_graph_note(graph, WEFT_PUSH(&graph->sources, value)) ? value : WEFT_NO_VALUE;
 }
 

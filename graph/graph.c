@@ -58,6 +58,7 @@ void weft_graph_destroy(weft_graph *graph) {
     free(graph->values.items);
     free(graph->nodes.items);
     free(graph->sources.items);
+    free(graph->parameters.items);
     free(graph->outputs.items);
     free(graph->symbols.items);
     weft_status_free(graph->error);
@@ -79,6 +80,7 @@ weft_status weft_graph_clone(const weft_graph *graph, weft_graph **out) {
     CLONE_ARRAY(values);
     CLONE_ARRAY(nodes);
     CLONE_ARRAY(sources);
+    CLONE_ARRAY(parameters);
     CLONE_ARRAY(outputs);
     CLONE_ARRAY(symbols);
 

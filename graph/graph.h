@@ -61,7 +61,8 @@ struct weft_graph {
     struct weft_pool *pool;             /* Names, lists and formulas, shared with clones. */
     WEFT_ARRAY(weft_value_info) values; /* Entry 0 stands for WEFT_NO_VALUE. */
     WEFT_ARRAY(weft_node) nodes;
-    WEFT_ARRAY(weft_value) sources; /* Inputs, parameters and state. */
+    WEFT_ARRAY(weft_value) sources;    /* Inputs, parameters and state. */
+    WEFT_ARRAY(weft_value) parameters; /* Those among the sources. */
     WEFT_ARRAY(weft_named_value) outputs;
     WEFT_ARRAY(weft_symbol) symbols;
 

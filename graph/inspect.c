@@ -2,12 +2,8 @@
 #include "graph/graph.h"
 
 const char *weft_graph_parameter_name(const weft_graph *graph, size_t index) {
-    for (size_t i = 0; i < graph->sources.count; i++) {
-        const weft_value_info *info = weft_info(graph, graph->sources.items[i]);
-        if (info->origin == WEFT_FROM_PARAMETER && index-- == 0)
-            return info->name;
-    }
-    return NULL;
+    return index < graph->parameters.count ? weft_info(graph, graph->parameters.items[index])->name
+                                           : NULL;
 }
 
 const char *weft_graph_dim_name(const weft_graph *graph, size_t index, bool *sequence) {

@@ -1,12 +1,11 @@
 /* autodiff: walks the nodes backwards from the seeds, and has each operator's rule append the nodes
  * that give its inputs' gradients. Binding the graph has added the seeds. */
+#include "base/table.h"
 #include "graph/gradient.h"
 #include "graph/ops/state_updates.h"
 #include "graph/ops/zeros.h"
 #include "passes/autodiff_sums.h"
 #include "passes/pass.h"
-
-#include <string.h>
 
 /* The arrays cover the values of the forward graph. */
 typedef struct differentiator {
@@ -53,16 +52,25 @@ static weft_value masked_seed(weft_graph *graph, weft_value seed, weft_value y) 
     return weft_formula_map(&f, term, weft_type_of(graph, y)->dtype);
 }
 
-static void plant_seed(differentiator *d, weft_value seed) {
+static weft_status plant_seeds(differentiator *d) {
+    weft_status status = WEFT_OK;
     weft_graph *graph = d->graph;
-    const char *name = weft_info(graph, seed)->seed_of;
-    for (size_t i = 0; name && i < graph->outputs.count; i++) {
-        weft_value y = graph->outputs.items[i].value;
-        if (!d->varies[y] || strcmp(graph->outputs.items[i].name, name) != 0)
+    weft_table outputs = {0};
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        WEFT_TRY(weft_table_put_name(&outputs, graph->outputs.items[i].name,
+                                     graph->outputs.items[i].value));
+    for (size_t i = 0; i < graph->sources.count; i++) {
+        weft_value seed = graph->sources.items[i];
+        const char *name = weft_info(graph, seed)->seed_of;
+        int64_t y = name ? weft_table_get_name(&outputs, name) : -1;
+        if (y < 0 || !d->varies[y])
             continue;
         label_after(graph, name);
-        weft_gradient_sum_add(graph, &d->sums[y], masked_seed(graph, seed, y));
+        weft_gradient_sum_add(graph, &d->sums[y], masked_seed(graph, seed, (weft_value)y));
     }
+done:
+    weft_table_release(&outputs);
+    return status;
 }
 
 static weft_status check_part(const weft_graph *graph, const weft_gradient *gradient, int port) {
@@ -147,8 +155,7 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
     WEFT_ALLOC(d.sums, values);
     WEFT_ALLOC(d.versions, values);
     mark_varying(&d);
-    for (size_t i = 0; i < graph->sources.count; i++)
-        plant_seed(&d, graph->sources.items[i]);
+    WEFT_TRY(plant_seeds(&d));
     for (size_t i = nodes; i-- > 0 && !graph->error;) {
         weft_status failure = differentiate(&d, i);
         WEFT_TRY(weft_node_wrap(failure, graph, &graph->nodes.items[i]));

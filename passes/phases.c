@@ -3,8 +3,6 @@
 #include "base/table.h"
 #include "graph/gradient.h"
 
-#include <string.h>
-
 bool weft_has_seeds(const weft_graph *graph) {
     for (size_t i = 0; i < graph->sources.count; i++)
         if (weft_info(graph, graph->sources.items[i])->seed_of)
@@ -18,16 +16,6 @@ bool weft_has_phases(const weft_graph *graph) {
             graph->nodes.items[i].op != &weft_op_delay_amax)
             return false;
     return weft_has_seeds(graph);
-}
-
-bool weft_is_gradient_output(const weft_graph *graph, size_t index) {
-    const char *name = weft_gradient_subject(graph->outputs.items[index].name);
-    for (size_t i = 0; name && i < graph->sources.count; i++) {
-        const weft_value_info *source = weft_info(graph, graph->sources.items[i]);
-        if (source->wants_grad && strcmp(source->name, name) == 0)
-            return true;
-    }
-    return false;
 }
 
 weft_status weft_find_gradient_outputs(const weft_graph *graph, bool **out) {

@@ -10,10 +10,7 @@ bool weft_has_seeds(const weft_graph *graph);
  * history belongs to one phase. */
 bool weft_has_phases(const weft_graph *graph);
 
-/* Whether output number `index` of a graph with phases is a gradient. */
-bool weft_is_gradient_output(const weft_graph *graph, size_t index);
-
-/* The same for every output at once. Free the array. */
+/* Per output: whether it is a gradient. Free the array. */
 weft_status weft_find_gradient_outputs(const weft_graph *graph, bool **out);
 
 /* Moves the nodes that only gradients need behind all others, and counts those others. Without

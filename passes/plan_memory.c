@@ -1,16 +1,11 @@
 /* plan-memory: gives inputs and results offsets in one arena, reusing what is no longer needed.
  * All ranks share the plan, so each value gets room for its largest share. A transfer keeps its
  * input and its result until the last node that runs beside it. */
+#include "passes/gaps.h"
 #include "passes/lifetimes.h"
 #include "passes/pass.h"
 #include "passes/phases.h"
 #include "passes/repack.h"
-
-#include <string.h>
-
-typedef struct gap {
-    int64_t begin, end;
-} gap;
 
 typedef struct planner {
     weft_graph *graph;
@@ -18,8 +13,8 @@ typedef struct planner {
     weft_value *owners;
     size_t *last_use; /* Per owner: the last node during which it is in use, or SIZE_MAX. */
     weft_value *first_ending,
-        *next_ending;            /* Per node, a list of the owners whose last use it is. */
-    WEFT_ARRAY(gap) gaps;        /* In order, and never adjacent. */
+        *next_ending; /* Per node, a list of the owners whose last use it is. */
+    weft_gaps gaps;
     int64_t in_use, most_in_use; /* No plan can be smaller than the latter. */
 } planner;
 
@@ -28,63 +23,41 @@ static int64_t room_for(const planner *p, weft_value value) {
                          WEFT_TENSOR_ALIGNMENT);
 }
 
-static void remove_gap(planner *p, size_t index) {
-    p->gaps.count--;
-    memmove(&p->gaps.items[index], &p->gaps.items[index + 1],
-            (p->gaps.count - index) * sizeof(gap));
+/* Where a value is, which is nowhere if it has no room in the arena. */
+static weft_gap place_of(const planner *p, weft_value value) {
+    int64_t offset = weft_info(p->graph, value)->offset;
+    return value && offset >= 0 ? (weft_gap){offset, offset + room_for(p, value)} : (weft_gap){0};
 }
 
 /* Takes the smallest gap that fits, or else grows the arena. */
-static int64_t take(planner *p, int64_t bytes) {
+static weft_status take(planner *p, int64_t bytes, int64_t *offset) {
     p->in_use += bytes;
     p->most_in_use = weft_max(p->most_in_use, p->in_use);
-    gap *best = NULL, *gaps = p->gaps.items;
-    for (size_t i = 0; i < p->gaps.count; i++) {
-        int64_t size = gaps[i].end - gaps[i].begin;
-        if (size >= bytes && (!best || size < best->end - best->begin))
-            best = &gaps[i];
+    weft_gap best = weft_gaps_smallest(&p->gaps, bytes);
+    if (weft_gap_bytes(best)) {
+        *offset = best.begin;
+        return weft_gaps_take(&p->gaps, (weft_gap){best.begin, best.begin + bytes});
     }
-    if (!best) {
-        int64_t offset = p->graph->arena_bytes;
-        if (p->gaps.count && gaps[p->gaps.count - 1].end == offset)
-            offset = gaps[--p->gaps.count].begin;
-        p->graph->arena_bytes = offset + bytes;
-        return offset;
-    }
-    int64_t offset = best->begin;
-    best->begin += bytes;
-    if (best->begin == best->end)
-        remove_gap(p, (size_t)(best - gaps));
-    return offset;
+    int64_t end = p->graph->arena_bytes;
+    weft_gap last = weft_gaps_last(&p->gaps);
+    *offset = last.end == end ? last.begin : end;
+    p->graph->arena_bytes = *offset + bytes;
+    return weft_gaps_take(&p->gaps, (weft_gap){*offset, end});
 }
 
-static weft_status give_back(planner *p, gap freed) {
-    p->in_use -= freed.end - freed.begin;
-    size_t at = 0;
-    while (at < p->gaps.count && p->gaps.items[at].end < freed.begin)
-        at++;
-    while (at < p->gaps.count && p->gaps.items[at].begin <= freed.end) {
-        freed.begin = weft_min(freed.begin, p->gaps.items[at].begin);
-        freed.end = weft_max(freed.end, p->gaps.items[at].end);
-        remove_gap(p, at);
-    }
-    WEFT_RETURN_IF(WEFT_PUSH(&p->gaps, freed));
-    memmove(&p->gaps.items[at + 1], &p->gaps.items[at], (p->gaps.count - 1 - at) * sizeof(gap));
-    p->gaps.items[at] = freed;
-    return WEFT_OK;
-}
-
-static void begin_life(planner *p, weft_value value) {
+static weft_status begin_life(planner *p, weft_value value) {
     weft_value_info *info = weft_info(p->graph, value);
-    if (value && p->owners[value] == value && weft_is_transient(info) && weft_graph_edit(p->graph))
-        info->offset = room_for(p, value) ? take(p, room_for(p, value)) : 0;
+    if (!value || p->owners[value] != value || !weft_is_transient(info) ||
+        !weft_graph_edit(p->graph))
+        return WEFT_OK;
+    info->offset = 0;
+    return room_for(p, value) ? take(p, room_for(p, value), &info->offset) : WEFT_OK;
 }
 
 static weft_status end_life(planner *p, weft_value owner) {
-    int64_t offset = weft_info(p->graph, owner)->offset;
-    if (offset < 0 || !room_for(p, owner))
-        return WEFT_OK;
-    return give_back(p, (gap){offset, offset + room_for(p, owner)});
+    weft_gap freed = place_of(p, owner);
+    p->in_use -= weft_gap_bytes(freed);
+    return weft_gap_bytes(freed) ? weft_gaps_add(&p->gaps, freed) : WEFT_OK;
 }
 
 static void find_last_uses(planner *p) {
@@ -118,40 +91,20 @@ static weft_status close_holes(const planner *p) {
     return status;
 }
 
-/* Takes a placed value's room out of the gap that holds it. */
-static weft_status occupy(planner *p, weft_value value) {
-    int64_t begin = weft_info(p->graph, value)->offset, end = begin + room_for(p, value);
-    if (!value || begin < 0 || begin == end)
-        return WEFT_OK;
-    size_t at = 0;
-    while (at < p->gaps.count && p->gaps.items[at].end < end)
-        at++;
-    WEFT_EXPECT(at < p->gaps.count && p->gaps.items[at].begin <= begin, WEFT_E_COMPILE,
-                "two tensors in use overlap");
-    gap before = {p->gaps.items[at].begin, begin}, after = {end, p->gaps.items[at].end};
-    remove_gap(p, at);
-    if (before.begin < before.end)
-        WEFT_RETURN_IF(give_back(p, before));
-    return after.begin < after.end ? give_back(p, after) : WEFT_OK;
-}
-
 /* Plays the finished plan through, to tell each node where its kernels may put scratch memory. */
 static weft_status find_spare_room(planner *p) {
     weft_graph *graph = p->graph;
-    p->gaps.count = 0;
-    WEFT_RETURN_IF(give_back(p, (gap){0, graph->arena_bytes}));
+    weft_gaps_release(&p->gaps);
+    WEFT_RETURN_IF(weft_gaps_add(&p->gaps, (weft_gap){0, graph->arena_bytes}));
     for (size_t i = 0; i < graph->sources.count; i++)
-        WEFT_RETURN_IF(occupy(p, graph->sources.items[i]));
+        WEFT_RETURN_IF(weft_gaps_take(&p->gaps, place_of(p, graph->sources.items[i])));
     for (size_t i = 0; i < graph->nodes.count; i++) {
         weft_node *node = &graph->nodes.items[i];
         for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
-            WEFT_RETURN_IF(occupy(p, node->out[port]));
-        node->spare_bytes = 0;
-        for (size_t at = 0; at < p->gaps.count; at++)
-            if (p->gaps.items[at].end - p->gaps.items[at].begin > node->spare_bytes) {
-                node->spare_offset = p->gaps.items[at].begin;
-                node->spare_bytes = p->gaps.items[at].end - node->spare_offset;
-            }
+            WEFT_RETURN_IF(weft_gaps_take(&p->gaps, place_of(p, node->out[port])));
+        weft_gap spare = weft_gaps_largest(&p->gaps);
+        node->spare_offset = spare.begin;
+        node->spare_bytes = weft_gap_bytes(spare);
         for (weft_value owner = p->first_ending[i]; owner; owner = p->next_ending[owner])
             WEFT_RETURN_IF(end_life(p, owner));
     }
@@ -170,12 +123,12 @@ static weft_status run(const weft_pass *pass, weft_graph *graph, const weft_pass
     WEFT_ALLOC(p.next_ending, graph->values.count);
     find_last_uses(&p);
     for (size_t i = 0; i < graph->sources.count; i++)
-        begin_life(&p, graph->sources.items[i]);
+        WEFT_TRY(begin_life(&p, graph->sources.items[i]));
     for (size_t i = 0; i < graph->nodes.count; i++) {
         const weft_node *node = &graph->nodes.items[i];
         /* Outputs are placed first, so that no kernel writes over what it still reads. */
         for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
-            begin_life(&p, node->out[port]);
+            WEFT_TRY(begin_life(&p, node->out[port]));
         for (weft_value owner = p.first_ending[i]; owner; owner = p.next_ending[owner])
             WEFT_TRY(end_life(&p, owner));
     }
@@ -187,7 +140,7 @@ done:
     free(p.last_use);
     free(p.first_ending);
     free(p.next_ending);
-    free(p.gaps.items);
+    weft_gaps_release(&p.gaps);
     return status;
 }
 

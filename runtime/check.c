@@ -29,7 +29,7 @@ typedef struct checker {
 static weft_status complete_inputs(checker *c, const weft_graph *graph) {
     WEFT_RETURN_IF(weft_bind_dims(graph, &c->options, &c->written));
     if (c->options.gradients && !weft_has_seeds(c->written))
-        WEFT_RETURN_IF(weft_add_seeds(c->written, &(weft_compile_options){0}));
+        WEFT_RETURN_IF(weft_add_seeds(c->written, &(weft_given_inputs){0}));
     WEFT_RETURN_IF(weft_trial_create(c->context, 1, c->written, &c->options, &c->trial));
     c->options.inputs = c->trial.inputs.tensors.items;
     c->options.input_count = c->trial.inputs.tensors.count;

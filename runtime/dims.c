@@ -4,11 +4,17 @@
 
 #include <string.h>
 
-const DLTensor *weft_find_input(const weft_compile_options *options, const char *name) {
-    for (size_t i = 0; i < options->input_count; i++)
-        if (options->inputs[i].name && strcmp(options->inputs[i].name, name) == 0)
-            return &options->inputs[i].tensor;
-    return NULL;
+weft_status weft_index_inputs(const weft_compile_options *options, weft_given_inputs *out) {
+    *out = (weft_given_inputs){.tensors = options->input_count ? options->inputs : NULL};
+    for (size_t i = options->input_count; i-- > 0;)
+        if (options->inputs[i].name)
+            WEFT_RETURN_IF(weft_table_put_name(&out->by_name, options->inputs[i].name, (int64_t)i));
+    return WEFT_OK;
+}
+
+const DLTensor *weft_find_input(const weft_given_inputs *inputs, const char *name) {
+    int64_t index = weft_table_get_name(&inputs->by_name, name);
+    return index < 0 ? NULL : &inputs->tensors[index].tensor;
 }
 
 static weft_status read_sizes(const weft_graph *graph, const weft_type *declared,
@@ -56,7 +62,7 @@ static weft_status size_is_missing(const weft_graph *graph, size_t symbol) {
 }
 
 static weft_status find_sizes(const weft_graph *graph, const weft_compile_options *options,
-                              int64_t *sizes) {
+                              const weft_given_inputs *inputs, int64_t *sizes) {
     for (size_t symbol = 0; symbol < graph->symbols.count; symbol++) {
         sizes[symbol] = -1;
         for (size_t i = 0; i < options->dim_count; i++) {
@@ -69,7 +75,7 @@ static weft_status find_sizes(const weft_graph *graph, const weft_compile_option
     }
     for (size_t i = 0; i < graph->sources.count; i++) {
         const weft_value_info *info = weft_info(graph, graph->sources.items[i]);
-        const DLTensor *tensor = weft_find_input(options, info->name);
+        const DLTensor *tensor = weft_find_input(inputs, info->name);
         if (tensor)
             WEFT_RETURN_IF(weft_status_wrap(read_sizes(graph, &info->type, tensor, sizes),
                                             "input \"%s\"", info->name));
@@ -80,7 +86,7 @@ static weft_status find_sizes(const weft_graph *graph, const weft_compile_option
     return WEFT_OK;
 }
 
-weft_status weft_add_seeds(weft_graph *graph, const weft_compile_options *options) {
+weft_status weft_add_seeds(weft_graph *graph, const weft_given_inputs *inputs) {
     for (size_t i = 0; i < graph->outputs.count; i++) {
         weft_named_value y = graph->outputs.items[i];
         weft_value_info seed = {.name = weft_graph_format(graph, WEFT_GRADIENT_PREFIX "%s", y.name),
@@ -90,7 +96,7 @@ weft_status weft_add_seeds(weft_graph *graph, const weft_compile_options *option
                                 .seed_of = y.name,
                                 .producer = -1};
         if (graph->error || !weft_is_float(seed.type.dtype) ||
-            (options->input_count && !weft_find_input(options, seed.name)))
+            (inputs->tensors && !weft_find_input(inputs, seed.name)))
             continue;
         weft_value value = weft_graph_add_value(graph, seed);
         WEFT_RETURN_IF(WEFT_PUSH(&graph->sources, value));
@@ -103,21 +109,24 @@ weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *
     weft_status status = WEFT_OK;
     int64_t *sizes = NULL;
     weft_graph *bound = NULL;
+    weft_given_inputs inputs = {0};
     WEFT_REQUIRE((options->dims || !options->dim_count) &&
                      (options->inputs || !options->input_count),
                  WEFT_E_INVALID, "options: dims or inputs are counted, but null");
     WEFT_REQUIRE(!graph->bound, WEFT_E_INVALID, "a graph in a pass cannot be compiled");
     WEFT_TRY(weft_graph_verify(graph));
     WEFT_ALLOC(sizes, graph->symbols.count);
-    WEFT_TRY(find_sizes(graph, options, sizes));
+    WEFT_TRY(weft_index_inputs(options, &inputs));
+    WEFT_TRY(find_sizes(graph, options, &inputs, sizes));
     WEFT_TRY(weft_graph_clone(graph, &bound));
     WEFT_TRY(weft_graph_bind(bound, sizes));
     if (options->gradients)
-        WEFT_TRY(weft_add_seeds(bound, options));
+        WEFT_TRY(weft_add_seeds(bound, &inputs));
     *out = bound;
     bound = NULL;
 done:
     weft_graph_destroy(bound);
+    weft_table_release(&inputs.by_name);
     free(sizes);
     return status;
 }

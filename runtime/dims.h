@@ -1,6 +1,7 @@
 #ifndef WEFT_RUNTIME_DIMS_H
 #define WEFT_RUNTIME_DIMS_H
 
+#include "base/table.h"
 #include "graph/graph.h"
 
 #include <weft/runtime.h>
@@ -10,11 +11,19 @@
 weft_status weft_bind_dims(const weft_graph *graph, const weft_compile_options *options,
                            weft_graph **out);
 
-/* Gives each float output of a bound graph its seed or, if `options` has inputs, those among them.
- */
-weft_status weft_add_seeds(weft_graph *graph, const weft_compile_options *options);
+/* The inputs among compile options, by name. */
+typedef struct weft_given_inputs {
+    const weft_tensor *tensors;
+    weft_table by_name;
+} weft_given_inputs;
 
-/* The tensor of that name, or null. */
-const DLTensor *weft_find_input(const weft_compile_options *options, const char *name);
+/* Release `by_name`, after a failure too. */
+weft_status weft_index_inputs(const weft_compile_options *options, weft_given_inputs *out);
+
+/* The first tensor of that name, or null. */
+const DLTensor *weft_find_input(const weft_given_inputs *inputs, const char *name);
+
+/* Gives each float output of a bound graph its seed or, if there are inputs, those among them. */
+weft_status weft_add_seeds(weft_graph *graph, const weft_given_inputs *inputs);
 
 #endif

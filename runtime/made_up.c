@@ -4,7 +4,6 @@
 #include "graph/ops/moe.h"
 #include "graph/ops/rowwise.h"
 #include "graph/ops/sparse.h"
-#include "runtime/dims.h"
 
 /* Every operator with tokens has its queries and keys here, and WEFT_PACKING_INPUTS in this order.
  */
@@ -150,7 +149,7 @@ void weft_make_up_group_sizes(int64_t rows, const weft_type *type, void *data) {
 }
 
 /* The cu_seqlens of a node as the check will have them, or null if the graph computes them. */
-static weft_status find_offsets(const weft_graph *graph, const weft_compile_options *options,
+static weft_status find_offsets(const weft_graph *graph, const weft_given_inputs *inputs,
                                 weft_value value, weft_arena *arena, const void **out) {
     const weft_node *nodes = graph->nodes.items;
     for (int32_t at; (at = weft_info(graph, value)->producer) >= 0 && nodes[at].op->is_view;)
@@ -158,7 +157,7 @@ static weft_status find_offsets(const weft_graph *graph, const weft_compile_opti
     const weft_value_info *info = weft_info(graph, value);
     if (info->origin != WEFT_FROM_INPUT)
         return WEFT_OK;
-    const DLTensor *given = weft_find_input(options, info->name);
+    const DLTensor *given = weft_find_input(inputs, info->name);
     if (given && given->data && weft_tensor_on_host(given)) {
         *out = (const char *)given->data + given->byte_offset;
         return WEFT_OK;
@@ -174,7 +173,7 @@ static weft_status find_offsets(const weft_graph *graph, const weft_compile_opti
 }
 
 /* Folds each row of indices into its query's sequence. Where that is unknown, only -1 is safe. */
-static weft_status fit_sequences(const weft_graph *graph, const weft_compile_options *options,
+static weft_status fit_sequences(const weft_graph *graph, const weft_given_inputs *inputs,
                                  const weft_node *reader, const weft_type *type, int32_t *indices) {
     weft_status status = WEFT_OK;
     weft_arena arena = {0};
@@ -183,7 +182,7 @@ static weft_status fit_sequences(const weft_graph *graph, const weft_compile_opt
     bool known = type->dims[0] == tokens.queries;
     for (int port = WEFT_SPARSE_CU_Q; port < WEFT_SPARSE_CU_Q + PACKING_PORTS; port++) {
         if (reader->in[port])
-            WEFT_TRY(find_offsets(graph, options, reader->in[port], &arena, &in[port]));
+            WEFT_TRY(find_offsets(graph, inputs, reader->in[port], &arena, &in[port]));
         known &= in[port] || !reader->in[port];
     }
     known = known && weft_broken_sequence(&tokens, in) < 0;
@@ -197,7 +196,7 @@ done:
     return status;
 }
 
-static weft_status fill_integers(const weft_graph *graph, const weft_compile_options *options,
+static weft_status fill_integers(const weft_graph *graph, const weft_given_inputs *inputs,
                                  weft_value source, unsigned short *random, void *data) {
     const weft_type *type = weft_type_of(graph, source);
     demands d;
@@ -216,15 +215,15 @@ static weft_status fill_integers(const weft_graph *graph, const weft_compile_opt
         weft_store(type->dtype, data, i,
                    none ? -1 : (double)((d.counts ? i : nrand48(random)) % d.limit));
     }
-    return d.packed_reader ? fit_sequences(graph, options, d.packed_reader, type, data) : WEFT_OK;
+    return d.packed_reader ? fit_sequences(graph, inputs, d.packed_reader, type, data) : WEFT_OK;
 }
 
-weft_status weft_make_up(const weft_graph *graph, const weft_compile_options *options,
+weft_status weft_make_up(const weft_graph *graph, const weft_given_inputs *inputs,
                          weft_value source, void *data) {
     const weft_type *type = weft_type_of(graph, source);
     unsigned short random[3] = {0x330E, (unsigned short)source, 0x1234};
     if (type->dtype == WEFT_I32 || type->dtype == WEFT_I64)
-        return fill_integers(graph, options, source, random, data);
+        return fill_integers(graph, inputs, source, random, data);
     for (int64_t i = 0, count = weft_elements(type); i < count; i++) {
         double u = erand48(random);
         if (weft_is_fp8(type->dtype)) /* The codes below 0x38 are below 1. */

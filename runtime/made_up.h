@@ -2,14 +2,12 @@
 #ifndef WEFT_RUNTIME_MADE_UP_H
 #define WEFT_RUNTIME_MADE_UP_H
 
-#include "graph/graph.h"
-
-#include <weft/runtime.h>
+#include "runtime/dims.h"
 
 /* Fills the zeroed tensor of a bound graph's source. Floats lie in [-1, 1), most flags are set, and
  * integers are valid for every node that reads them, directly or after a change of layout. They
- * agree with the inputs that `options` has. */
-weft_status weft_make_up(const weft_graph *graph, const weft_compile_options *options,
+ * agree with `inputs`. */
+weft_status weft_make_up(const weft_graph *graph, const weft_given_inputs *inputs,
                          weft_value source, void *data);
 
 /* What packed sequences must fit. */

@@ -241,9 +241,12 @@ static weft_status allocate_program(const weft_plan *plan, const draft *d) {
 
 static weft_status index_names(weft_plan *plan) {
     const weft_graph *graph = plan->graph;
-    for (size_t i = 0; i < graph->sources.count; i++)
-        WEFT_RETURN_IF(weft_table_put_name(
-            &plan->source_index, weft_info(graph, graph->sources.items[i])->name, (int64_t)i));
+    for (size_t i = 0; i < graph->sources.count; i++) {
+        const weft_value_info *info = weft_info(graph, graph->sources.items[i]);
+        WEFT_RETURN_IF(weft_table_put_name(&plan->source_index, info->name, (int64_t)i));
+        if (info->origin == WEFT_FROM_INPUT)
+            WEFT_RETURN_IF(WEFT_PUSH(&plan->inputs, graph->sources.items[i]));
+    }
     for (size_t i = 0; i < graph->outputs.count; i++)
         WEFT_RETURN_IF(
             weft_table_put_name(&plan->output_index, graph->outputs.items[i].name, (int64_t)i));

@@ -61,6 +61,7 @@ struct weft_plan {
     bool *is_saved;
     struct weft_saved *resident; /* The forward call whose values are still at their homes. */
     weft_table source_index, output_index; /* By name. */
+    WEFT_ARRAY(weft_value) inputs;         /* The sources that a run is given. */
     weft_state *state;                     /* For runs that bring none. */
     struct weft_replays *replays;          /* Its CUDA graphs; see runtime/replay.h. */
     size_t *first_alike;                   /* Of an outline; see graph/alike.h. */

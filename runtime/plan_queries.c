@@ -23,6 +23,7 @@ void weft_plan_destroy(weft_plan *plan) {
     weft_plan_release_programs(plan);
     weft_state_destroy(plan->state);
     weft_end_turn(plan->context);
+    free(plan->inputs.items);
     weft_table_release(&plan->source_index);
     weft_table_release(&plan->output_index);
     weft_arena_release(&plan->arena);
@@ -34,14 +35,11 @@ void weft_plan_destroy(weft_plan *plan) {
 }
 
 bool weft_plan_input(const weft_plan *plan, size_t index, weft_tensor *out) {
-    for (size_t i = 0; i < plan->graph->sources.count; i++) {
-        const weft_value_info *info = weft_info(plan->graph, plan->graph->sources.items[i]);
-        if (info->origin == WEFT_FROM_INPUT && index-- == 0) {
-            *out = (weft_tensor){info->name, weft_host_tensor(&info->type, NULL)};
-            return true;
-        }
-    }
-    return false;
+    if (index >= plan->inputs.count)
+        return false;
+    const weft_value_info *info = weft_info(plan->graph, plan->inputs.items[index]);
+    *out = (weft_tensor){info->name, weft_host_tensor(&info->type, NULL)};
+    return true;
 }
 
 bool weft_plan_output(const weft_plan *plan, size_t index, weft_tensor *out) {

@@ -1,6 +1,5 @@
 /* Checks the tensors of a run, and sets the ranks going. */
 #include "graph/gradient.h"
-#include "passes/phases.h"
 #include "runtime/group.h"
 #include "runtime/saved.h"
 
@@ -18,6 +17,12 @@ static weft_status check_tensor(const weft_context *context, const DLTensor *ten
     return WEFT_OK;
 }
 
+static bool is_gradient_output(const weft_plan *plan, size_t index) {
+    const char *subject = weft_gradient_subject(plan->graph->outputs.items[index].name);
+    int64_t source = subject ? weft_table_get_name(&plan->source_index, subject) : -1;
+    return source >= 0 && weft_info(plan->graph, plan->graph->sources.items[source])->wants_grad;
+}
+
 /* Unknown inputs are ignored, but a seed would then be missing from the gradients. */
 static weft_status match_input(weft_run *run, const weft_tensor *input) {
     const weft_plan *plan = run->plan;
@@ -28,8 +33,7 @@ static weft_status match_input(weft_run *run, const weft_tensor *input) {
     if (index >= 0 || !output || run->phase == WEFT_FORWARD_ONLY)
         return WEFT_OK;
     int64_t seeded = weft_table_get_name(&plan->output_index, output);
-    WEFT_EXPECT(seeded < 0 ||
-                    !weft_is_gradient_output(plan->graph, plan->graph->outputs.count - 1) ||
+    WEFT_EXPECT(seeded < 0 || !is_gradient_output(plan, plan->graph->outputs.count - 1) ||
                     !weft_is_float(
                         weft_type_of(plan->graph, plan->graph->outputs.items[seeded].value)->dtype),
                 WEFT_E_INVALID,
@@ -65,7 +69,7 @@ static weft_status match_output(weft_run *run, const weft_tensor *output) {
     int64_t index = weft_table_get_name(&plan->output_index, name);
     WEFT_EXPECT(index >= 0, WEFT_E_NOT_FOUND, "the graph has no output \"%s\"", name);
     WEFT_EXPECT(!run->outputs[index], WEFT_E_INVALID, "output \"%s\" is given twice", name);
-    bool backward = run->saved && weft_is_gradient_output(plan->graph, (size_t)index);
+    bool backward = run->saved && is_gradient_output(plan, (size_t)index);
     WEFT_EXPECT(belongs_to_run(run, backward), WEFT_E_INVALID,
                 "output \"%s\" comes from the %s call", name, backward ? "backward" : "forward");
     run->outputs[index] = &output->tensor;

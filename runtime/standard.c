@@ -6,30 +6,25 @@
 #include <string.h>
 
 /* Passes and kernels move roundings, so the coarsest float in a graph sets how far results move. */
-typedef struct precision {
-    double limit;
-    double shake; /* A relative change that moves most numbers, by a rounding or a few. */
-} precision;
-
-static precision precision_of(const weft_graph *graph) {
+static weft_precision precision_of(const weft_graph *graph) {
     for (size_t i = 0; i < graph->nodes.count; i++) {
         const weft_node *node = &graph->nodes.items[i];
         if (node->op == &weft_op_attention && node->attrs[WEFT_ATTENTION_FP8].integer)
-            return (precision){0.2, 0x3p-8}; /* Until a pass quantises it, it is exact. */
+            return (weft_precision){0.2, 0x3p-8}; /* Until a pass quantises it, it is exact. */
     }
-    precision coarsest = {1e-4, 0x1p-20};
+    weft_precision coarsest = {1e-4, 0x1p-20};
     for (size_t value = 0; value < graph->values.count; value++) {
         if (graph->values.items[value].type.dtype == WEFT_BF16)
-            return (precision){5e-2, 0x3p-10};
+            return (weft_precision){5e-2, 0x3p-10};
         if (graph->values.items[value].type.dtype == WEFT_F16)
-            coarsest = (precision){1e-2, 0x3p-13};
+            coarsest = (weft_precision){1e-2, 0x3p-13};
     }
     return coarsest;
 }
 
 weft_status weft_standard_create(const weft_trial *trial, const weft_graph *graph,
                                  weft_standard *out) {
-    *out = (weft_standard){.trial = trial};
+    *out = (weft_standard){.trial = trial, .precision = precision_of(graph)};
     WEFT_RETURN_IF(weft_graph_clone(graph, &out->graph));
     return weft_trial_run(trial, trial->reference, trial->weights, graph, &out->expected);
 }
@@ -55,7 +50,7 @@ static weft_status run_shaken(weft_standard *standard, int shake) {
     const weft_trial *trial = standard->trial;
     weft_graph *graph = NULL;
     WEFT_TRY(weft_graph_clone(standard->graph, &graph));
-    double factor = 1 + strengths[shake] * precision_of(graph).shake;
+    double factor = 1 + strengths[shake] * standard->precision.shake;
     for (size_t i = 0; i < standard->graph->nodes.count; i++)
         for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
             const weft_node *node = &standard->graph->nodes.items[i];
@@ -114,7 +109,7 @@ weft_status weft_standard_judge(weft_standard *standard, const weft_tensor *got,
     *out = weft_measure_error(expected, &got->tensor);
     if (!weft_is_float(weft_dtype_from_dlpack(expected->dtype)))
         return WEFT_OK;
-    out->limit = precision_of(standard->graph).limit;
+    out->limit = standard->precision.limit;
     /* A tensor with few noisy elements can come through one shake almost unchanged. */
     for (int shake = 0; shake < WEFT_SHAKES && out->error > out->limit && isfinite(out->error);
          shake++) {

@@ -6,9 +6,15 @@
 
 enum { WEFT_SHAKES = 4 };
 
+typedef struct weft_precision {
+    double limit;
+    double shake; /* A relative change that moves most numbers, by a rounding or a few. */
+} weft_precision;
+
 typedef struct weft_standard {
     const weft_trial *trial;
     weft_graph *graph;
+    weft_precision precision;
     weft_tensor_list expected;
     /* With the inputs about one rounding off, each in its own way. Empty until it is needed. */
     weft_tensor_list shaken[WEFT_SHAKES];

@@ -54,11 +54,11 @@ static weft_status make_up_quantised(weft_trial *trial, const weft_value_info *i
 }
 
 static weft_status supply(weft_trial *trial, const weft_graph *graph, weft_value source,
-                          const weft_compile_options *options) {
+                          const weft_given_inputs *inputs, bool has_weights) {
     const weft_value_info *info = weft_info(graph, source);
     bool parameter = info->origin == WEFT_FROM_PARAMETER;
-    const DLTensor *given = weft_find_input(options, info->name);
-    if (parameter && options->weights)
+    const DLTensor *given = weft_find_input(inputs, info->name);
+    if (parameter && has_weights)
         return WEFT_OK;
     if (weft_is_quantised(info->storage))
         return make_up_quantised(trial, info, (uint64_t)source);
@@ -66,7 +66,7 @@ static weft_status supply(weft_trial *trial, const weft_graph *graph, weft_value
         return weft_tensor_list_add(&trial->inputs, info->name, *given);
     WEFT_RETURN_IF(add_zeros(&trial->inputs, info->name, &info->type));
     const DLTensor *made = &weft_tensor_list_find(&trial->inputs, info->name)->tensor;
-    WEFT_RETURN_IF(weft_make_up(graph, options, source, made->data));
+    WEFT_RETURN_IF(weft_make_up(graph, inputs, source, made->data));
     return parameter ? weft_weights_add(trial->weights, info->name, made, 1, 0) : WEFT_OK;
 }
 
@@ -77,9 +77,12 @@ weft_status weft_trial_create(const weft_context *context, int ranks, const weft
     WEFT_RETURN_IF(weft_weights_create(out->reference, &out->weights));
     if (options->weights)
         WEFT_RETURN_IF(weft_weights_copy_sources(out->weights, options->weights));
-    for (size_t i = 0; i < bound->sources.count; i++)
-        WEFT_RETURN_IF(supply(out, bound, bound->sources.items[i], options));
-    return WEFT_OK;
+    weft_given_inputs inputs;
+    weft_status status = weft_index_inputs(options, &inputs);
+    for (size_t i = 0; i < bound->sources.count && !status; i++)
+        status = supply(out, bound, bound->sources.items[i], &inputs, options->weights != NULL);
+    weft_table_release(&inputs.by_name);
+    return status;
 }
 
 void weft_trial_release(weft_trial *trial) {
