@@ -140,6 +140,15 @@ static void the_fingerprint_follows_the_examples(void **state) {
     require(fingerprint_of("x", pinned) != fingerprint_of("y", pinned));
 }
 
+/* The pairs ab/cd, e/fgh and ij/a. The files stand for what users have stored, so they are never
+ * made again. */
+static void marks_of_the_first_format_load(void **state) {
+    (void)state;
+    weft_loader_options options = {.in_order = true, .mask_documents = true};
+    assert_string_equal(spell_epoch(fixture_path("marked.v1"), options),
+                        "abcd.|e>-cd.-f gh.|ija>h.--a.");
+}
+
 static ino_t inode_of(const char *path) {
     struct stat info;
     require(stat(path, &info) == 0);
@@ -187,6 +196,7 @@ static void nothing_piles_up(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_order_never_changes),
+        cmocka_unit_test(marks_of_the_first_format_load),
         cmocka_unit_test(an_epoch_scores_every_token_once),
         cmocka_unit_test(documents_are_found_in_packed_data),
         cmocka_unit_test(bad_requests_are_refused),

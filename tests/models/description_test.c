@@ -35,6 +35,15 @@ static void loads_back_identically(void **state) {
     weft_outputs_destroy(original);
 }
 
+/* The files stand for what users have stored, so they are never made again. */
+static void a_file_of_the_first_format_loads(void **state) {
+    const char *fixture = *(const char *const *)*state;
+    const char *stored = source_path(text_of("tests/fixtures/descriptions/%s.v1.json", fixture));
+    weft_outputs *original = score_tokens(fixture_path(fixture, "model"), defaults, 20);
+    assert_true(same_logits(original, score_tokens(stored, defaults, 20)));
+    weft_outputs_destroy(original);
+}
+
 static const char *example(void) {
     return source_path("examples/tiny-llama.json");
 }
@@ -197,5 +206,6 @@ int main(void) {
 #endif
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    return failures + RUN_TABLE(fixtures, loads_back_identically);
+    return failures + RUN_TABLE(fixtures, loads_back_identically) +
+           RUN_TABLE(fixtures, a_file_of_the_first_format_loads);
 }
