@@ -10,6 +10,7 @@ typedef struct weft_draft {
     const char *path; /* Borrowed. */
     char *temporary;
     bool is_named; /* The temporary name exists. */
+    char *older;   /* Where the file that it replaces waits, until all drafts are published. */
 } weft_draft;
 
 /* Release the draft, after a failure too. */
@@ -25,6 +26,11 @@ weft_status weft_draft_ready(weft_draft *draft);
 
 /* Puts a ready draft in the place of whatever has its path. */
 weft_status weft_draft_publish(weft_draft *draft);
+
+/* Publishes all the drafts or, after a failure, none. One that has only a path removes that file.
+ * The last one's old file goes first and its new one comes last, so neither is ever among the
+ * other's companions. */
+weft_status weft_drafts_publish(weft_draft *const *drafts, size_t count);
 
 /* Discards it, unless it was published. A zeroed draft is fine. */
 void weft_draft_release(weft_draft *draft);

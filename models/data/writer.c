@@ -158,25 +158,14 @@ done:
     return status;
 }
 
-static weft_status remove_old(const char *path) {
-    return unlink(path) == 0 || errno == ENOENT ? WEFT_OK : weft_file_error(path, "replace");
-}
-
-/* The index goes first and comes last, so there is never one beside files that are not its own. */
+/* The index is the last, so there is never one beside files that are not its own. */
 weft_status weft_data_writer_publish(weft_data_writer *writer) {
-    weft_status status = WEFT_OK;
-    bool has_marks = writer->kept.needs_marks;
     int folder = open(writer->paths->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder >= 0) /* Two writers take turns, where the file system has locks. */
         flock(folder, LOCK_EX);
-    WEFT_TRY(weft_draft_ready(&writer->tokens));
-    WEFT_TRY(has_marks ? weft_draft_ready(&writer->marks) : WEFT_OK);
-    WEFT_TRY(weft_draft_ready(&writer->index));
-    WEFT_TRY(remove_old(writer->paths->index));
-    WEFT_TRY(weft_draft_publish(&writer->tokens));
-    WEFT_TRY(has_marks ? weft_draft_publish(&writer->marks) : remove_old(writer->paths->marks));
-    WEFT_TRY(weft_draft_publish(&writer->index));
-done:
+    writer->marks.path = writer->paths->marks; /* Older marks go even if there are no new ones. */
+    weft_draft *drafts[] = {&writer->tokens, &writer->marks, &writer->index};
+    weft_status status = weft_drafts_publish(drafts, WEFT_COUNT(drafts));
     if (folder >= 0)
         close(folder);
     return status;
