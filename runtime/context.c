@@ -340,6 +340,16 @@ void weft_context_warn(const weft_context *context, weft_status status) {
     weft_status_free(status);
 }
 
+void weft_context_warn_of_cache(weft_context *context, weft_status status) {
+    if (status && !context->has_warned_of_cache) {
+        context->has_warned_of_cache = true;
+        weft_context_warn(context,
+                          weft_status_wrap(status, "kernels will not be kept for next time"));
+    } else {
+        weft_status_free(status);
+    }
+}
+
 static void count_memory(weft_context *context, int rank, int64_t change) {
     int64_t used = context->rank[rank].used_bytes += change;
     weft_trace_count(context->trace, "memory", rank, weft_now_ns(), used);

@@ -47,6 +47,7 @@ struct weft_context {
     unsigned compile_count;
     struct weft_kernels *kernels;
     struct weft_rulings *rulings; /* Null if every node takes the target's candidate, untried. */
+    bool has_warned_of_cache;
     weft_trace *trace;
     weft_snapshot *snapshot; /* With a trace. */
     pthread_mutex_t own_turn;
@@ -102,6 +103,9 @@ static inline bool weft_on_host(const weft_context *context) {
 
 /* Sends a status's message to the log as a warning, and frees it. */
 void weft_context_warn(const weft_context *context, weft_status status);
+
+/* The same for a failure to write to the cache, of which only the first is worth a warning. */
+void weft_context_warn_of_cache(weft_context *context, weft_status status);
 
 /* Fills in `stages` from the options and WEFT_FAULT. */
 weft_status weft_context_set_stages(weft_context *context);

@@ -25,8 +25,7 @@ struct weft_kernels {
     weft_progress progress;
     bool has_fingerprint;
     weft_digest fingerprint;
-    _Atomic(weft_status) store_failure; /* The first; it is worth one warning. */
-    bool warned;
+    _Atomic(weft_status) store_failure; /* The first of a build. */
 };
 
 weft_status weft_kernels_create(weft_context *context, weft_kernels **out) {
@@ -42,7 +41,6 @@ void weft_kernels_destroy(weft_kernels *kernels) {
         return;
     for (size_t i = 0; i < kernels->entries.count; i++)
         weft_status_free(kernels->entries.items[i].failure);
-    weft_status_free(kernels->store_failure);
     weft_table_release(&kernels->ids);
     weft_arena_release(&kernels->arena);
     free(kernels->entries.items);
@@ -172,12 +170,7 @@ weft_status weft_kernels_build(weft_kernels *kernels) {
     for (size_t i = 0; i < kernels->queue.count; i++)
         kernels->entries.items[kernels->queue.items[i]].queued = false;
     kernels->queue.count = 0;
-    if (kernels->store_failure && !kernels->warned) {
-        kernels->warned = true;
-        weft_context_warn(kernels->context,
-                          weft_status_wrap(weft_status_copy(kernels->store_failure),
-                                           "kernels will be compiled again next time"));
-    }
+    weft_context_warn_of_cache(kernels->context, atomic_exchange(&kernels->store_failure, WEFT_OK));
     return status;
 }
 

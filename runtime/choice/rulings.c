@@ -62,18 +62,11 @@ weft_status weft_rulings_find(weft_context *context, const weft_contest *contest
     fresh.is_settled = fetch(context, fresh.disk_key, &fresh.ruling);
     if (!fresh.is_settled)
         (void)fetch(context, crash_key(&fresh), &fresh.ruling);
-    WEFT_RETURN_IF(WEFT_PUSH(&rulings->known, fresh));
-    return weft_table_put(&rulings->by_key, &contest->key, sizeof contest->key, (int64_t)*out);
-}
-
-static void warn_once(weft_context *context, weft_status stored) {
-    if (stored && !context->rulings->has_warned) {
-        context->rulings->has_warned = true;
-        weft_context_warn(context,
-                          weft_status_wrap(stored, "kernels will be tried again next time"));
-    } else {
-        weft_status_free(stored);
-    }
+    WEFT_RETURN_IF(WEFT_RESERVE(&rulings->known, *out + 1));
+    WEFT_RETURN_IF(
+        weft_table_put(&rulings->by_key, &contest->key, sizeof contest->key, (int64_t)*out));
+    rulings->known.items[rulings->known.count++] = fresh;
+    return WEFT_OK;
 }
 
 void weft_rulings_publish(weft_context *context, weft_known_ruling *known) {
@@ -81,7 +74,7 @@ void weft_rulings_publish(weft_context *context, weft_known_ruling *known) {
     weft_bytes entry = {(char *)&known->ruling, sizeof known->ruling};
     if (!folder)
         return;
-    warn_once(context, weft_cache_store_once(folder, known->disk_key, &entry));
+    weft_context_warn_of_cache(context, weft_cache_store_once(folder, known->disk_key, &entry));
     weft_ruling own = known->ruling;
     (void)fetch(context, known->disk_key, &known->ruling);
     for (weft_candidate c = WEFT_NEWEST; c < WEFT_PLAIN; c++)
@@ -94,7 +87,7 @@ void weft_rulings_note_crash(weft_context *context, const weft_known_ruling *kno
     const char *folder = context->rulings->folder;
     weft_bytes entry = {(char *)so_far, sizeof *so_far};
     if (folder)
-        warn_once(context, weft_cache_store(folder, crash_key(known), &entry));
+        weft_context_warn_of_cache(context, weft_cache_store(folder, crash_key(known), &entry));
 }
 
 /* What a process tells the others of one ruling. Zeros pad its list. */

@@ -20,7 +20,6 @@ typedef struct weft_rulings {
     weft_table by_key;
     char *folder;        /* In the cache's; null without one. */
     int64_t patience_ns; /* See weft_judge. */
-    bool has_warned;     /* That the cache cannot be written. */
 } weft_rulings;
 
 weft_status weft_rulings_create(const char *cache_folder, weft_rulings **out);
