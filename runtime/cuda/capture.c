@@ -56,14 +56,14 @@ static void delist(const weft_cuda_capture *capture) {
     pthread_mutex_unlock(&device->lock);
 }
 
-static weft_status destroy_handles(weft_cuda_capture *capture) {
-    WEFT_RETURN_IF(weft_cuda_enter(capture->device));
+static void destroy_handles(weft_cuda_capture *capture) {
+    weft_status refusal = weft_cuda_enter(capture->device);
     if (capture->graph)
         (void)weft_cu.cuGraphExecDestroy(capture->graph);
     if (capture->base.staging)
         (void)weft_cu.cuMemFreeHost(capture->base.staging);
     weft_pending_release(capture->collectives.items, capture->collectives.count);
-    return weft_cuda_leave(WEFT_OK);
+    weft_cuda_end_cleanup(refusal);
 }
 
 static void discard(weft_capture *opaque) {
@@ -71,7 +71,7 @@ static void discard(weft_capture *opaque) {
     if (!capture)
         return;
     delist(capture);
-    weft_status_free(destroy_handles(capture));
+    destroy_handles(capture);
     free(capture->collectives.items);
     free(capture);
 }
@@ -112,7 +112,10 @@ static weft_status begin(weft_device *device, int64_t staging_bytes, bool commun
         (weft_cuda_capture){.device = (weft_cuda_device *)device, .use = WEFT_CAPTURE_BEING_MADE};
     *out = &capture->base;
     WEFT_RETURN_IF(weft_cuda_enter(capture->device));
-    WEFT_RETURN_IF(weft_cuda_leave(start(capture, staging_bytes, communicates)));
+    weft_status status = start(capture, staging_bytes, communicates);
+    if (status)
+        return weft_cuda_leave(status);
+    /* The context stays current, so that nothing can keep `end` from ending the capture. */
     if (communicates)
         enlist(capture);
     return WEFT_OK;
@@ -135,11 +138,8 @@ static weft_status instantiate(weft_cuda_capture *capture, weft_status status) {
 static weft_status end(weft_capture *opaque, weft_status status) {
     weft_cuda_capture *capture = (weft_cuda_capture *)opaque;
     direct_queues_to(capture->device, NULL);
-    weft_status refusal = weft_cuda_enter(capture->device);
-    bool entered = !refusal;
-    status = entered ? instantiate(capture, status) : weft_status_first(status, refusal);
-    status = weft_status_first(status, set_use(capture, WEFT_CAPTURE_IDLE));
-    return entered ? weft_cuda_leave(status) : status;
+    status = instantiate(capture, status);
+    return weft_cuda_leave(weft_status_first(status, set_use(capture, WEFT_CAPTURE_IDLE)));
 }
 
 static weft_status launch(weft_cuda_queue *queue, weft_cuda_capture *capture) {

@@ -65,12 +65,12 @@ static weft_status describe(weft_text *out) {
     return WEFT_OK;
 }
 
-static weft_status release_in_context(weft_cuda_device *device) {
-    WEFT_RETURN_IF(weft_cuda_enter(device));
+static void release_in_context(weft_cuda_device *device) {
+    weft_status refusal = weft_cuda_enter(device);
     for (size_t i = 0; i < device->modules.count; i++)
         (void)weft_cu.cuModuleUnload(device->modules.items[i]);
     weft_uploader_destroy(device->uploader);
-    return weft_cuda_leave(WEFT_OK);
+    weft_cuda_end_cleanup(refusal);
 }
 
 static void close_device(weft_device *opaque) {
@@ -79,7 +79,7 @@ static void close_device(weft_device *opaque) {
         return;
     weft_cuda_close_queue((weft_queue *)device->capture_queue);
     if (device->context) {
-        weft_status_free(release_in_context(device));
+        release_in_context(device);
         (void)weft_cu.cuDevicePrimaryCtxRelease(device->handle);
     }
     pthread_mutex_destroy(&device->lock);
@@ -123,14 +123,17 @@ static weft_status allocate(weft_device *device, int64_t bytes, weft_address *ou
     CUdeviceptr memory = 0;
     WEFT_RETURN_IF(weft_cuda_enter((weft_cuda_device *)device));
     weft_status status = weft_cuda_leave(WEFT_CU(cuMemAlloc, &memory, (size_t)bytes));
-    *out = memory;
+    if (status && memory) /* Leaving failed, so the context is still current. */
+        (void)weft_cu.cuMemFree(memory);
+    *out = status ? 0 : memory;
     return weft_status_wrap(status, "allocating %lld bytes on the GPU", (long long)bytes);
 }
 
 static void release(weft_device *device, weft_address memory, int64_t bytes) {
     (void)bytes;
-    weft_status status = weft_cuda_enter((weft_cuda_device *)device);
-    weft_status_free(status ? status : weft_cuda_leave(WEFT_CU(cuMemFree, memory)));
+    weft_status refusal = weft_cuda_enter((weft_cuda_device *)device);
+    (void)weft_cu.cuMemFree(memory);
+    weft_cuda_end_cleanup(refusal);
 }
 
 static weft_status find_free_bytes(weft_device *device, int64_t *out) {

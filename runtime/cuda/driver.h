@@ -111,6 +111,12 @@ static inline weft_status weft_cuda_leave(weft_status status) {
     return weft_status_first(status, WEFT_CU(cuCtxPopCurrent, &popped));
 }
 
+/* Ends a clean-up, which goes ahead even if entering was refused: most of it needs no context, and
+ * NCCL would wait for ever for a graph that was left. */
+static inline void weft_cuda_end_cleanup(weft_status refusal) {
+    weft_status_free(refusal ? refusal : weft_cuda_leave(WEFT_OK));
+}
+
 /* With a new stream. `flags` are cuStreamCreate's. */
 weft_status weft_cuda_open_own_queue(weft_cuda_device *device, unsigned flags,
                                      weft_cuda_queue **out);

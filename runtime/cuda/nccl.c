@@ -41,10 +41,10 @@ static void abort_group(weft_group *opaque) {
         pthread_mutex_unlock(&self->lock);
         if (!comm)
             continue;
-        weft_status status = weft_cuda_enter(self->device);
+        weft_status refusal = weft_cuda_enter(self->device);
         weft_cuda_revoke_captures(self->device);
         (void)weft_nccl.ncclCommAbort(comm);
-        weft_status_free(status ? status : weft_cuda_leave(WEFT_OK));
+        weft_cuda_end_cleanup(refusal);
     }
 }
 
@@ -257,9 +257,9 @@ static void close_group(weft_group *opaque) {
     abort_group(opaque); /* Whatever a failure has left. */
     for (int rank = group->first; rank < group->end; rank++) {
         member *self = &group->members[rank];
-        weft_status status = weft_cuda_enter(self->device);
+        weft_status refusal = weft_cuda_enter(self->device);
         weft_pending_release(self->pending.ring, WEFT_MOST_PENDING);
-        weft_status_free(status ? status : weft_cuda_leave(WEFT_OK));
+        weft_cuda_end_cleanup(refusal);
         pthread_mutex_destroy(&self->lock);
     }
     free(group->members);

@@ -36,21 +36,21 @@ weft_status weft_cuda_open_queue(weft_device *opaque, void *stream, weft_queue *
     return status;
 }
 
-static weft_status destroy_handles(weft_cuda_queue *queue) {
-    WEFT_RETURN_IF(weft_cuda_enter(queue->device));
+static void destroy_handles(weft_cuda_queue *queue) {
+    weft_status refusal = weft_cuda_enter(queue->device);
     for (size_t i = 0; i < queue->marks.count; i++)
         (void)weft_cu.cuEventDestroy(queue->marks.items[i]);
     for (size_t i = 0; i < queue->signals.count; i++)
         (void)weft_cu.cuEventDestroy(queue->signals.items[i]);
     if (queue->owns_stream)
         (void)weft_cu.cuStreamDestroy(queue->stream);
-    return weft_cuda_leave(WEFT_OK);
+    weft_cuda_end_cleanup(refusal);
 }
 
 void weft_cuda_close_queue(weft_queue *opaque) {
     for (weft_cuda_queue *queue = (weft_cuda_queue *)opaque, *side; queue; queue = side) {
         side = queue->side;
-        weft_status_free(destroy_handles(queue));
+        destroy_handles(queue);
         free(queue->marks.items);
         free(queue->signals.items);
         free(queue);
