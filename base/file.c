@@ -19,6 +19,12 @@ weft_status weft_file_error(const char *path, const char *action) {
                      action, strerror_r(error, buffer, sizeof buffer));
 }
 
+weft_status weft_file_exists(const char *path, bool *out) {
+    struct stat info;
+    *out = lstat(path, &info) == 0;
+    return *out || errno == ENOENT || errno == ENOTDIR ? WEFT_OK : weft_file_error(path, "open");
+}
+
 weft_status weft_file_read(const char *path, size_t limit, weft_bytes *out) {
     weft_status status = WEFT_OK;
     weft_text text = {0};
@@ -128,6 +134,8 @@ weft_status weft_file_begin(const char *path, weft_file_writer *writer) {
     *writer = (weft_file_writer){0};
     struct stat info;
     bool exists = stat(path, &info) == 0;
+    if (!exists && errno != ENOENT)
+        return weft_file_error(path, "write");
     bool direct = exists && !S_ISREG(info.st_mode);
     writer->path = exists && !direct ? realpath(path, NULL) : strdup(path);
     if (!writer->path)

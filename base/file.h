@@ -9,6 +9,10 @@
 /* The status for the current errno: "PATH: cannot ACTION: reason". */
 __attribute__((returns_nonnull)) weft_status weft_file_error(const char *path, const char *action);
 
+/* Whether `path` names anything. A dangling link counts, so that opening it says what is wrong. A
+ * look that fails is an error, since the file may well be there. */
+weft_status weft_file_exists(const char *path, bool *out);
+
 /* Reads at most `limit` bytes, and refuses a longer file. A zero byte follows the data. */
 weft_status weft_file_read(const char *path, size_t limit, weft_bytes *out);
 

@@ -6,8 +6,10 @@
 #include "base/signature.h"
 #include "base/text.h"
 
+#include <errno.h>
 #include <math.h>
 #include <string.h>
+#include <utf8proc.h>
 
 static const char *advice_on(const json_error_t *error) {
     if (json_error_code(error) == json_error_premature_end_of_input)
@@ -26,10 +28,14 @@ static weft_status parse(const char *text, size_t size, size_t longest_list, jso
     WEFT_RETURN_IF(weft_json_screen(text, &size, longest_list, &respelt));
     json_error_t error;
     locale_t previous = weft_use_c_locale();
+    errno = 0;
     *out = json_loadb(respelt ? respelt : text, size,
                       JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
+    bool lacks_memory = !*out && errno == ENOMEM; /* Jansson would blame the text. */
     uselocale(previous);
     free(respelt);
+    if (lacks_memory)
+        return weft_out_of_memory();
     WEFT_EXPECT(*out, WEFT_E_INVALID, "not valid JSON at line %d, column %d: %s%s", error.line,
                 error.column, error.text, advice_on(&error));
     return WEFT_OK;
@@ -58,11 +64,42 @@ done:
     return status;
 }
 
+static int append_piece(const char *piece, size_t size, void *text) {
+    weft_text_append(text, piece, size);
+    return 0;
+}
+
+/* json_dumps would not notice that memory ran out within a key, and give a text without it. */
 weft_status weft_json_format(const json_t *json, size_t flags, char **out) {
+    weft_text text = {0};
     locale_t previous = weft_use_c_locale();
-    *out = json_dumps(json, flags | JSON_ENCODE_ANY);
+    if (json_dump_callback(json, append_piece, &text, flags | JSON_ENCODE_ANY) != 0)
+        text.failed = true;
     uselocale(previous);
-    return *out ? WEFT_OK : weft_out_of_memory();
+    *out = NULL;
+    return weft_text_take(&text, out);
+}
+
+json_t *weft_json_copy(json_t *object) {
+    json_t *copy = json_object();
+    if (json_object_update(copy, object) == 0)
+        return copy;
+    json_decref(copy);
+    return NULL;
+}
+
+bool weft_json_can_hold(const char *text) {
+    const utf8proc_uint8_t *at = (const utf8proc_uint8_t *)text;
+    for (utf8proc_ssize_t left = (utf8proc_ssize_t)strlen(text), size; left > 0; left -= size) {
+        if ((size = utf8proc_iterate(at, left, &(utf8proc_int32_t){0})) < 0)
+            return false;
+        at += size;
+    }
+    return true;
+}
+
+json_t *weft_json_label(const char *text) {
+    return json_string(weft_json_can_hold(text) ? text : "(not UTF-8)");
 }
 
 bool weft_json_as_int(const json_t *json, int64_t *out) {

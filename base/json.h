@@ -22,6 +22,15 @@ weft_status weft_json_read_text(const char *path, weft_bytes *out);
 /* Free the text with free. `flags` are Jansson's. */
 weft_status weft_json_format(const json_t *json, size_t flags, char **out);
 
+/* Like json_copy, but null if memory runs out, where that leaves members out. */
+json_t *weft_json_copy(json_t *object);
+
+/* Whether the text is UTF-8. Jansson refuses any other just as it does when memory runs out. */
+bool weft_json_can_hold(const char *text);
+
+/* A string, or a stand-in for one that JSON cannot hold. Null if memory runs out. */
+json_t *weft_json_label(const char *text);
+
 /* False unless `json` is a whole number that a double holds exactly. */
 bool weft_json_as_int(const json_t *json, int64_t *out);
 

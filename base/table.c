@@ -37,9 +37,10 @@ static weft_status grow(weft_table *table) {
 }
 
 weft_status weft_table_put(weft_table *table, const void *key, size_t size, int64_t value) {
-    if (2 * table->count >= table->capacity)
-        WEFT_RETURN_IF(grow(table));
     uint64_t hash = XXH3_64bits(key, size);
+    if (2 * table->count >= table->capacity &&
+        !(table->count && probe(table, key, size, hash)->key))
+        WEFT_RETURN_IF(grow(table));
     struct weft_table_slot *slot = probe(table, key, size, hash);
     if (!slot->key) {
         const void *copy = weft_arena_copy(&table->keys, key, size);

@@ -13,7 +13,7 @@ typedef struct weft_table {
     weft_arena keys;
 } weft_table;
 
-/* Adds or replaces. */
+/* Adds or replaces. Replacing cannot fail. */
 weft_status weft_table_put(weft_table *table, const void *key, size_t size, int64_t value);
 
 /* The key's value, or -1. */

@@ -9,7 +9,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static const char single_name[] = "model.safetensors";
@@ -27,10 +26,12 @@ struct weft_checkpoint {
     weft_arena arena;
 };
 
-/* A dangling link counts, so that opening it names it. */
-static bool has_entry(int folder, const char *name) {
-    struct stat info;
-    return fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) == 0;
+static weft_status has_file(const char *folder, const char *name, bool *out) {
+    weft_arena arena = {0};
+    const char *path = weft_arena_format(&arena, "%s/%s", folder, name);
+    weft_status status = path ? weft_file_exists(path, out) : weft_out_of_memory();
+    weft_arena_release(&arena);
+    return status;
 }
 
 static bool is_foreign_checkpoint(const char *name) {
@@ -62,8 +63,11 @@ weft_status weft_checkpoint_probe(const char *folder) {
     int descriptor = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0)
         return weft_file_error(folder, "open the checkpoint's folder");
-    bool found = has_entry(descriptor, single_name) || has_entry(descriptor, index_name);
     close(descriptor);
+    bool found = false;
+    WEFT_RETURN_IF(has_file(folder, single_name, &found));
+    if (!found)
+        WEFT_RETURN_IF(has_file(folder, index_name, &found));
     if (found)
         return WEFT_OK;
     weft_status advice = weft_checkpoint_explain_foreign(folder);
@@ -122,10 +126,11 @@ weft_status weft_checkpoint_open(const char *folder, weft_checkpoint **out) {
     weft_status status = WEFT_OK;
     weft_checkpoint *checkpoint = NULL;
     WEFT_ALLOC(checkpoint, 1);
-    const char *single = weft_arena_format(&checkpoint->arena, "%s/%s", folder, single_name);
     const char *index = weft_arena_format(&checkpoint->arena, "%s/%s", folder, index_name);
-    WEFT_REQUIRE(single && index, WEFT_E_MEMORY, "out of memory");
-    if (has_entry(AT_FDCWD, single)) {
+    WEFT_REQUIRE(index, WEFT_E_MEMORY, "out of memory");
+    bool is_single = false;
+    WEFT_TRY(has_file(folder, single_name, &is_single));
+    if (is_single) {
         WEFT_TRY(add_shard(checkpoint, folder, single_name));
     } else {
         checkpoint->index_path = index;

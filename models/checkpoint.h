@@ -6,7 +6,8 @@
 
 typedef struct weft_checkpoint weft_checkpoint;
 
-/* WEFT_OK if the folder holds weights, whole or not. Otherwise it says what is missing. */
+/* WEFT_OK if the folder holds weights, whole or not. WEFT_E_NOT_FOUND says what is missing. After
+ * any other error, nothing is known. */
 weft_status weft_checkpoint_probe(const char *folder);
 
 /* Fails, with advice, if a file in the folder is named as a pickle or a GGUF checkpoint. */

@@ -22,7 +22,8 @@ static void print_flat(weft_text *text, const json_t *json) {
         weft_text_printf(text, "%.*g", exact_digits(number), number);
         return;
     }
-    char *plain = json_dumps(json, JSON_ENCODE_ANY);
+    char *plain = NULL;
+    weft_status_free(weft_json_format(json, 0, &plain));
     weft_text_printf(text, "%s", plain ? plain : "");
     text->failed |= !plain;
     free(plain);
@@ -66,10 +67,13 @@ static void print_value(weft_text *text, json_t *json, int indent) {
 
 weft_status weft_description_format(const weft_description *description, const char *checkpoint,
                                     char **out) {
-    json_t *json = json_pack("{s:s, s:s?}", "format", WEFT_MODEL_FORMAT, "checkpoint", checkpoint);
-    WEFT_EXPECT(json, WEFT_E_INVALID, "the checkpoint's path is not UTF-8, so JSON cannot name it");
-    weft_text text = {.failed = json_object_update_missing(json, description->json) != 0};
-    if (!checkpoint)
+    WEFT_EXPECT(!checkpoint || weft_json_can_hold(checkpoint), WEFT_E_INVALID,
+                "the checkpoint's path is not UTF-8, so JSON cannot name it");
+    json_t *json = json_pack("{s:s, s:n}", "format", WEFT_MODEL_FORMAT, "checkpoint");
+    weft_text text = {.failed = json_object_update(json, description->json) != 0};
+    if (checkpoint)
+        text.failed |= json_object_set_new(json, "checkpoint", json_string(checkpoint)) != 0;
+    else
         json_object_del(json, "checkpoint");
     print_value(&text, json, 0);
     weft_text_printf(&text, "\n");

@@ -6,18 +6,13 @@
 #include "models/unused.h"
 #include "runtime/consensus.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <sys/stat.h>
 
 static bool starts_with(const char *text, const char *prefix) {
     return text && strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
-/* A dangling link counts, so that a file lost from the hub's cache is missed aloud. */
-static bool has_entry(const char *path) {
-    struct stat info;
-    return lstat(path, &info) == 0;
 }
 
 /* Tells a folder from a file that may hold JSON, and refuses anything else. */
@@ -83,7 +78,9 @@ static weft_status locate(weft_model *model, const char *path) {
     if (!copy)
         return weft_out_of_memory();
     model->folder = dirname(copy);
-    if (!model->names_folder || has_entry(model->path))
+    bool is_there = true;
+    WEFT_RETURN_IF(model->names_folder ? weft_file_exists(model->path, &is_there) : WEFT_OK);
+    if (is_there)
         return WEFT_OK;
     return weft_status_wrap(weft_checkpoint_explain_foreign(path), "%s has no config.json", path);
 }
@@ -99,9 +96,12 @@ static weft_status open_checkpoint(weft_model *model, const char *named) {
     }
     if (model->random_weights)
         return WEFT_OK;
-    model->no_weights = weft_checkpoint_probe(model->folder);
-    if (model->no_weights)
+    weft_status absence = weft_checkpoint_probe(model->folder);
+    if (weft_status_code(absence) == WEFT_E_NOT_FOUND) {
+        model->no_weights = absence;
         return WEFT_OK;
+    }
+    WEFT_RETURN_IF(absence);
     model->names_folder = true;
     return weft_checkpoint_open(model->folder, &model->checkpoint);
 }
@@ -114,7 +114,9 @@ static weft_status read_generation_config(weft_model *model, const char *folder,
     json_t *json = NULL;
     const char *path = path_in(&model->arena, folder, "generation_config.json");
     WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
-    if (!has_entry(path))
+    bool is_there = false;
+    WEFT_TRY(weft_file_exists(path, &is_there));
+    if (!is_there)
         goto done;
     WEFT_TRY(weft_json_read(path, &json));
     WEFT_TRY_IN(weft_read_generation_config(json, &model->generation), "%s", path);
@@ -246,6 +248,8 @@ weft_status weft_model_describe(const weft_model *model, char **out) {
     if (!model->names_folder)
         return weft_description_format(&model->description, NULL, out);
     char *absolute = realpath(model->folder, NULL); /* The text may be saved anywhere. */
+    if (!absolute && errno != ENOENT)
+        return weft_file_error(model->folder, "find the full path");
     weft_status status =
         weft_description_format(&model->description, absolute ? absolute : model->folder, out);
     free(absolute);

@@ -240,6 +240,7 @@ static weft_status add_entry(json_t *header, const weft_tensor *entry, size_t of
     WEFT_EXPECT(type, WEFT_E_UNSUPPORTED, "safetensors has no such dtype");
     WEFT_EXPECT(!json_object_get(header, entry->name) && strcmp(entry->name, metadata_key) != 0,
                 WEFT_E_INVALID, "the name is taken");
+    WEFT_EXPECT(weft_json_can_hold(entry->name), WEFT_E_INVALID, "the name is not UTF-8");
     json_t *shape = json_array();
     int failed = 0;
     for (int axis = 0; axis < tensor->ndim; axis++)
@@ -251,9 +252,7 @@ static weft_status add_entry(json_t *header, const weft_tensor *entry, size_t of
         json_decref(fields);
         return weft_out_of_memory();
     }
-    WEFT_EXPECT(json_object_set_new(header, entry->name, fields) == 0, WEFT_E_INVALID,
-                "the name is not UTF-8");
-    return WEFT_OK;
+    return json_object_set_new(header, entry->name, fields) == 0 ? WEFT_OK : weft_out_of_memory();
 }
 
 /* The writer's finish reports a write that failed. */

@@ -59,8 +59,10 @@ static bool commit(fuser *s, fusion *f, int result, weft_node *outer, const weft
     weft_expr_finish(&f->expr, result);
     if (f->expr.overflowed || !weft_graph_edit(s->graph))
         return false;
-    f->node.attrs[formula_attr] =
-        (weft_attr){.given = true, .expr = weft_graph_keep(s->graph, &f->expr, sizeof f->expr)};
+    const weft_expr *formula = weft_graph_keep(s->graph, &f->expr, sizeof f->expr);
+    if (!formula)
+        return false;
+    f->node.attrs[formula_attr] = (weft_attr){.given = true, .expr = formula};
     f->node.attrs[dtype_attr] =
         (weft_attr){.given = true, .integer = weft_type_of(s->graph, outer->out[0])->dtype};
     f->node.out[0] = outer->out[0];
@@ -71,7 +73,7 @@ static bool commit(fuser *s, fusion *f, int result, weft_node *outer, const weft
     if (s->uses[inner->out[0]] == 0)
         count_inputs(s, inner, -1);
     *outer = f->node;
-    return !s->graph->error;
+    return true;
 }
 
 static bool join_formulas(fuser *s, weft_node *outer, const weft_node *inner) {

@@ -34,6 +34,7 @@ weft_status weft_context_save_trace(weft_context *context, const char *path) {
                 path);
     weft_text report = {0}, snapshot = {0};
     weft_status status = weft_snapshot_format(context->snapshot, &report);
+    snapshot.failed = status != WEFT_OK; /* It would lack ranks. */
     if (context->first_local > 0)
         status = weft_status_first(status, weft_trace_format(context->trace, &report));
     if (context->world)

@@ -48,11 +48,6 @@ void weft_snapshot_note_allocated(weft_snapshot *snapshot, int rank, int64_t byt
     pthread_mutex_unlock(&snapshot->lock);
 }
 
-static json_t *label_json(const char *label) {
-    json_t *json = json_string(label);
-    return json ? json : json_string("(not UTF-8)");
-}
-
 static int largest_first(const void *left, const void *right) {
     const weft_allocation *a = left, *b = right;
     if (a->bytes != b->bytes)
@@ -73,7 +68,7 @@ static json_t *describe_peak(weft_peak peak, const weft_allocation *allocations,
     json_t *tensors = json_array();
     for (const weft_allocation *a = alive; a < alive + alive_count; a++)
         json_array_append_new(tensors,
-                              json_pack("{so ss ss sI sI}", "node", label_json(a->node), "op",
+                              json_pack("{so ss ss sI sI}", "node", weft_json_label(a->node), "op",
                                         a->op, "shape", a->shape.text, "bytes",
                                         (json_int_t)a->bytes, "offset", (json_int_t)a->offset));
     free(alive);
@@ -81,7 +76,7 @@ static json_t *describe_peak(weft_peak peak, const weft_allocation *allocations,
         json_decref(tensors);
         return NULL;
     }
-    return json_pack("{so sI sI so}", "node", label_json(peak.label), "allocated_bytes",
+    return json_pack("{so sI sI so}", "node", weft_json_label(peak.label), "allocated_bytes",
                      (json_int_t)peak.allocated_bytes, "activation_bytes",
                      (json_int_t)peak.activation_bytes, "tensors", tensors);
 }

@@ -61,8 +61,7 @@ static weft_status quote(weft_trace *trace, const char **text) {
     int64_t index = weft_table_get_name(&trace->text_index, *text);
     if (index < 0) {
         WEFT_RETURN_IF(WEFT_RESERVE(&trace->texts, trace->texts.count + 1));
-        json_t *json = json_string(*text);
-        json = json ? json : json_string("(not UTF-8)");
+        json_t *json = weft_json_label(*text);
         index = (int64_t)trace->texts.count;
         weft_status status = weft_json_format(json, 0, &trace->texts.items[index]);
         json_decref(json);

@@ -69,9 +69,11 @@ const weft_context *weft_weights_context(const weft_weights *weights) {
 static weft_status add_source(weft_weights *weights, weft_weight_source source) {
     WEFT_EXPECT(weft_table_get_name(&weights->source_index, source.name) < 0, WEFT_E_INVALID,
                 "it is defined twice");
-    WEFT_RETURN_IF(WEFT_PUSH(&weights->sources, source));
-    return weft_table_put_name(&weights->source_index, source.name,
-                               (int64_t)weights->sources.count - 1);
+    size_t index = weights->sources.count;
+    WEFT_RETURN_IF(WEFT_RESERVE(&weights->sources, index + 1));
+    WEFT_RETURN_IF(weft_table_put_name(&weights->source_index, source.name, (int64_t)index));
+    weights->sources.items[weights->sources.count++] = source;
+    return WEFT_OK;
 }
 
 /* One of `plain` and `scaled` has the parts. */

@@ -24,7 +24,7 @@ static const variant *variant_of(const weft_decoder *decoder) {
 }
 
 static json_t *rope_of(weft_translation *t, const weft_decoder *decoder, bool interleaved) {
-    json_t *rope = json_copy(decoder->rope);
+    json_t *rope = weft_json_copy(decoder->rope);
     weft_config_set(t, rope, "interleaved", json_boolean(interleaved));
     return rope;
 }

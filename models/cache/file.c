@@ -9,7 +9,7 @@ enum { BATCH_BYTES = 8 << 20 };
 /* Without the settings that leave keys and values as they are. */
 static json_t *settings_of(const weft_model *model) {
     static const char *const idle[] = {"format", "checkpoint", "allow_unused", "eos", "context"};
-    json_t *settings = json_copy(model->description.json);
+    json_t *settings = weft_json_copy(model->description.json);
     for (size_t i = 0; i < WEFT_COUNT(idle); i++)
         json_object_del(settings, idle[i]);
     if (!model->random_weights)

@@ -39,12 +39,16 @@ weft_status weft_decoder_create(const weft_tokenizer *tokenizer,
     return WEFT_OK;
 }
 
-void weft_decoder_destroy(weft_decoder *decoder) {
-    if (!decoder)
-        return;
+static void release_buffers(weft_decoder *decoder) {
     weft_text_release(&decoder->rewritten[0]);
     weft_text_release(&decoder->rewritten[1]);
     weft_text_release(&decoder->out);
+}
+
+void weft_decoder_destroy(weft_decoder *decoder) {
+    if (!decoder)
+        return;
+    release_buffers(decoder);
     free(decoder);
 }
 
@@ -163,16 +167,26 @@ done:
     return status;
 }
 
+/* So that an id can be pushed again after a failure. The buffers hold nothing between calls. */
+static void go_back(weft_decoder *decoder, weft_decoder before) {
+    before.rewritten[0] = before.rewritten[1] = before.out = (weft_text){0};
+    release_buffers(decoder);
+    *decoder = before;
+}
+
 weft_status weft_decoder_push(weft_decoder *decoder, int32_t id, const char **text, size_t *size) {
     WEFT_NEED_OUT(text);
     WEFT_NEED(decoder && size);
     WEFT_EXPECT(id >= 0, WEFT_E_RANGE, "the token id %d is negative", id);
+    weft_decoder before = *decoder;
     decoder->out.count = 0;
     weft_text_append(&decoder->out, "", 0);
-    if ((size_t)id < decoder->vocabulary->texts.count)
-        WEFT_RETURN_IF(push_id(decoder, id));
-    if (decoder->out.failed)
-        return weft_out_of_memory();
+    weft_status status =
+        (size_t)id < decoder->vocabulary->texts.count ? push_id(decoder, id) : WEFT_OK;
+    if (status || decoder->out.failed) {
+        go_back(decoder, before);
+        return status ? status : weft_out_of_memory();
+    }
     *text = decoder->out.items;
     *size = decoder->out.count;
     return WEFT_OK;

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 
+#include <errno.h>
 #include <string.h>
 
 static bool is_blank(char c) {
@@ -115,7 +116,9 @@ bool weft_scan_string(weft_slice value, weft_text *out) {
         weft_text_append(out, value.data + 1, value.size - 2);
         return true;
     }
+    errno = 0;
     json_t *json = parse(value);
+    out->failed |= !json && errno == ENOMEM;
     bool is_string = json_is_string(json);
     if (is_string)
         weft_text_append(out, json_string_value(json), json_string_length(json));

@@ -18,12 +18,12 @@ static weft_status read_entry(weft_slice key, weft_slice value, weft_text *buffe
                               weft_vocabulary *vocabulary) {
     int64_t id = -1;
     buffer->count = 0;
-    WEFT_EXPECT(weft_scan_string(key, buffer) && weft_scan_integer(value, &id) && id >= 0 &&
-                    id < WEFT_ID_LIMIT,
-                WEFT_E_INVALID, "vocab: the id of %.*s must be an integer from 0 to %d",
-                (int)key.size, key.data, WEFT_ID_LIMIT - 1);
+    bool is_string = weft_scan_string(key, buffer);
     if (buffer->failed)
         return weft_out_of_memory();
+    WEFT_EXPECT(is_string && weft_scan_integer(value, &id) && id >= 0 && id < WEFT_ID_LIMIT,
+                WEFT_E_INVALID, "vocab: the id of %.*s must be an integer from 0 to %d",
+                (int)key.size, key.data, WEFT_ID_LIMIT - 1);
     weft_slice token = {buffer->items, buffer->count};
     WEFT_RETURN_IF(weft_table_put(&vocabulary->ids, token.data, token.size, id));
 

@@ -3,22 +3,21 @@
 #include "base/text.h"
 #include "models/training/checkpoint.h"
 
-#include <unistd.h>
-
 enum { LARGEST_FILE = 1 << 30 };
 
-static bool holds(const char *path, weft_bytes content) {
+static weft_status holds(const char *path, weft_bytes content, bool *out) {
     weft_bytes present = {0};
-    weft_status_free(weft_file_read(path, LARGEST_FILE, &present));
-    bool is_there = present.data && present.size == content.size &&
-                    memcmp(present.data, content.data, content.size) == 0;
+    WEFT_RETURN_IF(weft_file_read(path, LARGEST_FILE, &present));
+    *out = present.size == content.size && memcmp(present.data, content.data, content.size) == 0;
     free(present.data);
-    return is_there;
+    return WEFT_OK;
 }
 
 /* Leaves an equal file alone, which it is in every checkpoint but the first. */
 static weft_status put(const char *path, weft_bytes content) {
-    if (holds(path, content))
+    bool is_same = false;
+    weft_status_free(holds(path, content, &is_same));
+    if (is_same)
         return WEFT_OK;
     weft_file_writer writer;
     weft_status status = weft_file_begin(path, &writer);
@@ -70,7 +69,10 @@ weft_status weft_check_companions(const weft_model *model, const char *folder) {
     const char *path = weft_arena_format(&arena, "%s/config.json", folder);
     WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
     WEFT_TRY(make_config(model, &config));
-    WEFT_REQUIRE(access(path, F_OK) != 0 || holds(path, config), WEFT_E_INVALID,
+    bool is_there = false, is_same = false;
+    WEFT_TRY(weft_file_exists(path, &is_there));
+    WEFT_TRY(is_there ? holds(path, config, &is_same) : WEFT_OK);
+    WEFT_REQUIRE(!is_there || is_same, WEFT_E_INVALID,
                  "%s would be overwritten: choose another folder", path);
 done:
     free(config.data);
@@ -96,7 +98,9 @@ weft_status weft_save_companions(const weft_model *model, const char *folder) {
         const char *from = weft_arena_format(&arena, "%s/%s", model->folder, names[i]);
         const char *to = weft_arena_format(&arena, "%s/%s", folder, names[i]);
         WEFT_REQUIRE(from && to, WEFT_E_MEMORY, "out of memory");
-        if (i > 0 && access(from, F_OK) != 0)
+        bool is_there = true;
+        WEFT_TRY(i > 0 ? weft_file_exists(from, &is_there) : WEFT_OK);
+        if (!is_there)
             continue;
         WEFT_TRY(i == 0 ? make_config(model, &content)
                         : weft_file_read(from, LARGEST_FILE, &content));

@@ -43,6 +43,10 @@ weft_value weft_gradient_state(weft_graph *graph, const char *name, const weft_c
 void weft_build_gradient_sum(weft_model_builder *builder, const weft_catalog_entry *entry,
                              weft_value parameter) {
     const char *name = weft_arena_format(&builder->arena, WEFT_GRADIENT_STATE, entry->name);
+    if (!name) {
+        builder->status = weft_status_first(builder->status, weft_out_of_memory());
+        return;
+    }
     weft_value sum =
         weft_gradient_state(builder->graph, name, entry, builder->form.training->data_groups);
     weft_graph_accumulate_gradient(builder->graph, parameter, sum, builder->training.keep);

@@ -62,6 +62,7 @@ static weft_status plan_update(weft_trainer *trainer) {
     for (size_t i = 0; i < trained->entry_count; i++) {
         const weft_catalog_entry *entry = trained->entries[i].entry;
         const char *name = weft_arena_format(&trainer->arena, WEFT_GRADIENT_STATE, entry->name);
+        WEFT_REQUIRE(name, WEFT_E_MEMORY, "out of memory");
         gradients[i] = weft_gradient_state(graph, name, entry, trainer->data_groups);
         weft_graph_label(graph, name);
         weft_value squares =

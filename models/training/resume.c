@@ -46,7 +46,9 @@ static weft_status open_files(weft_trainer *trainer, weft_resumable *out) {
     json_t *json = NULL;
     const char *path = weft_arena_format(&trainer->arena, "%s/" WEFT_WEIGHTS_FILE, folder);
     WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
-    if (access(path, F_OK) == 0)
+    bool is_single = false;
+    WEFT_TRY(weft_file_exists(path, &is_single));
+    if (is_single)
         WEFT_TRY(weft_safetensors_open(path, &out->weights));
     const char *note =
         out->weights ? weft_safetensors_note(out->weights, WEFT_TRAINING_NOTE) : NULL;
@@ -68,25 +70,28 @@ done:
 }
 
 /* The weights' own file has the master unless it is narrower. */
-static const DLTensor *find_row(const weft_resumable *saved, const weft_stored_tensor *tensor,
-                                weft_optimizer_row row) {
+static weft_status find_row(const weft_resumable *saved, const weft_stored_tensor *tensor,
+                            weft_optimizer_row row, const DLTensor **out) {
     weft_arena arena = {0};
     const char *name =
         weft_arena_format(&arena, "%s%s", weft_optimizer_prefixes[row], tensor->name);
     const weft_tensor *found = name ? weft_safetensors_find(saved->optimizer, name) : NULL;
-    if (name && !found && row == WEFT_MASTER)
+    if (!found && row == WEFT_MASTER)
         found = weft_safetensors_find(saved->weights, tensor->name);
+    *out = found ? &found->tensor : NULL;
     weft_arena_release(&arena);
-    return found ? &found->tensor : NULL;
+    return name ? WEFT_OK : weft_out_of_memory();
 }
 
 static weft_status check_tensor(const weft_resumable *saved, const weft_stored_tensor *tensor) {
-    bool trained = find_row(saved, tensor, WEFT_MEAN) != NULL;
+    const DLTensor *found = NULL;
+    WEFT_RETURN_IF(find_row(saved, tensor, WEFT_MEAN, &found));
+    bool trained = found != NULL;
     WEFT_EXPECT(trained == (tensor->trained != NULL), WEFT_E_INVALID,
                 "tensor \"%s\" %s there, but would now %s", tensor->name,
                 trained ? "trained" : "did not train", trained ? "be frozen" : "train");
     for (int row = 0; trained && row < WEFT_OPTIMIZER_ROWS; row++) {
-        const DLTensor *found = find_row(saved, tensor, row);
+        WEFT_RETURN_IF(find_row(saved, tensor, row, &found));
         WEFT_EXPECT(
             found && weft_dtype_from_dlpack(found->dtype) == WEFT_F32 &&
                 found->ndim == tensor->rank &&
@@ -142,10 +147,14 @@ static weft_status prepare_folder(weft_trainer *trainer, bool *has_weights) {
     if (access(folder, W_OK | X_OK) != 0)
         return weft_file_error(folder, "write");
     trainer->lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (trainer->lock < 0)
+        return weft_file_error(folder, "open");
     /* A file system without locks gives another error. */
     WEFT_EXPECT(flock(trainer->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
                 WEFT_E_UNAVAILABLE, "%s is in use by another training", folder);
     weft_status absence = weft_checkpoint_probe(folder);
+    if (absence && weft_status_code(absence) != WEFT_E_NOT_FOUND)
+        return absence; /* Starting anew would overwrite the checkpoint that may be there. */
     *has_weights = !absence;
     weft_status_free(absence);
     WEFT_EXPECT(!*has_weights || trainer->settings.resume, WEFT_E_INVALID,
@@ -172,9 +181,9 @@ weft_status weft_resume(weft_trainer *trainer, const weft_resumable *saved) {
     for (size_t i = 0; i < trainer->trained.tensors.count; i++) {
         const weft_stored_tensor *tensor = &trainer->trained.tensors.items[i];
         for (int row = 0; tensor->trained && row < WEFT_OPTIMIZER_ROWS; row++) {
-            const DLTensor *from = find_row(saved, tensor, row);
-            WEFT_RETURN_IF(from ? weft_load_stored(trainer, tensor, row, from)
-                                : weft_out_of_memory());
+            const DLTensor *from = NULL;
+            WEFT_RETURN_IF(find_row(saved, tensor, row, &from));
+            WEFT_RETURN_IF(weft_load_stored(trainer, tensor, row, from));
         }
     }
     const weft_tensor *histories = weft_safetensors_find(saved->optimizer, WEFT_HISTORIES_TENSOR);

@@ -82,6 +82,8 @@ done:
 static weft_status link_object(cpu_device *device, const char *object, size_t size,
                                const char *name) {
     weft_status status = WEFT_OK;
+    /* The JIT takes a name only once, so recording its address must not fail. */
+    WEFT_RETURN_IF(weft_table_put_name(&device->entries, name, -1));
     LLVMMemoryBufferRef copy = LLVMCreateMemoryBufferWithMemoryRangeCopy(object, size, name);
     LLVMOrcJITDylibRef library = LLVMOrcLLJITGetMainJITDylib(device->jit);
     LLVMOrcExecutorAddress entry = 0;
