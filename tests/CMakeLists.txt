@@ -18,7 +18,7 @@ target_link_libraries(weft_testing PUBLIC weft_objects PkgConfig::CMOCKA)
 # Suites in cuda/ run on the simulator. Those in ops/ and devices/ run once for each device, and
 # those in compiled/ for each that has kernels.
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
-list(FILTER suites EXCLUDE REGEX "^(gpusim|processes)/")
+list(FILTER suites EXCLUDE REGEX "^(faults|gpusim|processes)/")
 
 function(weft_add_test name program device)
   if(device STREQUAL "cpu" AND NOT WEFT_WITH_LLVM OR device STREQUAL "cuda" AND NOT WEFT_WITH_CUDA)
@@ -79,6 +79,7 @@ endif()
 if(WEFT_WITH_CUDA AND WEFT_NVTX_INCLUDE_DIR)
   add_subdirectory(cuda/nvtx)
 endif()
+add_subdirectory(faults)
 add_subdirectory(processes)
 add_subdirectory(install)
 

@@ -43,6 +43,21 @@ typedef struct gpusim_counters {
 #undef GPUSIM_FIELD
 } gpusim_counters;
 
+/* What has been made and not yet destroyed, on all devices together. */
+#define GPUSIM_HOLDINGS(X)                                                   \
+    X(device_bytes)                                                          \
+    X(pinned_blocks)                                                         \
+    X(handles) /* Streams, events, modules, graphs and their executables. */ \
+    X(communicators)                                                         \
+    X(context_references)                                                    \
+    X(pushed_contexts) /* On the calling thread. */
+
+typedef struct gpusim_holdings {
+#define GPUSIM_FIELD(name) uint64_t name;
+    GPUSIM_HOLDINGS(GPUSIM_FIELD)
+#undef GPUSIM_FIELD
+} gpusim_holdings;
+
 enum { GPUSIM_ALL_DEVICES = -1 };
 
 typedef struct gpusim_api {
@@ -60,6 +75,12 @@ typedef struct gpusim_api {
     /* Lets `skip` calls of a Driver API or NCCL function through, then fails the next one with
      * `code`. The name has no version suffix: "cuMemAlloc". */
     void (*fail_call)(const char *name, int skip, int code);
+
+    /* Asks `judge` before each such call, on the caller's thread, for a code to fail with or zero.
+     * The name may have a version suffix. The judge must not call the simulator. Null ends it. */
+    void (*judge_calls)(int (*judge)(const char *function));
+
+    gpusim_holdings (*holdings)(void);
 
     /* After `skip` more transfers, `rank` drops out of its communicator. Its own calls fail and
      * its peers' work never ends. They see ncclRemoteError unless the loss is `silent`. */

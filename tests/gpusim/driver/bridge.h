@@ -25,6 +25,7 @@ SIM_EXPORT sim_loss sim_planned_loss(int rank);
 SIM_EXPORT void sim_report(CUresult fault, const char *format, ...) SIM_PRINTF(2);
 
 SIM_EXPORT gpusim_counters *sim_counters(int device);
+SIM_EXPORT void sim_count_communicators(int change);
 SIM_EXPORT int sim_device_count(void);
 SIM_EXPORT int sim_architecture(void);
 SIM_EXPORT uint64_t sim_seed(void);

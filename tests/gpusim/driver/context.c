@@ -62,6 +62,14 @@ sim_handle *sim_newest_handle(void) {
     return newest_handle;
 }
 
+void sim_count_handles(gpusim_holdings *held) {
+    for (const sim_handle *handle = newest_handle; handle; handle = handle->older)
+        held->handles += handle->kind && !handle->is_internal && sim_is_valid(handle, handle->kind);
+    for (int device = 0; device < SIM_MAX_DEVICES; device++)
+        held->context_references += (uint64_t)contexts[device].references;
+    held->pushed_contexts += (uint64_t)context_depth;
+}
+
 SIM_EXPORT CUresult cuInit(unsigned int Flags) {
     SIM_ENTER(NOTHING);
     SIM_REQUIRE(Flags == 0, INVALID_VALUE, "the flags must be zero");

@@ -28,6 +28,7 @@ extern CUresult sim_sticky_fault;
 extern _Atomic int64_t sim_loads_before_loss; /* Running kernels count it down, without the lock. */
 
 /* settings.c */
+extern int (*sim_judge)(const char *function);
 void sim_read_environment(void);
 bool sim_apply_setting(const char *name, const char *value);
 void sim_plan_failure(const char *name, int skip, int code);
@@ -58,6 +59,7 @@ typedef struct sim_handle {
     CUcontext context;
     uint64_t generation;
     struct sim_handle *older;
+    bool is_internal; /* The simulator made it for itself. */
 } sim_handle;
 
 enum {
@@ -77,6 +79,8 @@ CUcontext sim_context_of(int device);
 void *sim_new_handle(uint32_t kind, size_t bytes, CUcontext context);
 bool sim_is_valid(const void *handle, uint32_t kind);
 sim_handle *sim_newest_handle(void);
+/* Adds the contexts and their handles. */
+void sim_count_handles(gpusim_holdings *held);
 
 #define SIM_TRY(call)              \
     do {                           \
@@ -109,6 +113,7 @@ uint32_t sim_shared_limit(void);
 
 /* memory.c */
 bool sim_is_pinned(const void *address, size_t bytes);
+void sim_count_memory(gpusim_holdings *held);
 
 /* module.c */
 void sim_unload_modules(CUcontext context);

@@ -58,6 +58,7 @@ SIM_EXPORT CUresult cuGraphInstantiate(CUgraphExec *phGraphExec, CUgraph hGraph,
     for (uint32_t branch = 1; branch < executable->recording->branches; branch++) {
         executable->streams[branch] = sim_new_stream(context);
         executable->streams[branch]->non_blocking = true;
+        executable->streams[branch]->handle.is_internal = true;
     }
     *phGraphExec = executable;
     return CUDA_SUCCESS;

@@ -22,6 +22,12 @@ bool sim_is_pinned(const void *address, size_t bytes) {
     return range && bytes <= (size_t)(range->start + range->bytes - (const char *)address);
 }
 
+void sim_count_memory(gpusim_holdings *held) {
+    for (int device = 0; device < SIM_MAX_DEVICES; device++)
+        held->device_bytes += sim_heap_bytes_used(device);
+    held->pinned_blocks += pinned.count;
+}
+
 uint8_t *sim_device_bytes(CUdeviceptr address, size_t bytes, int device, sim_text *why) {
     return sim_heap_resolve(address, bytes, device, why);
 }

@@ -45,6 +45,7 @@ typedef struct failure {
 } failure;
 
 static SIM_LIST(failure) failures;
+int (*sim_judge)(const char *function);
 
 static struct {
     sim_loss kind;
@@ -59,7 +60,7 @@ void sim_plan_failure(const char *name, int skip, int code) {
 }
 
 int sim_planned_failure(const char *function) {
-    int code = 0;
+    int code = sim_judge ? sim_judge(function) : 0;
     for (size_t i = 0; i < failures.count; i++) {
         failure *planned = &failures.items[i];
         /* cuda.h gives cuGraphInstantiate a new name instead of a version. */

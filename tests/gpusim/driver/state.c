@@ -18,6 +18,7 @@ static int unlocked_workers;
 static sim_text kept_report;
 static gpusim_counters counters[SIM_MAX_DEVICES];
 static json_t *launches_by_name;
+static int communicators;
 
 bool sim_lock(void) {
     static bool configured;
@@ -101,6 +102,10 @@ gpusim_counters *sim_counters(int device) {
     return &counters[device];
 }
 
+void sim_count_communicators(int change) {
+    communicators += change;
+}
+
 void sim_add_counters(gpusim_counters *total, const gpusim_counters *more) {
 #define ADD(name) total->name += more->name;
     GPUSIM_COUNTERS(ADD)
@@ -175,6 +180,19 @@ static void fail_call(const char *name, int skip, int code) {
     sim_plan_failure(name, skip, code);
 }
 
+static void judge_calls(int (*judge)(const char *function)) {
+    SIM_LOCKED;
+    sim_judge = judge;
+}
+
+static gpusim_holdings holdings(void) {
+    SIM_LOCKED;
+    gpusim_holdings held = {.communicators = (uint64_t)communicators};
+    sim_count_handles(&held);
+    sim_count_memory(&held);
+    return held;
+}
+
 static void lose_rank(int rank, int skip, bool silent) {
     SIM_LOCKED;
     sim_plan_loss(rank, skip, silent);
@@ -204,6 +222,8 @@ SIM_EXPORT const gpusim_api gpusim_control = {
     .launches_of = launches_of,
     .set = set,
     .fail_call = fail_call,
+    .judge_calls = judge_calls,
+    .holdings = holdings,
     .lose_rank = lose_rank,
     .lose_tma_load = lose_tma_load,
     .report = report,

@@ -127,6 +127,7 @@ static ncclResult_t join(ncclComm_t *out, uint64_t id, int size, int rank, int d
     **out = (struct ncclComm){
         .magic = COMM_MAGIC, .world = world, .rank = rank, .device = device, .blocking = blocking};
     world->joined++;
+    sim_count_communicators(1);
     return sim_submit_setup(*out);
 }
 
@@ -216,6 +217,7 @@ static void close_comm(ncclComm_t comm) {
         sim_free_batch(comm->held);
     comm->held = NULL;
     comm->magic = 0;
+    sim_count_communicators(-1);
     sim_note_activity();
 }
 
