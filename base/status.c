@@ -75,6 +75,7 @@ weft_status weft_status_first(weft_status first, weft_status second) {
 }
 
 weft_status weft_options_read(void *to, size_t size, const void *from) {
+    *(size_t *)to = size;
     if (!from)
         return WEFT_OK;
     size_t given = *(const size_t *)from;
@@ -83,7 +84,7 @@ weft_status weft_options_read(void *to, size_t size, const void *from) {
     for (size_t i = size; i < given; i++)
         WEFT_EXPECT(((const char *)from)[i] == 0, WEFT_E_UNSUPPORTED,
                     "options: a member is set that weft %s does not know", weft_version());
-    memcpy(to, from, given < size ? given : size);
+    memcpy((size_t *)to + 1, (const size_t *)from + 1, (given < size ? given : size) - sizeof size);
     return WEFT_OK;
 }
 

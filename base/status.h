@@ -74,7 +74,8 @@ weft_status weft_status_copy(weft_status status);
 weft_status weft_status_first(weft_status first, weft_status second);
 
 /* Copies a caller's option struct, whose first member is its size, over the zeroed `to`. Null and
- * older, shorter structs leave defaults; a newer one is refused if it sets what we lack. */
+ * older, shorter structs leave defaults; a newer one is refused if it sets what we lack. The copy
+ * gets its own size, so it can be passed on. */
 weft_status weft_options_read(void *to, size_t size, const void *from);
 
 /* The other way: fills as much of a caller's struct as it has room for, and keeps its size. */

@@ -164,7 +164,7 @@ static weft_status read_workload(const weft_workload *given, model_job *job) {
 weft_status weft_model_forecast(weft_model *model, const weft_workload *workload, unsigned flags,
                                 weft_forecast **out) {
     WEFT_NEED_OUT(out);
-    WEFT_NEED(model);
+    WEFT_NEED(model && workload);
     model_job job = {model};
     weft_forecast *forecast = NULL;
     WEFT_RETURN_IF(read_workload(workload, &job));
@@ -184,7 +184,7 @@ static weft_job job_of(const model_job *own) {
 }
 
 weft_status weft_model_check_fit(weft_model *model, const weft_workload *workload) {
-    WEFT_NEED(model);
+    WEFT_NEED(model && workload);
     model_job own = {model};
     WEFT_RETURN_IF(read_workload(workload, &own));
     if (model->no_weights && !weft_context_settings(model->context)->target) /* The worse news. */

@@ -206,6 +206,8 @@ weft_status weft_pack(const weft_tokenizer *tokenizer, const char *const *inputs
                       size_t input_count, const char *prefix, const weft_pack_options *options,
                       weft_pack_summary *summary) {
     WEFT_NEED(tokenizer && (inputs || !input_count) && prefix);
+    for (size_t i = 0; i < input_count; i++)
+        WEFT_NEED(inputs[i]);
     weft_status status = WEFT_OK;
     packer p = {.tokenizer = tokenizer, .records = {tokenizer, &p.options}};
     WEFT_TRY(weft_options_read(&p.options, sizeof p.options, options));
