@@ -54,6 +54,7 @@ struct weft_context {
     pthread_mutex_t *turn; /* Its own, or that of the context for which it stands in. */
     atomic_bool own_cancel;
     atomic_bool *cancelled; /* Its own, or that of the context whose passes it checks. */
+    bool defers_cancel;     /* During a run that must not be cut short. */
 };
 
 static inline bool weft_is_local(const weft_context *context, int rank) {
@@ -69,9 +70,13 @@ static inline void weft_end_turn(const weft_context *context) {
     pthread_mutex_unlock(context->turn);
 }
 
+static inline bool weft_is_cancelled(const weft_context *context) {
+    return *context->cancelled && !context->defers_cancel;
+}
+
 /* Reports a request to cancel. It stands until the call that meets it ends. */
 static inline weft_status weft_check_cancelled(const weft_context *context) {
-    return *context->cancelled ? WEFT_FAIL(WEFT_E_CANCELLED, "cancelled") : WEFT_OK;
+    return weft_is_cancelled(context) ? WEFT_FAIL(WEFT_E_CANCELLED, "cancelled") : WEFT_OK;
 }
 
 /* Takes and returns a call's outcome. If that is a cancellation, it has answered the request. */

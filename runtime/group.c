@@ -63,7 +63,8 @@ weft_status weft_start_ranks(weft_run *run) {
     weft_status status = run_ranks(run);
     /* A request that came during the last node counts too, and any failure answers one. A launcher
      * cancels when a process is lost, so there the failure says more. */
-    if (atomic_exchange(context->cancelled, false) && !(status && context->world)) {
+    bool cancelled = !context->defers_cancel && atomic_exchange(context->cancelled, false);
+    if (cancelled && !(status && context->world)) {
         weft_status_free(status);
         return WEFT_FAIL(WEFT_E_CANCELLED, "cancelled");
     }

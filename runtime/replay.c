@@ -108,7 +108,7 @@ static weft_status capture(weft_run *run, weft_replay_slot *slot) {
 }
 
 static bool ends_the_run(const weft_context *context, weft_status failure) {
-    return context->options.strict || *context->cancelled ||
+    return context->options.strict || weft_is_cancelled(context) ||
            weft_status_code(failure) == WEFT_E_TIMEOUT;
 }
 

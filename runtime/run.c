@@ -141,6 +141,18 @@ weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tens
                          output_count);
 }
 
+weft_status weft_plan_run_whole(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
+                                size_t input_count, const weft_tensor *outputs,
+                                size_t output_count) {
+    weft_context *context = plan->context;
+    weft_take_turn(context);
+    context->defers_cancel = !context->world;
+    weft_status status = weft_plan_run_on(plan, state, inputs, input_count, outputs, output_count);
+    context->defers_cancel = false;
+    weft_end_turn(context);
+    return status;
+}
+
 weft_status weft_plan_run(weft_plan *plan, const weft_tensor *inputs, size_t input_count,
                           const weft_tensor *outputs, size_t output_count) {
     WEFT_NEED(plan && (inputs || !input_count) && (outputs || !output_count));

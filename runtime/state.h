@@ -45,6 +45,12 @@ void weft_state_destroy(weft_state *state);
 weft_status weft_plan_run_on(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
                              size_t input_count, const weft_tensor *outputs, size_t output_count);
 
+/* The same for a run that would leave the state torn: a cancellation waits for the next call. Not
+ * so in a world, where it may mean that a process is lost. */
+weft_status weft_plan_run_whole(weft_plan *plan, weft_state *state, const weft_tensor *inputs,
+                                size_t input_count, const weft_tensor *outputs,
+                                size_t output_count);
+
 /* What this process's first rank holds. */
 int64_t weft_state_bytes(const weft_state *state);
 

@@ -17,7 +17,7 @@ typedef enum weft_rate_schedule {
     WEFT_RATE_COSINE, /* It falls towards min_learning_rate, over total_steps. */
 } weft_rate_schedule;
 
-/* Zero is no default here: start from weft_training_defaults. */
+/* Zero is no default here: start from weft_training_defaults, which null stands for. */
 typedef struct weft_training {
     size_t size;
     double learning_rate, min_learning_rate;
@@ -65,7 +65,8 @@ typedef struct weft_step_report {
 
 /* One update from all the examples. They may differ in length, but a step is planned anew if its
  * longest differs from the last step's. `report` may be null, here and below. After a failure, the
- * step can be tried again unless the update itself was cut short. */
+ * step can be tried again unless the update itself was cut short. Outside a world no cancellation
+ * does that: one that comes during the update is left for the next call. */
 WEFT_API weft_status weft_trainer_step(weft_trainer *trainer, const weft_example *examples,
                                        size_t count, weft_step_report *report);
 

@@ -114,7 +114,7 @@ weft_status weft_optimizer_update(weft_trainer *trainer, weft_step_report *repor
     weft_tensor input = weft_host_tensor_of(SCHEDULE, WEFT_F32, schedule, &length, 1);
     weft_tensor output = weft_host_tensor_of(SQUARED_NORM, WEFT_F32, &squared_norm, NULL, 0);
     trainer->is_torn = true;
-    WEFT_RETURN_IF(weft_plan_run_on(trainer->update, trainer->state, &input, 1, &output, 1));
+    WEFT_RETURN_IF(weft_plan_run_whole(trainer->update, trainer->state, &input, 1, &output, 1));
     trainer->is_torn = false;
     report->gradient_norm = sqrt((double)squared_norm) / progress->loss_scale;
     report->skipped = !isfinite(squared_norm);

@@ -119,7 +119,7 @@ static weft_status keep_vigil(nccl_group *group, vigil *v) {
             WEFT_RETURN_IF(weft_world_poll(group->world));
             WEFT_RETURN_IF(weft_world_check(group->world));
         }
-        WEFT_EXPECT(!*group->context->cancelled, WEFT_E_CANCELLED, "cancelled");
+        WEFT_RETURN_IF(weft_check_cancelled(group->context));
         /* The timeout is for each collective, and the device's own work has none. */
         int64_t awaited = v->stuck ? v->stuck->number : v->is_issuing ? -1 : 0;
         patience.since_ns = awaited == timed ? patience.since_ns : 0;
