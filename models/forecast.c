@@ -114,8 +114,9 @@ done:
 static int64_t longest_of(const weft_workload *w) {
     int64_t longest = 0;
     for (size_t row = 0; row < w->rows; row++)
-        longest = weft_max(longest, length_of(w, row) + w->decode_steps +
-                                        (w->prefix ? weft_cache_tokens(w->prefix, row).count : 0));
+        longest = weft_max(longest,
+                           length_of(w, row) + w->decode_steps +
+                               (w->prefix ? (int64_t)weft_cache_tokens(w->prefix, row).count : 0));
     return longest;
 }
 
