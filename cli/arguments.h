@@ -1,4 +1,4 @@
-/* The command line. One table in arguments.c drives both parsing and --help. */
+/* The command line. options.c says which option fills each member. */
 #ifndef WEFT_CLI_ARGUMENTS_H
 #define WEFT_CLI_ARGUMENTS_H
 
@@ -20,14 +20,10 @@ enum {
     REPORT = 2048,
 };
 
-/* A value of an option that may be repeated. */
-typedef struct listed {
-    const char *option; /* Such as "--prompt". */
-    const char *text;
-} listed;
-
+/* The values of options that may be repeated. */
 typedef struct list {
-    listed *items;
+    const char **texts;
+    const char **options; /* That gave each text, such as "--prompt". */
     size_t count;
 } list;
 
@@ -88,7 +84,5 @@ void release_arguments(arguments *args);
 
 /* False unless all of `text` is a decimal integer from `least` to `most`. */
 bool parse_integer(const char *text, int64_t least, int64_t most, int64_t *out);
-
-void print_options(unsigned command);
 
 #endif

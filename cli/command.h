@@ -7,6 +7,7 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <weft/generate.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -31,6 +32,16 @@
 
 static inline weft_status out_of_memory(void) {
     return weft_status_new(WEFT_E_MEMORY, "out of memory");
+}
+
+static inline weft_status cancelled(void) {
+    return weft_status_new(WEFT_E_CANCELLED, "cancelled");
+}
+
+static inline double now_seconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 /* One invocation. It owns all that it points to. */
@@ -110,10 +121,10 @@ void defer_interrupts(void);
 void stop_watching_interrupts(void);
 bool was_interrupted(void);
 
-/* report.c */
+/* messages.c */
 
 /* Among several processes: errors name the rank, and only rank 0 shows anything else. */
-void report_as_rank(int rank);
+void say_as_rank(int rank);
 void say_error(const char *message, const char *advice);
 
 /* Writes one line to standard error. */
@@ -134,6 +145,10 @@ void show_status(const char *text);
 
 /* Leaves that line, so that standard output does not run into it. */
 void close_progress_line(void);
+
+/* output.c */
+
+void discard_output(void);
 
 /* Sends on what was printed. False once standard output takes no more. */
 bool flush_output(void);

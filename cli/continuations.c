@@ -1,6 +1,6 @@
 #include "continuations.h"
 
-#include "prompts.h"
+#include "id_list.h"
 
 static void print_heading(size_t row) {
     printf("==> prompt %zu <==\n", row + 1);

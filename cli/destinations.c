@@ -48,8 +48,8 @@ static bool is_an_input(const arguments *args, const destination *d) {
     for (size_t i = 0; i < COUNT(inputs); i++)
         found |= inputs[i] != d->may_replace && is_same_file(d->path, inputs[i]);
     for (size_t i = 0; i < args->prompts.count; i++)
-        found |= names_file(args->prompts.items[i]) &&
-                 is_same_file(d->path, args->prompts.items[i].text);
+        found |=
+            names_file(args->prompts.options[i]) && is_same_file(d->path, args->prompts.texts[i]);
     return found;
 }
 

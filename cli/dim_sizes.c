@@ -44,7 +44,7 @@ weft_status read_sizes(cli_job *job, const weft_graph *graph, dim_sizes *sizes) 
     if (args->tokens && sizes->count == 0)
         return INVALID("%s: the graph has no sequence dim for --tokens to size", job->path);
     for (size_t i = 0; i < args->dims.count; i++) {
-        const char *text = args->dims.items[i].text;
+        const char *text = args->dims.texts[i];
         const char *equals = strrchr(text, '=');
         int64_t size = 0;
         if (!equals || !parse_integer(equals + 1, 0, INT64_MAX, &size))

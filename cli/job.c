@@ -95,11 +95,7 @@ static weft_status check_trace_path(cli_job *job) {
 weft_status open_context(cli_job *job) {
     weft_status status = WEFT_OK;
     const arguments *args = &job->args;
-    const char **disabled = NULL;
     TRY(check_trace_path(job));
-    ALLOCATE(disabled, args->disabled_passes.count);
-    for (size_t i = 0; i < args->disabled_passes.count; i++)
-        disabled[i] = args->disabled_passes.items[i].text;
     weft_context_options options = {
         .size = sizeof options,
         .device = args->device,
@@ -107,7 +103,7 @@ weft_status open_context(cli_job *job) {
         .ranks = (int)args->ranks,
         .threads = (int)args->threads,
         .cp_mode = args->cp_mode,
-        .disabled_passes = disabled,
+        .disabled_passes = args->disabled_passes.texts,
         .disabled_pass_count = args->disabled_passes.count,
         .verify_passes = args->verify_passes,
         .strict = args->strict,
@@ -134,7 +130,6 @@ weft_status open_context(cli_job *job) {
         say("device %s, ranks %d", weft_context_device(job->context),
             weft_context_ranks(job->context));
 done:
-    free(disabled);
     return status;
 }
 

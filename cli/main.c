@@ -1,4 +1,5 @@
 #include "command.h"
+#include "options.h"
 
 #include <signal.h>
 #include <string.h>

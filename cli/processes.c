@@ -5,8 +5,11 @@
 
 void find_launch(cli_job *job) {
     weft_world_launched(&job->rank, &job->processes);
-    if (job->processes > 1)
-        report_as_rank(job->rank);
+    if (job->processes <= 1)
+        return;
+    say_as_rank(job->rank);
+    if (job->rank > 0)
+        discard_output();
 }
 
 static weft_status fit_ranks_to_processes(cli_job *job) {

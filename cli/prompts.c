@@ -2,8 +2,8 @@
 
 #include "base/limits.h"
 #include "base/signature.h"
+#include "id_list.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -74,83 +74,34 @@ done:
     return status;
 }
 
-static const char blanks[] = " \t\r\n";
-
-static const char *past_blanks(const char *text) {
-    return text + strspn(text, blanks);
-}
-
-static int line_at(const char *text, const char *place) {
-    int line = 1;
-    for (; text < place; text++)
-        line += *text == '\n';
-    return line;
-}
-
-/* Commas or white space part the ids, and brackets may surround them. */
-static weft_status parse_ids(const char *text, size_t size, prompt *p) {
-    weft_status status = WEFT_OK;
-    ALLOCATE(p->ids, size / 2);
-    const char *next = past_blanks(text);
-    bool is_open = *next == '[', has_commas = false, after_comma = false;
-    for (next = past_blanks(next + is_open);;) {
-        const char *rest = is_open && *next == ']' ? past_blanks(next + 1) : next;
-        if (!after_comma && rest == text + size && is_open == (rest != next))
-            return WEFT_OK;
-        char *end = NULL;
-        long long id = strtoll(next, &end, 10);
-        if (end != next && *end == '.') /* A whole number that was a float, such as 7.0. */
-            end += 1 + strspn(end + 1, "0");
-        if (end == next || (*end && !strchr(" \t\r\n,]", *end)))
-            break;
-        if (id < 0 || id > INT32_MAX)
-            return weft_status_new(WEFT_E_RANGE, "the id %.*s is outside the vocabulary",
-                                   (int)(end - next), next);
-        p->ids[p->count++] = (int32_t)id;
-        next = past_blanks(end);
-        after_comma = *next == ',';
-        has_commas |= after_comma;
-        if (has_commas && isdigit((unsigned char)*next) && memchr(end, '\n', (size_t)(next - end)))
-            return INVALID("line %d starts a new list, but a file is one prompt",
-                           line_at(text, next));
-        next = past_blanks(next + after_comma);
-    }
-    size_t length = strcspn(next, blanks);
-    status = INVALID(
-        "expected integers between commas, but after %zu of them, in line %d, comes \"%.*s\"",
-        p->count, line_at(text, next), (int)(length < 20 ? length : 20), next);
-done:
-    return status;
-}
-
 static weft_status read_ids_file(const cli_job *job, const char *path, prompt *p) {
     weft_status status = read_text_file(job, path, WEFT_CONTENT_FORMAT, p);
     if (!status) {
         p->text[p->size] = '\0';
-        status = parse_ids(p->text, p->size, p);
+        status = parse_ids(p->text, p->size, &p->ids, &p->count);
     }
     free(p->text);
     p->text = NULL;
     return status;
 }
 
-bool names_file(listed given) {
-    return strstr(given.option, "-file") || strcmp(given.option, "--text") == 0;
+bool names_file(const char *option) {
+    return strstr(option, "-file") || strcmp(option, "--text") == 0;
 }
 
-static weft_status read_prompt(cli_job *job, listed given, prompt *p) {
-    bool is_ids = strstr(given.option, "-ids");
-    p->origin = given.option;
-    if (names_file(given))
-        return is_ids ? read_ids_file(job, given.text, p)
-                      : read_text_file(job, given.text, WEFT_CONTENT_PROSE, p);
+static weft_status read_prompt(cli_job *job, const char *option, const char *text, prompt *p) {
+    bool is_ids = strstr(option, "-ids");
+    p->origin = option;
+    if (names_file(option))
+        return is_ids ? read_ids_file(job, text, p)
+                      : read_text_file(job, text, WEFT_CONTENT_PROSE, p);
     if (is_ids) {
-        weft_status status = parse_ids(given.text, strlen(given.text), p);
+        weft_status status = parse_ids(text, strlen(text), &p->ids, &p->count);
         job->misused = weft_status_code(status) == WEFT_E_INVALID;
         return status;
     }
-    p->size = strlen(given.text);
-    p->text = strdup(given.text);
+    p->size = strlen(text);
+    p->text = strdup(text);
     return p->text ? WEFT_OK : out_of_memory();
 }
 
@@ -159,7 +110,7 @@ weft_status read_prompts(cli_job *job, const list *given, prompts *out) {
     ALLOCATE(out->items, given->count);
     for (size_t i = 0; i < given->count; i++) {
         prompt *p = &out->items[out->count++];
-        status = read_prompt(job, given->items[i], p);
+        status = read_prompt(job, given->options[i], given->texts[i], p);
         TRY(weft_status_wrap(status, "%s", p->origin));
         out->has_text |= p->text != NULL;
     }
@@ -235,15 +186,4 @@ weft_status load_tokenizer(const cli_job *job, weft_tokenizer **out) {
 done:
     weft_model_destroy(described);
     return status;
-}
-
-json_t *ids_to_json(weft_tokens tokens) {
-    json_t *array = json_array();
-    for (size_t i = 0; i < tokens.count; i++) {
-        if (json_array_append_new(array, json_integer(tokens.ids[i])) != 0) {
-            json_decref(array);
-            return NULL;
-        }
-    }
-    return array;
 }

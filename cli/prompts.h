@@ -24,7 +24,7 @@ typedef struct prompts {
 weft_status read_prompts(cli_job *job, const list *given, prompts *out);
 
 /* Whether the option's value is a path, or "-" for standard input. */
-bool names_file(listed given);
+bool names_file(const char *option);
 
 /* From the command line. `fallback` applies without --start-token. */
 weft_encode_options encode_options(const cli_job *job, weft_start_token fallback);
@@ -39,8 +39,5 @@ weft_status tokens_of(const prompts *all, weft_tokens **out);
 
 /* Loads the located model's tokenizer. It only reads the job, so it may run on another thread. */
 weft_status load_tokenizer(const cli_job *job, weft_tokenizer **out);
-
-/* Null if memory runs out. */
-json_t *ids_to_json(weft_tokens tokens);
 
 #endif

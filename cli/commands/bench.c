@@ -2,18 +2,10 @@
 #include "graph_run.h"
 #include "model_batch.h"
 
-#include <time.h>
-
 enum { FEWEST_REPEATS = 3, MOST_REPEATS = 10000 };
 
 /* Does the work once, and says how long the part that counts took. */
 typedef weft_status (*workload)(cli_job *job, const void *setting, double *seconds);
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static int by_value(const void *left, const void *right) {
     double a = *(const double *)left;
@@ -31,11 +23,11 @@ static weft_status median_seconds(cli_job *job, workload work, const void *setti
     double *times = NULL;
     ALLOCATE(times, most);
     TRY(work(job, setting, median));
-    double deadline = now() + 1;
+    double deadline = now_seconds() + 1;
     size_t count = 0;
     for (bool goes_on = true; goes_on;) {
         TRY(work(job, setting, &times[count++]));
-        goes_on = count < fewest || (count < most && now() < deadline);
+        goes_on = count < fewest || (count < most && now_seconds() < deadline);
         if (!asked) /* Processes go by one clock. */
             TRY(weft_world_broadcast(job->world, &goes_on, sizeof goes_on));
     }
@@ -47,9 +39,9 @@ done:
 }
 
 static weft_status time_graph(cli_job *job, const void *run, double *seconds) {
-    double start = now();
+    double start = now_seconds();
     weft_status status = execute_graph(job, run);
-    *seconds = now() - start;
+    *seconds = now_seconds() - start;
     return status;
 }
 
@@ -106,10 +98,10 @@ static weft_status fit_count(const char *option, int64_t asked, int64_t usual, i
 static weft_status time_gradients(cli_job *job, const void *setting, double *seconds) {
     const model_batch *batch = setting;
     weft_outputs *outputs = NULL;
-    double start = now();
+    double start = now_seconds();
     weft_status status =
         weft_model_differentiate(job->model, batch->tensors, COUNT(batch->tensors), &outputs);
-    *seconds = now() - start;
+    *seconds = now_seconds() - start;
     weft_outputs_destroy(outputs);
     return status;
 }

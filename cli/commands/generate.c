@@ -130,13 +130,9 @@ done:
 static weft_status generate_all(generation *g) {
     weft_status status = WEFT_OK;
     const arguments *args = &g->job->args;
-    const char **stops = NULL;
     weft_tokens *end_ids = NULL;
     TRY(choose_sampling(g->job, &g->sampling));
     TRY(tokens_of(&g->end_ids, &end_ids));
-    ALLOCATE(stops, args->stops.count);
-    for (size_t i = 0; i < args->stops.count; i++)
-        stops[i] = args->stops.items[i].text;
     weft_generate_options options = {
         .size = sizeof options,
         .sampling = &g->sampling,
@@ -144,7 +140,7 @@ static weft_status generate_all(generation *g) {
         .eos_ids = g->end_ids.count ? end_ids : NULL,
         .eos_list_count = g->end_ids.count,
         .tokenizer = g->tokenizer,
-        .stop_strings = stops,
+        .stop_strings = args->stops.texts,
         .stop_string_count = args->stops.count,
         .prefix = g->prefix,
         .cache_out = args->save_cache ? &g->cache : NULL,
@@ -158,7 +154,6 @@ static weft_status generate_all(generation *g) {
     status = g->matrix ? continue_matrix(g, &options) : continue_prompts(g, &options);
     end_first_row(&first);
 done:
-    free(stops);
     free(end_ids);
     return status;
 }
@@ -213,7 +208,7 @@ static weft_status generate(cli_job *job) {
         TRY(print_rows_as_json(g.result, &g.sampling));
     else
         print_other_rows(g.result);
-    TRY(was_interrupted() ? weft_status_new(WEFT_E_CANCELLED, "cancelled") : WEFT_OK);
+    TRY(was_interrupted() ? cancelled() : WEFT_OK);
     TRY(finish_output());
     if (args->output)
         TRY(write_matrix(&g));

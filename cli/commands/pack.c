@@ -111,11 +111,7 @@ static weft_status pack(cli_job *job) {
         return status;
     const arguments *args = &job->args;
     weft_tokenizer *tokenizer = NULL;
-    const char **inputs = NULL;
     int64_t end_id = -1;
-    ALLOCATE(inputs, args->input_files.count);
-    for (size_t i = 0; i < args->input_files.count; i++)
-        inputs[i] = args->input_files.items[i].text;
     TRY(locate(job, false));
     TRY(load_tokenizer(job, &tokenizer));
     TRY(choose_end(job, tokenizer, &end_id));
@@ -135,11 +131,11 @@ static weft_status pack(cli_job *job) {
     };
     weft_pack_summary summary = {.size = sizeof summary};
     TRY(watch_interrupts(NULL));
-    TRY(weft_pack(tokenizer, inputs, args->input_files.count, args->output, &options, &summary));
+    TRY(weft_pack(tokenizer, args->input_files.texts, args->input_files.count, args->output,
+                  &options, &summary));
     TRY(report(args, &summary, end_id));
 done:
     weft_tokenizer_destroy(tokenizer);
-    free(inputs);
     return status;
 }
 

@@ -18,7 +18,7 @@ static weft_status take_event(void *user, const json_t *json) {
     if (status || !r->page.file)
         return status;
     r->page_failure = add_to_page(&r->page, &event);
-    return r->page_failure ? weft_status_new(WEFT_E_CANCELLED, "cancelled") : WEFT_OK;
+    return r->page_failure ? cancelled() : WEFT_OK;
 }
 
 static weft_status check_completeness(const summary *s, const char *path) {

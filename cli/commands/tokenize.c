@@ -1,3 +1,4 @@
+#include "id_list.h"
 #include "prompts.h"
 
 static weft_status tokenize(cli_job *job) {

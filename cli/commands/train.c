@@ -4,7 +4,6 @@
 #include "training_options.h"
 
 #include <math.h>
-#include <time.h>
 
 /* More than f16 takes to find its loss scale. */
 enum { MOST_SKIPS = 30 };
@@ -22,21 +21,11 @@ typedef struct training {
     bool has_waited;           /* This process was interrupted a step ago, and rank 0 was not. */
 } training;
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 static weft_status create_trainer(training *t) {
     weft_status status = WEFT_OK;
     const arguments *args = &t->job->args;
-    const char **patterns = NULL;
-    ALLOCATE(patterns, args->frozen.count);
-    for (size_t i = 0; i < args->frozen.count; i++)
-        patterns[i] = args->frozen.items[i].text;
     weft_training settings = t->settings;
-    settings.frozen = patterns;
+    settings.frozen = args->frozen.texts;
     settings.frozen_count = args->frozen.count;
     settings.total_steps = t->data.steps;
     settings.data_id = t->data.id;
@@ -45,7 +34,6 @@ static weft_status create_trainer(training *t) {
     TRY(weft_trainer_state(t->trainer, &t->state));
     t->saved_steps = t->state.steps;
 done:
-    free(patterns);
     return status;
 }
 
@@ -100,12 +88,12 @@ static weft_status take_step(training *t) {
     weft_step_report report = {.size = sizeof report};
     if (is_profiled)
         TRY(weft_context_record(job->context, WEFT_RECORD_MEMORY));
-    double start = now();
+    double start = now_seconds();
     status = train_on_next(job, &t->data, t->trainer, t->state.examples, &report);
     TRY(save_despite(t, weft_status_code(status) == WEFT_E_RANGE
                             ? weft_status_wrap(status, "step %lld", (long long)step)
                             : status));
-    TRY(log_step(&t->log, step, &report, now() - start));
+    TRY(log_step(&t->log, step, &report, now_seconds() - start));
     TRY(weft_trainer_state(t->trainer, &t->state));
     t->skips = report.skipped ? t->skips + 1 : 0;
     t->bad_losses = isfinite(report.loss) ? 0 : t->bad_losses + 1;
@@ -129,7 +117,7 @@ static weft_status decide_to_stop(training *t, bool *stops) {
     *stops = was_interrupted() || is_unread;
     weft_status status = weft_world_broadcast(t->job->world, stops, sizeof *stops);
     if (!status && t->has_waited && !*stops)
-        return weft_status_new(WEFT_E_CANCELLED, "cancelled");
+        return cancelled();
     t->has_waited = was_interrupted();
     return status;
 }
@@ -156,7 +144,7 @@ static weft_status run_steps(training *t) {
             TRY(validate(t));
     }
     if (stops && (args->out || was_interrupted()))
-        TRY(weft_status_new(WEFT_E_CANCELLED, "cancelled"));
+        TRY(cancelled());
 done:
     close_progress_line();
     return status;

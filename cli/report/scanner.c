@@ -118,7 +118,7 @@ static weft_status scan_events(scanner *s, element_fn take, void *user, bool *is
     while (!accept(s, ']')) {
         long long line = s->line;
         if (was_interrupted())
-            return weft_status_new(WEFT_E_CANCELLED, "cancelled");
+            return cancelled();
         if (!cut_value(s)) {
             /* An open quote or brace swallows the rest of the file, which is then no mere stump. */
             if (s->size > WEFT_MAX_EVENT_BYTES || memmem(s->value, s->size, "},\n{", 4))

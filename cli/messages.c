@@ -1,7 +1,6 @@
-/* Results go to standard output; progress, warnings and errors to standard error. */
+/* Progress, warnings and errors, which go to standard error. */
 #include "command.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,7 +13,6 @@ static struct {
     bool line_open; /* The cursor is at the end of a bar. */
 } progress;
 
-static int output_error;
 static int own_rank = -1; /* For one process. */
 
 void close_progress_line(void) {
@@ -23,12 +21,10 @@ void close_progress_line(void) {
     progress.line_open = false;
 }
 
-void report_as_rank(int rank) {
+void say_as_rank(int rank) {
     own_rank = rank;
     /* A launcher passes on pieces as they come, so a line must go out in one. */
     setvbuf(stderr, NULL, _IOLBF, 0);
-    if (rank > 0 && !freopen("/dev/null", "w", stdout))
-        output_error = errno;
 }
 
 void say_error(const char *message, const char *advice) {
@@ -58,17 +54,6 @@ void show_log(void *user, weft_log_level level, const char *message) {
         say("warning: %s", message);
     else if (((const cli_job *)user)->args.verbose)
         say("%s", message);
-}
-
-quantity format_quantity(int64_t count, const char *unit) {
-    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
-    double value = (double)count;
-    size_t power = 0;
-    for (; value >= 999.95 && power + 1 < COUNT(prefixes); power++)
-        value /= 1000;
-    quantity result;
-    snprintf(result.text, sizeof result.text, "%.*f %s%s", power > 0, value, prefixes[power], unit);
-    return result;
 }
 
 static void draw_bar(const char *task, int64_t done, int64_t total, const char *amount) {
@@ -141,28 +126,4 @@ void show_status(const char *text) {
     progress.line_open = isatty(STDERR_FILENO);
     fprintf(stderr, progress.line_open ? "\r%s\033[K" : "%s\n", text);
     fflush(stderr);
-}
-
-bool flush_output(void) {
-    if (!output_error && (fflush(stdout) != 0 || ferror(stdout)))
-        output_error = errno ? errno : EIO;
-    return !output_error;
-}
-
-weft_status finish_output(void) {
-    if (flush_output() || output_error == EPIPE)
-        return WEFT_OK;
-    return weft_status_new(WEFT_E_IO, "cannot write to standard output: %s",
-                           strerror(output_error));
-}
-
-weft_status print_json(json_t *json) {
-    char *text = json_dumps(json, JSON_REAL_PRECISION(9));
-    json_decref(json);
-    if (!text)
-        return out_of_memory();
-    puts(text);
-    flush_output();
-    free(text);
-    return WEFT_OK;
 }
