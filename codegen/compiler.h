@@ -98,6 +98,11 @@ weft_status weft_lowering_launch(weft_lowering *lowering, const weft_launch *lau
 /* Copies read-only data for WEFT_SLOT_CONSTANT, once per node. */
 weft_status weft_lowering_constant(weft_lowering *lowering, const void *data, size_t size);
 
+/* Makes that data a rope's frequencies, as doubles, padded with zeros to a multiple. */
+struct weft_rope;
+weft_status weft_lowering_frequencies(weft_lowering *lowering, const struct weft_rope *rope,
+                                      int64_t multiple);
+
 /* If input `port` is a quantised parameter, asks for it as it is stored and gives its layout; else
  * the layout is all zero. A quantised parameter that no rule asks for in this way is widened. */
 weft_quantised_layout weft_lowering_keep_quantised(weft_lowering *lowering, int port);

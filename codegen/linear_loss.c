@@ -148,7 +148,7 @@ static weft_part loss_part(const job *j, const weft_op *op, weft_operand logits,
     part.node.attrs[WEFT_LOSS_IGNORE_INDEX].integer = j->loss.ignore_index;
     part.node.attrs[WEFT_LOSS_REDUCTION].integer = WEFT_REDUCE_NONE;
     part.node.attrs[WEFT_LOSS_FIRST_CLASS].integer = j->loss.first_class;
-    part.node.attrs[WEFT_LOSS_VOCABULARY] = (weft_attr){true, j->loss.vocabulary};
+    part.node.attrs[WEFT_LOSS_VOCABULARY] = weft_attr_of(j->loss.vocabulary);
     part.in[WEFT_LOSS_LOGITS] = logits;
     part.in[WEFT_LOSS_TARGETS] = in_chunk(j, j->targets, chunk);
     part.in[WEFT_LOSS_MASK] = in_chunk(j, j->mask, chunk);

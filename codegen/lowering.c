@@ -1,5 +1,6 @@
 /* The part of lowering that all compilers share. */
 #include "codegen/compiler.h"
+#include "graph/ops/rowwise.h"
 
 #include <assert.h>
 #include <string.h>
@@ -40,6 +41,20 @@ weft_status weft_lowering_constant(weft_lowering *lowering, const void *data, si
     assert(!lowering->constant.data);
     lowering->constant = (weft_bytes){weft_arena_copy(lowering->arena, data, size), size};
     return lowering->constant.data ? WEFT_OK : weft_out_of_memory();
+}
+
+weft_status weft_lowering_frequencies(weft_lowering *lowering, const weft_rope *rope,
+                                      int64_t multiple) {
+    weft_status status = WEFT_OK;
+    size_t count = (size_t)weft_round_up(rope->pairs, multiple);
+    double *frequencies = NULL;
+    WEFT_ALLOC(frequencies, count);
+    for (int64_t pair = 0; pair < rope->pairs; pair++)
+        frequencies[pair] = weft_rope_frequency(rope, pair);
+    WEFT_TRY(weft_lowering_constant(lowering, frequencies, count * sizeof *frequencies));
+done:
+    free(frequencies);
+    return status;
 }
 
 weft_quantised_layout weft_lowering_keep_quantised(weft_lowering *lowering, int port) {

@@ -20,19 +20,21 @@ static void describe_value(const weft_value_info *info, weft_text *key) {
     weft_text_append(key, (const char *)type->dims, (size_t)type->rank * sizeof *type->dims);
 }
 
+void weft_describe_attr(const weft_attr *attr, weft_text *key) {
+    APPEND(key, attr->integer);
+    APPEND(key, attr->real);
+    if (attr->list)
+        weft_text_append(key, (const char *)attr->list, (size_t)attr->integer * sizeof *attr->list);
+    if (attr->expr)
+        APPEND(key, *attr->expr);
+}
+
 static void describe_node(const weft_graph *graph, const weft_node *node, weft_text *key) {
     weft_text_append(key, node->op->name, strlen(node->op->name) + 1);
     APPEND(key, node->broken);
     for (int i = 0; i < WEFT_MAX_ATTRS && node->op->attrs[i].name; i++) {
-        const weft_attr *attr = &node->attrs[i];
-        APPEND(key, attr->given);
-        APPEND(key, attr->integer);
-        APPEND(key, attr->real);
-        if (attr->list)
-            weft_text_append(key, (const char *)attr->list,
-                             (size_t)attr->integer * sizeof *attr->list);
-        if (attr->expr)
-            APPEND(key, *attr->expr);
+        APPEND(key, node->attrs[i].given);
+        weft_describe_attr(&node->attrs[i], key);
     }
     for (int port = 0; port < WEFT_MAX_INPUTS && node->op->inputs[port].name; port++)
         describe_value(weft_info(graph, node->in[port]), key);

@@ -4,6 +4,9 @@
 
 #include "graph/graph.h"
 
+/* Appends an attribute's value to a hash key, but not whether it was given. */
+void weft_describe_attr(const weft_attr *attr, weft_text *key);
+
 /* For each node of a bound graph, the first that has the same operator, attributes, types and
  * placements; or else itself. Free the array. */
 weft_status weft_graph_find_alike(const weft_graph *graph, size_t **out);

@@ -154,8 +154,7 @@ static weft_status check_sharing(const weft_graph *graph, const weft_value_info 
                                  weft_sharing sharing) {
     WEFT_EXPECT((unsigned)sharing <= WEFT_SHARE_AT_REST, WEFT_E_INVALID, "%d is no weft_sharing",
                 (int)sharing);
-    bool is_weight = info->origin == WEFT_FROM_PARAMETER ||
-                     (info->origin == WEFT_FROM_INPUT && info->split_axis < 0);
+    bool is_weight = weft_may_be_weight(info);
     for (int axis = 0; axis < info->type.rank; axis++)
         is_weight &= info->type.dims[axis] >= 0 ||
                      !graph->symbols.items[weft_dim_symbol(info->type.dims[axis])].sequence;

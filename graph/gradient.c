@@ -50,9 +50,8 @@ weft_value weft_formula_map(const weft_formula *formula, int result, weft_dtype 
         return part.operands[0];
     weft_node node = weft_node_of(&weft_op_fused_elementwise);
     memcpy(node.in, part.operands, sizeof node.in);
-    node.attrs[WEFT_FUSED_FORMULA] =
-        (weft_attr){.given = true, .expr = weft_graph_keep(graph, &part.expr, sizeof part.expr)};
-    node.attrs[WEFT_FUSED_DTYPE] = (weft_attr){.given = true, .integer = dtype};
+    node.attrs[WEFT_FUSED_FORMULA] = weft_graph_keep_formula(graph, &part.expr);
+    node.attrs[WEFT_FUSED_DTYPE] = weft_attr_of(dtype);
     return weft_graph_add_node(graph, node);
 }
 

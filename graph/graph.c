@@ -112,6 +112,10 @@ const char *weft_graph_keep_text(weft_graph *graph, const char *text) {
     return text ? weft_graph_keep(graph, text, strlen(text) + 1) : NULL;
 }
 
+weft_attr weft_graph_keep_formula(weft_graph *graph, const weft_expr *formula) {
+    return (weft_attr){.given = true, .expr = weft_graph_keep(graph, formula, sizeof *formula)};
+}
+
 weft_value weft_graph_add_value(weft_graph *graph, weft_value_info info) {
     info.offset = -1;
     if (graph->values.count >= INT32_MAX)

@@ -47,6 +47,12 @@ static inline bool weft_is_transient(const weft_value_info *info) {
     return info->origin == WEFT_FROM_NODE || info->origin == WEFT_FROM_INPUT;
 }
 
+/* Whether a value may be a weight: a parameter, or an input that is not split along a sequence. */
+static inline bool weft_may_be_weight(const weft_value_info *info) {
+    return info->origin == WEFT_FROM_PARAMETER ||
+           (info->origin == WEFT_FROM_INPUT && info->split_axis < 0);
+}
+
 typedef struct weft_named_value {
     const char *name;
     weft_value value;
@@ -108,6 +114,13 @@ static inline bool weft_is_state(const weft_graph *graph, weft_value value) {
                     : weft_info(graph, value)->origin == WEFT_FROM_STATE;
 }
 
+static inline bool weft_reads_state(const weft_graph *graph, const weft_node *node) {
+    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
+        if (weft_is_state(graph, node->in[port]))
+            return true;
+    return false;
+}
+
 weft_status weft_graph_clone(const weft_graph *graph, weft_graph **out);
 
 /* Keeps `status` if it is the graph's first error. Returns whether the graph is still sound. */
@@ -119,6 +132,7 @@ bool weft_graph_edit(weft_graph *graph);
 /* Copies that live as long as the graph and its clones. Null, with an error noted, on failure. */
 void *weft_graph_keep(weft_graph *graph, const void *data, size_t size);
 const char *weft_graph_keep_text(weft_graph *graph, const char *text);
+weft_attr weft_graph_keep_formula(weft_graph *graph, const weft_expr *formula);
 
 weft_value weft_graph_add_value(weft_graph *graph, weft_value_info info);
 

@@ -21,6 +21,10 @@ typedef struct weft_attr {
     const weft_expr *expr;
 } weft_attr;
 
+static inline weft_attr weft_attr_of(int64_t integer) {
+    return (weft_attr){.given = true, .integer = integer};
+}
+
 typedef struct weft_node {
     const weft_op *op;
     const char *label;
@@ -181,6 +185,8 @@ struct weft_op {
     void (*shard_rewrite)(weft_graph *graph, weft_node node, int ranks, weft_placement home);
     /* Null if no gradient flows through the operator. Errors are noted in the graph. */
     void (*gradient)(weft_gradient *gradient);
+    /* That rule ignores a seed where its output is -inf, which saves a masked copy of the seed. */
+    bool masks_seeds;
     /* Optional: whether the output is just the first input. */
     bool (*is_identity)(const weft_node *node, const weft_type *x, const weft_type *y);
     /* Null for one flop per output and each tensor moved once. `in` has the ports that steer the

@@ -38,13 +38,10 @@ static void label_after(weft_graph *graph, const char *forward) {
     graph->label = weft_graph_format(graph, "%s.backward", forward);
 }
 
-/* A seed counts for nothing where its output is -inf. Attention's rules see to that themselves,
- * which saves a copy of the largest seeds. */
+/* A seed counts for nothing where its output is -inf. */
 static weft_value masked_seed(weft_graph *graph, weft_value seed, weft_value y) {
     const weft_node *maker = weft_producer(graph, y);
-    if (maker &&
-        (maker->op == &weft_op_attention || maker->op == &weft_op_attention_merge ||
-         maker->op == &weft_op_sparse_attention || maker->op == &weft_op_sink_sparse_attention))
+    if (maker && maker->op->masks_seeds)
         return seed;
     weft_formula f = {.graph = graph};
     int term = weft_formula_read(&f, seed);

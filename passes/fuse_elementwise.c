@@ -59,12 +59,10 @@ static bool commit(fuser *s, fusion *f, int result, weft_node *outer, const weft
     weft_expr_finish(&f->expr, result);
     if (f->expr.overflowed || !weft_graph_edit(s->graph))
         return false;
-    const weft_expr *formula = weft_graph_keep(s->graph, &f->expr, sizeof f->expr);
-    if (!formula)
+    f->node.attrs[formula_attr] = weft_graph_keep_formula(s->graph, &f->expr);
+    if (!f->node.attrs[formula_attr].expr)
         return false;
-    f->node.attrs[formula_attr] = (weft_attr){.given = true, .expr = formula};
-    f->node.attrs[dtype_attr] =
-        (weft_attr){.given = true, .integer = weft_type_of(s->graph, outer->out[0])->dtype};
+    f->node.attrs[dtype_attr] = weft_attr_of(weft_type_of(s->graph, outer->out[0])->dtype);
     f->node.out[0] = outer->out[0];
     f->node.made_by = s->graph->editor;
     f->node.broken = outer->broken || inner->broken;
@@ -116,8 +114,7 @@ static bool join_product(fuser *s, weft_node *outer, const weft_node *product) {
         weft_expr_input(&f.expr, WEFT_EPILOGUE_PRODUCT);
     int result = f.expr.count - 1;
     if (outer->op->pairing) {
-        f.node.attrs[WEFT_LINEAR_PAIRING] =
-            (weft_attr){.given = true, .integer = outer->op->pairing(outer)};
+        f.node.attrs[WEFT_LINEAR_PAIRING] = weft_attr_of(outer->op->pairing(outer));
         int pair[] = {result, weft_expr_input(&f.expr, WEFT_EPILOGUE_UP)};
         result = outer->op->formula(outer, &f.expr, pair);
     } else {
@@ -126,20 +123,13 @@ static bool join_product(fuser *s, weft_node *outer, const weft_node *product) {
     return commit(s, &f, result, outer, product, WEFT_LINEAR_EPILOGUE, WEFT_LINEAR_DTYPE);
 }
 
-static bool reads_state(const weft_graph *graph, const weft_node *node) {
-    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-        if (weft_is_state(graph, node->in[port]))
-            return true;
-    return false;
-}
-
 /* Offers each live node its producers, and starts over on a node whenever it takes one. */
 static void sweep(fuser *s, bool (*join)(fuser *s, weft_node *outer, const weft_node *inner)) {
     for (size_t i = 0; i < s->graph->nodes.count; i++) {
         weft_node *node = &s->graph->nodes.items[i];
         for (int port = WEFT_MAX_INPUTS - 1; port >= 0 && s->uses[node->out[0]] > 0; port--) {
             const weft_node *inner = weft_producer(s->graph, node->in[port]);
-            if (inner && !reads_state(s->graph, inner) && join(s, node, inner))
+            if (inner && !weft_reads_state(s->graph, inner) && join(s, node, inner))
                 port = WEFT_MAX_INPUTS;
         }
     }

@@ -15,12 +15,10 @@ typedef struct head {
 } head;
 
 static bool take_factor(const weft_graph *graph, weft_value value, double *scale) {
-    const weft_node *node = weft_producer(graph, value);
-    if (!node || node->op != &weft_op_constant)
-        return false;
-    *scale *=
-        weft_round_to(weft_type_of(graph, value)->dtype, node->attrs[WEFT_CONSTANT_VALUE].real);
-    return true;
+    double factor = 1;
+    bool is_constant = weft_is_constant(graph, value, &factor);
+    *scale *= factor;
+    return is_constant;
 }
 
 /* The input that a node only widens, or multiplies by a constant; else none. */
@@ -68,7 +66,7 @@ static void rewrite(weft_graph *graph, const head *h) {
     node.attrs[WEFT_LINEAR_LOSS_SCALE] = (weft_attr){.given = h->scale != 1, .real = h->scale};
     bool is_mean = node.attrs[WEFT_LOSS_REDUCTION].integer == WEFT_REDUCE_MEAN;
     if (is_mean)
-        node.attrs[WEFT_LOSS_REDUCTION] = (weft_attr){.given = true, .integer = WEFT_REDUCE_SUM};
+        node.attrs[WEFT_LOSS_REDUCTION] = weft_attr_of(WEFT_REDUCE_SUM);
 
     /* A bad target is the only fault that the node can have, and the user gave it to the loss. */
     graph->label = weft_node_label(graph, &h->loss);

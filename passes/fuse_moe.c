@@ -43,8 +43,7 @@ static void rewrite(weft_graph *graph, const layer *l, const weft_pass_target *t
     weft_node up = weft_expert_product(graph, &l->up, l->permute.in[WEFT_PERMUTE_X], tables);
     up.attrs[WEFT_GROUPED_GATHERS] = weft_attr_of(true);
     up.attrs[WEFT_GROUPED_PAIRING] = weft_attr_of(l->gate.op->pairing(&l->gate));
-    up.attrs[WEFT_GROUPED_EPILOGUE] =
-        (weft_attr){.given = true, .expr = weft_graph_keep(graph, &gate, sizeof gate)};
+    up.attrs[WEFT_GROUPED_EPILOGUE] = weft_graph_keep_formula(graph, &gate);
     weft_value hidden = weft_graph_add_node(graph, up);
 
     weft_node down = weft_expert_product(graph, &l->down, hidden, tables);

@@ -31,10 +31,6 @@ typedef struct rewrite {
     weft_dtype dtype; /* Of the operands as they were. */
 } rewrite;
 
-static weft_attr attr_of(int64_t integer) {
-    return (weft_attr){.given = true, .integer = integer};
-}
-
 /* A node that reads `x`, whose tokens are those of the operand in `port`. */
 static weft_node node_over_tokens(const rewrite *r, const weft_op *op, int port, weft_value x) {
     const weft_value *in = r->node.in;
@@ -42,7 +38,7 @@ static weft_node node_over_tokens(const rewrite *r, const weft_op *op, int port,
     weft_node node = weft_node_of(op);
     node.in[WEFT_QUANTISE_X] = x;
     if (is_key && r->node.attrs[WEFT_ATTENTION_SHARED_KV].integer) {
-        node.attrs[WEFT_QUANTISE_LAYOUT] = attr_of(WEFT_THD);
+        node.attrs[WEFT_QUANTISE_LAYOUT] = weft_attr_of(WEFT_THD);
         return node;
     }
     int lengths = is_key && in[WEFT_ATTENTION_CU_KV] ? WEFT_ATTENTION_CU_KV : WEFT_ATTENTION_CU_Q;
@@ -60,7 +56,7 @@ static weft_value measure(const rewrite *r, int port, weft_value x, int entries,
         return others;
     weft_node node = node_over_tokens(r, &weft_op_amax, port, x);
     node.in[WEFT_QUANTISE_VECTOR] = others;
-    node.attrs[WEFT_QUANTISE_ENTRIES] = attr_of(entries);
+    node.attrs[WEFT_QUANTISE_ENTRIES] = weft_attr_of(entries);
     return weft_graph_add_node(r->graph, node);
 }
 
@@ -80,7 +76,7 @@ static weft_value delay(const rewrite *r, weft_value amax, int number) {
     weft_node node = weft_node_of(&weft_op_delay_amax);
     node.in[WEFT_DELAY_HISTORY] = weft_graph_add_value(graph, history);
     node.in[WEFT_DELAY_AMAX] = amax;
-    node.attrs[WEFT_DELAY_FIRST] = attr_of(backward ? WEFT_SCALE_DOUT : WEFT_SCALE_Q);
+    node.attrs[WEFT_DELAY_FIRST] = weft_attr_of(backward ? WEFT_SCALE_DOUT : WEFT_SCALE_Q);
     weft_graph_note(graph, WEFT_PUSH(&graph->sources, node.in[WEFT_DELAY_HISTORY]));
     return weft_graph_result(graph, weft_graph_add_node(graph, node), "amax");
 }
@@ -97,10 +93,10 @@ static weft_value quantise(const rewrite *r, int port, weft_value scales) {
                                       port, r->node.in[port]);
     if (scales) {
         node.in[WEFT_QUANTISE_VECTOR] = scales;
-        node.attrs[WEFT_QUANTISE_ENTRY] = attr_of(entry_of(port));
+        node.attrs[WEFT_QUANTISE_ENTRY] = weft_attr_of(entry_of(port));
     } else {
-        node.attrs[WEFT_QUANTISE_DTYPE] = attr_of(weft_wide_dtype(r->dtype));
-        node.attrs[WEFT_QUANTISE_ALONG_TOKENS] = attr_of(port == V);
+        node.attrs[WEFT_QUANTISE_DTYPE] = weft_attr_of(weft_wide_dtype(r->dtype));
+        node.attrs[WEFT_QUANTISE_ALONG_TOKENS] = weft_attr_of(port == V);
     }
     return weft_graph_add_node(r->graph, node);
 }
@@ -128,7 +124,7 @@ static void quantise_forward(rewrite *r, forward *kept) {
         kept->given[port] = in[port];
         in[port] = quantise(r, port, in[WEFT_ATTENTION_SCALES]);
     }
-    r->node.attrs[WEFT_ATTENTION_QUANTISED_FROM] = attr_of(r->dtype);
+    r->node.attrs[WEFT_ATTENTION_QUANTISED_FROM] = weft_attr_of(r->dtype);
 }
 
 /* Even a 16-bit backward pass takes the rounded operands: only their logits agree with the lse. */
@@ -159,7 +155,7 @@ static void quantise_seed(rewrite *r, const forward *kept, weft_value out) {
             WEFT_APPLY(graph, "fp8_scales", WEFT_IN("amax", amax), WEFT_FLOAT("terms", terms));
     }
     in[DOUT] = quantise(r, DOUT, in[WEFT_ATTENTION_SCALES]);
-    r->node.attrs[WEFT_ATTENTION_QUANTISED_FROM] = attr_of(r->dtype);
+    r->node.attrs[WEFT_ATTENTION_QUANTISED_FROM] = weft_attr_of(r->dtype);
     if (!delta.product)
         return;
     /* Where one key has most of the weight, delta must cancel the rounded dout . v. */

@@ -25,9 +25,8 @@ static bool is_backward(const recomputer *r, const weft_node *node) {
 /* Dense attention is quadratic, and would communicate again. A state may have changed by then. An
  * integer is a choice, which a different rounding could overturn. */
 static bool may_repeat(const weft_graph *graph, const weft_node *node) {
-    for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-        if (weft_is_state(graph, node->in[port]))
-            return false;
+    if (weft_reads_state(graph, node))
+        return false;
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
         if (node->out[port] && !weft_is_float(weft_type_of(graph, node->out[port])->dtype))
             return false;

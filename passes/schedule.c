@@ -43,8 +43,7 @@ static void describe_tasks(weft_schedule *s, const weft_pass_target *target, boo
         weft_task *task = &s->tasks[i];
         *task = (weft_task){node, .computes = !node->op->collective && !node->op->is_view};
         /* Nothing but the next addition reads a version of a gradient's sum. */
-        for (int port = 0; port < WEFT_MAX_INPUTS && node->op != &weft_op_add_to_state; port++)
-            task->touches_state |= weft_is_state(s->graph, node->in[port]);
+        task->touches_state = node->op != &weft_op_add_to_state && weft_reads_state(s->graph, node);
         if (node->op->collective)
             describe_transfer(s, target, has_state, task);
         /* Whatever the layout, one of the two outer ranks has work if any rank does. */

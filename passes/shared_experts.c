@@ -12,9 +12,8 @@ static weft_value_info *source_of(const weft_graph *graph, weft_value weight) {
                                  (maker->op->is_view || maker->op == &weft_op_cast);)
         weight = maker->in[0];
     weft_value_info *info = weft_info(graph, weight);
-    bool is_weight = info->origin == WEFT_FROM_PARAMETER ||
-                     (info->origin == WEFT_FROM_INPUT && info->split_axis < 0);
-    return is_weight && info->type.rank > 0 && info->type.dims[0] == experts ? info : NULL;
+    return weft_may_be_weight(info) && info->type.rank > 0 && info->type.dims[0] == experts ? info
+                                                                                            : NULL;
 }
 
 static bool has_shared_weight(const weft_graph *graph, const weft_node *product) {

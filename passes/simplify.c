@@ -1,18 +1,10 @@
 /* simplify: drops dead nodes and no-ops, folds constants, and merges equal nodes. */
 #include "base/table.h"
+#include "graph/alike.h"
 #include "graph/ops/elementwise.h"
 #include "passes/pass.h"
 
 #include <math.h>
-
-static bool is_constant(const weft_graph *graph, weft_value value, double *number) {
-    const weft_node *node = weft_producer(graph, value);
-    if (!node || node->op != &weft_op_constant)
-        return false;
-    *number =
-        weft_round_to(weft_type_of(graph, value)->dtype, node->attrs[WEFT_CONSTANT_VALUE].real);
-    return true;
-}
 
 /* The input that the node merely passes on, if any. */
 static weft_value passed_through(const weft_graph *graph, const weft_node *node) {
@@ -23,7 +15,7 @@ static weft_value passed_through(const weft_graph *graph, const weft_node *node)
         return node->in[0];
     double factor = 0;
     for (int port = 0; port < 2 && node->op == &weft_op_mul; port++)
-        if (is_constant(graph, node->in[port], &factor) && factor == 1)
+        if (weft_is_constant(graph, node->in[port], &factor) && factor == 1)
             return node->in[1 - port];
     return WEFT_NO_VALUE;
 }
@@ -36,7 +28,7 @@ static weft_value folded(weft_graph *graph, const weft_node *node) {
     double operands[WEFT_MAX_INPUTS] = {0};
     int terms[WEFT_MAX_INPUTS] = {0};
     for (int port = 0; port < WEFT_MAX_INPUTS && node->in[port]; port++) {
-        if (!is_constant(graph, node->in[port], &operands[port]))
+        if (!weft_is_constant(graph, node->in[port], &operands[port]))
             return WEFT_NO_VALUE;
         terms[port] = weft_expr_input(&expr, port);
     }
@@ -57,13 +49,7 @@ static void describe(const weft_node *node, weft_text *key) {
     for (int i = 0; i < WEFT_MAX_ATTRS && node->op->attrs[i].name; i++) {
         const weft_attr *attr = &node->attrs[i];
         weft_text_append(key, attr->given && node->op->attrs[i].derived ? "g" : "-", 1);
-        weft_text_append(key, (const char *)&attr->integer, sizeof attr->integer);
-        weft_text_append(key, (const char *)&attr->real, sizeof attr->real);
-        if (attr->list)
-            weft_text_append(key, (const char *)attr->list,
-                             (size_t)attr->integer * sizeof(int64_t));
-        if (attr->expr)
-            weft_text_append(key, (const char *)attr->expr, sizeof *attr->expr);
+        weft_describe_attr(attr, key);
     }
 }
 

@@ -39,9 +39,7 @@ static bool keeps_columns(const weft_graph *graph, const weft_node *node, int po
 
 static void mark_weight(weft_graph *graph, weft_value value) {
     weft_value_info *info = weft_info(graph, value);
-    bool is_weight = info->origin == WEFT_FROM_PARAMETER ||
-                     (info->origin == WEFT_FROM_INPUT && info->split_axis < 0);
-    if (is_weight && !info->sharing && weft_graph_edit(graph))
+    if (weft_may_be_weight(info) && !info->sharing && weft_graph_edit(graph))
         info->sharing = WEFT_SHARE_VOCABULARY;
 }
 
@@ -152,9 +150,8 @@ static void split_input_gradient(const splitter *s, weft_node node) {
     weft_expr product = {0};
     weft_expr_input(&product, WEFT_EPILOGUE_PRODUCT);
     node.op = &weft_op_fused_linear;
-    node.attrs[WEFT_LINEAR_EPILOGUE] =
-        (weft_attr){.given = true, .expr = weft_graph_keep(s->graph, &product, sizeof product)};
-    node.attrs[WEFT_LINEAR_DTYPE] = (weft_attr){.given = true, .integer = WEFT_F32};
+    node.attrs[WEFT_LINEAR_EPILOGUE] = weft_graph_keep_formula(s->graph, &product);
+    node.attrs[WEFT_LINEAR_DTYPE] = weft_attr_of(WEFT_F32);
     add_up_at_home(s->graph, node, x);
 }
 

@@ -99,8 +99,7 @@ static void split_fused(weft_graph *graph, const weft_node *node) {
         return;
 
     half.op = &weft_op_linear_class_gradient;
-    half.attrs[WEFT_LINEAR_LOSS_WANTS_DX] =
-        (weft_attr){true, gradients[WEFT_CLASS_DX] != WEFT_NO_VALUE};
+    half.attrs[WEFT_LINEAR_LOSS_WANTS_DX] = weft_attr_of(gradients[WEFT_CLASS_DX] != WEFT_NO_VALUE);
     half.in[WEFT_LINEAR_LOSS_TOP] = rows.top;
     half.in[WEFT_LINEAR_LOSS_TOTAL] = rows.total;
     /* Keeping the logits saves a product, but only one chunk's may exist at a time. */

@@ -21,7 +21,7 @@ static const double LONG_TASK_CYCLES = 2e5;
 static const int64_t MAX_TASKS_PER_THREAD = 8;
 
 int64_t weft_cpu_tasks(const weft_lowering *lowering, int64_t units, int64_t cycles) {
-    int64_t threads = weft_max(lowering->target->processors, 1);
+    int64_t threads = weft_cpu_threads(lowering);
     double total = (double)units * (double)cycles;
     if (threads == 1 || total < TASK_CYCLES)
         return weft_min(units, 1);
@@ -31,6 +31,19 @@ int64_t weft_cpu_tasks(const weft_lowering *lowering, int64_t units, int64_t cyc
     while (rounds < MAX_TASKS_PER_THREAD && total > LONG_TASK_CYCLES * (double)(rounds * threads))
         rounds++;
     return weft_min(units, rounds * threads);
+}
+
+int64_t weft_cpu_even_parts(const weft_lowering *lowering, int64_t pieces) {
+    int64_t threads = weft_cpu_threads(lowering), parts = 1;
+    while (pieces * parts % threads != 0 && pieces * parts < 4 * threads)
+        parts++;
+    return parts;
+}
+
+int64_t weft_cpu_take_floats(weft_lowering *lowering, int64_t floats) {
+    int64_t offset = lowering->scratch_bytes;
+    lowering->scratch_bytes += cpu_vectors(floats) * WEFT_VECTOR_BYTES;
+    return offset;
 }
 
 weft_dtype weft_keep_as_stored(weft_lowering *lowering, int port) {

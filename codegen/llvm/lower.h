@@ -29,6 +29,14 @@ static inline void *weft_slot_offset(int64_t bytes) {
     return (void *)(uintptr_t)bytes;
 }
 
+static inline const cpu_machine *weft_cpu_tuning(const weft_lowering *lowering) {
+    return &weft_find_machine(lowering->target->arch)->tuning;
+}
+
+static inline int64_t weft_cpu_threads(const weft_lowering *lowering) {
+    return weft_max(lowering->target->processors, 1);
+}
+
 /* The recipe points at `bytes`. */
 weft_recipe weft_cpu_recipe_of(const weft_cpu_launch *launch, weft_cpu_recipe *bytes);
 
@@ -38,6 +46,12 @@ weft_status weft_cpu_emit(weft_lowering *lowering, const weft_cpu_launch *launch
 /* How many tasks suit `units` independent pieces of work that take about `cycles` each. Small jobs
  * get one, which runs on the calling thread. */
 int64_t weft_cpu_tasks(const weft_lowering *lowering, int64_t units, int64_t cycles);
+
+/* Into how many parts to cut each of these equal pieces, so that every thread has the same work. */
+int64_t weft_cpu_even_parts(const weft_lowering *lowering, int64_t pieces);
+
+/* Reserves scratch, and returns its offset in bytes. */
+int64_t weft_cpu_take_floats(weft_lowering *lowering, int64_t floats);
 
 /* Has a float parameter kept in its stored type. Returns the dtype that the kernel will see. */
 weft_dtype weft_keep_as_stored(weft_lowering *lowering, int port);

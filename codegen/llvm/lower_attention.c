@@ -1,6 +1,8 @@
 /* Attention and its KV cache. */
 #include "codegen/llvm/lower_attention.h"
 
+#include "codegen/llvm/lower_tokens.h"
+
 #include <math.h>
 
 #define PAGING_POINTERS(type, table_slot, positions_slot)     \
@@ -17,16 +19,6 @@ static const int64_t MIN_BLOCKS_PER_THREAD = 16;
 /* A soft cap is held within this factor of 1, so that it and its inverse are ordinary floats. */
 static const double SOFTCAP_RANGE = 1e30;
 
-static cpu_paging paging_args(const weft_paging *paging) {
-    return (cpu_paging){
-        .pages = paging->pages,
-        .table_width = paging->table_width,
-        .page_size = paging->page_size,
-        .first_slot = paging->first_slot,
-        .slot_count = paging->slot_count,
-    };
-}
-
 weft_status weft_cpu_lower_append(weft_lowering *lowering) {
     const weft_call *call = lowering->call;
     const weft_type *x = &call->in[WEFT_APPEND_X];
@@ -36,7 +28,7 @@ weft_status weft_cpu_lower_append(weft_lowering *lowering) {
         .batch = x->dims[0],
         .queries = x->dims[1],
         .kv_heads = x->dims[2],
-        .paging = paging_args(&paging),
+        .paging = weft_cpu_paging(&paging),
     };
     static const weft_pointer pointers[] = {
         WEFT_POINTER(cpu_append_args, cache, WEFT_SLOT_OUT),
@@ -54,10 +46,6 @@ weft_status weft_cpu_lower_append(weft_lowering *lowering) {
     return weft_cpu_emit(lowering, &launch);
 }
 
-static int64_t group_of(const weft_attention *attention) {
-    return attention->heads / weft_max(attention->kv_heads, 1);
-}
-
 /* The most keys that this rank can hold for one sequence. */
 static int64_t key_capacity(const weft_attention *attention) {
     const weft_paging *paging = &attention->paging;
@@ -68,9 +56,9 @@ static int64_t key_capacity(const weft_attention *attention) {
  * lengths are not known here, so both kernels may run, each on those that suit it. That is worth a
  * second kernel only if short sequences are many, or may have many keys. */
 static int64_t narrow_limit(const weft_lowering *lowering, const weft_attention *attention) {
-    const cpu_machine *machine = &weft_find_machine(lowering->target->arch)->tuning;
+    const cpu_machine *machine = weft_cpu_tuning(lowering);
     const weft_packing *packing = &attention->packing;
-    int64_t few = machine->tile_vectors * CPU_LANES / 2, group = group_of(attention);
+    int64_t few = machine->tile_vectors * CPU_LANES / 2, group = weft_attention_group(attention);
     if (attention->queries * group <= few)
         return few;
     if (!attention->packed || packing->sequences < 2 || group > few)
@@ -82,13 +70,6 @@ static int64_t narrow_limit(const weft_lowering *lowering, const weft_attention 
 /* How many of its rows go at once depends on the group, and not on the queries. */
 static int64_t narrow_rows(int64_t group) {
     return weft_ceil_div(group, weft_ceil_div(group, 4));
-}
-
-int64_t weft_cpu_even_parts(const weft_lowering *lowering, int64_t pieces) {
-    int64_t threads = weft_max(lowering->target->processors, 1), parts = 1;
-    while (pieces * parts % threads != 0 && pieces * parts < 4 * threads)
-        parts++;
-    return parts;
 }
 
 static int64_t key_parts(const weft_lowering *lowering, const weft_attention *attention,
@@ -114,12 +95,6 @@ static weft_status emit_max_logit(weft_lowering *lowering, int64_t offset, int64
     return weft_cpu_emit(lowering, &launch);
 }
 
-int64_t weft_cpu_take_floats(weft_lowering *lowering, int64_t floats) {
-    int64_t offset = lowering->scratch_bytes;
-    lowering->scratch_bytes += cpu_vectors(floats) * WEFT_VECTOR_BYTES;
-    return offset;
-}
-
 static cpu_packing packing_args(const weft_attention *attention) {
     const weft_bias *bias = &attention->bias;
     bool biased = bias->dtype != WEFT_DTYPE_NONE;
@@ -131,11 +106,6 @@ static cpu_packing packing_args(const weft_attention *attention) {
     };
 }
 
-cpu_share weft_cpu_share(const weft_share *share) {
-    return (cpu_share){
-        share->total, {share->start[0], share->start[1]}, {share->count[0], share->count[1]}};
-}
-
 cpu_attention_args weft_cpu_attention_args(const weft_attention *attention) {
     const weft_bias *bias = &attention->bias;
     double softcap = fmin(fmax(fabs(attention->softcap), 1 / SOFTCAP_RANGE), SOFTCAP_RANGE);
@@ -145,7 +115,7 @@ cpu_attention_args weft_cpu_attention_args(const weft_attention *attention) {
         .heads = attention->heads,
         .kv_heads = attention->kv_heads,
         .keys = attention->keys,
-        .group = group_of(attention),
+        .group = weft_attention_group(attention),
         .block_rows = CPU_ATTENTION_ROWS / 2,
         .left = attention->left,
         .right = attention->right,
@@ -156,7 +126,7 @@ cpu_attention_args weft_cpu_attention_args(const weft_attention *attention) {
         .key_share = weft_cpu_share(&attention->key_share),
         .query_strides = {attention->query_strides.batch, attention->query_strides.token},
         .key_strides = {attention->key_strides.batch, attention->key_strides.token},
-        .paging = paging_args(&attention->paging),
+        .paging = weft_cpu_paging(&attention->paging),
         .packing = packing_args(attention),
         .bias_strides = {bias->batch_stride, bias->head_stride, bias->query_stride},
         .slope_stride = attention->slope_stride,
@@ -194,7 +164,7 @@ static int64_t count_blocks(const cpu_attention_args *args) {
 
 void weft_cpu_raise_blocks(const weft_lowering *lowering, const weft_attention *attention,
                            cpu_attention_args *args) {
-    const cpu_machine *machine = &weft_find_machine(lowering->target->arch)->tuning;
+    const cpu_machine *machine = weft_cpu_tuning(lowering);
     int64_t row_bytes = (attention->key_width + attention->value_width) * (int64_t)sizeof(float);
     if (CPU_ATTENTION_ROWS * row_bytes <= machine->cache_bytes / 2 &&
         count_blocks(args) >= 2 * MIN_BLOCKS_PER_THREAD * lowering->target->processors)

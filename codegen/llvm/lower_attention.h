@@ -30,7 +30,6 @@ typedef struct weft_cpu_source {
     int64_t offset;
 } weft_cpu_source;
 
-cpu_share weft_cpu_share(const weft_share *share);
 cpu_attention_config weft_cpu_attention_config(const weft_attention *attention);
 cpu_attention_args weft_cpu_attention_args(const weft_attention *attention);
 
@@ -39,13 +38,7 @@ cpu_attention_args weft_cpu_attention_args(const weft_attention *attention);
 void weft_cpu_raise_blocks(const weft_lowering *lowering, const weft_attention *attention,
                            cpu_attention_args *args);
 
-/* Reserves scratch, and returns its offset in bytes. */
-int64_t weft_cpu_take_floats(weft_lowering *lowering, int64_t floats);
-
 weft_status weft_cpu_clear_floats(weft_lowering *lowering, weft_cpu_source place, int64_t floats);
-
-/* Into how many parts to cut each of these equal pieces, so that every thread has the same work. */
-int64_t weft_cpu_even_parts(const weft_lowering *lowering, int64_t pieces);
 
 /* Merges f32 parts that lie one after the other into the node's own `out` and `lse`. */
 weft_status weft_cpu_merge_stacked(weft_lowering *lowering, weft_cpu_source outs,

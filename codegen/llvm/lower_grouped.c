@@ -48,7 +48,7 @@ static void choose_product(const weft_lowering *lowering, const weft_grouped *jo
  * the last quarter of them are narrow tasks, which even out threads of unequal speed. */
 static void choose_combine(const weft_lowering *lowering, const weft_grouped *job,
                            cpu_grouped_args *args, weft_cpu_launch *launch) {
-    int64_t threads = weft_max(lowering->target->processors, 1);
+    int64_t threads = weft_cpu_threads(lowering);
     launch->kernel = WEFT_CPU_grouped_combine;
     int64_t spare = weft_ceil_div(job->columns, CPU_STRIP) / (4 * threads);
     bool evens_out = launch->tasks > threads;

@@ -1,5 +1,4 @@
 /* The indexer, the merge of the ranks' choices, and its gradients. */
-#include "codegen/llvm/lower_attention.h"
 #include "codegen/llvm/lower_tokens.h"
 #include "graph/ops/indexer.h"
 #include "kernels_src/cpu/indexer_args.h"

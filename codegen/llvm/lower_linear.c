@@ -62,7 +62,7 @@ static void choose_gemv(const weft_lowering *lowering, const weft_matmul *matmul
  */
 static void share_panels(const weft_lowering *lowering, const cpu_machine *machine, int64_t tiles,
                          cpu_linear_args *args, weft_cpu_launch *launch) {
-    launch->tasks = weft_min(launch->tasks, 2 * weft_max(lowering->target->processors, 1));
+    launch->tasks = weft_min(launch->tasks, 2 * weft_cpu_threads(lowering));
     int64_t each = weft_ceil_div(tiles, launch->tasks);
     int64_t height = weft_max((int64_t)(2 * sqrt((double)each)),
                               weft_ceil_div(each, weft_ceil_div(args->columns, CPU_STRIP)));

@@ -8,10 +8,6 @@
 /* About how long a core waits for a vector of weights from memory. */
 enum { WEFT_STREAMING_CYCLES = 10 };
 
-static inline const cpu_machine *weft_cpu_tuning(const weft_lowering *lowering) {
-    return &weft_find_machine(lowering->target->arch)->tuning;
-}
-
 /* Asks for w as it is stored, and adds its form to an otherwise complete config and arguments.
  * `w` and `scales` then both take the port's address. */
 void weft_cpu_keep_weights(weft_lowering *lowering, int port, cpu_linear_config *config,

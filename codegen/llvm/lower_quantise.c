@@ -1,5 +1,5 @@
 /* The maxima, scales and codes of FP8 attention's operands. */
-#include "codegen/llvm/lower_attention.h"
+#include "codegen/llvm/lower_tokens.h"
 #include "graph/ops/quantise.h"
 #include "kernels_src/cpu/quantise_args.h"
 

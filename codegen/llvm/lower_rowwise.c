@@ -111,23 +111,10 @@ weft_status weft_cpu_lower_norm_backward(weft_lowering *lowering) {
     return weft_cpu_emit(lowering, &launch);
 }
 
-static weft_status add_frequencies(weft_lowering *lowering, const weft_rope *rope) {
-    weft_status status = WEFT_OK;
-    size_t count = (size_t)weft_round_up(rope->pairs, CPU_LANES);
-    double *frequencies = NULL;
-    WEFT_ALLOC(frequencies, count);
-    for (int64_t pair = 0; pair < rope->pairs; pair++)
-        frequencies[pair] = weft_rope_frequency(rope, pair);
-    WEFT_TRY(weft_lowering_constant(lowering, frequencies, count * sizeof *frequencies));
-done:
-    free(frequencies);
-    return status;
-}
-
 weft_status weft_cpu_lower_rope(weft_lowering *lowering) {
     weft_rope rope = weft_call_rope(lowering->call);
     if (!rope.has_inv_freq && rope.pairs)
-        WEFT_RETURN_IF(add_frequencies(lowering, &rope));
+        WEFT_RETURN_IF(weft_lowering_frequencies(lowering, &rope, CPU_LANES));
     cpu_rope_config config = {
         .width = rope.width,
         .start = rope.start,

@@ -24,28 +24,16 @@ static const int64_t RECORD_BYTES = 1 << 20, MAX_ROUNDS = 512;
         INPUT(sink_k, WEFT_SPARSE_SINK_K), INPUT(sink_v, WEFT_SPARSE_SINK_V),      \
         INPUT(indices, WEFT_SPARSE_INDICES), WEFT_POINTER(cpu_sparse_args, fault, WEFT_SLOT_FAULT)
 
-static int64_t threads_of(const weft_lowering *lowering) {
-    return weft_max(lowering->target->processors, 1);
-}
-
-static int64_t group_of(const weft_sparse *s) {
-    return s->heads / weft_max(s->kv_heads, 1);
-}
-
 static int64_t units_of(const weft_sparse *s) {
     return s->heads ? s->tokens.batch * s->tokens.queries * s->kv_heads : 0;
 }
 
-static const cpu_machine *machine_of(const weft_lowering *lowering) {
-    return &weft_find_machine(lowering->target->arch)->tuning;
-}
-
 /* A panel is wider than a vector only if no more lanes stay idle for it. */
 static cpu_sparse_config config_of(const weft_lowering *lowering, const weft_sparse *s) {
-    int64_t group = group_of(s), panel = 1;
+    int64_t group = weft_sparse_group(s), panel = 1;
     while (panel < weft_min(group, CPU_LANES))
         panel *= 2;
-    while (panel >= CPU_LANES && panel < machine_of(lowering)->tile_vectors * CPU_LANES &&
+    while (panel >= CPU_LANES && panel < weft_cpu_tuning(lowering)->tile_vectors * CPU_LANES &&
            weft_round_up(group, CPU_LANES) % (2 * panel) == 0)
         panel *= 2;
     return (cpu_sparse_config){s->key_width, s->value_width, s->dtype, s->dtype, panel};
@@ -55,13 +43,13 @@ static cpu_sparse_args args_of(const weft_sparse *s, const cpu_sparse_config *co
     return (cpu_sparse_args){
         .tokens = weft_cpu_tokens(&s->tokens),
         .kv_heads = s->heads ? s->kv_heads : 0,
-        .group = group_of(s),
+        .group = weft_sparse_group(s),
         .slots = s->slots,
         .sinks = s->sinks,
         .causal = s->causal,
         .latent = s->latent || !s->value_width,
         .latent_sinks = s->latent_sinks,
-        .panels = weft_ceil_div(group_of(s), config->panel),
+        .panels = weft_ceil_div(weft_sparse_group(s), config->panel),
         .head_parts = 1,
         .scale = (float)s->scale,
         .sink_scale = (float)s->sink_scale,
@@ -140,7 +128,7 @@ static cpu_sparse_record record_of(const cpu_sparse_args *args, const cpu_sparse
 
 static int64_t units_at_once(const weft_lowering *lowering, int64_t units,
                              const cpu_sparse_record *record) {
-    int64_t threads = threads_of(lowering);
+    int64_t threads = weft_cpu_threads(lowering);
     int64_t each = weft_max(RECORD_BYTES / (record->end * WEFT_VECTOR_BYTES), 1);
     return weft_min(threads * weft_max(each, units / (MAX_ROUNDS * threads)), units);
 }
@@ -148,11 +136,12 @@ static int64_t units_at_once(const weft_lowering *lowering, int64_t units,
 /* Rows are shared out while each task keeps enough of a query's keys, and then channels. */
 static void divide_scatter(const weft_lowering *lowering, const weft_sparse *s,
                            cpu_sparse_backward_args *args) {
-    int64_t tasks = weft_cpu_tasks(
-        lowering, threads_of(lowering),
-        args->units * cycles_of(&args->in, s->key_width + s->value_width) / threads_of(lowering));
+    int64_t tasks =
+        weft_cpu_tasks(lowering, weft_cpu_threads(lowering),
+                       args->units * cycles_of(&args->in, s->key_width + s->value_width) /
+                           weft_cpu_threads(lowering));
     int64_t groups = weft_ceil_div(cpu_vectors(weft_max(s->key_width, s->value_width)),
-                                   machine_of(lowering)->tile_vectors);
+                                   weft_cpu_tuning(lowering)->tile_vectors);
     int64_t wanted = weft_ceil_div(tasks, weft_max((s->slots + s->sinks) / MIN_PART_KEYS, 1));
     int64_t parts = weft_max(weft_min(wanted, groups), 1);
     while (tasks % parts != 0)

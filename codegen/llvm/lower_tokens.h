@@ -20,6 +20,8 @@
         WEFT_CPU_TOKEN_POINTER(offset, paging.positions, (tokens).positions_port),             \
         WEFT_CPU_TOKEN_POINTER(offset, paging.fault, WEFT_SLOT_FAULT)
 
+cpu_share weft_cpu_share(const weft_share *share);
+cpu_paging weft_cpu_paging(const weft_paging *paging);
 cpu_tokens weft_cpu_tokens(const weft_tokens *tokens);
 
 #endif

@@ -74,14 +74,15 @@ static void start_llvm(void) {
         host->tuning.cache_bytes = cache_bytes;
 }
 
-const weft_machine *weft_host_machine(void) {
+/* Prepares LLVM, once, and describes this processor. */
+static const weft_machine *host_machine(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_llvm);
     return &machines[0];
 }
 
 const weft_machine *weft_find_machine(const char *arch) {
-    (void)weft_host_machine();
+    (void)host_machine();
     for (size_t i = 0; i < WEFT_COUNT(machines); i++)
         if (strcmp(machines[i].arch, arch) == 0)
             return &machines[i];
@@ -104,5 +105,5 @@ weft_status weft_name_machine(const char *arch, weft_target *out) {
 }
 
 bool weft_host_can_run(const weft_machine *machine) {
-    return machine == weft_host_machine() || host_has(machine->features);
+    return machine == host_machine() || host_has(machine->features);
 }

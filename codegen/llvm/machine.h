@@ -12,9 +12,6 @@ typedef struct weft_machine {
     cpu_machine tuning;
 } weft_machine;
 
-/* Prepares LLVM, once, and describes this processor. */
-const weft_machine *weft_host_machine(void);
-
 /* "host", "aarch64", or on x86-64 one of its levels, such as "x86-64-v3". Otherwise null. */
 const weft_machine *weft_find_machine(const char *arch);
 

@@ -76,7 +76,7 @@ void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_
         .mask_batch_stride = attention->packed ? 0 : attention->keys,
         .sequences = weft_instance_size(instance, sequences, "the number of sequences"),
         .kv_heads = (int)attention->kv_heads,
-        .group = (int)weft_nvrtc_attention_group(attention),
+        .group = (int)weft_attention_group(attention),
         .key_width = (int)attention->key_width,
         .value_width = (int)attention->value_width,
         .value_pitch = (int)(attention->latent ? attention->key_width : attention->value_width),
@@ -106,7 +106,7 @@ void weft_nvrtc_attention_operands(weft_instance *instance, weft_cuda_attention_
 
 int64_t weft_nvrtc_count_tiles(const weft_attention *attention, bool of_keys, int tile_rows) {
     weft_cuda_share held = join_runs(of_keys ? &attention->key_share : &attention->share);
-    int64_t per_token = of_keys ? 1 : weft_nvrtc_attention_group(attention);
+    int64_t per_token = of_keys ? 1 : weft_attention_group(attention);
     int64_t first = held.count[0] * per_token, second = held.count[1] * per_token;
     if (attention->packed && !(of_keys && attention->shared_kv))
         return (first + second) / tile_rows + attention->packing.sequences + 1 + (second > 0);

@@ -4,10 +4,6 @@
 
 #include "codegen/nvrtc/attention_operands.h"
 
-static inline int64_t weft_nvrtc_attention_group(const weft_attention *attention) {
-    return attention->heads / weft_max(attention->kv_heads, 1);
-}
-
 /* The host never sees the lengths of packed sequences, so it plans for their mean. */
 static inline int64_t weft_nvrtc_per_sequence(const weft_attention *attention, int64_t tokens) {
     return weft_ceil_div(tokens, attention->packed ? weft_max(attention->packing.sequences, 1) : 1);

@@ -65,7 +65,7 @@ void weft_nvrtc_map_columns(weft_instance *instance, const weft_attention *atten
                                 .heads = 1};
     if (job->keeps_keys) {
         matrix.token_rows = attention->query_strides.token * attention->heads;
-        matrix.heads = weft_nvrtc_attention_group(attention);
+        matrix.heads = weft_attention_group(attention);
     }
     weft_instance_int(instance, "mapped", !attention->paged);
     for (int i = 0; i < WEFT_CUDA_MAPS && !attention->paged; i++) {

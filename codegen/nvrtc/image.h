@@ -10,6 +10,8 @@ typedef struct weft_cuda_image {
     uint64_t cubin_bytes, ptx_bytes;
 } weft_cuda_image;
 
+weft_status weft_nvrtc_fingerprint(const weft_target *target, weft_text *out);
+
 /* weft_compiler_nvrtc.compile, which also gives ptxas's report on registers and spills. Free
  * `*log`, after a failure too. */
 weft_status weft_nvrtc_compile(const weft_target *target, const weft_recipe *recipe,

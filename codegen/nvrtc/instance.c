@@ -99,9 +99,9 @@ void weft_instance_persist(weft_instance *instance, const char *kernel) {
 }
 
 void weft_instance_map(weft_instance *instance, int index, int slot, int64_t offset,
-                       weft_cuda_tensor_map map) {
-    memcpy((void *)&map.data, &offset, sizeof offset);
-    instance->head.maps[index] = map;
+                       const weft_cuda_tensor_map *map) {
+    instance->head.maps[index] = *map;
+    memcpy((void *)&instance->head.maps[index].data, &offset, sizeof offset);
     instance->map_slots[index] = slot;
 }
 

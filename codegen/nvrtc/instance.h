@@ -76,7 +76,7 @@ void weft_instance_persist(weft_instance *instance, const char *kernel);
 
 /* Gives it a tensor map of what lies `offset` bytes into a slot. */
 void weft_instance_map(weft_instance *instance, int index, int slot, int64_t offset,
-                       weft_cuda_tensor_map map);
+                       const weft_cuda_tensor_map *map);
 
 /* A size for a 32-bit argument, with room for a kernel to add a tile to it. One that is too large
  * fails the launch with a message about `what`. */

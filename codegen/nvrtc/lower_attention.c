@@ -185,7 +185,7 @@ static tiling choose_kernel(weft_instance *instance, const weft_attention *atten
 
 weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
     weft_attention attention = weft_call_attention(lowering->call);
-    int64_t group_rows = attention.queries * weft_nvrtc_attention_group(&attention);
+    int64_t group_rows = attention.queries * weft_attention_group(&attention);
     bool decode = weft_nvrtc_per_sequence(&attention, group_rows) <= FEW_ROWS;
     weft_nvrtc_operands operands = weft_nvrtc_given_operands(lowering->call, &attention);
     if (!stream_tiles(&attention, &operands, lowering->target, decode).rows &&

@@ -101,24 +101,12 @@ weft_status weft_nvrtc_lower_norm_backward(weft_lowering *lowering) {
     return launch_norm(&instance, lowering, &norm);
 }
 
-static weft_status add_frequencies(weft_lowering *lowering, const weft_rope *rope) {
-    weft_status status = WEFT_OK;
-    double *frequencies = NULL;
-    WEFT_ALLOC(frequencies, (size_t)rope->pairs);
-    for (int64_t pair = 0; pair < rope->pairs; pair++)
-        frequencies[pair] = weft_rope_frequency(rope, pair);
-    WEFT_TRY(weft_lowering_constant(lowering, frequencies, (size_t)rope->pairs * sizeof(double)));
-done:
-    free(frequencies);
-    return status;
-}
-
 weft_status weft_nvrtc_lower_rope(weft_lowering *lowering) {
     enum { HEADS_PER_THREAD = 4 };
     weft_rope rope = weft_call_rope(lowering->call);
     bool has_table = !rope.has_inv_freq && rope.pairs > 0;
     if (has_table)
-        WEFT_RETURN_IF(add_frequencies(lowering, &rope));
+        WEFT_RETURN_IF(weft_lowering_frequencies(lowering, &rope, 1));
 
     int run = weft_nvrtc_run(rope.width | rope.start | rope.pairs, 4);
     weft_cuda_rope_args args = {

@@ -52,7 +52,7 @@ static weft_status add_dq(weft_lowering *lowering, const weft_sparse *sparse) {
 static weft_status add_dsinks(weft_lowering *lowering, const weft_sparse *sparse) {
     weft_nvrtc_sparse_job job = {sparse, lowering->target, WEFT_CUDA_SPARSE_DKEYS, true};
     weft_nvrtc_sparse_tiles tiles = weft_nvrtc_choose_sparse(&job);
-    int64_t heads = weft_nvrtc_sparse_queries(sparse) * weft_nvrtc_sparse_group(sparse);
+    int64_t heads = weft_nvrtc_sparse_queries(sparse) * weft_sparse_group(sparse);
     int64_t rows = sparse->sinks * sparse->kv_heads;
     int splits = weft_nvrtc_sparse_splits(&job, tiles, heads / SPLIT_WORTH);
     int64_t parts =

@@ -13,7 +13,7 @@ static void add_map(weft_instance *instance, int port, matrix of, int box_rows) 
     uint64_t step = pitch * (uint64_t)of.row_step;
     weft_instance_map(
         instance, port, WEFT_SLOT_IN + port, of.first_row * (int64_t)pitch,
-        (weft_cuda_tensor_map){
+        &(weft_cuda_tensor_map){
             .dims = {(uint64_t)of.width, (uint64_t)of.sides, side_rows, (uint64_t)of.groups},
             .byte_strides = {of.sides > 1 ? step * side_rows : step, step,
                              pitch * (uint64_t)of.group_step},

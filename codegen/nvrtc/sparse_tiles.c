@@ -87,7 +87,7 @@ static int flash_resident(const job *work, tiles shape) {
 /* The least of 16, 32, 64... that holds a group of heads, up to `most`. */
 static int tile_of_heads(const job *work, int most) {
     int heads = 16;
-    while (heads < weft_nvrtc_sparse_group(work->sparse) && heads < most)
+    while (heads < weft_sparse_group(work->sparse) && heads < most)
         heads *= 2;
     return heads;
 }
@@ -100,7 +100,7 @@ static tiles choose_flash(const job *work) {
     if (keeps_keys(work)) {
         shape.rows = (int)weft_min(most_rows, 64);
         shape.columns = tile_of_heads(work, 32);
-        if (weft_nvrtc_sparse_group(work->sparse) <= shape.columns)
+        if (weft_sparse_group(work->sparse) <= shape.columns)
             shape.stages = 1;
     } else {
         /* Small blocks keep as many loads in flight by being several to a multiprocessor. */
@@ -130,7 +130,7 @@ static int64_t plain_channels(const job *work) {
 }
 
 static tiles choose_plain(const job *work) {
-    int heads = weft_nvrtc_sparse_group(work->sparse) <= 32 ? 16 : 64;
+    int heads = weft_sparse_group(work->sparse) <= 32 ? 16 : 64;
     return (tiles){.rows = keeps_keys(work) ? 64 : heads,
                    .columns = keeps_keys(work) ? heads : 64,
                    .slices = weft_nvrtc_plain_slices(plain_channels(work)),
@@ -167,7 +167,7 @@ tiles weft_nvrtc_choose_sparse(const job *work) {
     tiles shape = choose_tiles(work);
     int64_t rows = work->keeps_sinks  ? sparse->sinks
                    : keeps_keys(work) ? sparse->slots
-                                      : weft_nvrtc_sparse_group(sparse);
+                                      : weft_sparse_group(sparse);
     shape.row_tiles = (int)weft_ceil_div(weft_min(rows, INT32_MAX), shape.rows);
     shape.blocks = shape.row_tiles * (work->keeps_sinks ? 1 : weft_nvrtc_sparse_queries(sparse)) *
                    (work->goal == WEFT_CUDA_SPARSE_TARGETS ? 1 : sparse->kv_heads);
@@ -229,7 +229,7 @@ void weft_nvrtc_start_sparse(weft_instance *instance, weft_cuda_sparse_args *arg
         .part_rows = weft_instance_size(instance, queries * weft_max(sparse->heads, 1),
                                         "the number of queries times heads"),
         .kv_heads = (int)weft_max(sparse->kv_heads, 1),
-        .group = (int)weft_nvrtc_sparse_group(sparse),
+        .group = (int)weft_sparse_group(sparse),
         .key_width = weft_instance_size(instance, 2 * sparse->key_width, "twice the width") / 2,
         .value_width = weft_instance_size(instance, 2 * sparse->value_width, "twice the width") / 2,
         .row_tiles = shape.row_tiles,

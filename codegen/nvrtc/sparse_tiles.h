@@ -38,10 +38,6 @@ static inline int64_t weft_nvrtc_sparse_queries(const weft_sparse *sparse) {
     return sparse->tokens.batch * sparse->tokens.queries;
 }
 
-static inline int64_t weft_nvrtc_sparse_group(const weft_sparse *sparse) {
-    return sparse->heads / weft_max(sparse->kv_heads, 1);
-}
-
 /* The rows of k, and of v. */
 static inline int64_t weft_nvrtc_sparse_key_rows(const weft_sparse *sparse) {
     const weft_tokens *tokens = &sparse->tokens;

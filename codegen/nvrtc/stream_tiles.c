@@ -49,7 +49,8 @@ static int64_t least_bytes(const weft_stream_job *job, weft_stream_tiles tiles) 
     int64_t channels =
         tiles.rows * (job->key_width + rows_have_values * job->value_width) +
         weft_max(job->key_width, job->value_width) * tiles.columns * stages * (1 + is_fp8);
-    int64_t handover = is_team(tiles) * CONSUMER_ROWS * tiles.columns * (job->has_dout ? 4 : 2);
+    int64_t handover =
+        (int64_t)is_team(tiles) * CONSUMER_ROWS * tiles.columns * (job->has_dout ? 4 : 2);
 
     int query = 20 + job->hook_row_bytes, key = 4;
     int dropout = job->hook_row_bytes && job->has_dout ? RING * tiles.rows * tiles.columns / 4 : 0;
@@ -112,7 +113,7 @@ void weft_instance_map_tokens(weft_instance *instance, int index, const weft_str
     instance->head.token_rows = (unsigned)token_rows;
     weft_instance_map(
         instance, index, matrix.slot, matrix.offset,
-        (weft_cuda_tensor_map){
+        &(weft_cuda_tensor_map){
             .dims = {(uint64_t)matrix.width, token_rows, (uint64_t)matrix.rows / token_rows, 1},
             .byte_strides = {pitch, pitch * token_rows, pitch * (uint64_t)matrix.rows},
             .box = {(unsigned)panel_width(job), (unsigned)matrix.heads,

@@ -69,7 +69,7 @@ weft_value weft_graph_accumulate(weft_graph *graph, weft_value total, weft_value
     if (!node.in[TOTAL] || (!node.in[PART] && type->dtype == dtype))
         return node.in[TOTAL];
     bool maximum = type->placement.spread == WEFT_PARTIAL_MAX;
-    node.attrs[DTYPE] = (weft_attr){.given = true, .integer = dtype};
+    node.attrs[DTYPE] = weft_attr_of(dtype);
     node.attrs[MAXIMUM] = (weft_attr){.given = maximum, .integer = maximum};
     return weft_graph_add_node(graph, node);
 }

@@ -153,7 +153,7 @@ static weft_status explain_packing_fault(const weft_call *call, int64_t index) {
 }
 
 static const char *const softmaxes[] = {"vanilla", "off_by_one", "learnable", NULL};
-const char *const weft_fp8_recipes[] = {"none", "current", "delayed", "mxfp8", NULL};
+static const char *const fp8_recipes[] = {"none", "current", "delayed", "mxfp8", NULL};
 
 // clang-format off
 #define SHARED_ATTRS                                                                          \
@@ -166,7 +166,7 @@ const char *const weft_fp8_recipes[] = {"none", "current", "delayed", "mxfp8", N
     [CAUSAL] = {.name = "causal", .kind = WEFT_ATTR_FLAG},                                    \
     [LAYOUT] = {.name = "layout", .kind = WEFT_ATTR_CHOICE, .choices = weft_token_layouts},   \
     [SOFTMAX] = {.name = "softmax", .kind = WEFT_ATTR_CHOICE, .choices = softmaxes},          \
-    [FP8] = {.name = "fp8", .kind = WEFT_ATTR_CHOICE, .choices = weft_fp8_recipes},           \
+    [FP8] = {.name = "fp8", .kind = WEFT_ATTR_CHOICE, .choices = fp8_recipes},                \
     [SOFTCAP] = {.name = "softcap", .kind = WEFT_ATTR_FLOAT},                                 \
     [DROPOUT] = {.name = "dropout", .kind = WEFT_ATTR_FLOAT},                                 \
     [SHARED_KV] = {.name = "shared_kv", .kind = WEFT_ATTR_FLAG},                              \
@@ -195,6 +195,7 @@ const weft_op weft_op_attention = {
     .attrs = {PLAIN_ATTRS},
     .infer = infer_forward,
     .gradient = weft_attention_gradient,
+    .masks_seeds = true,
     .shard = weft_shard_attention,
     .cost = weft_attention_cost,
     .reference = weft_attention_reference,

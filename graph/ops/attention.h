@@ -154,13 +154,18 @@ typedef struct weft_attention {
     double dropout;          /* 0 for none. Kept weights are divided by 1 - dropout. */
     uint32_t drop_threshold; /* A weight is kept if its Philox word is at least this. */
 
-    /* `attention_backward` only. dk and dv have one dtype, and what is not wanted has none. */
+    /* `attention_backward` only. What is not wanted has no dtype. */
     weft_dtype dout_dtype;
-    weft_dtype dq_dtype, dk_dtype, dv_dtype, dbias_dtype;
+    weft_dtype dq_dtype, dbias_dtype;
 } weft_attention;
 
 /* For `attention`, `attention_backward` and `paged_attention`. */
 weft_attention weft_call_attention(const weft_call *call);
+
+/* The heads that read one KV head. */
+static inline int64_t weft_attention_group(const weft_attention *attention) {
+    return attention->heads / weft_max(attention->kv_heads, 1);
+}
 
 /* The attributes of `attention` and `attention_backward`. The last four are internal. */
 enum {
@@ -188,7 +193,6 @@ typedef enum weft_fp8_recipe {
     WEFT_DELAYED,
     WEFT_MXFP8
 } weft_fp8_recipe;
-extern const char *const weft_fp8_recipes[];
 
 /* The 16-bit float that stands in for the codes of a tensor that had this dtype. */
 static inline weft_dtype weft_wide_dtype(weft_dtype original) {

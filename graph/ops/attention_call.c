@@ -74,8 +74,6 @@ weft_attention weft_call_attention(const weft_call *call) {
     if (backward) {
         a.dout_dtype = call->in[WEFT_BACKWARD_DOUT].dtype;
         a.dq_dtype = call->out[WEFT_BACKWARD_DQ].dtype;
-        a.dk_dtype = call->out[WEFT_BACKWARD_DK].dtype;
-        a.dv_dtype = call->out[WEFT_BACKWARD_DV].dtype;
         a.dbias_dtype = call->out[WEFT_BACKWARD_DBIAS].dtype;
     }
     return a;

@@ -68,7 +68,7 @@ static weft_node backward_node(const weft_node *forward) {
     node.attrs[WEFT_ATTENTION_SOFTMAX] = (weft_attr){.integer = WEFT_VANILLA};
     /* Ranks add up their parts of the shared keys' gradients. */
     if (node.attrs[WEFT_ATTENTION_SHARED_KV].integer)
-        node.attrs[WEFT_ATTENTION_F32_KEYS] = (weft_attr){.given = true, .integer = true};
+        node.attrs[WEFT_ATTENTION_F32_KEYS] = weft_attr_of(true);
     return node;
 }
 

@@ -55,12 +55,6 @@ static query locate(const job *work, int64_t b, int64_t index) {
     return at;
 }
 
-/* How many of the keys before `end` this rank holds in a cache. */
-static int64_t held_before(const weft_paging *paging, int64_t end) {
-    int64_t in_last = weft_max(end % paging->page_size - paging->first_slot, 0);
-    return end / paging->page_size * paging->slot_count + weft_min(in_last, paging->slot_count);
-}
-
 weft_cost weft_attention_cost(const weft_call *call, const void *const *in) {
     job work = job_of(call, in);
     const weft_attention *a = &work.a;
@@ -75,7 +69,8 @@ weft_cost weft_attention_cost(const weft_call *call, const void *const *in) {
             query at = locate(&work, b, i);
             int64_t seen = at.end - at.begin;
             if (a->paged)
-                seen = held_before(&a->paging, at.end) - held_before(&a->paging, at.begin);
+                seen =
+                    weft_held_keys(&work.tokens, at.end) - weft_held_keys(&work.tokens, at.begin);
             else if (usable_before)
                 seen = usable_before[at.end] - usable_before[at.begin];
             pairs += seen;

@@ -149,7 +149,7 @@ void weft_shard_paged_attention(weft_sharding *sharding) {
 weft_value weft_merge_ranks(weft_graph *graph, weft_value out, weft_value lse, weft_dtype dtype,
                             int ranks, weft_placement home) {
     weft_node merge = weft_node_of(&weft_op_merge_parts);
-    merge.attrs[WEFT_PARTS_DTYPE] = (weft_attr){.given = true, .integer = dtype};
+    merge.attrs[WEFT_PARTS_DTYPE] = weft_attr_of(dtype);
     merge.in[WEFT_PARTS_OUT] = weft_graph_stack_parts(graph, out, ranks, home);
     merge.in[WEFT_PARTS_LSE] = weft_graph_stack_parts(graph, lse, ranks, home);
     return weft_graph_add_node(graph, merge);
@@ -157,7 +157,7 @@ weft_value weft_merge_ranks(weft_graph *graph, weft_value out, weft_value lse, w
 
 void weft_merge_across_ranks(weft_graph *graph, weft_node node, int ranks, weft_placement home) {
     weft_dtype dtype = weft_type_of(graph, node.out[WEFT_ATTENTION_OUT])->dtype;
-    node.attrs[PARTIAL] = (weft_attr){.given = true, .integer = true};
+    node.attrs[PARTIAL] = weft_attr_of(true);
     weft_value part = weft_graph_add_node(graph, node);
     weft_value out =
         weft_merge_ranks(graph, part, weft_graph_result(graph, part, "lse"), dtype, ranks, home);

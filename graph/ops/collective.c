@@ -176,7 +176,7 @@ weft_value weft_graph_stack_parts(weft_graph *graph, weft_value value, int ranks
                                   weft_placement home) {
     bool everywhere = home.spread == WEFT_REPLICATED;
     weft_node node = node_on(everywhere ? &weft_op_all_gather : &weft_op_as_stack, value);
-    node.attrs[STACK] = (weft_attr){.given = true, .integer = ranks};
+    node.attrs[STACK] = weft_attr_of(ranks);
     if (everywhere)
         return weft_graph_add_node(graph, node);
     node.target = (weft_placement){WEFT_SPLIT, 0, WEFT_CONTIGUOUS};

@@ -32,7 +32,7 @@ static void shard_mean(weft_graph *graph, weft_node node, int ranks, weft_placem
     (void)ranks;
     if (node.attrs[REDUCTION].integer != WEFT_REDUCE_MEAN)
         return;
-    node.attrs[REDUCTION] = (weft_attr){.given = true, .integer = WEFT_REDUCE_SUM};
+    node.attrs[REDUCTION] = weft_attr_of(WEFT_REDUCE_SUM);
     weft_value sum = weft_graph_add_node(graph, node);
     weft_value weight = weft_graph_result(graph, sum, "weight");
     weft_node mean = weft_node_of(&weft_op_ratio);
@@ -77,7 +77,7 @@ static void gradient(weft_gradient *g) {
         share.in[0] = g->dy[WEFT_LOSS_LOSS];
         share.in[1] = weft_graph_want(g->graph, g->index, WEFT_LOSS_WEIGHT);
         node.in[WEFT_LOSS_SEED] = weft_graph_add_node(g->graph, share);
-        node.attrs[REDUCTION] = (weft_attr){.given = true, .integer = WEFT_REDUCE_SUM};
+        node.attrs[REDUCTION] = weft_attr_of(WEFT_REDUCE_SUM);
     }
     g->dx[WEFT_LOSS_LOGITS] = weft_graph_add_node(g->graph, node);
 }

@@ -5,6 +5,15 @@
 #include "graph/map.h"
 #include "graph/sharding.h"
 
+bool weft_is_constant(const weft_graph *graph, weft_value value, double *number) {
+    const weft_node *node = weft_producer(graph, value);
+    if (!node || node->op != &weft_op_constant)
+        return false;
+    *number =
+        weft_round_to(weft_type_of(graph, value)->dtype, node->attrs[WEFT_CONSTANT_VALUE].real);
+    return true;
+}
+
 bool weft_is_pointwise(const weft_graph *graph, const weft_node *node) {
     if (!node->op->formula || node->op->pairing || node->op->updates_state)
         return false;

@@ -17,6 +17,9 @@ static inline int weft_expr_round(weft_expr *expr, int a, weft_dtype dtype) {
     return weft_expr_unary(expr, dtype == WEFT_F16 ? WEFT_TERM_ROUND_F16 : WEFT_TERM_ROUND_BF16, a);
 }
 
+/* Whether a `constant` makes the value. If so, gives its number as its dtype holds it. */
+bool weft_is_constant(const weft_graph *graph, weft_value value, double *number);
+
 /* Whether the node's operands all broadcast against its output, so that it can join a fusion. */
 bool weft_is_pointwise(const weft_graph *graph, const weft_node *node);
 

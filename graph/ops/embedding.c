@@ -8,7 +8,7 @@ static bool is_split(const weft_node *node) {
 }
 
 void weft_split_table(weft_node *node) {
-    node->attrs[weft_op_attr(node->op, "split")] = (weft_attr){.given = true, .integer = true};
+    node->attrs[weft_op_attr(node->op, "split")] = weft_attr_of(true);
 }
 
 weft_table_rows weft_call_table_rows(const weft_call *call) {
@@ -78,9 +78,7 @@ static void gradient(weft_gradient *g) {
     weft_node node = weft_node_of(&weft_op_embedding_backward);
     node.in[WEFT_EMBEDDING_IDS] = g->node.in[WEFT_EMBEDDING_IDS];
     node.in[WEFT_EMBEDDING_DY] = g->dy[0];
-    node.attrs[0] =
-        (weft_attr){.given = true,
-                    .integer = weft_type_of(g->graph, g->node.in[WEFT_EMBEDDING_TABLE])->dims[0]};
+    node.attrs[0] = weft_attr_of(weft_type_of(g->graph, g->node.in[WEFT_EMBEDDING_TABLE])->dims[0]);
     g->dx[WEFT_EMBEDDING_TABLE] = weft_graph_add_node(g->graph, node);
 }
 

@@ -33,14 +33,14 @@ weft_attr weft_gate_gradient_formula(weft_graph *graph, const weft_expr *gate, b
         weft_expr_binary(&formula, WEFT_TERM_ADD, sum,
                          weft_expr_binary(&formula, WEFT_TERM_MASK, y, terms[WEFT_GLU_VALUE_MASK]));
     assert(!formula.overflowed);
-    return (weft_attr){.given = true, .expr = weft_graph_keep(graph, &formula, sizeof formula)};
+    return weft_graph_keep_formula(graph, &formula);
 }
 
 weft_value weft_graph_glu_backward(weft_graph *graph, weft_value x, weft_value dy,
                                    const weft_expr *gate, weft_pairing pairing) {
     weft_node node = {.op = &weft_op_glu_backward, .in = {[X] = x, [DY] = dy}};
     node.attrs[FORMULA] = weft_gate_gradient_formula(graph, gate, false);
-    node.attrs[INTERLEAVED] = (weft_attr){.given = true, .integer = pairing == WEFT_INTERLEAVED};
+    node.attrs[INTERLEAVED] = weft_attr_of(pairing == WEFT_INTERLEAVED);
     return weft_graph_add_node(graph, node);
 }
 

@@ -197,7 +197,7 @@ weft_cost weft_grouped_cost(const weft_call *call, const void *const *in) {
     return cost;
 }
 
-weft_status weft_grouped_explain_fault(const weft_call *call, int64_t index) {
+static weft_status explain_fault(const weft_call *call, int64_t index) {
     return WEFT_FAIL(WEFT_E_RANGE,
                      "input \"counts\": at expert %lld, the count is negative or the total "
                      "passes the %lld rows",
@@ -225,7 +225,7 @@ const weft_op weft_op_grouped_matmul = {
     .gradient = weft_grouped_gradient,
     .cost = weft_grouped_cost,
     .reference = weft_grouped_reference,
-    .explain_fault = weft_grouped_explain_fault,
+    .explain_fault = explain_fault,
 };
 
 const weft_op weft_op_expert_matmul = {
@@ -249,7 +249,7 @@ const weft_op weft_op_expert_matmul = {
     .gradient = weft_grouped_gradient,
     .cost = weft_grouped_cost,
     .reference = weft_grouped_reference,
-    .explain_fault = weft_grouped_explain_fault,
+    .explain_fault = explain_fault,
 };
 
 /* The sums have the products' ports, so that kernels and rules find them in the same places. */
@@ -263,7 +263,7 @@ const weft_op weft_op_expert_matmul = {
     .inputs = {SUM_INPUTS}, .outputs = {WHOLE("y", .optional = false)},                      \
     .attrs = {{.name = "gathers_right", .kind = WEFT_ATTR_FLAG}, GATHERS}, .internal = true, \
     .infer = infer_sums, .shard = shard, .cost = weft_grouped_cost,                          \
-    .reference = weft_grouped_sums_reference, .explain_fault = weft_grouped_explain_fault
+    .reference = weft_grouped_sums_reference, .explain_fault = explain_fault
 
 const weft_op weft_op_grouped_weight_gradient = {.name = "grouped_weight_gradient", SUM_RULES};
 const weft_op weft_op_grouped_bias_gradient = {.name = "grouped_bias_gradient", SUM_RULES};

@@ -104,7 +104,7 @@ static void gradient(weft_gradient *g) {
         node.in[WEFT_LINEAR_X] = dy;
         node.in[WEFT_LINEAR_W] = g->node.in[WEFT_LINEAR_W];
         node.attrs[WEFT_LINEAR_TRANSPOSED] =
-            (weft_attr){.given = true, .integer = !g->node.attrs[WEFT_LINEAR_TRANSPOSED].integer};
+            weft_attr_of(!g->node.attrs[WEFT_LINEAR_TRANSPOSED].integer);
         g->dx[WEFT_LINEAR_X] = weft_graph_add_node(g->graph, node);
     }
     if (g->wanted[WEFT_LINEAR_W]) {

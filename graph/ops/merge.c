@@ -79,6 +79,7 @@ const weft_op weft_op_attention_merge = {
     .outputs = {{.name = "out", .feature_axes = 1}, {.name = "lse"}},
     .infer = infer_pair,
     .gradient = weft_merge_gradient,
+    .masks_seeds = true,
     .reference = reference,
 };
 

@@ -24,10 +24,6 @@ enum { WEFT_HEAD_TRANSPOSED = WEFT_GROUPED_LAYOUT, WEFT_HEAD_FIRST_ROW, WEFT_HEA
 /* The choices of a weft_pairing attribute. */
 extern const char *const weft_pairing_names[];
 
-static inline weft_attr weft_attr_of(int64_t integer) {
-    return (weft_attr){.given = true, .integer = integer};
-}
-
 /* Checks that `port` is an i32 [..., K] whose slots i32 can number. */
 weft_status weft_check_slots(const weft_node *node, const weft_type *in, int port);
 
@@ -53,6 +49,5 @@ void weft_grouped_gradient(weft_gradient *gradient);
 weft_cost weft_grouped_cost(const weft_call *call, const void *const *in);
 weft_status weft_grouped_reference(const weft_call *call, const weft_buffers *buffers);
 weft_status weft_grouped_sums_reference(const weft_call *call, const weft_buffers *buffers);
-weft_status weft_grouped_explain_fault(const weft_call *call, int64_t index);
 
 #endif

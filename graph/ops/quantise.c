@@ -6,8 +6,20 @@
 #include <float.h>
 #include <math.h>
 
-enum { X, LENGTHS, STARTS, MASK, VECTOR };
-enum { LAYOUT, ENTRIES, ENTRY, DTYPE, ALONG_TOKENS };
+enum {
+    X = WEFT_QUANTISE_X,
+    LENGTHS = WEFT_QUANTISE_LENGTHS,
+    STARTS = WEFT_QUANTISE_STARTS,
+    MASK = WEFT_QUANTISE_MASK,
+    VECTOR = WEFT_QUANTISE_VECTOR,
+};
+enum {
+    LAYOUT = WEFT_QUANTISE_LAYOUT,
+    ENTRIES = WEFT_QUANTISE_ENTRIES,
+    ENTRY = WEFT_QUANTISE_ENTRY,
+    DTYPE = WEFT_QUANTISE_DTYPE,
+    ALONG_TOKENS = WEFT_QUANTISE_ALONG_TOKENS,
+};
 
 static int token_axis(const weft_node *node) {
     return node->attrs[LAYOUT].integer == WEFT_BSHD;

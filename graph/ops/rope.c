@@ -102,7 +102,7 @@ static void gradient(weft_gradient *gradient) {
     weft_node node = gradient->node;
     node.label = node.made_by = NULL;
     node.in[WEFT_ROPE_X] = gradient->dy[0];
-    node.attrs[INVERSE] = (weft_attr){.given = true, .integer = !node.attrs[INVERSE].integer};
+    node.attrs[INVERSE] = weft_attr_of(!node.attrs[INVERSE].integer);
     gradient->dx[WEFT_ROPE_X] = weft_graph_add_node(gradient->graph, node);
 }
 

@@ -25,8 +25,7 @@ weft_table_rows weft_call_table_rows(const weft_call *call);
 enum { WEFT_NORM_X, WEFT_NORM_WEIGHT, WEFT_NORM_BIAS, WEFT_NORM_DY = WEFT_NORM_BIAS };
 
 /* `norm_backward` takes dy in the bias's place. Besides dx it can give each row's statistics, as
- * f32
- * [...,1], from which the weight's gradient is a `sum`. The scale is 1 over the deviation. */
+ * f32 [...,1], from which the weight's gradient is a `sum`. The scale is 1 over the deviation. */
 enum { WEFT_NORM_DX, WEFT_NORM_SCALE, WEFT_NORM_MEAN };
 
 typedef struct weft_norm {

@@ -111,7 +111,7 @@ static weft_status infer_loss(const weft_node *node, const weft_type *in, weft_t
 
 static void attend_across_ranks(weft_graph *graph, weft_node node, int ranks, weft_placement home) {
     weft_dtype dtype = weft_type_of(graph, node.in[Q])->dtype;
-    node.attrs[WEFT_SPARSE_IS_PART] = (weft_attr){.given = true, .integer = true};
+    node.attrs[WEFT_SPARSE_IS_PART] = weft_attr_of(true);
     weft_value part = weft_graph_add_node(graph, node);
     weft_value out =
         weft_merge_ranks(graph, part, weft_graph_result(graph, part, "lse"), dtype, ranks, home);
@@ -239,6 +239,7 @@ const weft_op weft_op_sparse_attention = {
     .shard = shard_forward,
     .shard_rewrite = attend_across_ranks,
     .gradient = weft_sparse_gradient,
+    .masks_seeds = true,
     .reference = weft_sparse_reference,
     SHARED_RULES,
 };
@@ -256,6 +257,7 @@ const weft_op weft_op_sink_sparse_attention = {
     .shard = shard_forward,
     .shard_rewrite = attend_across_ranks,
     .gradient = weft_sparse_gradient,
+    .masks_seeds = true,
     .reference = weft_sparse_reference,
     SHARED_RULES,
 };

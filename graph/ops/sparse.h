@@ -88,7 +88,12 @@ typedef struct weft_sparse {
 /* For all four operators. */
 weft_sparse weft_call_sparse(const weft_call *call);
 
-/* Their attributes. */
+/* The heads that read one KV head. */
+static inline int64_t weft_sparse_group(const weft_sparse *sparse) {
+    return sparse->heads / weft_max(sparse->kv_heads, 1);
+}
+
+/* The attributes of all four. */
 enum {
     WEFT_SPARSE_LAYOUT,
     WEFT_SPARSE_SCALE,

@@ -233,10 +233,9 @@ static weft_value add_sum(weft_graph *graph, weft_summand summand, unsigned redu
     for (int k = 0; k < WEFT_MAX_SUMMANDS; k++)
         node.in[k] = summand.operands[k];
     if (summand.formula)
-        node.attrs[FORMULA] = (weft_attr){
-            .given = true, .expr = weft_graph_keep(graph, summand.formula, sizeof(weft_expr))};
-    node.attrs[REDUCED] = (weft_attr){.given = true, .integer = reduced};
-    node.attrs[DROPPED] = (weft_attr){.given = true, .integer = dropped};
+        node.attrs[FORMULA] = weft_graph_keep_formula(graph, summand.formula);
+    node.attrs[REDUCED] = weft_attr_of(reduced);
+    node.attrs[DROPPED] = weft_attr_of(dropped);
     return weft_graph_add_node(graph, node);
 }
 

@@ -7,7 +7,9 @@
 
 static_assert(sizeof(weft_cuda_tensor_map) == sizeof(CUtensorMap), "it is encoded in place");
 
-static weft_status encode(weft_cuda_tensor_map map, CUtensorMap *out) {
+static weft_status encode(weft_cuda_tensor_map *in_place) {
+    const weft_cuda_tensor_map map = *in_place;
+    CUtensorMap *out = (CUtensorMap *)in_place;
     static const cuuint32_t steps[WEFT_CUDA_MAP_AXES] = {1, 1, 1, 1};
     CUtensorMapDataType type =
         map.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
@@ -25,6 +27,6 @@ weft_status weft_cuda_encode_maps(void *args, int count) {
     weft_cuda_tensor_map *maps = args;
     for (int i = 0; i < count; i++)
         if (maps[i].data)
-            WEFT_RETURN_IF(encode(maps[i], (CUtensorMap *)&maps[i]));
+            WEFT_RETURN_IF(encode(&maps[i]));
     return WEFT_OK;
 }
