@@ -6,7 +6,7 @@
 /* Bytes. */
 enum {
     WEFT_MAX_JSON_BYTES = 128 << 20, /* Of a graph, description, config, index or tokenizer. */
-    WEFT_MAX_TEXT_BYTES = 32 << 20,  /* Of a prompt or a document, which is tokenised whole. */
+    WEFT_MAX_TEXT_BYTES = 128 << 20, /* Of a prompt or a document, which is tokenised whole. */
     WEFT_MAX_EVENT_BYTES = 1 << 20,  /* Of one event in a trace. */
     WEFT_MAX_GRAPH_NAME_BYTES = 4096,
     WEFT_MAX_TENSOR_NAME_BYTES = 512,
@@ -30,6 +30,14 @@ enum {
     WEFT_MAX_FREQUENCIES = 4096, /* Of one rotary embedding. */
     WEFT_MAX_WIDTH = 1 << 24,
     WEFT_MAX_CONTEXT = 1 << 30,
+};
+
+/* A tokenizer. */
+enum {
+    WEFT_MAX_ADDED_TOKEN_BYTES = 1024,
+    WEFT_MAX_TEMPLATE_IDS = 1024, /* Before a text, and after it. */
+    WEFT_MAX_SECTION_STEPS = 64,
+    WEFT_MAX_TEXT_GROWTH = 64, /* The factor by which one section's steps may lengthen a text. */
 };
 
 #endif

@@ -1,5 +1,7 @@
 #include "models/tokenizer/added.h"
 
+#include "base/limits.h"
+
 static weft_status note_size(weft_added_set *set, size_t size) {
     size_t place = 0;
     while (place < set->sizes.count && set->sizes.items[place] > size)
@@ -14,6 +16,8 @@ static weft_status note_size(weft_added_set *set, size_t size) {
 }
 
 weft_status weft_added_put(weft_added_set *set, weft_slice content, weft_added_token token) {
+    WEFT_EXPECT(content.size <= WEFT_MAX_ADDED_TOKEN_BYTES, WEFT_E_RANGE,
+                "it is longer than the limit of %d bytes", WEFT_MAX_ADDED_TOKEN_BYTES);
     set->first_bytes[(unsigned char)content.data[0]] = true;
     WEFT_RETURN_IF(note_size(set, content.size));
     WEFT_RETURN_IF(WEFT_PUSH(&set->tokens, token));

@@ -58,6 +58,15 @@ static weft_status read_strip(void *user, const json_t *step) {
     return WEFT_OK;
 }
 
+static weft_status check_growth(const weft_decoding *decoding) {
+    weft_growth growth = {0};
+    for (size_t i = 0; i < decoding->rewrites.count; i++) {
+        weft_replacement strings = decoding->rewrites.items[i].strings;
+        WEFT_RETURN_IF(weft_note_growth(&growth, strings.from.size, strings.to.size));
+    }
+    return WEFT_OK;
+}
+
 weft_status weft_decoding_read(const json_t *file, bool byte_level, weft_decoding *decoding) {
     static const weft_step_kind kinds[] = {{"Replace", read_replace},
                                            {"Metaspace", read_metaspace},
@@ -70,7 +79,9 @@ weft_status weft_decoding_read(const json_t *file, bool byte_level, weft_decodin
     json_t *step = NULL;
     WEFT_RETURN_IF(
         weft_json_object(file, section.key, byte_level ? WEFT_OPTIONAL : WEFT_REQUIRED, &step));
-    return step ? weft_read_steps(file, &section, decoding) : read_byte_level(decoding, NULL);
+    WEFT_RETURN_IF(step ? weft_read_steps(file, &section, decoding)
+                        : read_byte_level(decoding, NULL));
+    return weft_status_wrap(check_growth(decoding), "%s", section.key);
 }
 
 void weft_decoding_release(weft_decoding *decoding) {

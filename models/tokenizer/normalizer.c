@@ -22,11 +22,23 @@ static weft_status read_replace(void *user, const json_t *json) {
     return WEFT_PUSH(&normalizer->steps, step);
 }
 
+static weft_status check_growth(const weft_normalizer *normalizer) {
+    weft_growth growth = {0};
+    for (size_t i = 0; i < normalizer->steps.count; i++) {
+        weft_replacement strings = normalizer->steps.items[i].strings;
+        WEFT_RETURN_IF(strings.from.size
+                           ? weft_note_growth(&growth, strings.from.size, strings.to.size)
+                           : weft_note_growth(&growth, 1, 1 + strings.to.size));
+    }
+    return WEFT_OK;
+}
+
 weft_status weft_normalizer_read(const json_t *file, weft_normalizer *normalizer) {
     static const weft_step_kind kinds[] = {
         {"NFC", read_nfc}, {"Prepend", read_prepend}, {"Replace", read_replace}, {0}};
     static const weft_step_section section = {"normalizer", "normalizers", kinds};
-    return weft_read_steps(file, &section, normalizer);
+    WEFT_RETURN_IF(weft_read_steps(file, &section, normalizer));
+    return weft_status_wrap(check_growth(normalizer), "%s", section.key);
 }
 
 void weft_normalizer_release(weft_normalizer *normalizer) {

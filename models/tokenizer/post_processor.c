@@ -1,3 +1,4 @@
+#include "base/limits.h"
 #include "models/tokenizer/steps.h"
 #include "models/tokenizer/tokenizer.h"
 
@@ -8,6 +9,8 @@ static weft_status append_special(const json_t *step, const json_t *piece, weft_
     const json_t *token = json_object_get(json_object_get(step, "special_tokens"), name);
     WEFT_EXPECT(token, WEFT_E_INVALID, "\"%s\" is not in \"special_tokens\"", name);
     WEFT_RETURN_IF(weft_json_array(token, "ids", WEFT_REQUIRED, &ids));
+    WEFT_EXPECT(list->count + json_array_size(ids) <= WEFT_MAX_TEMPLATE_IDS, WEFT_E_RANGE,
+                "it adds more than the limit of %d ids", WEFT_MAX_TEMPLATE_IDS);
     for (size_t i = 0; i < json_array_size(ids); i++) {
         int64_t id = -1;
         WEFT_EXPECT(weft_json_as_int(json_array_get(ids, i), &id) && id >= 0 && id < WEFT_ID_LIMIT,

@@ -16,7 +16,7 @@ static const char *const behavior_names[] = {
 static weft_status add_stage(weft_pretokenizer *pretokenizer, weft_stage stage) {
     if (pretokenizer->count == WEFT_MOST_STAGES) {
         pcre2_code_free(stage.pattern);
-        return WEFT_FAIL(WEFT_E_RANGE, "too many steps");
+        return WEFT_FAIL(WEFT_E_RANGE, "too many steps: the limit is %d stages", WEFT_MOST_STAGES);
     }
     pretokenizer->stages[pretokenizer->count++] = stage;
     return WEFT_OK;
@@ -92,6 +92,17 @@ static weft_status read_split(void *pretokenizer, const json_t *step) {
     return add_stage(pretokenizer, stage);
 }
 
+/* A spelt byte takes up to two, and a piece of one byte may get a mark. */
+static weft_status check_growth(const weft_pretokenizer *pretokenizer) {
+    weft_growth growth = {0};
+    for (size_t i = 0; i < pretokenizer->count; i++) {
+        const weft_stage *stage = &pretokenizer->stages[i];
+        size_t added = stage->kind == WEFT_STAGE_SPELL_BYTES ? 1 : stage->spaces.mark.size;
+        WEFT_RETURN_IF(weft_note_growth(&growth, 1, 1 + added));
+    }
+    return WEFT_OK;
+}
+
 weft_status weft_pretokenizer_read(const json_t *file, weft_pretokenizer *pretokenizer) {
     static const weft_step_kind kinds[] = {{"ByteLevel", read_byte_level},
                                            {"Digits", read_digits},
@@ -99,7 +110,8 @@ weft_status weft_pretokenizer_read(const json_t *file, weft_pretokenizer *pretok
                                            {"Split", read_split},
                                            {0}};
     static const weft_step_section section = {"pre_tokenizer", "pretokenizers", kinds};
-    return weft_read_steps(file, &section, pretokenizer);
+    WEFT_RETURN_IF(weft_read_steps(file, &section, pretokenizer));
+    return weft_status_wrap(check_growth(pretokenizer), "%s", section.key);
 }
 
 void weft_pretokenizer_release(weft_pretokenizer *pretokenizer) {

@@ -1,5 +1,7 @@
 #include "models/tokenizer/steps.h"
 
+#include "base/limits.h"
+
 #include <string.h>
 
 static weft_status read_step(const json_t *step, const weft_step_section *section, void *user) {
@@ -23,6 +25,17 @@ weft_status weft_read_steps(const json_t *file, const weft_step_section *section
     json_t *step = NULL;
     WEFT_RETURN_IF(weft_json_object(file, section->key, WEFT_OPTIONAL, &step));
     return step ? weft_status_wrap(read_step(step, section, user), "%s", section->key) : WEFT_OK;
+}
+
+weft_status weft_note_growth(weft_growth *growth, size_t from, size_t to) {
+    double so_far = growth->steps++ ? growth->factor : 1;
+    growth->factor = to > from ? so_far * (double)to / (double)from : so_far;
+    WEFT_EXPECT(growth->steps <= WEFT_MAX_SECTION_STEPS, WEFT_E_RANGE,
+                "there are more than the limit of %d steps", WEFT_MAX_SECTION_STEPS);
+    WEFT_EXPECT(growth->factor <= WEFT_MAX_TEXT_GROWTH, WEFT_E_RANGE,
+                "the steps could lengthen a text by more than the limit of %d times",
+                WEFT_MAX_TEXT_GROWTH);
+    return WEFT_OK;
 }
 
 weft_status weft_step_string(const json_t *step, const char *key, weft_arena *strings,

@@ -20,6 +20,16 @@ typedef struct weft_step_section {
 /* Reads the section's steps in order. Errors name the section, and a step of any other kind. */
 weft_status weft_read_steps(const json_t *file, const weft_step_section *section, void *user);
 
+/* What the steps of a section could do at worst. A zeroed one stands for none. */
+typedef struct weft_growth {
+    size_t steps;
+    double factor;
+} weft_growth;
+
+/* Counts a step that may turn `from` bytes into `to`. It fails past the limits, which keep a few
+ * steps from multiplying a short text into gigabytes. */
+weft_status weft_note_growth(weft_growth *growth, size_t from, size_t to);
+
 /* Members and steps that several sections have. Their text is copied to `strings`, terminated. */
 weft_status weft_step_string(const json_t *step, const char *key, weft_arena *strings,
                              weft_slice *out);
