@@ -126,7 +126,7 @@ static weft_status look_up(const reader *r, const json_t *name, int64_t *out) {
 static weft_status read_attr(reader *r, const weft_op *op, const json_t *json, weft_arg *arg) {
     int index = weft_op_attr(op, arg->name); /* The builder reports an unknown one. */
     weft_attr_kind kind = index < 0 ? WEFT_ATTR_INT : op->attrs[index].kind;
-    if (json_is_array(json)) {
+    if (json_is_array(json) && (kind == WEFT_ATTR_INTS || kind == WEFT_ATTR_SHAPE)) {
         int64_t *list = NULL;
         WEFT_RETURN_IF(read_list(r, json, kind == WEFT_ATTR_SHAPE, &list));
         *arg = (weft_arg){arg->name, WEFT_ARG_INTS, (int64_t)json_array_size(json), .list = list};

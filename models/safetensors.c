@@ -162,7 +162,7 @@ static weft_status read_header(weft_safetensors *file) {
     json_t *header = NULL;
     uint64_t length;
     memcpy(&length, file->bytes, sizeof length);
-    if (length > LONGEST_HEADER)
+    if (file->size > LENGTH_BYTES && (length > LONGEST_HEADER || file->bytes[LENGTH_BYTES] != '{'))
         WEFT_RETURN_IF(weft_check_signature(file->bytes, file->size, WEFT_CONTENT_FORMAT));
     WEFT_EXPECT(length <= LONGEST_HEADER, WEFT_E_INVALID, "not a safetensors file but %s",
                 file->bytes[0] == '{' ? "JSON" : "something else");

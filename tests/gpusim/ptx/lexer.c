@@ -3,6 +3,14 @@
 #include "support/formats.h"
 
 #include <ctype.h>
+#include <locale.h>
+
+double sim_read_real(const char *text, char **end) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    double number = strtod_l(text, end, plain);
+    freelocale(plain);
+    return number;
+}
 
 static bool is_name_char(char c) {
     return isalnum((unsigned char)c) || c == '_' || c == '$' || c == '%';
@@ -33,7 +41,7 @@ static const char *token_end(const char *start) {
     }
     if (isdigit((unsigned char)*start) && !(*start == '0' && isalpha((unsigned char)*at))) {
         char *end;
-        (void)strtod(start, &end);
+        (void)sim_read_real(start, &end);
         at = end;
     } else if (*start != '.' && !is_name_char(*start)) {
         return at;
@@ -136,7 +144,7 @@ sim_number sim_take_number(sim_parser *parser) {
     } else {
         number.bits = strtoull(text, &end, 0);
         if (*end == '.' || *end == 'e' || *end == 'E')
-            number = (sim_number){sim_double_bits(strtod(text, &end)), SIM_F64};
+            number = (sim_number){sim_double_bits(sim_read_real(text, &end)), SIM_F64};
     }
     if (end + (*end == 'U') != text + token->length)
         sim_refuse(parser, "%.*s is not a number", (int)token->length, text);

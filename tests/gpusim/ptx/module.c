@@ -13,7 +13,7 @@ static char *copy_text(const char *text, size_t length) {
 static void parse_header(sim_parser *parser) {
     sim_expect(parser, ".version");
     const sim_token *version = sim_take(parser);
-    if (strtod(version->text, NULL) * 10 > NEWEST_PTX_VERSION + 0.5) {
+    if (sim_read_real(version->text, NULL) * 10 > NEWEST_PTX_VERSION + 0.5) {
         parser->error = CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
         sim_refuse(parser, "this driver reads PTX up to version 9.0");
     }

@@ -135,4 +135,7 @@ void sim_watch_wgmma_registers(sim_parser *parser);
 /* slots.c */
 void sim_assign_slots(sim_parser *parser);
 
+/* strtod, whatever locale the program has chosen. */
+double sim_read_real(const char *text, char **end);
+
 #endif
