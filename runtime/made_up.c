@@ -11,7 +11,7 @@ enum { Q, K };
 enum { CU_Q, CU_Q_PADDED, CU_KV, CU_KV_PADDED, PACKING_PORTS };
 
 /* What the readers of an integer tensor ask of it. */
-typedef struct demands {
+typedef struct weft_demands {
     int64_t limit; /* Every element is below this. */
     bool counts;   /* Elements must differ, so they count up: pages, or positions in a cache. */
     bool takes_none, refuses_none; /* Some reader takes -1 for "none", and some refuses it. */
@@ -70,7 +70,7 @@ static weft_tokens sparse_tokens(const weft_graph *graph, const weft_node *node)
 static void note_key_indices(const weft_graph *graph, const weft_node *node, demands *d) {
     weft_tokens t = sparse_tokens(graph, node);
     note_limit(d, t.paged ? t.paging.table_width * t.paging.page_size : t.keys, true);
-    d->packed_reader = t.packed ? node : d->packed_reader;
+    d->packed_reader = t.packed && !d->packed_reader ? node : d->packed_reader;
 }
 
 static void note_reader(const weft_graph *graph, const weft_node *node, int port, demands *d) {
@@ -96,24 +96,49 @@ static void note_reader(const weft_graph *graph, const weft_node *node, int port
     }
 }
 
-static weft_status find_demands(const weft_graph *graph, weft_value source, demands *d) {
+static void inherit(demands *d, const demands *from) {
+    d->limit = weft_min(d->limit, from->limit);
+    d->rows = weft_min(d->rows, from->rows);
+    d->longest = weft_min(d->longest, from->longest);
+    d->counts |= from->counts;
+    d->takes_none |= from->takes_none;
+    d->refuses_none |= from->refuses_none;
+    d->is_lengths |= from->is_lengths;
+    d->is_starts |= from->is_starts;
+    d->is_group_sizes |= from->is_group_sizes;
+    d->has_padding |= from->has_padding;
+    d->packed_reader = d->packed_reader ? d->packed_reader : from->packed_reader;
+}
+
+static bool is_integer(const weft_type *type) {
+    return type->dtype == WEFT_I32 || type->dtype == WEFT_I64;
+}
+
+weft_status weft_maker_create(const weft_graph *graph, const weft_compile_options *options,
+                              weft_maker *out) {
     enum { USUAL_LIMIT = 1 << 16 };
-    *d = (demands){.limit = USUAL_LIMIT, .rows = INT64_MAX, .longest = INT64_MAX};
-    bool *holds = calloc(graph->values.count, sizeof *holds); /* Elements of the source. */
-    if (!holds)
+    demands *all = weft_zeroed(graph->values.count, sizeof *all);
+    *out = (weft_maker){.graph = graph, .demands = all};
+    if (!all)
         return weft_out_of_memory();
-    holds[source] = true;
-    for (size_t i = 0; i < graph->nodes.count; i++) {
+    for (size_t value = 0; value < graph->values.count; value++)
+        all[value] = (demands){.limit = USUAL_LIMIT, .rows = INT64_MAX, .longest = INT64_MAX};
+    for (size_t i = graph->nodes.count; i-- > 0;) {
         const weft_node *node = &graph->nodes.items[i];
         for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
-            if (!holds[node->in[port]])
+            if (!is_integer(input_type(graph, node, port)))
                 continue;
-            note_reader(graph, node, port, d);
-            holds[node->out[0]] |= node->op->is_view || node->op->pieces;
+            if (node->op->is_view || node->op->pieces)
+                inherit(&all[node->in[port]], &all[node->out[0]]);
+            note_reader(graph, node, port, &all[node->in[port]]);
         }
     }
-    free(holds);
-    return WEFT_OK;
+    return weft_index_inputs(options, &out->inputs);
+}
+
+void weft_maker_release(weft_maker *maker) {
+    weft_table_release(&maker->inputs.by_name);
+    free(maker->demands);
 }
 
 /* Uneven, and a function of its arguments alone, so that lengths and starts agree. */
@@ -149,32 +174,32 @@ void weft_make_up_group_sizes(int64_t rows, const weft_type *type, void *data) {
 }
 
 /* The cu_seqlens of a node as the check will have them, or null if the graph computes them. */
-static weft_status find_offsets(const weft_graph *graph, const weft_given_inputs *inputs,
-                                weft_value value, weft_arena *arena, const void **out) {
+static weft_status find_offsets(const weft_maker *maker, weft_value value, weft_arena *arena,
+                                const void **out) {
+    const weft_graph *graph = maker->graph;
     const weft_node *nodes = graph->nodes.items;
     for (int32_t at; (at = weft_info(graph, value)->producer) >= 0 && nodes[at].op->is_view;)
         value = nodes[at].in[0];
     const weft_value_info *info = weft_info(graph, value);
     if (info->origin != WEFT_FROM_INPUT)
         return WEFT_OK;
-    const DLTensor *given = weft_find_input(inputs, info->name);
+    const DLTensor *given = weft_find_input(&maker->inputs, info->name);
     if (given && given->data && weft_tensor_on_host(given)) {
         *out = (const char *)given->data + given->byte_offset;
         return WEFT_OK;
     }
-    demands d;
     void *made = weft_arena_alloc(arena, (size_t)weft_type_bytes(&info->type));
     if (!made)
         return weft_out_of_memory();
-    WEFT_RETURN_IF(find_demands(graph, value, &d));
-    fill_packing(&d, &info->type, made);
+    fill_packing(&maker->demands[value], &info->type, made);
     *out = made;
     return WEFT_OK;
 }
 
 /* Folds each row of indices into its query's sequence. Where that is unknown, only -1 is safe. */
-static weft_status fit_sequences(const weft_graph *graph, const weft_given_inputs *inputs,
-                                 const weft_node *reader, const weft_type *type, int32_t *indices) {
+static weft_status fit_sequences(const weft_maker *maker, const weft_node *reader,
+                                 const weft_type *type, int32_t *indices) {
+    const weft_graph *graph = maker->graph;
     weft_status status = WEFT_OK;
     weft_arena arena = {0};
     weft_tokens tokens = sparse_tokens(graph, reader);
@@ -182,7 +207,7 @@ static weft_status fit_sequences(const weft_graph *graph, const weft_given_input
     bool known = type->dims[0] == tokens.queries;
     for (int port = WEFT_SPARSE_CU_Q; port < WEFT_SPARSE_CU_Q + PACKING_PORTS; port++) {
         if (reader->in[port])
-            WEFT_TRY(find_offsets(graph, inputs, reader->in[port], &arena, &in[port]));
+            WEFT_TRY(find_offsets(maker, reader->in[port], &arena, &in[port]));
         known &= in[port] || !reader->in[port];
     }
     known = known && weft_broken_sequence(&tokens, in) < 0;
@@ -196,11 +221,10 @@ done:
     return status;
 }
 
-static weft_status fill_integers(const weft_graph *graph, const weft_given_inputs *inputs,
-                                 weft_value source, unsigned short *random, void *data) {
-    const weft_type *type = weft_type_of(graph, source);
-    demands d;
-    WEFT_RETURN_IF(find_demands(graph, source, &d));
+static weft_status fill_integers(const weft_maker *maker, weft_value source, unsigned short *random,
+                                 void *data) {
+    const weft_type *type = weft_type_of(maker->graph, source);
+    demands d = maker->demands[source];
     if (d.is_group_sizes) {
         weft_make_up_group_sizes(d.rows, type, data);
         return WEFT_OK;
@@ -215,15 +239,14 @@ static weft_status fill_integers(const weft_graph *graph, const weft_given_input
         weft_store(type->dtype, data, i,
                    none ? -1 : (double)((d.counts ? i : nrand48(random)) % d.limit));
     }
-    return d.packed_reader ? fit_sequences(graph, inputs, d.packed_reader, type, data) : WEFT_OK;
+    return d.packed_reader ? fit_sequences(maker, d.packed_reader, type, data) : WEFT_OK;
 }
 
-weft_status weft_make_up(const weft_graph *graph, const weft_given_inputs *inputs,
-                         weft_value source, void *data) {
-    const weft_type *type = weft_type_of(graph, source);
+weft_status weft_make_up(const weft_maker *maker, weft_value source, void *data) {
+    const weft_type *type = weft_type_of(maker->graph, source);
     unsigned short random[3] = {0x330E, (unsigned short)source, 0x1234};
-    if (type->dtype == WEFT_I32 || type->dtype == WEFT_I64)
-        return fill_integers(graph, inputs, source, random, data);
+    if (is_integer(type))
+        return fill_integers(maker, source, random, data);
     for (int64_t i = 0, count = weft_elements(type); i < count; i++) {
         double u = erand48(random);
         if (weft_is_fp8(type->dtype)) /* The codes below 0x38 are below 1. */

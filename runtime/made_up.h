@@ -4,11 +4,21 @@
 
 #include "runtime/dims.h"
 
-/* Fills the zeroed tensor of a bound graph's source. Floats lie in [-1, 1), most flags are set, and
+typedef struct weft_maker {
+    const weft_graph *graph; /* Bound. */
+    weft_given_inputs inputs;
+    struct weft_demands *demands; /* Per value: what its readers ask of it. */
+} weft_maker;
+
+/* Release the maker after a failure too. */
+weft_status weft_maker_create(const weft_graph *graph, const weft_compile_options *options,
+                              weft_maker *out);
+void weft_maker_release(weft_maker *maker);
+
+/* Fills the zeroed tensor of a source. Floats lie in [-1, 1), most flags are set, and
  * integers are valid for every node that reads them, directly or after a change of layout. They
- * agree with `inputs`. */
-weft_status weft_make_up(const weft_graph *graph, const weft_given_inputs *inputs,
-                         weft_value source, void *data);
+ * agree with the given inputs. */
+weft_status weft_make_up(const weft_maker *maker, weft_value source, void *data);
 
 /* What packed sequences must fit. */
 typedef struct weft_packed_rows {

@@ -53,11 +53,11 @@ static weft_status make_up_quantised(weft_trial *trial, const weft_value_info *i
     return weft_weights_add_scaled(trial->weights, info->name, &random.matrix, 1, 0);
 }
 
-static weft_status supply(weft_trial *trial, const weft_graph *graph, weft_value source,
-                          const weft_given_inputs *inputs, bool has_weights) {
-    const weft_value_info *info = weft_info(graph, source);
+static weft_status supply(weft_trial *trial, const weft_maker *maker, weft_value source,
+                          bool has_weights) {
+    const weft_value_info *info = weft_info(maker->graph, source);
     bool parameter = info->origin == WEFT_FROM_PARAMETER;
-    const DLTensor *given = weft_find_input(inputs, info->name);
+    const DLTensor *given = weft_find_input(&maker->inputs, info->name);
     if (parameter && has_weights)
         return WEFT_OK;
     if (weft_is_quantised(info->storage))
@@ -66,7 +66,7 @@ static weft_status supply(weft_trial *trial, const weft_graph *graph, weft_value
         return weft_tensor_list_add(&trial->inputs, info->name, *given);
     WEFT_RETURN_IF(add_zeros(&trial->inputs, info->name, &info->type));
     const DLTensor *made = &weft_tensor_list_find(&trial->inputs, info->name)->tensor;
-    WEFT_RETURN_IF(weft_make_up(graph, inputs, source, made->data));
+    WEFT_RETURN_IF(weft_make_up(maker, source, made->data));
     return parameter ? weft_weights_add(trial->weights, info->name, made, 1, 0) : WEFT_OK;
 }
 
@@ -77,11 +77,11 @@ weft_status weft_trial_create(const weft_context *context, int ranks, const weft
     WEFT_RETURN_IF(weft_weights_create(out->reference, &out->weights));
     if (options->weights)
         WEFT_RETURN_IF(weft_weights_copy_sources(out->weights, options->weights));
-    weft_given_inputs inputs;
-    weft_status status = weft_index_inputs(options, &inputs);
+    weft_maker maker;
+    weft_status status = weft_maker_create(bound, options, &maker);
     for (size_t i = 0; i < bound->sources.count && !status; i++)
-        status = supply(out, bound, bound->sources.items[i], &inputs, options->weights != NULL);
-    weft_table_release(&inputs.by_name);
+        status = supply(out, &maker, bound->sources.items[i], options->weights != NULL);
+    weft_maker_release(&maker);
     return status;
 }
 
