@@ -6,6 +6,7 @@
 #include <llvm-c/BitReader.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
@@ -149,6 +150,17 @@ static weft_status open_target(LLVMModuleRef module, const weft_machine *machine
     return WEFT_OK;
 }
 
+/* The first run of passes makes LLVM's global timers. It publishes them in a way that
+ * ThreadSanitizer cannot see, so a program that uses it would get a report. */
+static void run_first_passes(void) {
+    LLVMContextRef context = LLVMContextCreate();
+    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+    LLVMModuleRef empty = LLVMModuleCreateWithNameInContext("empty", context);
+    LLVMConsumeError(LLVMRunPasses(empty, "no-op-module", NULL, options));
+    LLVMDisposePassBuilderOptions(options);
+    LLVMContextDispose(context);
+}
+
 static weft_status emit_image(LLVMModuleRef module, const weft_jit_job *job, const char *entry_name,
                               weft_bytes *image) {
     weft_status status = WEFT_OK;
@@ -204,6 +216,8 @@ weft_status weft_jit_run(const weft_jit_job *job, weft_bytes *image) {
     (void)snprintf(entry_name, sizeof entry_name, "%s_%016" PRIx64, kernels[wanted.kernel].name,
                    XXH3_64bits(recipe->data, recipe->size));
     *image = (weft_bytes){0};
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, run_first_passes);
 
     weft_status status = WEFT_OK, diagnosed = WEFT_OK;
     LLVMContextRef context = LLVMContextCreate();
