@@ -86,7 +86,6 @@ weft_status weft_forecast_add(weft_forecast *forecast, weft_forecast_phase about
     weft_take_turn(forecast->context);
     WEFT_TRY(weft_options_read(&given, sizeof given, options));
     const weft_weights *weights = given.weights;
-    given.size = sizeof given;
     given.weights = NULL;
     WEFT_TRY(forecast->flags & WEFT_FORECAST_KERNELS
                  ? weft_compile(forecast->context, graph, &given, &plan)

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Usage: scripts/test-threads.sh [--all] [CTEST_OPTION...]
+# Runs suites whose ranks are threads under ThreadSanitizer: a sample, or all of them.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+folder=build-threads
+suites=(embedding_{cancel,context,threads} devices_{queues,ranks})
+excluded='embedding_cancel_reference|embedding_threads_cuda' # The two slowest.
+if [[ ${1:-} == --all ]]; then
+  suites+=(devices_{autograd,cache,exchange,expert_draws,layouts,models,modes,profile,rollback}
+    devices_{sparse_cache,timeout,training,vocabulary})
+  excluded='^$'
+  shift
+fi
+
+scripts/install-packages.sh mold util-linux
+scripts/build.sh build all
+scripts/build.sh "$folder" weft_testing -DWEFT_SANITIZE_THREADS=ON -DCMAKE_BUILD_TYPE=Debug \
+  -DCMAKE_C_FLAGS_DEBUG=-O0
+cmake --build "$folder" --parallel "$(nproc)" --target "${suites[@]/%/_test}" | tail -n 60 |
+  { grep -v '^\[' || true; } >&2
+
+# Neither kernels nor the simulator are instrumented, so those of the ordinary build serve.
+[[ ! -d build/tests/kernel-cache ]] || cp -au build/tests/kernel-cache "$folder/tests"
+export LD_LIBRARY_PATH=$PWD/build/tests/gpusim${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+
+# An older sanitizer cannot start with addresses as random as new kernels make them.
+launcher=(setarch -R)
+"${launcher[@]}" true 2>/dev/null || launcher=()
+names=${suites[*]}
+"${launcher[@]}" ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure \
+  --no-tests=error -R "^(${names// /|})_(reference|cpu|cuda)$" -E "$excluded" "$@"
