@@ -3,6 +3,7 @@
 #include "tests/embedding/jobs.h"
 
 #include <pthread.h>
+#include <string.h>
 
 enum { ROUNDS = 30 };
 
@@ -13,7 +14,11 @@ typedef struct worker {
     weft_plan *plan;
     weft_model *model;
     weft_trainer *trainer;
+    const weft_tokenizer *tokenizer;
+    const char *path;
     double loss;
+    char *dump, *description;
+    size_t id_count;
     pthread_barrier_t *start;
     weft_status result;
 } worker;
@@ -77,6 +82,24 @@ static weft_status train(worker *self) {
     return train_once(self->trainer, &self->loss);
 }
 
+static weft_status read_shared_handles(worker *self) {
+    weft_status status = WEFT_OK;
+    int32_t *ids = NULL;
+    weft_model *own = NULL;
+    weft_workload workload = {sizeof workload, WEFT_TASK_GENERATE, .rows = 1, .tokens = 4};
+    WEFT_TRY(weft_graph_dump(self->job->graph, WEFT_DUMP_TEXT, &self->dump));
+    WEFT_TRY(weft_model_describe(self->model, &self->description));
+    WEFT_TRY(
+        weft_tokenizer_encode(self->tokenizer, "two threads", 11, NULL, &ids, &self->id_count));
+    WEFT_TRY(weft_model_open(self->job->context, weft_model_folder(self->model), NULL, &own));
+    WEFT_TRY(weft_model_check_fit(own, &workload));
+    WEFT_TRY(weft_context_save_trace(self->job->context, self->path));
+done:
+    weft_model_destroy(own);
+    weft_free(ids);
+    return status;
+}
+
 static void two_contexts_open(void **state) {
     (void)state;
     run_at_once(&(worker){open_context}, &(worker){open_context});
@@ -136,6 +159,28 @@ static void one_model_generates_while_another_trains(void **state) {
     weft_context_destroy(context);
 }
 
+static void const_handles_are_shared(void **state) {
+    (void)state;
+    graph_job job;
+    weft_tokenizer *tokenizer = NULL;
+    graph_job_create(new_context((weft_context_options){.ranks = 2, .trace = true}), 2, &job);
+    assert_ok(weft_tokenizer_load(source_path("examples/byte-tokenizer.json"), &tokenizer));
+    worker first = {read_shared_handles, &job, .model = new_model(job.context),
+                    .tokenizer = tokenizer, .path = scratch_path("trace.json")},
+           second = first;
+    run_at_once(&first, &second);
+    assert_string_equal(first.dump, second.dump);
+    assert_string_equal(first.description, second.description);
+    require(first.id_count >= strlen("two threads") && second.id_count == first.id_count);
+    assert_contains(read_whole(first.path), "\n]}\n");
+    weft_free(first.dump), weft_free(second.dump);
+    weft_free(first.description), weft_free(second.description);
+    weft_model_destroy(first.model);
+    weft_tokenizer_destroy(tokenizer);
+    graph_job_release(&job);
+    weft_context_destroy(job.context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_contexts_open),
@@ -143,6 +188,7 @@ int main(void) {
         cmocka_unit_test(two_plans_of_one_graph_and_weights_in_one_context),
         cmocka_unit_test(one_plan),
         cmocka_unit_test(one_model_generates_while_another_trains),
+        cmocka_unit_test(const_handles_are_shared),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -359,6 +359,31 @@ static void null_shorter_and_longer_options_give_the_defaults(void **state) {
     assert_ok(weft_training_check_fit(h.model, (const void *)shorter, 1, 2));
 }
 
+static weft_status give_up(void *user, weft_graph *graph) {
+    (void)user, (void)graph;
+    return weft_status_new(WEFT_E_UNSUPPORTED, "not today");
+}
+
+static void a_context_copies_its_options(void **state) {
+    (void)state;
+    struct {
+        weft_context_options options;
+        weft_user_pass pass;
+        char name[8], folder[4096];
+    } given = {{sizeof given.options, "reference", .passes = &given.pass, .pass_count = 1,
+                .dump_ir = given.folder, .strict = true},
+               {given.name, give_up},
+               "mine"};
+    weft_context *context = NULL;
+    snprintf(given.folder, sizeof given.folder, "%s", scratch_path("ir"));
+    assert_ok(weft_context_create(&given.options, &context));
+    explicit_bzero(&given, sizeof given);
+    assert_error(weft_compile(context, h.sketch.graph, NULL, OUT), WEFT_E_UNSUPPORTED,
+                 "the pass mine failed");
+    assert_contains(read_whole(scratch_path("ir/plan1-0-input.txt")), "add");
+    weft_context_destroy(context);
+}
+
 static weft_status fill_in(int call, void *result) {
     const weft_example example = {prompt.ids, prompt.ids, 2};
     switch (call) {
@@ -407,6 +432,7 @@ int main(void) {
         cmocka_unit_test(other_failures_leave_null_too),
         cmocka_unit_test(options_need_a_size_and_no_unknown_member),
         cmocka_unit_test(null_shorter_and_longer_options_give_the_defaults),
+        cmocka_unit_test(a_context_copies_its_options),
         cmocka_unit_test(results_fill_no_more_than_their_size),
     };
     return cmocka_run_group_tests(tests, open_handles, close_handles);
