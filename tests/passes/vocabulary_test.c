@@ -1,4 +1,5 @@
 /* What vocabulary parallelism sends and holds, against the formulas of docs/vocabulary.md. */
+#include "tests/support/parts.h"
 #include "tests/support/sketch.h"
 #include "tests/support/trace_reader.h"
 
@@ -76,6 +77,7 @@ static void sends_what_the_manual_says(void **state) {
 }
 
 static weft_plan_usage usage_of(int tokens, int ranks, bool split) {
+    need_cpu_back_end();
     sketch s;
     sketch_plan p;
     weft_plan_usage usage = {.size = sizeof usage};
