@@ -234,7 +234,9 @@ static uint64_t replays_in(rehearsal *r, int runs) {
 
 static void all_ranks_replay_or_none(void **state) {
     (void)state;
-    if (strcmp(test_device(), "cuda") != 0 || !gpusim_open())
+    if (strcmp(test_device(), "cuda") != 0) /* Only cards replay. */
+        return;
+    if (!gpusim_open())
         skip();
     rehearsal r;
     weft_context_options options = shared_options();
