@@ -6,7 +6,8 @@ endif()
 include(CheckLinkerFlag)
 check_linker_flag(C -fuse-ld=mold WEFT_HAS_MOLD)
 if(WEFT_HAS_MOLD)
-  add_link_options(-fuse-ld=mold)
+  # At some sizes of the code, older molds start RELRO in an unmapped page, and loading fails.
+  add_link_options(-fuse-ld=mold LINKER:-z,norelro)
 endif()
 
 # An archive, so that a suite links only the parts that it uses.
