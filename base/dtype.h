@@ -24,6 +24,13 @@ static inline bool weft_can_convert(weft_dtype to, weft_dtype from) {
 /* Element `index` of any dtype. */
 double weft_load(weft_dtype dtype, const void *data, int64_t index);
 
+/* Row `index` of a matrix that is `width` wide. */
+static inline void weft_load_row(double *to, weft_dtype dtype, const void *from, int64_t index,
+                                 int64_t width) {
+    for (int64_t i = 0; i < width; i++)
+        to[i] = weft_load(dtype, from, index * width + i);
+}
+
 /* Element `index` of i32, i64 or bool, exactly. */
 int64_t weft_load_int(weft_dtype dtype, const void *data, int64_t index);
 

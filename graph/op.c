@@ -57,6 +57,13 @@ bool weft_call_is_empty(const weft_call *call) {
     return true;
 }
 
+void weft_store_output(const weft_call *call, const weft_buffers *buffers, int port,
+                       const double *values) {
+    const weft_type *type = &call->out[port];
+    for (int64_t i = 0, count = type->dtype ? weft_elements(type) : 0; i < count; i++)
+        weft_store(type->dtype, buffers->out[port], i, values[i]);
+}
+
 int64_t weft_call_bytes(const weft_call *call) {
     int64_t bytes = 0;
     for (int port = 0; port < WEFT_MAX_INPUTS; port++) {

@@ -231,6 +231,10 @@ weft_arg weft_node_attr(const weft_node *node, int index);
 /* Whether all outputs are empty on this rank. */
 bool weft_call_is_empty(const weft_call *call);
 
+/* For references: rounds a whole output's values into its buffer. An absent output takes none. */
+void weft_store_output(const weft_call *call, const weft_buffers *buffers, int port,
+                       const double *values);
+
 /* The job of a node whose operator has a formula. */
 void weft_call_map(const weft_call *call, weft_map *map);
 

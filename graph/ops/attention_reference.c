@@ -316,8 +316,7 @@ weft_status weft_attention_backward_reference(const weft_call *call, const weft_
                 differentiate(&work, &r, buffers->fault, sums);
             }
     for (size_t port = 0; port < WEFT_COUNT(sums); port++)
-        for (int64_t i = 0; call->node->out[port] && i < weft_elements(&call->out[port]); i++)
-            weft_store(call->out[port].dtype, buffers->out[port], i, sums[port][i]);
+        weft_store_output(call, buffers, (int)port, sums[port]);
 done:
     for (size_t port = 0; port < WEFT_COUNT(sums); port++)
         free(sums[port]);

@@ -58,9 +58,7 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
     double *logits = NULL;
     WEFT_ALLOC(logits, (size_t)loss.classes);
     for (int64_t token = 0; token < loss.tokens; token++) {
-        for (int64_t c = 0; c < loss.classes; c++)
-            logits[c] =
-                weft_load(loss.dtype, buffers->in[WEFT_LOSS_LOGITS], token * loss.classes + c);
+        weft_load_row(logits, loss.dtype, buffers->in[WEFT_LOSS_LOGITS], token, loss.classes);
         weft_store_statistics(&loss, buffers, token, weft_live_target(&loss, buffers, token),
                               logits);
     }

@@ -124,8 +124,7 @@ static weft_status backward_reference(const weft_call *call, const weft_buffers 
             sums[row * width + i] +=
                 weft_load(dy->dtype, buffers->in[WEFT_EMBEDDING_DY], token * width + i);
     }
-    for (int64_t i = 0; i < count; i++)
-        weft_store(WEFT_F32, buffers->out[0], i, sums[i]);
+    weft_store_output(call, buffers, 0, sums);
 done:
     free(sums);
     return status;

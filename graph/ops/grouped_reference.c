@@ -30,23 +30,14 @@ static weft_status list_rows(const weft_grouped *job, const weft_buffers *buffer
     return WEFT_OK;
 }
 
-static void load_row(double *to, weft_dtype dtype, const void *from, int64_t index, int64_t width) {
-    for (int64_t i = 0; i < width; i++)
-        to[i] = weft_load(dtype, from, index * width + i);
-}
-
-static void store_all(const weft_type *type, void *to, const double *from) {
-    for (int64_t i = 0, count = weft_elements(type); i < count; i++)
-        weft_store(type->dtype, to, i, from[i]);
-}
-
 static void multiply(const weft_grouped *job, const weft_buffers *buffers, const row *r, double *x,
                      double *products) {
     int64_t first = (r->group * job->w_group_rows + job->w_first_row) * job->w_columns;
-    load_row(x, job->dtype, buffers->in[WEFT_GROUPED_X], job->gathers ? r->token : r->index,
-             job->depth);
+    weft_load_row(x, job->dtype, buffers->in[WEFT_GROUPED_X], job->gathers ? r->token : r->index,
+                  job->depth);
     if (job->has_bias)
-        load_row(products, job->dtype, buffers->in[WEFT_GROUPED_BIAS], r->group, job->features);
+        weft_load_row(products, job->dtype, buffers->in[WEFT_GROUPED_BIAS], r->group,
+                      job->features);
     for (int64_t f = 0; f < job->features; f++) {
         double sum = job->has_bias ? products[f] : 0;
         for (int64_t i = 0; i < job->depth; i++) {
@@ -85,9 +76,9 @@ weft_status weft_grouped_reference(const weft_call *call, const weft_buffers *bu
             y[(job.combines ? r->token : r->index) * job.columns + column] +=
                 r->weight * finish(&job, mine, column);
     }
-    store_all(&call->out[WEFT_GROUPED_Y], buffers->out[WEFT_GROUPED_Y], y);
+    weft_store_output(call, buffers, WEFT_GROUPED_Y, y);
     if (job.keeps_products)
-        store_all(&call->out[WEFT_GROUPED_PRODUCTS], buffers->out[WEFT_GROUPED_PRODUCTS], products);
+        weft_store_output(call, buffers, WEFT_GROUPED_PRODUCTS, products);
 done:
     free(rows);
     free(x);
@@ -109,17 +100,17 @@ weft_status weft_grouped_sums_reference(const weft_call *call, const weft_buffer
     for (const row *r = rows; r < rows + job.rows; r++) {
         if (r->group < 0)
             continue;
-        load_row(left, job.dtype, buffers->in[WEFT_GROUPED_X], job.gathers ? r->token : r->index,
-                 job.features);
+        weft_load_row(left, job.dtype, buffers->in[WEFT_GROUPED_X],
+                      job.gathers ? r->token : r->index, job.features);
         if (call->in[WEFT_GROUPED_W].dtype)
-            load_row(right, job.dtype, buffers->in[WEFT_GROUPED_W],
-                     job.gathers_right ? r->token : r->index, job.depth);
+            weft_load_row(right, job.dtype, buffers->in[WEFT_GROUPED_W],
+                          job.gathers_right ? r->token : r->index, job.depth);
         for (int64_t f = 0; f < job.features; f++)
             for (int64_t i = 0; i < job.depth; i++)
                 sums[(r->group * job.features + f) * job.depth + i] +=
                     r->weight * left[f] * right[i];
     }
-    store_all(&call->out[0], buffers->out[0], sums);
+    weft_store_output(call, buffers, 0, sums);
 done:
     free(rows);
     free(left);

@@ -68,11 +68,6 @@ typedef struct oracle {
     double *sums[WEFT_MAX_OUTPUTS]; /* Per output that is wanted. */
 } oracle;
 
-static void load_all(double *to, weft_dtype dtype, const void *from, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        to[i] = weft_load(dtype, from, i);
-}
-
 /* Fills in a token's logits, and returns their log-sum-exp. */
 static double project(const oracle *o, int64_t token) {
     double top = -INFINITY, total = 0;
@@ -118,8 +113,8 @@ static weft_status reference(const weft_call *call, const weft_buffers *buffers)
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
         if (port == WEFT_LOSS_LOSS || call->node->out[port])
             WEFT_ALLOC(o.sums[port], (size_t)weft_elements(&call->out[port]));
-    load_all(o.x, o.loss.dtype, buffers->in[X], weft_elements(&call->in[X]));
-    load_all(o.w, o.loss.dtype, buffers->in[W], weft_elements(&call->in[W]));
+    weft_load_row(o.x, o.loss.dtype, buffers->in[X], 0, weft_elements(&call->in[X]));
+    weft_load_row(o.w, o.loss.dtype, buffers->in[W], 0, weft_elements(&call->in[W]));
     for (int64_t token = 0; token < o.loss.tokens; token++) {
         int64_t target = weft_live_target(&o.loss, buffers, token);
         if (target >= 0)

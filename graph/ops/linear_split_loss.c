@@ -125,8 +125,8 @@ static weft_status gradient_reference(const weft_call *call, const weft_buffers 
     for (int64_t token = 0; token < weft_rows(&call->in[X]); token++)
         add_token(call, buffers, token, sums);
     for (int port = DX; port <= DBIAS; port++)
-        for (int64_t i = 0; sums[port] && i < weft_elements(&call->out[port]); i++)
-            weft_store(WEFT_F32, buffers->out[port], i, sums[port][i]);
+        if (sums[port])
+            weft_store_output(call, buffers, port, sums[port]);
 done:
     for (int port = DX; port <= DBIAS; port++)
         free(sums[port]);

@@ -182,8 +182,7 @@ weft_status weft_sparse_backward_reference(const weft_call *call, const weft_buf
                 differentiate(&work, &h, n, sums);
         }
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
-        for (int64_t i = 0; call->node->out[port] && i < weft_elements(&call->out[port]); i++)
-            weft_store(call->out[port].dtype, buffers->out[port], i, sums[port][i]);
+        weft_store_output(call, buffers, port, sums[port]);
 done:
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
         free(sums[port]);
