@@ -1,6 +1,6 @@
 #include "base/status.h"
 
-#include "base/text.h"
+#include "base/printable.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -18,10 +18,22 @@ weft_status weft_out_of_memory(void) {
     return (weft_status)&out_of_memory;
 }
 
+/* Messages quote names from files, and end up on terminals. Takes `text`, which may be null. */
+static char *made_printable(char *text) {
+    if (!text || weft_is_printable(text))
+        return text;
+    weft_text escaped = {0};
+    weft_append_printable(&escaped, text);
+    free(text);
+    if (escaped.failed)
+        weft_text_release(&escaped);
+    return escaped.items;
+}
+
 weft_status weft_status_new(weft_code code, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    char *message = weft_vformat(format, arguments);
+    char *message = made_printable(weft_vformat(format, arguments));
     va_end(arguments);
     weft_status status = message ? malloc(sizeof *status) : NULL;
     if (!status) {
@@ -37,7 +49,7 @@ weft_status weft_status_wrap(weft_status status, const char *format, ...) {
         return status;
     va_list arguments;
     va_start(arguments, format);
-    char *context = weft_vformat(format, arguments);
+    char *context = made_printable(weft_vformat(format, arguments));
     va_end(arguments);
     char *joined = NULL;
     if (context && asprintf(&joined, "%s: %s", context, status->message) >= 0) {

@@ -1,4 +1,5 @@
 #include "forecast_report.h"
+#include "terminal.h"
 
 #include <string.h>
 
@@ -105,7 +106,9 @@ static void print_part_row(const part_row *row) {
     snprintf(before.text, sizeof before.text, "%.*s", row->before_layer, part->label);
     line layers = range_of(before.text, row->first_layer, row->last_layer,
                            row->within_layer ? row->within_layer : "");
-    printf("  %-26s %10s  %s%s%s\n", row->within_layer ? layers.text : part->label,
+    fputs("  ", stdout);
+    int used = print_whole(row->within_layer ? layers.text : part->label);
+    printf("%*s %10s  %s%s%s\n", used < 26 ? 26 - used : 0, "",
            format_quantity(row->most_sent, "B").text, part->modes,
            *part->modes && *part->collectives ? ": " : "", part->collectives);
 }

@@ -1,23 +1,23 @@
 /* A graph as text, or as DOT for Graphviz. */
+#include "base/printable.h"
 #include "graph/file.h"
 
 static void print_list(const weft_graph *graph, const int64_t *list, int64_t count, bool symbolic,
                        weft_text *text) {
     weft_text_printf(text, "[");
     for (int64_t i = 0; i < count; i++) {
-        const char *comma = i ? "," : "";
+        weft_text_append(text, ",", i > 0);
         if (symbolic && list[i] < -1)
-            weft_text_printf(text, "%s%s", comma,
-                             graph->symbols.items[weft_dim_symbol(list[i])].name);
+            weft_append_printable(text, graph->symbols.items[weft_dim_symbol(list[i])].name);
         else
-            weft_text_printf(text, "%s%lld", comma, (long long)list[i]);
+            weft_text_printf(text, "%lld", (long long)list[i]);
     }
     weft_text_printf(text, "]");
 }
 
 static void print_name(const weft_graph *graph, weft_value value, weft_text *text) {
     if (weft_info(graph, value)->name)
-        weft_text_printf(text, "%s", weft_info(graph, value)->name);
+        weft_append_printable(text, weft_info(graph, value)->name);
     else
         weft_text_printf(text, "%%%d", value);
 }
@@ -85,10 +85,9 @@ static void print_attrs(const weft_graph *graph, const weft_node *node, weft_tex
         } else if (arg.kind == WEFT_ARG_INT) {
             weft_text_printf(text, "%lld", (long long)arg.integer);
         } else {
-            weft_text_printf(text, "%s",
-                             arg.kind == WEFT_ARG_TEXT ? arg.text
-                             : arg.integer             ? "true"
-                                                       : "false");
+            weft_append_printable(text, arg.kind == WEFT_ARG_TEXT ? arg.text
+                                        : arg.integer             ? "true"
+                                                                  : "false");
         }
     }
 }
@@ -113,7 +112,9 @@ static void print_node(const weft_graph *graph, const weft_node *node, weft_text
     if (node->overlap)
         weft_text_printf(text, " overlap=%d", node->overlap);
     if (node->label || node->note)
-        weft_text_printf(text, "  # %s", node->label ? node->label : "");
+        weft_text_printf(text, "  # ");
+    if (node->label)
+        weft_append_printable(text, node->label);
     weft_text_printf(text, node->note ? " (%s)\n" : "%s\n", node->note ? node->note : "");
 }
 
@@ -127,7 +128,9 @@ static void dump_text(const weft_graph *graph, weft_text *text) {
     for (size_t i = 0; i < graph->nodes.count; i++)
         print_node(graph, &graph->nodes.items[i], text);
     for (size_t i = 0; i < graph->outputs.count; i++) {
-        weft_text_printf(text, "output %s = ", graph->outputs.items[i].name);
+        weft_text_printf(text, "output ");
+        weft_append_printable(text, graph->outputs.items[i].name);
+        weft_text_printf(text, " = ");
         print_name(graph, graph->outputs.items[i].value, text);
         weft_text_printf(text, "\n");
     }
@@ -138,8 +141,12 @@ static void finish_statement(weft_text *label, const char *style, weft_text *tex
     weft_text_printf(text, " [%slabel=\"", style);
     for (size_t i = 0; i < label->count; i++) {
         char c = label->items[i];
-        weft_text_printf(text, c == '"' || c == '\\' || c == '\n' ? "\\%c" : "%c",
-                         c == '\n' ? 'n' : c);
+        if (c == '&') /* Graphviz reads entities in any label. */
+            weft_text_printf(text, "&amp;");
+        else if (c == '"' || c == '\\' || c == '\n')
+            weft_text_printf(text, "\\%c", c == '\n' ? 'n' : c);
+        else
+            weft_text_append(text, &c, 1);
     }
     weft_text_printf(text, "\"];\n");
     text->failed |= label->failed;
@@ -154,8 +161,9 @@ static void begin_edge(const weft_graph *graph, weft_value from, weft_text *text
 static void dump_dot_node(const weft_graph *graph, size_t index, weft_text *text) {
     const weft_node *node = &graph->nodes.items[index];
     weft_text label = {0};
-    weft_text_printf(&label, "%s%s%s", node->op->name, node->label ? "\n" : "",
-                     node->label ? node->label : "");
+    weft_text_printf(&label, "%s%s", node->op->name, node->label ? "\n" : "");
+    if (node->label)
+        weft_append_printable(&label, node->label);
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
         if (node->out[port]) {
             weft_text_printf(&label, "\n");
@@ -182,7 +190,7 @@ static void dump_dot(const weft_graph *graph, weft_text *text) {
         dump_dot_node(graph, i, text);
     for (size_t i = 0; i < graph->outputs.count; i++) {
         weft_text_printf(text, "  o%zu", i);
-        weft_text_printf(&label, "%s", graph->outputs.items[i].name);
+        weft_append_printable(&label, graph->outputs.items[i].name);
         finish_statement(&label, "shape=ellipse, peripheries=2, ", text);
         begin_edge(graph, graph->outputs.items[i].value, text);
         weft_text_printf(text, "o%zu;\n", i);

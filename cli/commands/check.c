@@ -1,6 +1,7 @@
 #include "dim_sizes.h"
 #include "graph_run.h"
 #include "model_batch.h"
+#include "terminal.h"
 
 #include <math.h>
 #include <weft/check.h>
@@ -78,9 +79,13 @@ static weft_status report(const cli_job *job, const weft_check_result *r) {
     if (!job->args.json)
         printf("%lld tensors agree on %s with --cp %d\n", (long long)r->compared,
                weft_context_device(job->context), weft_context_ranks(job->context));
-    if (!job->args.json && r->error > 0)
-        printf("the largest error is %.3g, of a limit of %.3g, in \"%s\" of node \"%s\" (%s)\n",
-               r->error, r->limit, r->tensor, r->node, r->op);
+    if (!job->args.json && r->error > 0) {
+        printf("the largest error is %.3g, of a limit of %.3g, in \"", r->error, r->limit);
+        print_whole(r->tensor);
+        fputs("\" of node \"", stdout);
+        print_whole(r->node);
+        printf("\" (%s)\n", r->op);
+    }
     return status;
 }
 

@@ -48,6 +48,12 @@ static void print_range(const char *text, const char *end) {
     }
 }
 
+int print_whole(const char *text) {
+    int used = 0;
+    print_range(text, fit(text, 1 << 30, &used));
+    return used;
+}
+
 /* Returns the columns that it took. */
 static int print_shortened(const char *text, int width) {
     const char *end = text + strlen(text);

@@ -4,6 +4,9 @@
 
 enum { SCREEN_WIDTH = 100 };
 
+/* Returns the columns that it took. */
+int print_whole(const char *text);
+
 /* Fills exactly `width` columns. A longer text loses its middle, since labels differ at the ends.
  */
 void print_cell(const char *text, int width);

@@ -46,7 +46,8 @@ WEFT_API __attribute__((format(printf, 2, 3))) weft_status weft_status_wrap(weft
 
 WEFT_API weft_code weft_status_code(weft_status status);
 
-/* Outermost context first. Valid until the status is freed. */
+/* Outermost context first. It is one line of UTF-8: controls and invalid bytes appear as \xNN.
+ * Valid until the status is freed. */
 WEFT_API const char *weft_status_message(weft_status status);
 
 /* Both accept null. */
