@@ -74,7 +74,7 @@ void weft_drop_mapped_pages(const void *data, int64_t bytes) {
         madvise((char *)data - skipped, skipped + (size_t)bytes, MADV_DONTNEED);
 }
 
-weft_status weft_make_folders(const char *path) {
+static weft_status make_folders(const char *path, mode_t mode) {
     weft_status status = WEFT_OK;
     char *prefix = strdup(path);
     if (!prefix)
@@ -84,12 +84,20 @@ weft_status weft_make_folders(const char *path) {
         if (path[end] != '/' && end < length)
             continue;
         prefix[end] = '\0';
-        if (mkdir(prefix, 0777) != 0 && errno != EEXIST)
+        if (mkdir(prefix, mode) != 0 && errno != EEXIST)
             status = weft_file_error(prefix, "create the folder");
         prefix[end] = path[end];
     }
     free(prefix);
     return status;
+}
+
+weft_status weft_make_folders(const char *path) {
+    return make_folders(path, 0777);
+}
+
+weft_status weft_make_private_folders(const char *path) {
+    return make_folders(path, 0700);
 }
 
 typedef struct link_path {

@@ -26,6 +26,9 @@ void weft_drop_mapped_pages(const void *data, int64_t bytes);
 /* Creates a folder and its parents. */
 weft_status weft_make_folders(const char *path);
 
+/* The same, but only this user may enter those that it creates. */
+weft_status weft_make_private_folders(const char *path);
+
 /* Opens a new file that can be read back, or sets errno. Where the file system allows, it lacks its
  * `name` until it is given it, so that a kill leaves nothing. Free the name in any case. */
 FILE *weft_open_temporary(const char *beside, char **name, bool *is_unnamed);

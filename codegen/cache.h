@@ -1,6 +1,6 @@
 /* The disk cache of compiled kernels and of choices among them. It takes no locks: an entry appears
  * by rename and carries a checksum, so processes may race, die or find damage, and the worst result
- * is one more compile. */
+ * is one more compile. It uses only a folder and entries that this user alone can write. */
 #ifndef WEFT_CODEGEN_CACHE_H
 #define WEFT_CODEGEN_CACHE_H
 
