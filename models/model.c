@@ -127,10 +127,27 @@ done:
     return status;
 }
 
+static bool may_leave_its_folder(const char *path) {
+    if (path[0] == '/')
+        return true;
+    for (size_t size; *path; path += size + (path[size] == '/')) {
+        size = strcspn(path, "/");
+        if (size == 2 && starts_with(path, ".."))
+            return true;
+    }
+    return false;
+}
+
 static weft_status read_description(weft_model *model, json_t *json, const char *checkpoint) {
     WEFT_RETURN_IF(
         weft_status_wrap(weft_description_read(json, &model->description), "%s", model->path));
     if (!checkpoint && model->description.checkpoint) {
+        /* Whoever names a folder, as for a download, has not chosen what its config.json says. */
+        WEFT_EXPECT(!model->names_folder || !may_leave_its_folder(model->description.checkpoint),
+                    WEFT_E_INVALID,
+                    "%s: its checkpoint \"%s\" is outside the model's folder; to allow that, name "
+                    "this file instead of the folder",
+                    model->path, model->description.checkpoint);
         checkpoint = path_in(&model->arena, model->folder, model->description.checkpoint);
         if (!checkpoint)
             return weft_out_of_memory();

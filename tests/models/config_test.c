@@ -1,6 +1,8 @@
 /* Reading config.json, and holding a checkpoint to it. */
+#include "base/file.h"
 #include "tests/models/edit.h"
 
+#include <string.h>
 #include <unistd.h>
 
 static const weft_model_options defaults;
@@ -261,8 +263,36 @@ static void damaged_shards_are_named(void **state) {
     assert_error(try_to_open(folder), WEFT_E_INVALID, text_of("%s: tensor", shard));
     require(remove(shard) == 0);
     assert_error(try_to_open(folder), WEFT_E_NOT_FOUND, shard);
-    patch_json(index, "{'weight_map':{'lm_head.weight':'../other.safetensors'}}");
-    assert_error(try_to_open(folder), WEFT_E_INVALID, "\"lm_head.weight\" must name a file in");
+}
+
+static void no_name_leads_out_of_the_folder(void **state) {
+    (void)state;
+    const char *folder = copy_model("llama_sharded", "{}");
+    const char *index = text_of("%s/model.safetensors.index.json", folder);
+    const char *shard = text_of("%s/model-00002-of-00004.safetensors", folder);
+    const char *blob = text_of("%s/../blob", folder);
+    require(rename(shard, blob) == 0 && symlink("../blob", shard) == 0);
+    assert_ok(try_to_open(folder)); /* As in the hub's cache. */
+    const char *names[] = {"../blob", blob, "./../blob", "", ".."};
+    for (size_t i = 0; i < WEFT_COUNT(names); i++) {
+        const char *text = text_of("{\"weight_map\": {\"x\": \"%s\"}}", names[i]);
+        assert_ok(weft_file_write(index, text, strlen(text)));
+        assert_error(try_to_open(folder), WEFT_E_INVALID, folder);
+    }
+}
+
+static void a_folders_config_names_no_checkpoint_outside_it(void **state) {
+    (void)state;
+    const char *weights = copy_model("gpt2", "{}");
+    const char *paths[] = {weights, text_of("./../%s", strrchr(weights, '/') + 1)};
+    for (size_t i = 0; i < WEFT_COUNT(paths); i++) {
+        const char *file = save_description(weights, text_of("{'checkpoint':'%s'}", paths[i]));
+        const char *folder = text_of("%.*s", (int)(strrchr(file, '/') - file), file);
+        const char *config = text_of("%s/config.json", folder);
+        require(rename(file, config) == 0);
+        assert_error(try_to_open(folder), WEFT_E_INVALID, "outside the model's folder");
+        assert_ok(try_to_open(config));
+    }
 }
 
 static void paths_that_are_no_model_are_explained(void **state) {
@@ -296,6 +326,8 @@ int main(void) {
         cmocka_unit_test(a_head_of_its_own_beats_the_config),
         cmocka_unit_test(deepseek_leaves_further_layers_and_shared_indexers_alone),
         cmocka_unit_test(damaged_shards_are_named),
+        cmocka_unit_test(no_name_leads_out_of_the_folder),
+        cmocka_unit_test(a_folders_config_names_no_checkpoint_outside_it),
         cmocka_unit_test(paths_that_are_no_model_are_explained),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
