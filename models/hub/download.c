@@ -15,19 +15,22 @@ typedef struct transfer {
     weft_hub_session *session;
     const weft_hub_file *file;
     const char *path; /* Of the .incomplete file. */
+    const char *url;  /* For the next request. */
     int descriptor;
     int64_t size; /* So far. */
 } transfer;
 
-static weft_status start_over(transfer *t) {
-    t->size = 0;
-    return ftruncate(t->descriptor, 0) == 0 ? WEFT_OK : weft_file_error(t->path, "write");
+static weft_status go_back_to(transfer *t, int64_t size) {
+    t->size = size;
+    return ftruncate(t->descriptor, size) == 0 ? WEFT_OK : weft_file_error(t->path, "write");
 }
 
 static weft_status store(void *user, int64_t offset, const char *data, size_t size) {
     transfer *t = user;
-    if (offset < t->size) /* The server ignored the range. */
-        WEFT_RETURN_IF(start_over(t));
+    WEFT_EXPECT(offset <= t->size, WEFT_E_IO, "the server sends from byte %lld instead of %lld",
+                (long long)offset, (long long)t->size);
+    if (offset < t->size) /* The server ignored the range, or widened it. */
+        WEFT_RETURN_IF(go_back_to(t, offset));
     WEFT_EXPECT(t->file->size < 0 || t->size + (int64_t)size <= t->file->size, WEFT_E_IO,
                 "the server sends more than the %lld bytes that it announced",
                 (long long)t->file->size);
@@ -43,7 +46,8 @@ static weft_status store(void *user, int64_t offset, const char *data, size_t si
 }
 
 static weft_status request_rest(transfer *t, bool *transient) {
-    weft_http_request request = {.url = t->file->url, .from = t->size, .write = store, .user = t};
+    weft_http_request request = {.url = t->url, .from = t->size, .write = store, .user = t};
+    t->url = t->file->hub_url;
     weft_status status = weft_http_send(t->session, &request);
     *transient = request.transient;
     WEFT_RETURN_IF(status);
@@ -106,14 +110,14 @@ static weft_status check_hash(const transfer *t, bool *intact) {
 
 static weft_status complete_and_check(transfer *t) {
     if (t->size > t->file->size)
-        WEFT_RETURN_IF(start_over(t));
+        WEFT_RETURN_IF(go_back_to(t, 0));
     bool resumed = t->size > 0;
     bool intact = false;
     WEFT_RETURN_IF(complete(t));
     WEFT_RETURN_IF(check_hash(t, &intact));
     if (intact)
         return WEFT_OK;
-    WEFT_RETURN_IF(start_over(t));
+    WEFT_RETURN_IF(go_back_to(t, 0));
     WEFT_EXPECT(resumed, WEFT_E_IO, "the download does not match its checksum, and was discarded");
     return complete_and_check(t); /* The part from an earlier run may have been the bad one. */
 }
@@ -121,7 +125,7 @@ static weft_status complete_and_check(transfer *t) {
 weft_status weft_hub_download(weft_hub_session *session, const weft_hub_file *file,
                               const char *path) {
     weft_status status = WEFT_OK;
-    transfer t = {.session = session, .file = file};
+    transfer t = {.session = session, .file = file, .url = file->url};
     WEFT_HUB_FORMAT(session, t.path, "%s.incomplete", path);
     t.descriptor = open(t.path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (t.descriptor < 0)

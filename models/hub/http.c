@@ -14,9 +14,22 @@ enum { MOST_REDIRECTS = 10, LONGEST_WAIT_S = 60 };
 typedef struct exchange {
     CURL *curl;
     weft_http_request *request;
-    int64_t received;
+    int64_t offset; /* Of the next byte in the file, or -1 before the first. */
     weft_status write_failure;
 } exchange;
+
+static const char *header_of(CURL *curl, const char *name) {
+    struct curl_header *header = NULL;
+    CURLHcode result = curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header);
+    return result == CURLHE_OK ? header->value : NULL;
+}
+
+/* A server may answer with another range than was asked for. */
+static int64_t range_start(const exchange *state) {
+    const char *range = header_of(state->curl, "Content-Range");
+    const char *digits = range ? strpbrk(range, "0123456789") : NULL;
+    return digits ? weft_min(strtoll(digits, NULL, 10), INT64_MAX / 2) : state->request->from;
+}
 
 static size_t receive(char *data, size_t unit, size_t size, void *user) {
     (void)unit; /* Always 1. */
@@ -26,9 +39,10 @@ static size_t receive(char *data, size_t unit, size_t size, void *user) {
     curl_easy_getinfo(state->curl, CURLINFO_RESPONSE_CODE, &code);
     if (!request->write || (code != 200 && code != 206))
         return size;
-    int64_t offset = (code == 206 ? request->from : 0) + state->received;
-    state->received += (int64_t)size;
-    state->write_failure = request->write(request->user, offset, data, size);
+    if (state->offset < 0)
+        state->offset = code == 206 ? range_start(state) : 0;
+    state->write_failure = request->write(request->user, state->offset, data, size);
+    state->offset += (int64_t)size;
     return state->write_failure ? 0 : size;
 }
 
@@ -97,7 +111,7 @@ static bool was_cut_short(CURLcode result) {
 
 static weft_status exchange_once(weft_hub_session *session, weft_http_request *request) {
     CURL *curl = session->connection;
-    exchange state = {.curl = curl, .request = request};
+    exchange state = {.curl = curl, .request = request, .offset = -1};
     bool is_head = !request->write;
     long patience = is_head ? session->reply_timeout : session->download_timeout;
     char reason[CURL_ERROR_SIZE] = "";
@@ -122,7 +136,8 @@ static weft_status exchange_once(weft_hub_session *session, weft_http_request *r
     if (result != CURLE_OK) {
         /* A hub that cannot be reached is reported at once; a download is worth waiting for. */
         bool unreachable = result == CURLE_OPERATION_TIMEDOUT || result == CURLE_COULDNT_CONNECT ||
-                           result == CURLE_COULDNT_RESOLVE_HOST;
+                           result == CURLE_COULDNT_RESOLVE_HOST ||
+                           result == CURLE_SSL_CONNECT_ERROR;
         request->transient = was_cut_short(result) || (unreachable && !is_head);
         return WEFT_FAIL(WEFT_E_UNAVAILABLE, "no whole reply from %s: %s", session->endpoint,
                          *reason ? reason : curl_easy_strerror(result));
@@ -148,9 +163,7 @@ weft_status weft_http_send(weft_hub_session *session, weft_http_request *request
 }
 
 const char *weft_http_header(const weft_hub_session *session, const char *name) {
-    struct curl_header *header = NULL;
-    CURLHcode result = curl_easy_header(session->connection, name, 0, CURLH_HEADER, -1, &header);
-    return result == CURLHE_OK ? header->value : NULL;
+    return header_of(session->connection, name);
 }
 
 weft_status weft_http_refusal(const weft_hub_session *session, long code) {

@@ -65,6 +65,6 @@ weft_status weft_hub_look_up(weft_hub_session *session, const char *revision, we
     file->size = size ? strtoll(size, NULL, 10) : -1;
     file->url = request.url;
     file->exists = true;
-    return WEFT_OK;
+    return make_url(session, file->commit, file->name, &file->hub_url);
 }
 #endif

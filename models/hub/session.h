@@ -44,9 +44,10 @@ typedef struct weft_hub_file {
     const char *name;
     bool exists; /* If not, the rest is unset, but for a commit that the hub vouches lacks it. */
     const char *commit;
-    const char *blob; /* Its name in the cache, which is a hash of the contents. */
-    const char *url;
-    int64_t size; /* Or -1. */
+    const char *blob;    /* Its name in the cache, which is a hash of the contents. */
+    const char *url;     /* Where the hub sends requests for it now. Such a link expires. */
+    const char *hub_url; /* Where to ask again. */
+    int64_t size;        /* Or -1. */
 } weft_hub_file;
 
 /* Asks about `file->name`. It is no error if the model lacks that file. */

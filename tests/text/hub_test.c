@@ -201,6 +201,34 @@ static void the_token_goes_only_to_the_hub(void **state) {
     assert_contains(hub_requests(), "storage GET /model.safetensors from=0 token=none\n");
 }
 
+static void no_redirect_takes_the_token_along(void **state) {
+    for (int link = OTHER_PORT; link <= HUB_AS_USER; link++) {
+        set_up(state);
+        setenv("HF_TOKEN", "given", 1);
+        start_hub(&(mock_hub){.files = {config, weights}, .link = link, .cut_after = 20});
+        assert_ok(fetch());
+        /* The first GET follows the reply to a HEAD, and the second that to a GET. */
+        assert_contains(hub_requests(), "/model.safetensors from=0 token=none\n");
+        assert_contains(hub_requests(), "/model.safetensors from=20 token=given\nstorage GET ");
+        assert_contains(hub_requests(), "/model.safetensors from=20 token=none\n");
+    }
+}
+
+static void the_token_is_never_shown(void **state) {
+    (void)state;
+    setenv("HF_TOKEN", "secret", 1);
+    char *description = NULL;
+    assert_ok(weft_hub_describe(&description));
+    assert_contains(description, "with a token");
+    assert_null(strstr(description, "secret"));
+    weft_free(description);
+    assert_ok(fetch());
+    assert_contains(hub_requests(), "token=secret\n");
+    stop_hub();
+    assert_ok(fetch_with((weft_hub_options){.refresh = true}));
+    require(*warning && !strstr(warning, "secret"));
+}
+
 static void uses_the_proxy(void **state) {
     (void)state;
     const char *unreachable = text_of("%s", getenv("HF_ENDPOINT"));
@@ -222,6 +250,46 @@ static void survives_a_busy_hub_and_cut_connections(void **state) {
     assert_ok(fetch());
     assert_string_equal(fetched("model.safetensors"), WEIGHTS);
     assert_contains(hub_requests(), "storage GET /model.safetensors from=20 ");
+}
+
+static void survives_every_kind_of_cut(void **state) {
+    const mock_hub hubs[] = {
+        {.files = {config, weights}, .cut_after = 3}, /* More cuts than there are attempts. */
+        {.files = {config, weights}, .cut_after = 10, .resets = true},
+        {.files = {config, weights}, .cut_after = 10, .links_expire = true},
+        {.files = {config, weights}, .cut_after = 10, .range_shift = -2},
+    };
+    for (size_t i = 0; i < WEFT_COUNT(hubs); i++) {
+        set_up(state);
+        start_hub(&hubs[i]);
+        assert_ok(fetch());
+        assert_string_equal(fetched("model.safetensors"), WEIGHTS);
+    }
+}
+
+static void assert_only_a_part_is_kept(void) {
+    assert_false(is_cached("blobs/" WEIGHTS_BLOB));
+    assert_false(is_cached("refs/main"));
+    assert_string_equal(read_whole(scratch_path(in_model("blobs/" WEIGHTS_BLOB ".incomplete"))),
+                        "abcdefghij");
+}
+
+static void gives_up_without_progress(void **state) {
+    (void)state;
+    start_hub(&(mock_hub){.files = {config, weights}, .cut_after = 10, .ignores_range = true});
+    assert_error(fetch(), WEFT_E_UNAVAILABLE, "model.safetensors: no whole reply");
+    int retries = 0;
+    for (const char *at = hub_requests(); (at = strstr(at, "from=10 token=none\nstorage")); at++)
+        retries++;
+    assert_int_equal(retries, 5);
+    assert_only_a_part_is_kept();
+}
+
+static void refuses_a_range_that_leaves_a_gap(void **state) {
+    (void)state;
+    start_hub(&(mock_hub){.files = {config, weights}, .cut_after = 10, .range_shift = 2});
+    assert_error(fetch(), WEFT_E_IO, "sends from byte 12 instead of 10");
+    assert_only_a_part_is_kept();
 }
 
 static bool cancel_within_weights(void *user, const char *task, int64_t done, int64_t total) {
@@ -289,6 +357,12 @@ static void is_explained(void **state) {
     const failure *row = *state;
     set_up(NULL);
     start_hub(&row->hub);
+    setenv("HF_TOKEN", "secret", 1);
+    weft_status status = fetch();
+    assert_null(strstr(weft_status_message(status), "secret"));
+    weft_status_free(status);
+    set_up(NULL);
+    start_hub(&row->hub);
     assert_error(fetch(), row->code, row->message);
     assert_false(is_cached("refs/main"));
     assert_false(is_cached("blobs/" WEIGHTS_BLOB));
@@ -337,8 +411,13 @@ int main(void) {
         TEST(an_unreachable_hub_leaves_the_cache),
         TEST(fetches_every_shard),
         TEST(the_token_goes_only_to_the_hub),
+        TEST(no_redirect_takes_the_token_along),
+        TEST(the_token_is_never_shown),
         TEST(uses_the_proxy),
         TEST(survives_a_busy_hub_and_cut_connections),
+        TEST(survives_every_kind_of_cut),
+        TEST(gives_up_without_progress),
+        TEST(refuses_a_range_that_leaves_a_gap),
         TEST(resumes_after_cancelling),
         TEST(starts_over_if_the_range_is_ignored),
         TEST(starts_over_if_the_old_part_is_damaged),

@@ -9,7 +9,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* The storage also answers on the hub's port, to stand for another host. */
+#define STORAGE_BY_NAME "/storage/"
+
+enum { HUB, STORAGE };
+
 static pid_t server;
+static int ports[2];
+static bool has_fresh_link;
 
 typedef struct request {
     int socket;
@@ -60,18 +67,33 @@ static const mock_file *find_file(const mock_hub *hub, const request *r) {
     return NULL;
 }
 
+/* Retry-After spares tests the waits between attempts. */
 static void serve_storage(const mock_hub *hub, const request *r) {
     const char *contents = find_file(hub, r)->contents;
-    size_t size = strlen(contents);
-    if (r->from && !hub->ignores_range)
+    size_t size = strlen(contents), from = r->from + (size_t)hub->range_shift;
+    if (hub->links_expire && !has_fresh_link)
+        reply(r, "403 Expired", "", 0);
+    else if (r->from && !hub->ignores_range)
         reply(r,
-              text_of("206 Partial\r\nContent-Range: bytes %zu-%zu/%zu", r->from, size - 1, size),
-              contents + r->from, hub->cut_after);
+              text_of("206 Partial\r\nRetry-After: 0\r\nContent-Range: bytes %zu-%zu/%zu", from,
+                      size - 1, size),
+              contents + from, hub->cut_after);
     else
-        reply(r, "200 OK", contents, hub->cut_after);
+        reply(r, "200 OK\r\nRetry-After: 0", contents, hub->cut_after);
+    has_fresh_link = false;
+    if (hub->resets)
+        setsockopt(r->socket, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
 }
 
-static void serve_hub(mock_hub *hub, const request *r, int storage_port) {
+static const char *new_link(const mock_hub *hub, const mock_file *file) {
+    has_fresh_link = true;
+    if (hub->link == OTHER_HOST)
+        return text_of("http://localhost:%d" STORAGE_BY_NAME "%s", ports[HUB], file->name);
+    const char *user = hub->link == HUB_AS_USER ? text_of("127.0.0.1:%d@", ports[HUB]) : "";
+    return text_of("http://%s127.0.0.1:%d/%s", user, ports[STORAGE], file->name);
+}
+
+static void serve_hub(mock_hub *hub, const request *r) {
     const mock_file *file = find_file(hub, r);
     const char *commit = hub->commit ? hub->commit : MOCK_COMMIT;
     if (hub->refusals-- > 0)
@@ -87,9 +109,9 @@ static void serve_hub(mock_hub *hub, const request *r, int storage_port) {
               "", 0);
     else if (!strstr(file->name, ".json"))
         reply(r,
-              text_of("302 Found\r\nLocation: http://127.0.0.1:%d/%s\r\nX-Repo-Commit: %s\r\n"
+              text_of("302 Found\r\nLocation: %s\r\nX-Repo-Commit: %s\r\n"
                       "ETag: \"of-the-redirect\"\r\nX-Linked-Etag: \"%s\"\r\nX-Linked-Size: %zu",
-                      storage_port, file->name, commit, file->blob, strlen(file->contents)),
+                      new_link(hub, file), commit, file->blob, strlen(file->contents)),
               "moved", 0);
     else if (!strstr(r->path, "/cached/"))
         reply(r, text_of("307 Moved\r\nLocation: /cached/org/model/%s", file->name), "moved", 0);
@@ -98,18 +120,19 @@ static void serve_hub(mock_hub *hub, const request *r, int storage_port) {
               file->contents, 0);
 }
 
-static void serve(mock_hub hub, struct pollfd listeners[2], int storage_port) {
+static void serve(mock_hub hub, struct pollfd listeners[2]) {
     FILE *log = fopen(scratch_path("requests"), "a");
     while (log && poll(listeners, 2, -1) > 0) {
         bool is_storage = listeners[1].revents != 0;
         request r = read_request(accept(listeners[is_storage].fd, NULL, NULL));
+        is_storage |= strstr(r.path, STORAGE_BY_NAME) != NULL;
         fprintf(log, "%s %s %s from=%zu token=%s\n", is_storage ? "storage" : "hub", r.method,
                 r.path, r.from, r.token);
         fflush(log);
         if (is_storage)
             serve_storage(&hub, &r);
         else
-            serve_hub(&hub, &r, storage_port);
+            serve_hub(&hub, &r);
         close(r.socket);
     }
     _exit(1);
@@ -118,17 +141,16 @@ static void serve(mock_hub hub, struct pollfd listeners[2], int storage_port) {
 void start_hub(const mock_hub *hub) {
     stop_hub();
     write_scratch("requests", "");
-    int ports[2];
     struct pollfd listeners[2];
     for (size_t i = 0; i < 2; i++)
         listeners[i] = (struct pollfd){.fd = listen_on_loopback(&ports[i]), .events = POLLIN};
-    setenv("HF_ENDPOINT", text_of("http://127.0.0.1:%d/", ports[0]), 1);
+    setenv("HF_ENDPOINT", text_of("http://127.0.0.1:%d/", ports[HUB]), 1);
     server = fork();
     require(server >= 0);
     if (server == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         signal(SIGPIPE, SIG_IGN);
-        serve(*hub, listeners, ports[1]);
+        serve(*hub, listeners);
     }
     close(listeners[0].fd);
     close(listeners[1].fd);

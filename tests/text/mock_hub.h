@@ -16,8 +16,12 @@ typedef struct mock_hub {
     const char *commit;  /* Default: MOCK_COMMIT. */
     const char *refusal; /* The status and headers of the first `refusals` replies. */
     int refusals;
-    size_t cut_after;   /* Weights stop after so many bytes of each reply. */
-    bool is_mirror;     /* A 404 says nothing more. */
+    size_t cut_after;  /* Weights stop after so many bytes of each reply. */
+    bool resets;       /* They stop with a reset, and not an orderly end. */
+    int range_shift;   /* A range starts this far from where it was asked to. */
+    bool links_expire; /* A link to the storage works once. */
+    enum { OTHER_PORT, OTHER_HOST, HUB_AS_USER } link; /* How links to the storage differ. */
+    bool is_mirror;                                    /* A 404 says nothing more. */
     bool ignores_range; /* Weights always start from their first byte. */
 } mock_hub;
 
