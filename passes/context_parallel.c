@@ -116,6 +116,8 @@ static weft_status place_node(walk *w, size_t index) {
  * Tidying alone would follow one result through all of a ring's steps, and keep the others alive.
  */
 static weft_status interleave(weft_graph *graph, const size_t *ends, size_t old_count) {
+    if (graph->nodes.count == old_count)
+        return WEFT_OK;
     weft_node *made = weft_zeroed(graph->nodes.count, sizeof *made), *nodes = graph->nodes.items;
     if (!made)
         return weft_out_of_memory();
