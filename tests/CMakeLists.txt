@@ -81,6 +81,7 @@ if(WEFT_WITH_CUDA AND WEFT_NVTX_INCLUDE_DIR)
   add_subdirectory(cuda/nvtx)
 endif()
 add_subdirectory(faults)
+add_subdirectory(fuzz)
 add_subdirectory(processes)
 add_subdirectory(install)
 
