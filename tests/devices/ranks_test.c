@@ -57,6 +57,18 @@ static void flops_count_only_visible_pairs(void **state) {
     sketch_release(&s);
 }
 
+static void a_graph_may_have_no_nodes(void **state) {
+    (void)state;
+    if (!ranks_available(2))
+        skip();
+    sketch s;
+    tensor_list got;
+    sketch_parse("x!: f32[S=5]", &s);
+    assert_ok(sketch_run(&s, (weft_context_options){.ranks = 2, .strict = true}, &got));
+    assert_memory_equal(got.items[0].tensor.data, s.inputs.items[0].tensor.data, 5 * sizeof(float));
+    sketch_release(&s);
+}
+
 static void a_run_after_a_failure_is_right(void **state) {
     (void)state;
     if (!ranks_available(2))
@@ -85,6 +97,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(p6_eight_tokens_on_four_ranks),
         cmocka_unit_test(flops_count_only_visible_pairs),
+        cmocka_unit_test(a_graph_may_have_no_nodes),
         cmocka_unit_test(a_run_after_a_failure_is_right),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
