@@ -120,12 +120,19 @@ static weft_status read_ids(const loader *l) {
         total += l->lengths[row];
     WEFT_EXPECT(ids && ids->shape[0] == total, WEFT_E_SHAPE,
                 "its lengths call for %" PRId64 " \"" WEFT_CACHE_IDS "\" of I32", total);
-    weft_tokens next = {ids->data};
+    weft_status status = WEFT_OK;
+    int32_t *aligned = NULL;
+    WEFT_ALLOC(aligned, (size_t)total);
+    memcpy(aligned, ids->data, (size_t)total * sizeof *aligned);
+    weft_tokens next = {aligned};
     for (size_t row = 0; row < l->rows; row++, next.ids += next.count) {
         next.count = (size_t)l->lengths[row];
-        WEFT_RETURN_IF(weft_cache_note_ids(l->cache, row, next));
+        WEFT_TRY_IN(weft_model_check_ids(l->model, next), "row %zu", row);
+        WEFT_TRY(weft_cache_note_ids(l->cache, row, next));
     }
-    return WEFT_OK;
+done:
+    free(aligned);
+    return status;
 }
 
 static weft_status check_file(loader *l) {

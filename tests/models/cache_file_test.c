@@ -1,4 +1,7 @@
 /* Which saved caches a model takes. tests/devices moves them between devices and rank counts. */
+#include "base/file.h"
+#include "models/cache/file.h"
+#include "models/fingerprint.h"
 #include "tests/models/edit.h"
 
 #include <stdio.h>
@@ -113,11 +116,55 @@ static void a_damaged_or_later_file_is_refused(void **state) {
                  "no saved KV cache");
 }
 
+/* A space after the file's JSON moves every tensor by a byte. */
+static void its_tensors_may_be_unaligned(void **state) {
+    (void)state;
+    const char *own = fixture_model("llama_biased"), *path = save_from(own, plain, 9);
+    weft_bytes old = {0};
+    assert_ok(weft_file_read(path, 1 << 20, &old));
+    uint64_t length = 0;
+    memcpy(&length, old.data, sizeof length);
+    size_t end = sizeof length + length++;
+    memcpy(old.data, &length, sizeof length);
+    memmove(old.data + end + 1, old.data + end, old.size - end); /* Over the final zero. */
+    old.data[end] = ' ';
+    assert_ok(weft_file_write(path, old.data, old.size + 1));
+    free(old.data);
+    assert_ok(load_into(own, plain, path));
+}
+
+static void a_right_checksum_does_not_excuse_its_ids(void **state) {
+    (void)state;
+    const char *own = fixture_model("llama_biased"), *path = save_from(own, plain, 2);
+    weft_safetensors *file = NULL;
+    assert_ok(weft_safetensors_open(path, &file));
+    size_t count = 0;
+    const weft_tensor *saved = weft_safetensors_tensors(file, &count);
+    weft_tensor tensors[16];
+    int32_t ids[] = {1, -7};
+    uint64_t sum = 0;
+    require(count <= WEFT_COUNT(tensors));
+    for (size_t i = 0; i < count; i++) {
+        tensors[i] = saved[i];
+        if (strcmp(saved[i].name, WEFT_CACHE_IDS) == 0)
+            tensors[i].tensor.data = ids;
+        if (strcmp(saved[i].name, WEFT_CACHE_CHECKSUM) == 0)
+            tensors[i].tensor.data = &sum;
+        else
+            sum += weft_fingerprint_tensor(&tensors[i]);
+    }
+    assert_ok(weft_safetensors_save(path, tensors, count));
+    weft_safetensors_destroy(file);
+    assert_error(load_into(own, plain, path), WEFT_E_RANGE, "-7");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(another_model_refuses_it),
         cmocka_unit_test(the_same_model_takes_it_in_any_guise),
         cmocka_unit_test(a_damaged_or_later_file_is_refused),
+        cmocka_unit_test(its_tensors_may_be_unaligned),
+        cmocka_unit_test(a_right_checksum_does_not_excuse_its_ids),
     };
     return RUN_TABLE(first_format, a_file_of_the_first_format_loads) +
            cmocka_run_group_tests(tests, NULL, NULL);
