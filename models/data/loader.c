@@ -110,22 +110,38 @@ static weft_status take(weft_loader *l, int64_t position, int64_t count, int32_t
     return WEFT_OK;
 }
 
+/* A checksum shows only that a shuffle index is as someone wrote it. Checking each word as it is
+ * used costs nothing when a large one is opened. */
+static weft_status check_word(const weft_dataset *d, int64_t word, int64_t count) {
+    WEFT_EXPECT(word >= 0 && word < count, WEFT_E_INVALID,
+                "%s: its shuffle index points outside the data: remove its .shuffle files",
+                d->paths.prefix);
+    return WEFT_OK;
+}
+
 static weft_status fill_window(weft_loader *l, int64_t number, int32_t *ids, int64_t *filled) {
     const weft_dataset *d = l->rule.dataset;
     const int64_t *words = l->index.words;
     assert(words);
     memset(l->flags, 0, (size_t)l->window);
-    if (!weft_is_stream(&l->rule))
+    if (!weft_is_stream(&l->rule)) {
+        WEFT_RETURN_IF(check_word(d, words[number], d->sequence_count));
         return take(l, words[number] * l->window, l->window, ids, filled);
+    }
     /* Packed sequences that stay in order continue each other, and then the marks know better. */
     uint8_t at_joint = l->rule.in_order && d->marks.count ? 0 : WEFT_MARK_START;
     const int64_t *start = words + d->document_count + 2 * number;
+    WEFT_RETURN_IF(check_word(d, start[0], d->document_count));
     for (int64_t place = start[0], skipped = start[1];
          *filled < l->window && place < d->document_count; place++, skipped = 0) {
-        int64_t position = weft_dataset_document_start(d, words[place]) + skipped;
-        int64_t left = weft_dataset_document_start(d, words[place] + 1) - position;
+        WEFT_RETURN_IF(check_word(d, words[place], d->document_count));
+        int64_t first = weft_dataset_document_start(d, words[place]);
+        int64_t size = weft_dataset_document_start(d, words[place] + 1) - first;
+        if (place == start[0])
+            WEFT_RETURN_IF(check_word(d, skipped, size));
         l->flags[*filled] |= at_joint;
-        WEFT_RETURN_IF(take(l, position, weft_min(left, l->window - *filled), ids, filled));
+        int64_t count = weft_min(size - skipped, l->window - *filled);
+        WEFT_RETURN_IF(take(l, first + skipped, count, ids, filled));
     }
     return WEFT_OK;
 }

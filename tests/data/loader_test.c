@@ -1,4 +1,5 @@
 /* Examples, their order, and the files that hold it. */
+#include "models/data/megatron.h"
 #include "tests/data/letters.h"
 
 #include <glob.h>
@@ -6,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #define FIRST_EPOCH ".de.a>de.ab bc>c. fghij>ghij."
 #define SECOND_EPOCH "hij.a>ij.ab bc>c. de.fg>e.fgh"
@@ -155,15 +157,20 @@ static ino_t inode_of(const char *path) {
     return info.st_ino;
 }
 
+static const char *shuffle_index_of(const char *prefix) {
+    glob_t found;
+    require(glob(text_of("%s.*.shuffle", prefix), 0, NULL, &found) == 0 && found.gl_pathc == 1);
+    const char *file = text_of("%s", found.gl_pathv[0]);
+    globfree(&found);
+    return file;
+}
+
 static void the_index_is_reused_repaired_or_done_without(void **state) {
     (void)state;
     const char *prefix = scratch_path("kept");
     copy_fixture("letters", "kept");
     assert_string_equal(spell_epoch(prefix, pinned), FIRST_EPOCH);
-    glob_t found;
-    require(glob(scratch_path("kept.*.shuffle"), 0, NULL, &found) == 0 && found.gl_pathc == 1);
-    const char *file = text_of("%s", found.gl_pathv[0]);
-    globfree(&found);
+    const char *file = shuffle_index_of(prefix);
     ino_t first = inode_of(file);
     assert_string_equal(spell_epoch(prefix, pinned), FIRST_EPOCH);
     require(inode_of(file) == first);
@@ -175,6 +182,45 @@ static void the_index_is_reused_repaired_or_done_without(void **state) {
     /* Unlike a folder's mode, this stops root from writing too. */
     require(unlink(file) == 0 && mkdir(file, 0777) == 0);
     assert_string_equal(spell_epoch(prefix, pinned), FIRST_EPOCH);
+}
+
+/* Puts `value` in each word of the shuffle index in turn, with a checksum that fits. */
+static void forge_each_word(const char *fixture, weft_loader_options options, int64_t value) {
+    enum { HEADER = 40 };
+    copy_fixture(fixture, fixture);
+    const char *right = spell_epoch(scratch_path(fixture), options);
+    const char *file = shuffle_index_of(scratch_path(fixture));
+    weft_bytes index = {0};
+    assert_ok(weft_file_read(file, 1 << 20, &index));
+    int refusals = 0;
+    for (size_t at = HEADER; at < index.size; at += sizeof value) {
+        int64_t old = WEFT_UNALIGNED(int64_t, index.data + at, 0);
+        memcpy(index.data + at, &value, sizeof value);
+        uint64_t checksum = XXH3_64bits(index.data + HEADER, index.size - HEADER);
+        memcpy(index.data + HEADER - sizeof checksum, &checksum, sizeof checksum);
+        assert_ok(weft_file_write(file, index.data, index.size));
+        memcpy(index.data + at, &old, sizeof old);
+        opened o = open_loader(fixture, options);
+        size_t count = (size_t)weft_loader_epoch_size(o.loader);
+        weft_status status = weft_loader_read(o.loader, 0, count, &(const weft_example *){0});
+        refusals += status != WEFT_OK;
+        if (status)
+            assert_error(status, WEFT_E_INVALID, "its shuffle index points outside the data");
+        else /* No example needs this word. */
+            assert_string_equal(spell(o.loader, 0, count), right);
+        close_loader(o);
+    }
+    require(refusals > 0 && unlink(file) == 0);
+    free(index.data);
+}
+
+static void a_forged_index_cannot_point_outside_the_data(void **state) {
+    (void)state;
+    static const int64_t values[] = {-1, 1000, INT64_MAX};
+    for (size_t i = 0; i < WEFT_COUNT(values); i++) {
+        forge_each_word("letters", pinned, values[i]);
+        forge_each_word("letters_packed", (weft_loader_options){.seed = 1}, values[i]);
+    }
 }
 
 static void nothing_piles_up(void **state) {
@@ -202,6 +248,7 @@ int main(void) {
         cmocka_unit_test(bad_requests_are_refused),
         cmocka_unit_test(the_fingerprint_follows_the_examples),
         cmocka_unit_test(the_index_is_reused_repaired_or_done_without),
+        cmocka_unit_test(a_forged_index_cannot_point_outside_the_data),
         cmocka_unit_test(nothing_piles_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
