@@ -2,7 +2,7 @@ if(WEFT_WITH_CUDA)
   add_subdirectory(gpusim)
 endif()
 
-# GNU ld takes more than a second for each suite.
+# GNU ld takes more than a second for each suite. On crowded cores, mold 1.10 with threads can hang.
 include(CheckLinkerFlag)
 check_linker_flag(C -fuse-ld=mold WEFT_HAS_MOLD)
 if(WEFT_HAS_MOLD)
