@@ -7,7 +7,7 @@ include(CheckLinkerFlag)
 check_linker_flag(C -fuse-ld=mold WEFT_HAS_MOLD)
 if(WEFT_HAS_MOLD)
   # At some sizes of the code, older molds start RELRO in an unmapped page, and loading fails.
-  add_link_options(-fuse-ld=mold LINKER:-z,norelro)
+  add_link_options(-fuse-ld=mold LINKER:-z,norelro LINKER:--no-threads)
 endif()
 
 # An archive, so that a suite links only the parts that it uses.
