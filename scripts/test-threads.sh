@@ -1,16 +1,19 @@
 #!/usr/bin/env bash
 # Usage: scripts/test-threads.sh [--all] [CTEST_OPTION...]
-# Runs suites whose ranks are threads under ThreadSanitizer: a sample, or all of them.
+# Runs suites whose ranks are threads under ThreadSanitizer: a sample, or with --all many more.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 folder=build-threads
-suites=(embedding_{cancel,context,threads} devices_{queues,ranks})
-excluded='embedding_cancel_reference|embedding_threads_cuda' # The two slowest.
+# Each suite runs on the cpu, and the lighter ones also on the reference and the simulator.
+suites=(embedding_{cancel,context,threads} devices_{modes,queues,ranks})
+on_reference='embedding_(context|threads)|devices_(queues|ranks)'
+on_cuda='embedding_context|devices_ranks'
 if [[ ${1:-} == --all ]]; then
-  suites+=(devices_{autograd,cache,exchange,expert_draws,layouts,models,modes,profile,rollback}
+  suites+=(devices_{autograd,cache,exchange,expert_draws,models,profile,rollback}
     devices_{sparse_cache,timeout,training,vocabulary})
-  excluded='^$'
+  on_reference+='|embedding_cancel|devices_(autograd|exchange|modes|timeout)'
+  on_cuda+='|embedding_(cancel|threads)|devices_(exchange|queues|timeout)'
   shift
 fi
 
@@ -30,4 +33,4 @@ launcher=(setarch -R)
 "${launcher[@]}" true 2>/dev/null || launcher=()
 names=${suites[*]}
 "${launcher[@]}" ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure \
-  --no-tests=error -R "^(${names// /|})_(reference|cpu|cuda)$" -E "$excluded" "$@"
+  --no-tests=error -R "^((${names// /|})_cpu|($on_reference)_reference|($on_cuda)_cuda)$" "$@"
