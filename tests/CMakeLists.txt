@@ -80,9 +80,9 @@ endif()
 if(WEFT_WITH_CUDA AND WEFT_NVTX_INCLUDE_DIR)
   add_subdirectory(cuda/nvtx)
 endif()
-add_subdirectory(faults)
 add_subdirectory(fuzz)
 add_subdirectory(processes)
+add_subdirectory(faults) # It uses the launcher of the processes.
 add_subdirectory(install)
 
 foreach(example graph pass stream)

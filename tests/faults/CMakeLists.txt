@@ -25,3 +25,10 @@ foreach(suite sweep cache_folder)
   endforeach()
 endforeach()
 weft_add_test(faults_sweep_reference faults_sweep_test reference)
+
+if(COMMAND weft_add_process_test)
+  add_executable(faults_processes_test processes_test.c)
+  target_link_libraries(faults_processes_test PRIVATE faults_harness MPI::MPI_C)
+  weft_add_process_test(faults_processes reference ${MPIEXEC_EXECUTABLE}
+    --oversubscribe --bind-to none -n 2 $<TARGET_FILE:faults_processes_test>)
+endif()

@@ -178,3 +178,38 @@ void run_graph(const scenario *subject) {
     WATCHED(weft_safetensors_destroy(file));
     weft_graph_destroy(graph);
 }
+
+static weft_status run_to_first_error(const scenario *subject, const weft_graph *graph,
+                                      const weft_safetensors *file, job *j) {
+    weft_status status = WEFT_OK;
+    weft_context *context = NULL;
+    weft_weights *weights = NULL;
+    weft_context_options settings = context_options(subject);
+    WEFT_TRY(weft_context_create(&settings, &context));
+    WEFT_TRY(weft_weights_create(context, &weights));
+    WEFT_TRY(weft_weights_add(weights, "w", &weft_safetensors_find(file, "w")->tensor, 1, 0));
+    weft_compile_options options = {
+        .size = sizeof options, .inputs = j->inputs, .input_count = 1, .weights = weights};
+    WEFT_TRY(weft_compile(context, graph, &options, &j->plan));
+    for (int run = 0; run < RUNS_UNTIL_REPLAYED; run++) {
+        clear_outputs(j);
+        WEFT_TRY(weft_plan_run(j->plan, j->inputs, 1, j->outputs, j->output_count));
+    }
+done:
+    weft_plan_destroy(j->plan);
+    weft_weights_destroy(weights);
+    weft_context_destroy(context);
+    return status;
+}
+
+void run_and_give_up(const scenario *subject) {
+    weft_graph *graph = NULL;
+    weft_safetensors *file = NULL;
+    assert_ok(weft_graph_load(subject->input, &graph));
+    assert_ok(weft_safetensors_open("layer.safetensors", &file));
+    job j = {.inputs = {*weft_safetensors_find(file, "x")}};
+    if (ATTEMPT(run_to_first_error(subject, graph, file, &j)))
+        note_floats(j.values[0], (size_t)TOKENS * WIDTH);
+    weft_safetensors_destroy(file);
+    weft_graph_destroy(graph);
+}

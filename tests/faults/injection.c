@@ -97,7 +97,8 @@ static void append(call made) {
 
 static bool is_wanted(call *made) {
     if (has_struck)
-        return is_lasting && made->kind == wanted.kind && made->error == wanted.error;
+        return is_lasting && made->kind == wanted.kind &&
+               (made->error == wanted.error || wanted.error == LOST_CARD);
     if (made->function != wanted.function)
         return false;
     if (!made->caller)

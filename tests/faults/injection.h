@@ -2,6 +2,7 @@
 #ifndef WEFT_TESTS_FAULTS_INJECTION_H
 #define WEFT_TESTS_FAULTS_INJECTION_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -20,6 +21,9 @@ typedef struct call {
     bool is_lasting; /* Calls of its kind and error then fail too, until watching is turned off. */
     const void *chain[CHAIN_LENGTH]; /* Its innermost return addresses in this program. */
 } call;
+
+/* The error of a lasting fault that every later call of the device shares. */
+#define LOST_CARD ENODEV
 
 /* Calls are listed or failed only while this is on, which spares the test's own. */
 void watch_calls(bool on);

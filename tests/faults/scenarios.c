@@ -37,14 +37,14 @@ static void count_warning(void *user, weft_log_level level, const char *message)
     warning_count += level == WEFT_LOG_WARNING;
 }
 
-weft_context *create_context(const scenario *subject) {
-    bool shares = asks_for(subject, "shared"), is_checked = asks_for(subject, "checked");
-    weft_context_options options = {
-        .size = sizeof options,
+weft_context_options context_options(const scenario *subject) {
+    bool shares = asks_for(subject, "shared");
+    return (weft_context_options){
+        .size = sizeof(weft_context_options),
         .device = test_device(),
         .cache_dir = asks_for(subject, "cold") ? "out/cache" : NULL,
         .threads = 1 + asks_for(subject, "threads"),
-        .cuda_kernels = is_checked ? "checked" : "plain",
+        .cuda_kernels = asks_for(subject, "checked") ? "checked" : "plain",
         .ranks = subject->ranks,
         .cp_mode = asks_for(subject, "ring") ? "ring" : NULL,
         .data_groups = 1 + asks_for(subject, "groups"),
@@ -56,7 +56,11 @@ weft_context *create_context(const scenario *subject) {
         .recording = asks_for(subject, "trace") ? WEFT_RECORD_MEMORY : WEFT_RECORD_EVENTS,
         .log = count_warning,
     };
-    if (is_checked) {
+}
+
+weft_context *create_context(const scenario *subject) {
+    weft_context_options options = context_options(subject);
+    if (asks_for(subject, "checked")) {
         char choices[PATH_MAX];
         (void)snprintf(choices, sizeof choices, "%s/choices", getenv("WEFT_CACHE_DIR"));
         remove_folder(choices);

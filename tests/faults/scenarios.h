@@ -14,6 +14,7 @@ bool asks_for(const scenario *subject, const char *word);
 /* On the suite's device. It knows the option's words "trace", "verify", "threads", "ring",
  * "groups", "shared" (weights), "cold" (for the kernel cache) and "checked" (for a fresh choice of
  * kernels). */
+weft_context_options context_options(const scenario *subject);
 weft_context *create_context(const scenario *subject);
 extern atomic_int warning_count;
 
@@ -29,6 +30,9 @@ void copy_graph(const scenario *subject);
 /* Compiles a graph and runs it, until a card replays it. The option's words are "gradients",
  * "split" (into forward and backward calls) and "compare" (with the reference, and forecast). */
 void run_graph(const scenario *subject);
+
+/* The same as one step, which destroys all that it has made at its first error. */
+void run_and_give_up(const scenario *subject);
 
 typedef struct opened_model {
     weft_context *context;

@@ -2,7 +2,6 @@
  */
 #include "tests/faults/sweep.h"
 
-#include "base/array.h"
 #include "base/table.h"
 
 #include <errno.h>
@@ -19,8 +18,6 @@
 
 enum { TRIALS_PER_WORKER = 500, HANG_SECONDS = 60, MOST_FLAWS = 40 };
 
-typedef WEFT_ARRAY(call) call_list;
-
 /* Shared with the worker. */
 typedef struct progress {
     size_t next;
@@ -36,20 +33,24 @@ static size_t site_depth(void) {
 /* A site that an earlier scenario has tried is not new. */
 static bool is_new_site(const call *made, size_t depth) {
     static weft_table tried;
-    const void *key[1 + CHAIN_LENGTH] = {made->function};
-    memcpy(key + 1, made->chain, depth * sizeof *key);
+    uintptr_t key[2 + CHAIN_LENGTH] = {(uintptr_t)made->function, (uintptr_t)made->error};
+    memcpy(key + 2, made->chain, depth * sizeof *key);
     if (weft_table_get(&tried, key, sizeof key) >= 0)
         return false;
     assert_ok(weft_table_put(&tried, key, sizeof key, 0));
     return true;
 }
 
-static call_list choose_targets(size_t *call_count) {
+call_list choose_targets(const scenario *subject) {
     call_list targets = {0};
-    size_t depth = site_depth();
-    const call *calls = listed_calls(call_count);
-    for (size_t i = 0; i < *call_count; i++) {
+    size_t depth = site_depth(), call_count = 0;
+    const call *calls = listed_calls(&call_count);
+    for (size_t i = 0; i < call_count; i++) {
         call target = calls[i];
+        if (subject->loses_card && target.kind != DEVICE_CALL)
+            continue;
+        target.is_lasting = subject->loses_card;
+        target.error = subject->loses_card ? LOST_CARD : target.error;
         bool is_new = is_new_site(&target, depth ? depth : CHAIN_LENGTH);
         if (is_new || !depth)
             assert_ok(WEFT_PUSH(&targets, target));
@@ -82,16 +83,6 @@ __attribute__((noreturn)) static void work(const scenario *subject, const call_l
     _exit(EXIT_SUCCESS);
 }
 
-static void print_flaw(const call *target, int ending) {
-    if (WIFSIGNALED(ending))
-        print_error("%s\n", WTERMSIG(ending) == SIGALRM ? "a hang" : strsignal(WTERMSIG(ending)));
-    print_error("  when call %zu of %s%s failed at", target->ordinal, target->function,
-                target->is_lasting ? ", and those after it," : "");
-    for (size_t i = 0; i < CHAIN_LENGTH && target->chain[i]; i++)
-        print_error(" %#zx", offset_in_program(target->chain[i]) - 1);
-    print_error("\n");
-}
-
 static progress supervise(const scenario *subject, const call_list *targets) {
     progress *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -103,7 +94,12 @@ static progress supervise(const scenario *subject, const call_list *targets) {
             work(subject, targets, shared);
         require(worker > 0 && waitpid(worker, &ending, 0) == worker);
         if (ending != 0) {
-            print_flaw(&targets->items[shared->next++], ending);
+            if (WIFSIGNALED(ending))
+                print_flaw(WTERMSIG(ending) == SIGALRM ? "a hang" : strsignal(WTERMSIG(ending)),
+                           &targets->items[shared->next]);
+            else if (WEXITSTATUS(ending) != FLAW_STATUS)
+                print_flaw("a sanitizer's report", &targets->items[shared->next]);
+            shared->next++;
             shared->verdicts[FLAWED]++;
         }
     }
@@ -116,10 +112,11 @@ static void survives_each_fault(void **state) {
     const scenario *subject = *state;
     rehearse(subject);
     size_t call_count = 0, kinds[CALL_KINDS] = {0};
-    call_list targets = choose_targets(&call_count);
+    listed_calls(&call_count);
+    call_list targets = choose_targets(subject);
     progress outcome = supervise(subject, &targets);
     for (size_t i = 0; i < targets.count; i++)
-        kinds[targets.items[i].kind] += !targets.items[i].is_lasting;
+        kinds[targets.items[i].kind] += subject->loses_card || !targets.items[i].is_lasting;
     free(targets.items);
     print_message("%zu memory, %zu file and %zu device calls of %zu in %zu trials: %zu reported, "
                   "%zu absorbed, %zu not reached\n",

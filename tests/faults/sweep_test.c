@@ -48,6 +48,7 @@ static const scenario on_cuda[] = {
     {"replay on two ranks", run_graph, 2, "layer.json", "ring", 1e-5},
     {"gradients on two ranks", run_graph, 2, "layer.json", "gradients split", 1e-5},
     {"checked choice", run_graph, 1, "product.json", "checked", 2e-3},
+    {"a lost card", run_and_give_up, 2, "layer.json", "ring", 1e-5, .loses_card = true},
     {"generating", generate, 2, "model", .tolerance = 1e-4, .is_slow = true},
     {"training", train, 1, "model", .tolerance = 1e-4, .is_slow = true},
 };

@@ -19,6 +19,14 @@ static listing remembered_files, due_files;
 static const call *fault; /* Null in a rehearsal. */
 static bool has_failed;
 
+void print_flaw(const char *text, const call *target) {
+    print_error("%s\n  when call %zu of %s%s failed at", text, target->ordinal, target->function,
+                target->is_lasting ? ", and those after it," : "");
+    for (size_t i = 0; i < CHAIN_LENGTH && target->chain[i]; i++)
+        print_error(" %#zx", offset_in_program(target->chain[i]) - 1);
+    print_error("\n");
+}
+
 void report_flaw(const char *format, ...) {
     char text[1024];
     watch_calls(false);
@@ -28,8 +36,8 @@ void report_flaw(const char *format, ...) {
     va_end(arguments);
     if (!fault)
         fail_at(__FILE__, __LINE__, "without any fault: %s", text);
-    (void)fprintf(stderr, "%s\n", text);
-    _exit(EXIT_FAILURE);
+    print_flaw(text, fault);
+    _exit(FLAW_STATUS);
 }
 
 bool settle_attempt(weft_status status, const char *action) {
@@ -42,7 +50,7 @@ bool settle_attempt(weft_status status, const char *action) {
     if (!*message || strstr(message, strerror(0)) || strstr(message, "(null)"))
         report_flaw("%s gave no reason: %s", action, message);
     if (fault->kind == MEMORY_CALL && weft_status_code(status) != WEFT_E_MEMORY &&
-        !strstr(message, "memory"))
+        !strstr(message, strcmp(fault->function, "pthread_create") == 0 ? "thread" : "memory"))
         report_flaw("%s blamed something other than memory: %s", action, message);
     weft_status_free(status);
     has_failed = true;
@@ -150,6 +158,7 @@ static void require_no_misuse(void) {
         {"", "was not joined back"}, /* That is how a capture is given up. */
         {"cuCtxPush", "no context is current"},
         {"cuGraphExecDestroy", "destroy the graphs"},
+        {"cuGraphDestroy", "destroy the graphs"},
     };
     const char *complaint = device_complaint();
     for (size_t i = 0; fault && i < WEFT_COUNT(unavoidable); i++)
@@ -178,6 +187,8 @@ static bool run_and_audit(const scenario *subject) {
         report_flaw("%d descriptors, %ld mapped pages and %ld threads leaked",
                     count_descriptors() - descriptors, mapped_pages - pages,
                     unjoined_threads - threads);
+    if (fault && fault->error == LOST_CARD)
+        return true;
     bool has_leak = has_device_leak(held);
     require_no_misuse();
     return has_leak || *device_complaint();
@@ -201,7 +212,8 @@ verdict run_trial(const scenario *subject, const call *target, bool *is_spent) {
     fault = target;
     fail_one_call(target);
     *is_spent = run_and_audit(subject);
-    require_due_results(subject->tolerance);
+    if (!subject->loses_card || !has_failed)
+        require_due_results(subject->tolerance);
     require_no_stray_file();
     return has_failed ? REPORTED : fault_has_struck() ? ABSORBED : NOT_REACHED;
 }

@@ -15,6 +15,7 @@ typedef struct scenario {
     const char *input;  /* A graph or a model. */
     const char *option; /* Its meaning is the scenario's. */
     double tolerance;   /* A pass or a kernel that is rolled back may change the rounding. */
+    bool loses_card;    /* Only device calls fail, and from the first on they all do. */
     bool is_slow;       /* Left out unless WEFT_TEST_FAULTS is set. */
 } scenario;
 
@@ -35,6 +36,8 @@ verdict run_trial(const scenario *subject, const call *target, bool *is_spent);
 /* The same under faults that are already arranged. Gives whether a step failed. */
 bool run_under_faults(const scenario *subject);
 
+enum { FLAW_STATUS = 3 };
+void print_flaw(const char *text, const call *target);
 __attribute__((noreturn, format(printf, 1, 2))) void report_flaw(const char *format, ...);
 
 /* Whether a watched call succeeded. An error without a fault is a flaw, and so is a second one. */
