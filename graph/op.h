@@ -74,6 +74,14 @@ typedef struct weft_cost {
     int64_t flops, bytes;
 } weft_cost;
 
+/* What an integer input may hold, so that checks can make one up. */
+typedef struct weft_index_range {
+    int64_t limit;       /* Every element is below this. */
+    bool takes_none;     /* Or it is -1. */
+    bool in_sequence;    /* Packed keys: it must also lie within its query's own sequence. */
+    bool is_group_sizes; /* Instead, the elements add up to at most `limit`. */
+} weft_index_range;
+
 /* A sharding rule sees the global types with the inputs' present placements. It says which
  * placements it wants for the inputs and which the outputs then have; all start as replicated. */
 typedef struct weft_sharding {
@@ -196,6 +204,8 @@ struct weft_op {
     weft_status (*reference)(const weft_call *call, const weft_buffers *buffers);
     /* For operators whose kernels raise faults: the error for that index. */
     weft_status (*explain_fault)(const weft_call *call, int64_t index);
+    /* For public operators with an integer input other than cu_seqlens and a cache's tables. */
+    weft_index_range (*index_range)(const weft_call *call);
 
     /* Elementwise operators append their formula over the terms `operands` and return its result.
      * The operands are the inputs that are present, broadcast against the output. */

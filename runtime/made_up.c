@@ -1,8 +1,5 @@
 #include "runtime/made_up.h"
 
-#include "graph/ops/grouped.h"
-#include "graph/ops/moe.h"
-#include "graph/ops/rowwise.h"
 #include "graph/ops/sparse.h"
 
 /* Every operator with tokens has its queries and keys here, and WEFT_PACKING_INPUTS in this order.
@@ -61,16 +58,17 @@ static void note_paging(const weft_graph *graph, const weft_node *node, int tabl
     d->counts = true;
 }
 
-static weft_tokens sparse_tokens(const weft_graph *graph, const weft_node *node) {
+static void note_indices(const weft_graph *graph, const weft_node *node, demands *d) {
     weft_call call;
     weft_node_call(graph, node, 0, 1, &call);
-    return weft_call_sparse(&call).tokens;
-}
-
-static void note_key_indices(const weft_graph *graph, const weft_node *node, demands *d) {
-    weft_tokens t = sparse_tokens(graph, node);
-    note_limit(d, t.paged ? t.paging.table_width * t.paging.page_size : t.keys, true);
-    d->packed_reader = t.packed && !d->packed_reader ? node : d->packed_reader;
+    weft_index_range range = node->op->index_range(&call);
+    d->is_group_sizes |= range.is_group_sizes;
+    if (range.is_group_sizes)
+        d->rows = weft_min(d->rows, range.limit);
+    else
+        note_limit(d, range.limit, range.takes_none);
+    if (range.in_sequence && !d->packed_reader)
+        d->packed_reader = node;
 }
 
 static void note_reader(const weft_graph *graph, const weft_node *node, int port, demands *d) {
@@ -80,19 +78,8 @@ static void note_reader(const weft_graph *graph, const weft_node *node, int port
         note_packing(graph, node, packing, port, d);
     } else if (table >= 0 && (port == table || port == table + 1)) {
         note_paging(graph, node, table, port, d);
-    } else if (op == &weft_op_sparse_attention || op == &weft_op_indexer_kl_loss) {
-        note_key_indices(graph, node, d);
-    } else if (op == &weft_op_embedding) {
-        note_limit(d, input_type(graph, node, WEFT_EMBEDDING_TABLE)->dims[0], false);
-    } else if (op == &weft_op_cross_entropy) {
-        note_limit(d, weft_width(input_type(graph, node, WEFT_LOSS_LOGITS)), false);
-    } else if (op == &weft_op_moe_permute) {
-        note_limit(d, node->attrs[WEFT_SORT_EXPERTS].integer, true);
-    } else if (op == &weft_op_moe_unpermute) {
-        note_limit(d, weft_rows(input_type(graph, node, WEFT_COMBINE_X)), true);
-    } else if (op == &weft_op_grouped_matmul) {
-        d->is_group_sizes = true;
-        d->rows = weft_min(d->rows, weft_rows(input_type(graph, node, WEFT_GROUPED_X)));
+    } else if (op->index_range) {
+        note_indices(graph, node, d);
     }
 }
 
@@ -194,6 +181,12 @@ static weft_status find_offsets(const weft_maker *maker, weft_value value, weft_
     fill_packing(&maker->demands[value], &info->type, made);
     *out = made;
     return WEFT_OK;
+}
+
+static weft_tokens sparse_tokens(const weft_graph *graph, const weft_node *node) {
+    weft_call call;
+    weft_node_call(graph, node, 0, 1, &call);
+    return weft_call_sparse(&call).tokens;
 }
 
 /* Folds each row of indices into its query's sequence. Where that is unknown, only -1 is safe. */

@@ -212,6 +212,10 @@ weft_status weft_explain_target(const weft_call *call, int64_t index) {
                      (long long)index, (long long)weft_call_loss(call).vocabulary);
 }
 
+static weft_index_range index_range(const weft_call *call) {
+    return (weft_index_range){.limit = weft_call_loss(call).vocabulary};
+}
+
 #define LOSS_RULES .cost = cost, .explain_fault = weft_explain_target
 
 const weft_op weft_op_cross_entropy = {
@@ -224,6 +228,7 @@ const weft_op weft_op_cross_entropy = {
     .gradient = gradient,
     .reference = reference,
     LOSS_RULES,
+    .index_range = index_range,
 };
 
 const weft_op weft_op_cross_entropy_backward = {

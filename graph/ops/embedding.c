@@ -74,6 +74,10 @@ static weft_status explain_fault(const weft_call *call, int64_t index) {
                      (long long)index, (long long)weft_call_table_rows(call).total);
 }
 
+static weft_index_range index_range(const weft_call *call) {
+    return (weft_index_range){.limit = weft_call_table_rows(call).total};
+}
+
 static void gradient(weft_gradient *g) {
     weft_node node = weft_node_of(&weft_op_embedding_backward);
     node.in[WEFT_EMBEDDING_IDS] = g->node.in[WEFT_EMBEDDING_IDS];
@@ -95,6 +99,7 @@ const weft_op weft_op_embedding = {
     .cost = cost,
     .reference = reference,
     .explain_fault = explain_fault,
+    .index_range = index_range,
 };
 
 static weft_status infer_backward(const weft_node *node, const weft_type *in, weft_type *out) {

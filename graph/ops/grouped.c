@@ -204,6 +204,10 @@ static weft_status explain_fault(const weft_call *call, int64_t index) {
                      (long long)index, (long long)weft_call_grouped(call).rows);
 }
 
+static weft_index_range index_range(const weft_call *call) {
+    return (weft_index_range){.limit = weft_rows(&call->in[X]), .is_group_sizes = true};
+}
+
 static const char *const layouts[] = {"oi", "io", NULL};
 const char *const weft_pairing_names[] = {"none", "halves", "interleaved", NULL};
 
@@ -226,6 +230,7 @@ const weft_op weft_op_grouped_matmul = {
     .cost = weft_grouped_cost,
     .reference = weft_grouped_reference,
     .explain_fault = explain_fault,
+    .index_range = index_range,
 };
 
 const weft_op weft_op_expert_matmul = {

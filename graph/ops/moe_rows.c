@@ -214,6 +214,10 @@ static weft_status explain_fault(const weft_call *call, int64_t index) {
                      (long long)index, (long long)weft_call_row_move(call).rows);
 }
 
+static weft_index_range index_range(const weft_call *call) {
+    return (weft_index_range){.limit = weft_rows(&call->in[WEFT_COMBINE_X]), .takes_none = true};
+}
+
 const weft_op weft_op_moe_unpermute = {
     .name = "moe_unpermute",
     .inputs = {{.name = "x", .feature_axes = WEFT_WHOLE},
@@ -225,6 +229,7 @@ const weft_op weft_op_moe_unpermute = {
     .cost = cost,
     .reference = combine_reference,
     .explain_fault = explain_fault,
+    .index_range = index_range,
 };
 
 const weft_op weft_op_moe_combine = {

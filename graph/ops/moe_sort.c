@@ -195,6 +195,11 @@ static weft_status explain_fault(const weft_call *call, int64_t index) {
                      (long long)index, (long long)weft_call_sort(call).all_experts);
 }
 
+static weft_index_range index_range(const weft_call *call) {
+    return (weft_index_range){.limit = call->node->attrs[WEFT_SORT_EXPERTS].integer,
+                              .takes_none = true};
+}
+
 #define EXPERTS [WEFT_SORT_EXPERTS] = {.name = "experts", .kind = WEFT_ATTR_INT, .required = true}
 
 /* All its ports are global. The passes fuse-moe and local-experts keep tokens on their ranks. */
@@ -209,6 +214,7 @@ const weft_op weft_op_moe_permute = {
     .cost = cost,
     .reference = reference,
     .explain_fault = explain_fault,
+    .index_range = index_range,
 };
 
 const weft_op weft_op_moe_sort = {

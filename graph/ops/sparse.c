@@ -202,6 +202,13 @@ static weft_status explain_fault(const weft_call *call, int64_t index) {
                      (long long)(index - WEFT_INDEX_FAULT));
 }
 
+static weft_index_range index_range(const weft_call *call) {
+    weft_tokens t = weft_call_sparse(call).tokens;
+    return (weft_index_range){.limit = t.paged ? t.paging.table_width * t.paging.page_size : t.keys,
+                              .takes_none = true,
+                              .in_sequence = t.packed};
+}
+
 static const char *const reductions[] = {[MEAN] = "mean", [SUM] = "sum", NULL};
 
 // clang-format off
@@ -242,6 +249,7 @@ const weft_op weft_op_sparse_attention = {
     .masks_seeds = true,
     .reference = weft_sparse_reference,
     SHARED_RULES,
+    .index_range = index_range,
 };
 
 const weft_op weft_op_sink_sparse_attention = {
@@ -299,4 +307,5 @@ const weft_op weft_op_indexer_kl_loss = {
     .gradient = weft_kl_gradient,
     .reference = weft_kl_reference,
     SHARED_RULES,
+    .index_range = index_range,
 };
