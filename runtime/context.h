@@ -112,7 +112,12 @@ void weft_context_warn(const weft_context *context, weft_status status);
 /* The same for a failure to write to the cache, of which only the first is worth a warning. */
 void weft_context_warn_of_cache(weft_context *context, weft_status status);
 
-/* Fills in `stages` from the options and WEFT_FAULT. */
+/* The steps that make a context, in order. `stages` come from the options and WEFT_FAULT. */
+weft_status weft_context_settle_options(weft_context *context);
 weft_status weft_context_set_stages(weft_context *context);
+weft_status weft_context_choose_devices(weft_context *context);
+weft_status weft_context_settle_candidates(weft_context *context);
+
+void weft_context_close_devices(weft_context *context);
 
 #endif

@@ -93,13 +93,12 @@ typedef struct page_view {
     weft_context *context;
     const weft_state_tensor *tensor;
     weft_type type;
-    int64_t whole_bytes, share_bytes;
+    int64_t share_bytes;
 } page_view;
 
 static page_view view_of(const weft_state *state, const weft_paged_tensor *tensor) {
     page_view view = {state->context, weft_state_named(state, tensor->name),
                       type_of(state->context, tensor, 1)};
-    view.whole_bytes = weft_type_bytes(&view.type);
     view.share_bytes = weft_capacity_bytes(&view.type, view.context->ranks);
     return view;
 }
