@@ -7,7 +7,7 @@
 #include <inttypes.h>
 
 /* Long runs are faster to read, but a row's last page should not waste much on many ranks. */
-int64_t weft_page_size(const weft_model *model) {
+static int64_t page_size_of(const weft_model *model) {
     int64_t ranks = weft_context_ranks(model->context);
     return ranks * (ranks <= 4 ? 64 : ranks <= 8 ? 32 : 16);
 }
@@ -68,7 +68,7 @@ weft_status weft_cache_create(weft_model *model, size_t rows, weft_cache **out) 
     weft_page_store *store = NULL;
     WEFT_TRY(weft_model_check_context(model));
     WEFT_ALLOC(store, 1);
-    *store = (weft_page_store){.model = model, .page_size = weft_page_size(model), .users = 1};
+    *store = (weft_page_store){.model = model, .page_size = page_size_of(model), .users = 1};
     WEFT_TRY(fill_store(store));
     WEFT_TRY(create_in(store, rows, out));
 done:

@@ -48,8 +48,6 @@ static inline int64_t weft_first_visible(const weft_page_pool *pool, int64_t len
     return pool->window ? weft_max(length - pool->window + 1, 0) : 0;
 }
 
-int64_t weft_page_size(const weft_model *model);
-
 /* Grows the pools without a window at once, for `counts[r]` more tokens in each row r. */
 weft_status weft_cache_expect(weft_cache *cache, const int64_t *counts);
 

@@ -3,8 +3,8 @@
 #ifndef WEFT_MODELS_DATA_MARKS_H
 #define WEFT_MODELS_DATA_MARKS_H
 
-#include "models/data/mapping.h"
 #include "models/data/paths.h"
+#include "models/mapping.h"
 
 enum {
     WEFT_MARK_START = 1,    /* This token starts a document. */

@@ -2,7 +2,7 @@
 #ifndef WEFT_MODELS_DATA_MEGATRON_H
 #define WEFT_MODELS_DATA_MEGATRON_H
 
-#include "models/data/mapping.h"
+#include "models/mapping.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "models/data/mapping.h"
+#include "models/mapping.h"
 
 #include "base/file.h"
 
@@ -13,7 +13,7 @@ weft_status weft_map_descriptor(int descriptor, const char *path, weft_mapping *
         return weft_file_error(path, "read");
     WEFT_EXPECT(S_ISREG(info.st_mode), WEFT_E_INVALID, "%s: not a regular file", path);
     size_t size = (size_t)info.st_size;
-    void *data = size ? mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0) : NULL;
+    void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
     if (data == MAP_FAILED)
         return weft_file_error(path, "map");
     *out = (weft_mapping){data, size, info.st_ino};

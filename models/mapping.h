@@ -1,6 +1,6 @@
 /* A whole file, mapped for reading. It holds no file handle. */
-#ifndef WEFT_MODELS_DATA_MAPPING_H
-#define WEFT_MODELS_DATA_MAPPING_H
+#ifndef WEFT_MODELS_MAPPING_H
+#define WEFT_MODELS_MAPPING_H
 
 #include "base/status.h"
 
