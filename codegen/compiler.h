@@ -71,16 +71,14 @@ typedef struct weft_launch {
 /* Copies a launch's arguments, with the addresses of the slots added to its pointers. */
 void weft_launch_arguments(const weft_launch *launch, const uint64_t *slots, void *args);
 
-/* How a kernel wants a parameter to lie in memory. */
-typedef struct weft_form {
-    weft_dtype dtype; /* Or the parameter's quantised storage, with no packing. */
-    int packing;      /* 0 for row-major; other values are the compiler's own. */
-} weft_form;
+/* How a kernel wants a parameter to lie in memory: row-major in a dtype, or in its quantised
+ * storage. */
+typedef weft_dtype weft_form;
 
 typedef struct weft_lowering {
     const weft_call *call;
     const weft_target *target;
-    /* One per input: row-major in the call's dtype, until a rule changes it. It may do so only for
+    /* One per input: the call's dtype, until a rule changes it. It may do so only for
      * parameters (call->storage), and should choose alike for all token counts, since each form is
      * another copy in memory. */
     weft_form forms[WEFT_MAX_INPUTS];
@@ -134,11 +132,6 @@ typedef struct weft_compiler {
     weft_status (*fingerprint)(const weft_target *target, weft_text *out);
     /* Makes the image that a back end loads. Several threads call it at once. */
     weft_status (*compile)(const weft_target *target, const weft_recipe *recipe, weft_bytes *image);
-
-    /* Only if a rule asks for a packing. `plain` is row-major, in the form's dtype, and perhaps not
-     * aligned. Several threads pack different parameters at once. */
-    int64_t (*packed_bytes)(weft_form form, const weft_type *type);
-    void (*pack)(weft_form form, const weft_type *type, const void *plain, void *packed);
 } weft_compiler;
 
 extern const weft_compiler weft_compiler_llvm, weft_compiler_nvrtc;

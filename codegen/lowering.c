@@ -62,7 +62,7 @@ weft_quantised_layout weft_lowering_keep_quantised(weft_lowering *lowering, int 
     const weft_type *type = &lowering->call->in[port];
     if (!weft_is_quantised(storage))
         return (weft_quantised_layout){0};
-    lowering->forms[port] = (weft_form){.dtype = storage};
+    lowering->forms[port] = storage;
     return weft_quantised_layout_of(storage, weft_rows(type), weft_width(type));
 }
 
@@ -97,7 +97,7 @@ weft_status weft_lower(const weft_compiler *compiler, weft_lowering *lowering) {
     const weft_op *op = call->node->op;
     lowering->compiler = compiler;
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-        lowering->forms[port] = (weft_form){.dtype = call->in[port].dtype};
+        lowering->forms[port] = call->in[port].dtype;
     if (op->is_view || weft_call_is_empty(call))
         return WEFT_OK;
     WEFT_EXPECT(compiler || !call->node->broken, WEFT_E_COMPILE, "no kernel, as WEFT_FAULT asks");

@@ -62,9 +62,8 @@ static weft_status adopt_forms(weft_lowering *lowering, const weft_part *part,
             continue;
         weft_form *form = &lowering->forms[part->in[port].slot - WEFT_SLOT_IN];
         weft_form wanted = inner->forms[port];
-        WEFT_EXPECT(lowering->launches.count == 0 ||
-                        (form->dtype == wanted.dtype && form->packing == wanted.packing),
-                    WEFT_E_UNSUPPORTED, "its kernels want a parameter in different forms");
+        WEFT_EXPECT(lowering->launches.count == 0 || *form == wanted, WEFT_E_UNSUPPORTED,
+                    "its kernels want a parameter in different forms");
         *form = wanted;
     }
     return WEFT_OK;

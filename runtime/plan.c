@@ -32,12 +32,12 @@ static weft_status request_weight(builder *b, draft *d, weft_value value, weft_f
     const weft_value_info *info = weft_info(b->plan->graph, value);
     if (info->origin != WEFT_FROM_PARAMETER)
         return WEFT_OK;
-    int32_t key[] = {value, (int32_t)form.dtype, form.packing};
+    int32_t key[] = {value, (int32_t)form};
     weft_type held = weft_local_type(&info->type, d->rank, b->plan->context->ranks);
     if (weft_table_get(&d->forms, key, sizeof key) >= 0 && d->lowered)
         return WEFT_OK;
     if (weft_table_get(&d->forms, key, sizeof key) < 0)
-        d->program->usage.weight_bytes += weft_form_bytes(b->plan->context, form, &held);
+        d->program->usage.weight_bytes += weft_form_bytes(form, &held);
     WEFT_RETURN_IF(weft_table_put(&d->forms, key, sizeof key, 0));
     if (!weft_is_local(b->plan->context, d->rank))
         return WEFT_OK;
@@ -46,7 +46,7 @@ static weft_status request_weight(builder *b, draft *d, weft_value value, weft_f
 
 /* A parameter that is read through a view, or handed out, has a row-major home. */
 static weft_status request_plain_weight(builder *b, draft *d, weft_value value) {
-    weft_form form = {.dtype = weft_type_of(b->plan->graph, value)->dtype};
+    weft_form form = weft_type_of(b->plan->graph, value)->dtype;
     return request_weight(b, d, value, form, &d->program->homes[value]);
 }
 

@@ -22,7 +22,7 @@ weft_status weft_step_lower(const weft_context *context, weft_lowering *lowering
     const weft_call *call = lowering->call;
     if (!is_exchange(context, call))
         return weft_lower(compiler_for(context, call->node), lowering);
-    lowering->forms[0].dtype = call->in[0].dtype;
+    lowering->forms[0] = call->in[0].dtype;
     step->round_count = weft_transfer_rounds(call);
     for (int round = 0; round < step->round_count; round++)
         WEFT_RETURN_IF(weft_transfer_plan(call, round, context->collectives->shares_memory,

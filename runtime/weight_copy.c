@@ -8,7 +8,7 @@
 
 enum { PIECE_ELEMENTS = 2 << 20 };
 
-/* One thread's job. A compiler's own packing is made whole, as one piece with no rows. */
+/* One thread's job. */
 typedef struct piece {
     const weft_weight_copy *copy;
     weft_weight_rows rows;
@@ -48,11 +48,11 @@ static weft_status close_window(const weft_context *context, const weft_weight_c
 }
 
 static weft_status write_plain(const weft_context *context, const piece *p) {
-    int64_t row_bytes = p->rows.part->columns * (int64_t)weft_dtype_size(p->copy->form.dtype);
+    int64_t row_bytes = p->rows.part->columns * (int64_t)weft_dtype_size(p->copy->form);
     window to;
     WEFT_RETURN_IF(
         open_window(context, p->copy, p->to_row * row_bytes, p->rows.count * row_bytes, &to));
-    weft_rows_convert(p->rows, p->copy->form.dtype, to.memory);
+    weft_rows_convert(p->rows, p->copy->form, to.memory);
     return close_window(context, p->copy, &to, WEFT_OK);
 }
 
@@ -60,7 +60,7 @@ static weft_status write_quantised(const weft_context *context, const piece *p) 
     weft_status status = WEFT_OK;
     const weft_weight_copy *copy = p->copy;
     weft_quantised_layout layout =
-        weft_quantised_layout_of(copy->form.dtype, weft_rows(&copy->type), weft_width(&copy->type));
+        weft_quantised_layout_of(copy->form, weft_rows(&copy->type), weft_width(&copy->type));
     int64_t scale_pitch = layout.row_scales * layout.scale_bytes;
     window codes = {0}, scales = {0};
     WEFT_TRY(open_window(context, copy, p->to_row * layout.row_bytes,
@@ -81,43 +81,15 @@ static weft_status check_rows(const weft_weight_source *source, weft_weight_rows
                             source->parts.count - 1);
 }
 
-static weft_status write_packing(const weft_context *context, const weft_weight_copy *copy) {
-    weft_status status = WEFT_OK;
-    const weft_weight_source *source = copy->source;
-    weft_type type = copy->type;
-    type.dtype = copy->form.dtype;
-    char *plain = NULL;
-    window to = {0};
-    WEFT_ALLOC(plain, (size_t)weft_type_bytes(&type));
-    for (size_t i = 0, offset = 0; i < source->parts.count; i++) {
-        weft_weight_rows rows = {&source->parts.items[i], 0, source->parts.items[i].rows};
-        if (!rows.count)
-            continue;
-        WEFT_TRY(check_rows(source, rows));
-        weft_rows_convert(rows, type.dtype, plain + offset);
-        offset += (size_t)(rows.count * rows.part->columns) * weft_dtype_size(type.dtype);
-        if (source->mapped)
-            weft_rows_drop_pages(rows);
-    }
-    WEFT_TRY(open_window(context, copy, 0, weft_form_bytes(context, copy->form, &type), &to));
-    context->backend->compiler->pack(copy->form, &type, plain, to.memory);
-done:
-    free(plain);
-    return close_window(context, copy, &to, status);
-}
-
 static weft_status write_piece(const weft_context *context, const piece *p) {
-    if (!p->rows.part)
-        return write_packing(context, p->copy);
     WEFT_RETURN_IF(check_rows(p->copy->source, p->rows));
     if (p->copy->in_place)
         return WEFT_OK;
-    return weft_is_quantised(p->copy->form.dtype) ? write_quantised(context, p)
-                                                  : write_plain(context, p);
+    return weft_is_quantised(p->copy->form) ? write_quantised(context, p) : write_plain(context, p);
 }
 
 static void drop_pages(const piece *p) {
-    if (p->rows.part && p->copy->source->mapped && !p->copy->in_place)
+    if (p->copy->source->mapped && !p->copy->in_place)
         weft_rows_drop_pages(p->rows);
 }
 
@@ -131,9 +103,7 @@ static weft_status run_piece(void *user, size_t index) {
 }
 
 static weft_status cut_into_pieces(loading *job, const weft_weight_copy *copy) {
-    int64_t bytes = weft_form_bytes(job->context, copy->form, &copy->type);
-    if (copy->form.packing)
-        return WEFT_PUSH(&job->pieces, (piece){.copy = copy, .bytes = bytes});
+    int64_t bytes = weft_form_bytes(copy->form, &copy->type);
     int64_t to_row = -copy->first_row; /* Of the part's first. */
     for (size_t i = 0; i < copy->source->parts.count; i++) {
         const weft_weight_part *part = &copy->source->parts.items[i];
@@ -152,7 +122,7 @@ static weft_status cut_into_pieces(loading *job, const weft_weight_copy *copy) {
 }
 
 static uintptr_t source_address(const piece *p) {
-    return p->rows.part ? (uintptr_t)weft_rows_data(p->rows) : 0;
+    return (uintptr_t)weft_rows_data(p->rows);
 }
 
 static int in_file_order(const void *a, const void *b) {

@@ -131,10 +131,8 @@ weft_status weft_weights_redirect(weft_weights *weights, const char *parameter,
     return WEFT_OK;
 }
 
-int64_t weft_form_bytes(const weft_context *context, weft_form form, const weft_type *type) {
-    if (form.packing)
-        return context->backend->compiler->packed_bytes(form, type);
-    return weft_stored_bytes(form.dtype, weft_rows(type), weft_width(type));
+int64_t weft_form_bytes(weft_form form, const weft_type *type) {
+    return weft_stored_bytes(form, weft_rows(type), weft_width(type));
 }
 
 static copy_key key_of(const weft_weights *weights, const weft_weight_request *request) {
@@ -151,12 +149,12 @@ static weft_status note_widening(const weft_context *context, const weft_weight_
     bool quantised = false;
     for (size_t i = 0; i < source->parts.count; i++)
         quantised |= weft_part_is_quantised(&source->parts.items[i]);
-    if (!quantised || weft_is_quantised(form.dtype) || !context->backend->compiler ||
+    if (!quantised || weft_is_quantised(form) || !context->backend->compiler ||
         weft_elements(&source->type) <= SMALL_MATRIX)
         return WEFT_OK;
     weft_status reason = weft_status_new(
         WEFT_E_UNSUPPORTED, "one of its readers cannot take it quantised, and needs %.1f MB of %s",
-        (double)weft_form_bytes(context, form, &source->type) / 1e6, weft_dtype_name(form.dtype));
+        (double)weft_form_bytes(form, &source->type) / 1e6, weft_dtype_name(form));
     if (context->options.strict)
         return weft_status_wrap(reason, "strict mode allows no widening");
     weft_context_warn(context,
@@ -165,10 +163,10 @@ static weft_status note_widening(const weft_context *context, const weft_weight_
 }
 
 static weft_address address_in_place(const weft_context *context, const weft_weight_copy *copy) {
-    if (!weft_on_host(context) || copy->form.packing)
+    if (!weft_on_host(context))
         return 0;
-    uintptr_t own = (uintptr_t)weft_source_in_place(copy->source, copy->form.dtype);
-    size_t size = weft_dtype_size(copy->form.dtype);
+    uintptr_t own = (uintptr_t)weft_source_in_place(copy->source, copy->form);
+    size_t size = weft_dtype_size(copy->form);
     if (own && copy->type.placement.spread == WEFT_SPLIT) /* Scales follow all rows' codes. */
         own = size ? own + (size_t)(copy->first_row * copy->source->parts.items[0].columns) * size
                    : 0;
@@ -208,17 +206,15 @@ static weft_status plan_copy(batch *b, const weft_weight_request *request) {
                              .rank = key.rank};
     WEFT_RETURN_IF(weft_source_check(copy.source, type, request->parameter->storage));
     choose_rows(&copy, type, request->rank, ranks);
-    WEFT_EXPECT(!key.is_split || !key.form.packing, WEFT_E_UNSUPPORTED, "a kernel needs it whole");
-    WEFT_EXPECT(!copy.source->live ||
-                    (key.form.dtype == copy.source->live_dtype && !key.form.packing),
-                WEFT_E_UNSUPPORTED, "it changes between runs, but a kernel needs a copy of it");
+    WEFT_EXPECT(!copy.source->live || key.form == copy.source->live_dtype, WEFT_E_UNSUPPORTED,
+                "it changes between runs, but a kernel needs a copy of it");
     if (copy.source->live || weft_table_get(&weights->residents, &key, sizeof key) >= 0 ||
         weft_table_get(&b->planned, &key, sizeof key) >= 0)
         return WEFT_OK;
-    int64_t bytes = weft_form_bytes(weights->context, key.form, &copy.type);
+    int64_t bytes = weft_form_bytes(key.form, &copy.type);
     copy.address = bytes ? address_in_place(weights->context, &copy) : 0;
     copy.in_place = copy.address != 0;
-    if (bytes == 0 || (copy.in_place && !weft_is_quantised(key.form.dtype)))
+    if (bytes == 0 || (copy.in_place && !weft_is_quantised(key.form)))
         return weft_table_put(&weights->residents, &key, sizeof key, (int64_t)copy.address);
     WEFT_RETURN_IF(note_widening(weights->context, copy.source, key.form));
     if (!copy.in_place) {

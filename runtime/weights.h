@@ -13,7 +13,7 @@ typedef struct weft_weight_request {
 } weft_weight_request;
 typedef WEFT_ARRAY(weft_weight_request) weft_weight_requests;
 
-int64_t weft_form_bytes(const weft_context *context, weft_form form, const weft_type *type);
+int64_t weft_form_bytes(weft_form form, const weft_type *type);
 
 /* Loads, in parallel, whatever is not yet resident. Ranks in host memory share one copy. */
 weft_status weft_weights_load(weft_weights *weights, const weft_weight_request *requests,

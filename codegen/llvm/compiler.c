@@ -50,7 +50,7 @@ weft_dtype weft_keep_as_stored(weft_lowering *lowering, int port) {
     weft_dtype stored = lowering->call->storage[port];
     if (!weft_is_float(stored))
         return lowering->call->in[port].dtype;
-    lowering->forms[port].dtype = stored;
+    lowering->forms[port] = stored;
     return stored;
 }
 

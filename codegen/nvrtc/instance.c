@@ -192,6 +192,6 @@ int weft_nvrtc_run(int64_t size, int most) {
 weft_dtype weft_nvrtc_keep_narrow(weft_lowering *lowering, int port) {
     weft_dtype stored = lowering->call->storage[port];
     if (lowering->call->in[port].dtype == WEFT_F32 && (stored == WEFT_F16 || stored == WEFT_BF16))
-        lowering->forms[port].dtype = stored;
-    return lowering->forms[port].dtype;
+        lowering->forms[port] = stored;
+    return lowering->forms[port];
 }

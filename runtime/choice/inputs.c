@@ -251,7 +251,7 @@ weft_status weft_make_up_inputs(const weft_call *call, const weft_form *forms, v
     maker m = {call, in};
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
         if (call->node->in[port])
-            fill_freely(&m, port, forms[port].dtype);
+            fill_freely(&m, port, forms[port]);
     if (port_named(&m, "q") >= 0)
         WEFT_RETURN_IF(fill_tokens(&m));
     if (port_named(&m, "counts") >= 0)

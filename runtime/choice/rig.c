@@ -25,9 +25,8 @@ static weft_status add_candidate(weft_rig *rig, const weft_contest *contest, wef
         (weft_lowering){.call = &rig->call, .target = &rig->targets[c], .arena = &rig->arena};
     WEFT_RETURN_IF(weft_lower(contest->compiler, lowering));
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
-        WEFT_EXPECT(lowering->forms[port].dtype == forms_of(rig)[port].dtype &&
-                        !lowering->forms[port].packing,
-                    WEFT_E_UNSUPPORTED, "its candidates want a parameter in different forms");
+        WEFT_EXPECT(lowering->forms[port] == forms_of(rig)[port], WEFT_E_UNSUPPORTED,
+                    "its candidates want a parameter in different forms");
     rig->kernel_ids[c] = weft_arena_alloc(&rig->arena, lowering->launches.count * sizeof(size_t));
     if (!rig->kernel_ids[c])
         return weft_out_of_memory();
@@ -52,7 +51,7 @@ weft_status weft_rig_open(weft_context *context, const weft_contest *contest,
     for (int port = 0; port < WEFT_MAX_INPUTS; port++)
         if (specimen->node.in[port])
             rig->slot_bytes[WEFT_SLOT_IN + port] =
-                weft_form_bytes(context, forms_of(rig)[port], &rig->call.in[port]);
+                weft_form_bytes(forms_of(rig)[port], &rig->call.in[port]);
     for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
         rig->slot_bytes[WEFT_SLOT_OUT + port] = weft_type_bytes(&rig->call.out[port]);
     rig->slot_bytes[WEFT_SLOT_FAULT] = sizeof(weft_fault);

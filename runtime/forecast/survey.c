@@ -64,7 +64,7 @@ static void count_copies(const survey *s, int rank) {
             continue;
         const weft_type *type = &request->parameter->type;
         weft_type held = weft_local_type(type, rank, context->ranks);
-        int64_t bytes = weft_form_bytes(context, request->form, &held);
+        int64_t bytes = weft_form_bytes(request->form, &held);
         figures->copied_bytes += bytes;
         figures->common_bytes += type->placement.spread == WEFT_SPLIT ? 0 : bytes;
     }

@@ -53,7 +53,7 @@ static void fits_without_spills(void **state) {
     lowered node;
     lower(row->role, row->tokens, row->storage, row->target, &node);
     assert_string_equal(node.lowering.launches.items[0].recipe.name, row->kernel);
-    assert_int_equal(node.lowering.forms[WEFT_GROUPED_W].dtype, row->storage);
+    assert_int_equal(node.lowering.forms[WEFT_GROUPED_W], row->storage);
     assert_fits_without_spills(&node.lowering.launches.items[0], &node.target);
     lowered_release(&node);
 }

@@ -90,7 +90,7 @@ static void assert_inputs_are_telling(const weft_specimen *specimen) {
     weft_fault fault = {0};
     weft_buffers buffers = {.fault = &fault};
     for (int port = 0; port < WEFT_MAX_INPUTS; port++) {
-        forms[port].dtype = call.in[port].dtype;
+        forms[port] = call.in[port].dtype;
         if (call.node->in[port])
             buffers.in[port] = in[port] = weft_arena_alloc(&arena, weft_type_bytes(&call.in[port]));
     }

@@ -34,8 +34,7 @@ static weft_status load(const char *text, const weft_scaled_matrix *parts, size_
     WEFT_RETURN_IF(weft_weights_add_scaled(out->plan.weights, "w", parts, count, 0));
     const weft_graph *graph = out->sketch.graph;
     weft_address address = 0;
-    weft_weight_request request = {
-        weft_info(graph, graph->sources.items[0]), {dtype, 0}, 0, &address};
+    weft_weight_request request = {weft_info(graph, graph->sources.items[0]), dtype, 0, &address};
     WEFT_RETURN_IF(weft_weights_load(out->plan.weights, &request, 1));
     out->memory = weft_host_pointer(address);
     return WEFT_OK;
