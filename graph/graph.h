@@ -121,6 +121,13 @@ static inline bool weft_reads_state(const weft_graph *graph, const weft_node *no
     return false;
 }
 
+static inline bool weft_makes_integers(const weft_graph *graph, const weft_node *node) {
+    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
+        if (node->out[port] && !weft_is_float(weft_type_of(graph, node->out[port])->dtype))
+            return true;
+    return false;
+}
+
 weft_status weft_graph_clone(const weft_graph *graph, weft_graph **out);
 
 /* Keeps `status` if it is the graph's first error. Returns whether the graph is still sound. */

@@ -25,12 +25,8 @@ static bool is_backward(const recomputer *r, const weft_node *node) {
 /* Dense attention is quadratic, and would communicate again. A state may have changed by then. An
  * integer is a choice, which a different rounding could overturn. */
 static bool may_repeat(const weft_graph *graph, const weft_node *node) {
-    if (weft_reads_state(graph, node))
-        return false;
-    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
-        if (node->out[port] && !weft_is_float(weft_type_of(graph, node->out[port])->dtype))
-            return false;
-    return node->op != &weft_op_attention && weft_is_in_layer(node->label);
+    return !weft_reads_state(graph, node) && !weft_makes_integers(graph, node) &&
+           node->op != &weft_op_attention && weft_is_in_layer(node->label);
 }
 
 static void find_kept_values(recomputer *r) {

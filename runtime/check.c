@@ -124,19 +124,12 @@ static weft_status read_from_plan(checker *c, weft_value *read) {
     return weft_tensor_list_add(&c->trial.inputs, name, tapped->tensor);
 }
 
-static bool makes_integers(const weft_graph *graph, const weft_node *node) {
-    for (int port = 0; port < WEFT_MAX_OUTPUTS; port++)
-        if (node->out[port] && !weft_is_float(weft_type_of(graph, node->out[port])->dtype))
-            return true;
-    return false;
-}
-
 /* One rounding can change which keys or experts are chosen, and then all that follows. So both
  * sides choose from the plan's numbers, which are judged where they are made. */
 static weft_status share_grounds_of_choices(checker *c) {
     for (size_t i = 0; i < c->written->nodes.count; i++) {
         weft_node *node = &c->written->nodes.items[i];
-        for (int port = 0; port < WEFT_MAX_INPUTS && makes_integers(c->written, node); port++)
+        for (int port = 0; port < WEFT_MAX_INPUTS && weft_makes_integers(c->written, node); port++)
             WEFT_RETURN_IF(read_from_plan(c, &node->in[port]));
     }
     return WEFT_OK;

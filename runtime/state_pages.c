@@ -10,10 +10,7 @@ void weft_count_cache(weft_context *context, int rank, int64_t change) {
     if (!change)
         return;
     int64_t bytes = context->rank[rank].cache_bytes += change;
-    weft_trace_record(context->trace, (weft_event){.name = "cache",
-                                                   .rank = rank,
-                                                   .begin_ns = weft_now_ns(),
-                                                   .args = {{"bytes", .number = bytes}}});
+    weft_trace_count(context->trace, "cache", rank, weft_now_ns(), bytes);
 }
 
 static weft_type type_of(const weft_context *context, const weft_paged_tensor *tensor,
