@@ -37,6 +37,11 @@ static const file_kind kinds[] = {
      NOT_PROSE,
      "the hub's refusal of a gated file; accept the terms on the hub, and download it again with "
      "a token"},
+    {{BYTES("Invalid username or password."), BYTES("Entry not found"),
+      BYTES("Repository not found")},
+     NOT_PROSE,
+     "an error from the hub; check the address and download it again, with a token if it is gated "
+     "or private"},
     {{BYTES("\x80\x02"), BYTES("\x80\x03"), BYTES("\x80\x04"), BYTES("\x80\x05")},
      TEXT_OR_FORMAT,
      WEFT_PICKLE_NEWS},

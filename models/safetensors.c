@@ -14,6 +14,8 @@
 
 enum { LONGEST_HEADER = 100000000 };
 
+#define FETCH_AGAIN "; save or download it again"
+
 struct weft_safetensors {
     weft_mapping mapped;
     weft_tensor *tensors;
@@ -91,8 +93,8 @@ static weft_status read_entry(weft_safetensors *file, const json_t *entry, size_
                 "\"data_offsets\" span %" PRId64 " bytes, but its shape and dtype need %zu",
                 end - begin, weft_tensor_bytes(tensor));
     WEFT_EXPECT(data_start + (size_t)end <= file->mapped.size, WEFT_E_INVALID,
-                "it ends at byte %zu, but the file is truncated at %zu", data_start + (size_t)end,
-                file->mapped.size);
+                "it ends at byte %zu, but the file is truncated at %zu" FETCH_AGAIN,
+                data_start + (size_t)end, file->mapped.size);
     tensor->device = (DLDevice){kDLCPU, 0};
     tensor->data = (char *)file->mapped.data + data_start + begin;
     return WEFT_OK;
@@ -132,7 +134,8 @@ static weft_status read_header(weft_safetensors *file) {
     weft_status status = WEFT_OK;
     json_t *header = NULL;
     WEFT_EXPECT(file->mapped.size >= WEFT_LENGTH_BYTES, WEFT_E_INVALID,
-                "truncated: %zu bytes cannot hold a safetensors header", file->mapped.size);
+                "truncated: %zu bytes cannot hold a safetensors header" FETCH_AGAIN,
+                file->mapped.size);
     uint64_t length;
     memcpy(&length, file->mapped.data, sizeof length);
     if (file->mapped.size > WEFT_LENGTH_BYTES &&
@@ -143,8 +146,8 @@ static weft_status read_header(weft_safetensors *file) {
                 file->mapped.data[0] == '{' ? "JSON" : "something else");
     size_t data_start = WEFT_LENGTH_BYTES + length;
     WEFT_EXPECT(data_start <= file->mapped.size, WEFT_E_INVALID,
-                "the header ends at byte %zu, but the file is truncated at %zu", data_start,
-                file->mapped.size);
+                "the header ends at byte %zu, but the file is truncated at %zu" FETCH_AGAIN,
+                data_start, file->mapped.size);
     WEFT_TRY_IN(weft_json_parse(file->mapped.data + WEFT_LENGTH_BYTES, length, &header), "header");
     WEFT_REQUIRE(json_is_object(header), WEFT_E_INVALID, "header: expected a JSON object");
     WEFT_ALLOC(file->tensors, json_object_size(header));

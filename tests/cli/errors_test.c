@@ -86,7 +86,10 @@ static const failure failures[] = {
     {"no card named", "compile graph.json --device cuda", 2, {"--target"}},
     {"no inputs to time", "bench graph.json", 2, {"--inputs"}},
 
-    {"truncated checkpoint", SCORE("truncated"), 1, {"truncated/model.safetensors", "truncated"}},
+    {"truncated checkpoint",
+     SCORE("truncated"),
+     1,
+     {"truncated/model.safetensors", "is truncated at 20000; save or download it again"}},
     {"mismatched checkpoint", SCORE("wider"), 1, {"wider/", "_proj.weight"}},
     {"no checkpoint", GENERATE("empty --ids 1"), 1, {"empty", "model.safetensors"}},
     {"unknown architecture", SCORE("mamba"), 1, {"mamba/config.json", "model_type"}},

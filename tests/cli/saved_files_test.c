@@ -126,6 +126,8 @@ static const mistake mistakes[] = {
      "download the raw file", true},
     {BYTES("Access to model meta-llama/Llama-3.1-8B is restricted. Please log in."), "gated",
      "accept the terms", true},
+    {BYTES("Invalid username or password."), "error from the hub", "with a token", true},
+    {BYTES("Entry not found"), "error from the hub", "check the address", true},
     {BYTES("\x80\x02\x8a\nl\xfc\x9c\x46\xf9 j\xa8P\x19."), "pickle", "convert it to safetensors"},
     {BYTES("PK\3\4\0\0\x08\x08\0\0\0\0archive/data.pkl"), "pickle", "convert it to safetensors"},
     {BYTES("GGUF\3\0\0\0\x23\1\0\0\0\0\0\0"), "GGUF", "the model that it was made from"},
