@@ -28,6 +28,9 @@ weft_status weft_decoder_create(const weft_tokenizer *tokenizer,
     WEFT_NEED(tokenizer);
     weft_decoder_options chosen = {0};
     WEFT_RETURN_IF(weft_options_read(&chosen, sizeof chosen, options));
+    for (size_t i = 0; i < WEFT_COUNT(chosen.reserved); i++)
+        WEFT_EXPECT(!chosen.reserved[i], WEFT_E_UNSUPPORTED,
+                    "options: a member is set that weft %s does not know", weft_version());
     *out = malloc(sizeof **out);
     if (!*out)
         return weft_out_of_memory();

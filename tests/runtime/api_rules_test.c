@@ -321,6 +321,8 @@ static void options_need_a_size_and_no_unknown_member(void **state) {
     words[0] = sizeof words;
     words[WEFT_COUNT(words) - 1] = 1;
     expect_of_all_options(words, WEFT_E_UNSUPPORTED);
+    FAILS(weft_decoder_create(h.tokenizer, OPTIONS(decoder_options, .reserved[5] = 1), OUT),
+          WEFT_E_UNSUPPORTED);
 }
 
 static void expect_defaults(const void *given) {
