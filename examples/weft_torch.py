@@ -207,7 +207,8 @@ class Plan:
 
 def ready(tensors: Tensors) -> tuple[Any, c_size_t]:
     """Describes tensors that weft is about to read."""
-    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    # DLPack cannot say that a view is negated, as `z.conj().imag` is.
+    tensors = {name: tensor.resolve_neg().contiguous() for name, tensor in tensors.items()}
     for device in {tensor.device for tensor in tensors.values() if tensor.is_cuda}:
         torch.cuda.current_stream(device).synchronize()  # weft has a stream of its own.
     return describe(tensors)

@@ -143,6 +143,11 @@ class TorchTest(unittest.TestCase):
         given, own = self.addresses(a.T, b, torch.randn(3).expand(5, 3))
         self.assertEqual({name for name in own if given[name] != own[name]}, {"a", "grad.y"})
 
+    def test_negated_views_keep_their_sign(self) -> None:
+        a, b = torch.tensor([[1 + 2j]]).conj().imag, torch.tensor([[3.0]])
+        self.assertTrue(a.is_neg() and a.is_contiguous())
+        assert_close(self.product("f32")(a=a, b=b)["y"], torch.tensor([[-6.0]]))
+
     def test_narrow_floats_and_empty_tensors(self) -> None:
         for name, dtype, rows in ("bf16", torch.bfloat16, 3), ("f32", torch.float32, 0):
             a, b = (torch.randn(rows, 4).to(dtype).requires_grad_() for _ in range(2))
