@@ -40,7 +40,7 @@ done:
 /* What the cache lacks of a row. The token after a prompt that fills the context has no place. */
 static weft_tokens unread_part(const session *s, size_t r) {
     weft_tokens row = weft_generation_row(s->rows.result, r);
-    int64_t held = weft_cache_tokens(s->cache, r).count,
+    int64_t held = (int64_t)weft_cache_tokens(s->cache, r).count,
             read = held - weft_prefix_length(&s->request, r);
     int64_t room = s->request.model->description.context - held;
     return (weft_tokens){row.ids + read, (size_t)weft_min((int64_t)row.count - read, room)};

@@ -18,7 +18,8 @@ typedef struct weft_request {
 weft_status weft_request_read(weft_request *request, const weft_generate_options *options);
 
 static inline int64_t weft_prefix_length(const weft_request *request, size_t row) {
-    return request->options.prefix ? weft_cache_tokens(request->options.prefix, row).count : 0;
+    return request->options.prefix ? (int64_t)weft_cache_tokens(request->options.prefix, row).count
+                                   : 0;
 }
 
 static inline weft_stop_strings weft_request_stops(const weft_request *request) {

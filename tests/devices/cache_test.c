@@ -38,7 +38,7 @@ static void check_losses(weft_cache *cache, const sequence *rows, const int64_t 
     weft_tokens tokens[ROWS];
     int64_t begins[ROWS];
     for (size_t r = 0; r < ROWS; r++) {
-        begins[r] = weft_cache_tokens(cache, r).count;
+        begins[r] = (int64_t)weft_cache_tokens(cache, r).count;
         tokens[r] = part_of(&rows[r], begins[r], ends[r]);
     }
     weft_read_options options = {.size = sizeof options, .chunk_tokens = 12};

@@ -59,7 +59,7 @@ static inline void read_rows(weft_cache *cache, const sequence *rows, const int6
     float logits[MOST_ROWS * LARGEST_VOCABULARY];
     require(count <= MOST_ROWS);
     for (size_t r = 0; r < count; r++)
-        tokens[r] = part_of(&rows[r], weft_cache_tokens(cache, r).count, ends[r]);
+        tokens[r] = part_of(&rows[r], (int64_t)weft_cache_tokens(cache, r).count, ends[r]);
     weft_read_options options = {.size = sizeof options, .chunk_tokens = chunk_tokens};
     assert_ok(weft_cache_read(cache, tokens, count, &options, logits));
     for (size_t r = 0; r < count; r++) {
