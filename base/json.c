@@ -17,7 +17,8 @@ static const char *advice_on(const json_error_t *error) {
     return json_error_code(error) == json_error_invalid_utf8 ? "; save it as UTF-8" : "";
 }
 
-static weft_status parse(const char *text, size_t size, size_t longest_list, json_t **out) {
+static weft_status parse(const char *text, size_t size, size_t longest_list, size_t flags,
+                         json_t **out) {
     size_t mark = weft_byte_order_mark(text, size);
     if (mark) {
         text += mark;
@@ -30,19 +31,22 @@ static weft_status parse(const char *text, size_t size, size_t longest_list, jso
     locale_t previous = weft_use_c_locale();
     errno = 0;
     *out = json_loadb(respelt ? respelt : text, size,
-                      JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
+                      flags | JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES, &error);
     bool lacks_memory = !*out && errno == ENOMEM; /* Jansson would blame the text. */
     uselocale(previous);
     free(respelt);
     if (lacks_memory)
         return weft_out_of_memory();
+    WEFT_EXPECT(*out || json_error_code(&error) != json_error_null_character, WEFT_E_INVALID,
+                "line %d, column %d: a name or path may not hold \\u0000", error.line,
+                error.column);
     WEFT_EXPECT(*out, WEFT_E_INVALID, "not valid JSON at line %d, column %d: %s%s", error.line,
                 error.column, error.text, advice_on(&error));
     return WEFT_OK;
 }
 
 weft_status weft_json_parse(const char *text, size_t size, json_t **out) {
-    return parse(text, size, SIZE_MAX, out);
+    return parse(text, size, SIZE_MAX, JSON_ALLOW_NUL, out);
 }
 
 weft_status weft_json_read_text(const char *path, weft_bytes *out) {
@@ -55,7 +59,7 @@ weft_status weft_json_read(const char *path, json_t **out) {
     weft_bytes bytes = {0};
     json_t *json = NULL;
     WEFT_TRY(weft_json_read_text(path, &bytes));
-    WEFT_TRY_IN(parse(bytes.data, bytes.size, WEFT_MAX_NODES, &json), "%s", path);
+    WEFT_TRY_IN(parse(bytes.data, bytes.size, WEFT_MAX_NODES, 0, &json), "%s", path);
     WEFT_REQUIRE(json_is_object(json), WEFT_E_INVALID, "%s: expected a JSON object", path);
     *out = json_incref(json);
 done:

@@ -13,7 +13,8 @@
 
 weft_status weft_json_parse(const char *text, size_t size, json_t **out);
 
-/* Reads a file whose top level is an object. Errors name the path. */
+/* Reads a file whose top level is an object, and whose strings are C strings: they hold no zero
+ * byte. Errors name the path. */
 weft_status weft_json_read(const char *path, json_t **out);
 
 /* The file unparsed, unless it is too large or plainly of another kind. */

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "models/architectures/translation.h"
 #include "models/model.h"
+#include "models/tokenizer/scan.h"
 #include "models/unused.h"
 #include "runtime/consensus.h"
 
@@ -45,10 +46,23 @@ static bool is_description(const json_t *json) {
             (json_object_get(json, "format") || json_object_get(json, "layers")));
 }
 
+/* Spares a large graph being parsed twice. */
+static weft_status find_graph_mark(const char *path, bool *found) {
+    static const char mark[] = "\"weft-graph/";
+    weft_bytes file = {0};
+    WEFT_RETURN_IF(weft_json_read_text(path, &file));
+    weft_slice format = weft_scan_member((weft_slice){file.data, file.size}, "format");
+    *found = format.size > strlen(mark) && memcmp(format.data, mark, strlen(mark)) == 0;
+    free(file.data);
+    return WEFT_OK;
+}
+
 weft_status weft_model_probe(const char *path, bool *out) {
     WEFT_NEED(path && out);
     WEFT_RETURN_IF(classify(path, out));
-    if (*out)
+    bool is_marked = false;
+    WEFT_RETURN_IF(*out ? WEFT_OK : find_graph_mark(path, &is_marked));
+    if (*out || is_marked)
         return WEFT_OK;
     json_t *json = NULL;
     WEFT_RETURN_IF(weft_json_read(path, &json));

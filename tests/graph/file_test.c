@@ -20,6 +20,7 @@ static const bad_file cases[] = {
     {"a later format", "{'format':'weft-graph/2','more':1}", "\"format\" is \"weft-graph/2\""},
     {"no nodes", "{'format':'weft-graph/1','inputs':[],'outputs':[]}", "\"nodes\" is missing"},
     {"a misspelt field", NODE(GLU ",'atrs':{}"), "nodes[0]: unknown field \"atrs\""},
+    {"a zero byte, which would cut a name", FILE_OF(X, "", "'x\\u0000y'"), "may not hold \\u0000"},
     {"a repeated field", NODE(GLU ",'op':'add'"), "duplicate"},
     {"an unknown dtype", FILE_OF("{'name':'x','dtype':'f64','shape':[]}", "", ""),
      "inputs[0]: \"dtype\": unknown dtype \"f64\""},
