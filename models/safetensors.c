@@ -12,8 +12,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { LONGEST_HEADER = 100000000 };
-
 #define FETCH_AGAIN "; save or download it again"
 
 struct weft_safetensors {
@@ -139,10 +137,10 @@ static weft_status read_header(weft_safetensors *file) {
     uint64_t length;
     memcpy(&length, file->mapped.data, sizeof length);
     if (file->mapped.size > WEFT_LENGTH_BYTES &&
-        (length > LONGEST_HEADER || file->mapped.data[WEFT_LENGTH_BYTES] != '{'))
+        (length > WEFT_LONGEST_HEADER || file->mapped.data[WEFT_LENGTH_BYTES] != '{'))
         WEFT_RETURN_IF(
             weft_check_signature(file->mapped.data, file->mapped.size, WEFT_CONTENT_FORMAT));
-    WEFT_EXPECT(length <= LONGEST_HEADER, WEFT_E_INVALID, "not a safetensors file but %s",
+    WEFT_EXPECT(length <= WEFT_LONGEST_HEADER, WEFT_E_INVALID, "not a safetensors file but %s",
                 file->mapped.data[0] == '{' ? "JSON" : "something else");
     size_t data_start = WEFT_LENGTH_BYTES + length;
     WEFT_EXPECT(data_start <= file->mapped.size, WEFT_E_INVALID,

@@ -4,7 +4,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are used as they are stored");
 
-enum { WEFT_LENGTH_BYTES = 8 };
+enum { WEFT_LENGTH_BYTES = 8, WEFT_LONGEST_HEADER = 100000000 };
 
 #define WEFT_METADATA_KEY "__metadata__"
 

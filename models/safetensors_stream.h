@@ -6,9 +6,13 @@
 
 #include <weft/safetensors.h>
 
-/* Writes the header for tensors of these names, dtypes and shapes. The caller then writes their
- * data in this order, and finishes the zeroed `writer` in any case. `notes` is null, or the
- * keys and values of the metadata in turn, up to a null. */
+/* The header for tensors of these names, dtypes and shapes, unless it is past the reader's limits.
+ * `notes` is null, or the keys and values of the metadata in turn, up to a null. Free the text. */
+weft_status weft_safetensors_header(const weft_tensor *tensors, size_t count,
+                                    const char *const *notes, char **out);
+
+/* Writes that header. The caller then writes the tensors' data in this order, and finishes the
+ * zeroed `writer` in any case. */
 weft_status weft_safetensors_begin(const char *path, const weft_tensor *tensors, size_t count,
                                    const char *const *notes, weft_file_writer *writer);
 

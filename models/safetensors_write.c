@@ -1,6 +1,7 @@
 #include <weft/safetensors.h>
 
 #include "base/json.h"
+#include "base/json_screen.h"
 #include "models/host_tensor.h"
 #include "models/safetensors_format.h"
 #include "models/safetensors_stream.h"
@@ -45,9 +46,19 @@ static weft_status add_notes(json_t *header, const char *const *notes) {
     return failed ? weft_out_of_memory() : WEFT_OK;
 }
 
-/* The writer's finish reports a write that failed. */
-weft_status weft_safetensors_begin(const char *path, const weft_tensor *tensors, size_t count,
-                                   const char *const *notes, weft_file_writer *writer) {
+/* Nothing is written that could not be opened again. */
+static weft_status check_readable(const char *header) {
+    size_t size = strlen(header);
+    WEFT_EXPECT(size <= WEFT_LONGEST_HEADER, WEFT_E_RANGE,
+                "it is longer than the limit of %d bytes", WEFT_LONGEST_HEADER);
+    char *respelt = NULL;
+    weft_status status = weft_json_screen(header, &size, SIZE_MAX, &respelt);
+    free(respelt);
+    return status;
+}
+
+weft_status weft_safetensors_header(const weft_tensor *tensors, size_t count,
+                                    const char *const *notes, char **out) {
     weft_status status = WEFT_OK;
     char *text = NULL;
     json_t *header = json_object();
@@ -55,18 +66,31 @@ weft_status weft_safetensors_begin(const char *path, const weft_tensor *tensors,
     if (notes)
         WEFT_TRY(add_notes(header, notes));
     for (size_t i = 0, offset = 0; i < count; i++) {
-        WEFT_TRY_IN(add_entry(header, &tensors[i], offset), "%s: tensor \"%s\"", path,
-                    tensors[i].name);
+        WEFT_TRY_IN(add_entry(header, &tensors[i], offset), "tensor \"%s\"", tensors[i].name);
         offset += weft_tensor_bytes(&tensors[i].tensor);
     }
     WEFT_TRY(weft_json_format(header, JSON_COMPACT, &text));
+    WEFT_TRY_IN(check_readable(text), "the header for %zu tensors", count);
+    *out = text;
+    text = NULL;
+done:
+    free(text);
+    json_decref(header);
+    return status;
+}
+
+/* The writer's finish reports a write that failed. */
+weft_status weft_safetensors_begin(const char *path, const weft_tensor *tensors, size_t count,
+                                   const char *const *notes, weft_file_writer *writer) {
+    weft_status status = WEFT_OK;
+    char *text = NULL;
+    WEFT_TRY_IN(weft_safetensors_header(tensors, count, notes, &text), "%s", path);
     WEFT_TRY(weft_file_begin(path, writer));
     int64_t length = (int64_t)strlen(text), padded = weft_round_up(length, WEFT_LENGTH_BYTES);
     if (fwrite(&padded, sizeof padded, 1, writer->stream) == 1)
         (void)fprintf(writer->stream, "%s%*s", text, (int)(padded - length), "");
 done:
     free(text);
-    json_decref(header);
     return status;
 }
 

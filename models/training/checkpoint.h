@@ -33,6 +33,9 @@ weft_status weft_open_training_folder(weft_trainer *trainer, weft_resumable *out
 weft_status weft_resume(weft_trainer *trainer, const weft_resumable *saved);
 void weft_resumable_release(weft_resumable *saved);
 
+/* Refuses a model with more tensors than a file may hold, before any step is spent on it. */
+weft_status weft_check_checkpoint_size(weft_trainer *trainer);
+
 /* Removes what earlier checkpoints and killed writers left. */
 void weft_sweep_training_folder(const weft_trainer *trainer);
 

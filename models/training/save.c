@@ -142,21 +142,51 @@ static weft_status write_item(const saver *s, const item *it, weft_file_writer *
     return s->writes && ferror(writer->stream) ? weft_file_error(writer->path, "write") : WEFT_OK;
 }
 
-static weft_status write_file(const saver *s, const char *path, const item_list *list) {
+/* With no `writer`, it only finds out whether the header could be written. */
+static weft_status begin_file(const saver *s, const char *path, const item_list *list,
+                              weft_file_writer *writer) {
     weft_status status = WEFT_OK;
-    weft_file_writer writer = {0};
     weft_tensor *tensors = NULL;
+    char *header = NULL;
     WEFT_ALLOC(tensors, list->count);
     for (size_t i = 0; i < list->count; i++)
         tensors[i] = list->items[i].tensor;
     const char *notes[] = {"format", "pt", WEFT_TRAINING_NOTE, s->note, NULL};
+    status = writer ? weft_safetensors_begin(path, tensors, list->count, notes, writer)
+                    : weft_safetensors_header(tensors, list->count, notes, &header);
+done:
+    free(header);
+    free(tensors);
+    return status;
+}
+
+static weft_status write_file(const saver *s, const char *path, const item_list *list) {
+    weft_status status = WEFT_OK;
+    weft_file_writer writer = {0};
     if (s->writes)
-        WEFT_TRY(weft_safetensors_begin(path, tensors, list->count, notes, &writer));
+        WEFT_TRY(begin_file(s, path, list, &writer));
     for (size_t i = 0; i < list->count; i++)
         WEFT_TRY(write_item(s, &list->items[i], &writer));
 done:
-    free(tensors);
     return weft_file_finish_durably(&writer, status);
+}
+
+static void release(saver *s) {
+    free(s->weights.items);
+    free(s->optimizer.items);
+    free(s->note);
+    weft_arena_release(&s->arena);
+}
+
+weft_status weft_check_checkpoint_size(weft_trainer *trainer) {
+    weft_status status = WEFT_OK;
+    saver s = {trainer};
+    WEFT_TRY(list_all(&s));
+    WEFT_TRY(begin_file(&s, NULL, &s.optimizer, NULL));
+    WEFT_TRY(begin_file(&s, NULL, &s.weights, NULL));
+done:
+    release(&s);
+    return weft_status_wrap(status, "this model's checkpoints could not be saved");
 }
 
 void weft_sweep_training_folder(const weft_trainer *trainer) {
@@ -211,10 +241,7 @@ weft_status weft_trainer_save(weft_trainer *trainer) {
     weft_status status = save(&s);
     if (s.writes)
         weft_sweep_training_folder(trainer);
-    free(s.weights.items);
-    free(s.optimizer.items);
-    free(s.note);
-    weft_arena_release(&s.arena);
+    release(&s);
     status = weft_follow_first_rank(context, "saving a checkpoint", status, NULL, 0);
     if (status && !s.writes)
         trainer->saved_steps = before;

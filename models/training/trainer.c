@@ -92,6 +92,8 @@ static weft_status set_up(weft_trainer *trainer, const weft_training *settings) 
         WEFT_TRY(weft_open_training_folder(trainer, &saved));
     WEFT_TRY(weft_optimizer_create(trainer));
     WEFT_TRY(weft_histories_declare(trainer));
+    if (trainer->settings.folder)
+        WEFT_TRY(weft_check_checkpoint_size(trainer));
     WEFT_TRY(saved.weights ? weft_resume(trainer, &saved) : weft_load_model_weights(trainer));
     weft_training_progress *progress = &trainer->progress;
     if (trainer->model->dtype != WEFT_F16)

@@ -124,6 +124,20 @@ static void a_built_graph_has_the_same_limit(void **state) {
     weft_graph_destroy(graph);
 }
 
+/* Its optimizer's file could not be opened again. */
+static void a_checkpoint_is_refused_before_training(void **state) {
+    (void)state;
+    write_config(
+        "many",
+        "{\"model_type\": \"mixtral\", \"num_local_experts\": 16384, \"num_hidden_layers\": 6}");
+    write_scratch("text.txt", "Once upon a time");
+    succeed("pack model --input text.txt --output words");
+    outcome result = invoke("train many --random-weights 1 --data words --seq-len 2 --out never");
+    assert_contains(result.err, "checkpoints could not be saved");
+    assert_contains(result.err, "limit of 4194304 JSON values");
+    assert_int_equal(result.status, 1);
+}
+
 /* Kimi-K2 has 384 experts, and with their scales about 140,000 tensors. */
 static void the_largest_models_are_within_them(void **state) {
     (void)state;
@@ -143,6 +157,7 @@ int main(void) {
     write_samples();
     write_config("sharded", "{}");
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_built_graph_has_the_same_limit),
+                                       cmocka_unit_test(a_checkpoint_is_refused_before_training),
                                        cmocka_unit_test(the_largest_models_are_within_them)};
     return RUN_TABLE(excesses, is_refused) + cmocka_run_group_tests(tests, NULL, NULL);
 }
