@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "tests/support/sketch.h"
 
+#include <ctype.h>
 #include <locale.h>
 #include <spawn.h>
 #include <string.h>
@@ -25,7 +26,7 @@ static void make_locale(void) {
 
 static void assert_turkish(void) {
     assert_string_equal(text_of("%.1f", 0.5), "0,5");
-    assert_int_not_equal(strcasecmp(text_of("I"), text_of("i")), 0);
+    assert_int_not_equal(tolower('I'), 'i');
 }
 
 static const char *keep(char *text) {

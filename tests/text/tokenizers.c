@@ -2,13 +2,16 @@
 
 #include "base/text.h"
 
+#include <string.h>
+
 static const char *fixture_path(const char *name) {
     return source_path(text_of("tests/fixtures/tokenizers/%s", name));
 }
 
 json_t *read_fixture(const char *name) {
     json_t *file = NULL;
-    assert_ok(weft_json_read(fixture_path(name), &file));
+    const char *text = read_whole(fixture_path(name)); /* Its strings may hold zero bytes. */
+    assert_ok(weft_json_parse(text, strlen(text), &file));
     return file;
 }
 
