@@ -22,7 +22,8 @@ fi
 
 scripts/install-packages.sh mold locales iproute2 util-linux hostname git file
 scripts/build.sh "$folder" all "${options[@]}"
-ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
+# One more than the cores, because some suites mostly wait.
+ctest --test-dir "$folder" --parallel "$(($(nproc) + 1))" --output-on-failure --no-tests=error "$@"
 
 log=$folder/Testing/Temporary/LastTest.log
 sed -n 's/^no rights to make network namespaces/Skipped processes_hosts: &/p' "$log" >&2
