@@ -29,6 +29,7 @@ static const char *run_sketch(const char *folder, const char *text, int expected
     sketch_parse(text, &s);
     assert_ok(sketch_run_plainly(&s, &expected));
     weft_context_options options = {.cache_dir = folder,
+                                    .cuda_kernels = "portable", /* Hopper's take only some sizes. */
                                     .trace = true,
                                     .strict = true,
                                     .log = count_warnings,

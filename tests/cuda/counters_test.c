@@ -190,6 +190,7 @@ static void decode_reads_each_kv_head_once(void **state) {
 }
 
 int main(void) {
+    simulate_sm_80();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gemm_wastes_nothing),
         cmocka_unit_test(odd_sizes_stay_on_tensor_cores),

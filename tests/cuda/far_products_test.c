@@ -175,6 +175,7 @@ static void quantised_expert_is_far(void **state) {
 }
 
 int main(void) {
+    simulate_sm_80();
     const struct CMUnitTest tests[] = {cmocka_unit_test(token_expert_and_result_are_far),
                                        cmocka_unit_test(weight_gradient_and_its_token_are_far),
                                        cmocka_unit_test(last_token_of_a_head_is_far),

@@ -105,6 +105,7 @@ static void a_layer_runs_in_large_tiles_and_panels(void **state) {
 }
 
 int main(void) {
+    simulate_sm_80();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(idle_experts_get_exact_zeros),
         cmocka_unit_test(products_follow_the_counts),

@@ -103,6 +103,7 @@ static void a_small_card_works_in_turns(void **state) {
 }
 
 int main(void) {
+    simulate_sm_80();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_are_on_tensor_cores),
         cmocka_unit_test(scratch_does_not_grow_with_the_length),

@@ -101,6 +101,10 @@ const gpusim_api *simulator_or_skip(void) {
     return simulator;
 }
 
+void simulate_sm_80(void) {
+    require(setenv("WEFT_GPUSIM_ARCH", "80", 1) == 0);
+}
+
 gpusim_counters job_count(job_shape shape, weft_context_options options) {
     options.strict = true;
     const gpusim_api *simulator = simulator_or_skip();

@@ -47,4 +47,7 @@ gpusim_counters job_count(job_shape shape, weft_context_options options);
 /* Skips the test on a real driver. */
 const gpusim_api *simulator_or_skip(void);
 
+/* For the start of a suite that counts on the tiles of `mma.sync`. A real card stays what it is. */
+void simulate_sm_80(void);
+
 #endif

@@ -40,6 +40,7 @@ static void newer_cards_convert_fp8_alike(void **state) {
 }
 
 int main(void) {
+    simulate_sm_80();
     const struct CMUnitTest tests[] = {cmocka_unit_test(gemm_moves_only_the_packed_bytes),
                                        cmocka_unit_test(newer_cards_convert_fp8_alike)};
     return RUN_TABLE(cases, behaves_as_specified) + cmocka_run_group_tests(tests, NULL, NULL);

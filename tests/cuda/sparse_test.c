@@ -143,6 +143,7 @@ static void gradients_repeat_in_any_order(void **state) {
 }
 
 int main(void) {
+    simulate_sm_80();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_are_on_tensor_cores),
         cmocka_unit_test(traffic_follows_top_k),
