@@ -1,6 +1,7 @@
 /* Products whose rows lie more than 2^31 elements into their tensors. Only the first blocks of each
  * grid run, on ones amid the simulator's poison, so a truncated offset gives NaN or a fault. */
 #include "graph/ops/grouped.h"
+#include "kernels_src/cuda/hopper_args.h"
 #include "runtime/backend.h"
 #include "tests/cuda/lowered.h"
 
@@ -60,10 +61,15 @@ static void put_table(bench *b, int slot, const int32_t *values, int count) {
 /* Runs a corner of the grid, and returns one element of the result. */
 static double run(bench *b, int blocks, int groups, int64_t element) {
     weft_launch launch = b->node.lowering.launches.items[0];
+    _Alignas(128) char args[WEFT_MAX_ARGS_BYTES];
+    memcpy(args, launch.args, launch.args_size);
     launch.grid[0] = blocks;
     launch.grid[1] = groups;
-    _Alignas(16) char args[WEFT_MAX_ARGS_BYTES];
-    memcpy(args, launch.args, launch.args_size);
+    if (launch.tensor_maps) { /* One persistent block takes the corner as its jobs. */
+        const unsigned corner[] = {(unsigned)blocks, (unsigned)groups};
+        memcpy(args + offsetof(weft_cuda_hopper_head, width), corner, sizeof corner);
+        launch.grid[0] = launch.grid[1] = 1;
+    }
     for (size_t i = 0; i < launch.pointer_count; i++) {
         weft_address address;
         memcpy(&address, args + launch.pointers[i].field, sizeof address);
@@ -100,7 +106,7 @@ static void close_bench(bench *b) {
 /* The first eight blocks go down the rows: seven tiles of expert 0, and one row of the last. */
 static void token_expert_and_result_are_far(void **state) {
     (void)state;
-    enum { DEPTH = 128, FEATURES = 3 << 20, EXPERTS = 7, ROW = 7 * 128 };
+    enum { DEPTH = 256, FEATURES = 3 << 20, EXPERTS = 4, ROW = 7 * 128 };
     const int64_t last_expert = (int64_t)(EXPERTS - 1) * FEATURES * DEPTH;
     bench b;
     open_bench(&b,
@@ -174,11 +180,26 @@ static void quantised_expert_is_far(void **state) {
     close_bench(&b);
 }
 
+static int simulate(const char *card) {
+    const gpusim_api *simulator = gpusim_open();
+    return simulator && !simulator->set("ARCH", card);
+}
+
+static int on_sm_80(void **state) {
+    (void)state;
+    return simulate("80");
+}
+
+static int on_sm_90(void **state) {
+    (void)state;
+    return simulate("90");
+}
+
 int main(void) {
-    simulate_sm_80();
     const struct CMUnitTest tests[] = {cmocka_unit_test(token_expert_and_result_are_far),
                                        cmocka_unit_test(weight_gradient_and_its_token_are_far),
                                        cmocka_unit_test(last_token_of_a_head_is_far),
                                        cmocka_unit_test(quantised_expert_is_far)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests_name("sm_80", tests, on_sm_80, NULL) +
+           cmocka_run_group_tests_name("sm_90", tests, on_sm_90, NULL);
 }
