@@ -10,6 +10,9 @@ shift 2
 generator=()
 [[ -f $folder/CMakeCache.txt ]] || ! command -v ninja >/dev/null || generator=(-G Ninja)
 
+# No step of a build needs minutes of CPU time. A tool that spins is ended, and the log names it.
+ulimit -S -t 300 2>/dev/null || true
+
 echo "Building $target in $folder" >&2
 mkdir -p "$folder"
 if ! { cmake -B "$folder" "${generator[@]}" "$@" &&

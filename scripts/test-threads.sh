@@ -17,7 +17,7 @@ if [[ ${1:-} == --all ]]; then
   shift
 fi
 
-scripts/install-packages.sh mold util-linux
+scripts/install-packages.sh lld-19 util-linux
 scripts/build.sh build all
 scripts/build.sh "$folder" weft_testing -DWEFT_SANITIZE_THREADS=ON -DCMAKE_BUILD_TYPE=Debug \
   -DCMAKE_C_FLAGS_DEBUG=-O0

@@ -20,7 +20,7 @@ elif [[ ${1:-} == --without ]]; then
   [[ ! -d build/tests/kernel-cache ]] || cp -au build/tests/kernel-cache "$folder/tests"
 fi
 
-scripts/install-packages.sh mold locales iproute2 util-linux hostname git file
+scripts/install-packages.sh lld-19 locales iproute2 util-linux hostname git file
 scripts/build.sh "$folder" all "${options[@]}"
 # One more than the cores, because some suites mostly wait.
 ctest --test-dir "$folder" --parallel "$(($(nproc) + 1))" --output-on-failure --no-tests=error "$@"

@@ -2,12 +2,16 @@ if(WEFT_WITH_CUDA)
   add_subdirectory(gpusim)
 endif()
 
-# GNU ld takes more than a second for each suite. On crowded cores, mold 1.10 with threads can hang.
-include(CheckLinkerFlag)
-check_linker_flag(C -fuse-ld=mold WEFT_HAS_MOLD)
-if(WEFT_HAS_MOLD)
-  # At some sizes of the code, older molds start RELRO in an unmapped page, and loading fails.
-  add_link_options(-fuse-ld=mold LINKER:-z,norelro LINKER:--no-threads)
+# GNU ld takes about a second for each suite. mold 1.10 is no choice: on some inputs it never ends.
+find_program(WEFT_LLD ld.lld HINTS /usr/lib/llvm-19/bin)
+if(WEFT_LLD)
+  cmake_path(GET WEFT_LLD PARENT_PATH lld_folder)
+  set(use_lld -fuse-ld=lld -B${lld_folder})
+  include(CheckLinkerFlag)
+  check_linker_flag(C "${use_lld}" WEFT_HAS_LLD)
+  if(WEFT_HAS_LLD)
+    add_link_options(${use_lld})
+  endif()
 endif()
 
 # An archive, so that a suite links only the parts that it uses.
