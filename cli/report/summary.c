@@ -12,6 +12,12 @@ static weft_status push(intervals *all, interval added) {
     return WEFT_OK;
 }
 
+/* An update labels some nodes after a weight, and others after its gradient. */
+static const char *skip_gradient(const char *label) {
+    static const char prefix[] = "gradient.";
+    return strncmp(label, prefix, strlen(prefix)) == 0 ? label + strlen(prefix) : label;
+}
+
 /* The layer of "layers.12.attention" is "layers.12", and that of "head.backward" is "head". */
 static size_t layer_length(const char *label) {
     for (const char *part = label;; part++) {
@@ -92,7 +98,8 @@ static weft_status add_work(summary *s, rank_row *rank, const trace_event *e) {
         return WEFT_OK;
     }
     FIND(op, find_row(&rank->plan->operators, e->name, strlen(e->name), sizeof *op));
-    FIND(layer, find_row(&rank->plan->layers, e->node, layer_length(e->node), sizeof *layer));
+    const char *label = skip_gradient(e->node);
+    FIND(layer, find_row(&rank->plan->layers, label, layer_length(label), sizeof *layer));
     add_node(&op->sum, e);
     add_node(&layer->sum, e);
     add_node(&rank->part->sum, e);

@@ -111,6 +111,9 @@ static void tells_gradients_from_updates(void **state) {
     const char *text = succeed("report steps.json");
     assert_contains(text, ": gradients [1,");
     assert_contains(text, ": update\n");
+    text = succeed("report steps.json --all");
+    assert_contains(text, "\n  model.layers.0 ");
+    assert_null(strstr(text, "gradient.model."));
 }
 
 static void reports_on_failed_jobs(void **state) {
