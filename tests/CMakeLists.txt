@@ -25,6 +25,9 @@ target_link_libraries(weft_testing PUBLIC weft_objects PkgConfig::CMOCKA)
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
 list(FILTER suites EXCLUDE REGEX "^(faults|gpusim|processes)/")
 
+# ctest's --timeout does not override a test's own limit.
+set(WEFT_TEST_SECONDS 600 CACHE STRING "How long a suite may run")
+
 function(weft_add_test name program device)
   if(device STREQUAL "cpu" AND NOT WEFT_WITH_LLVM OR device STREQUAL "cuda" AND NOT WEFT_WITH_CUDA)
     add_test(NAME ${name} COMMAND sh -c "echo 'built without the ${device} back end'; exit 77")
@@ -38,7 +41,7 @@ function(weft_add_test name program device)
     WEFT_CUDA_KERNELS=newest # Trials are slow on the simulator; cuda_choice tests them.
     WEFT_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/kernel-cache)
   set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "${environment}" LABELS ${device} SKIP_RETURN_CODE 77 TIMEOUT 600)
+    ENVIRONMENT "${environment}" LABELS ${device} SKIP_RETURN_CODE 77 TIMEOUT ${WEFT_TEST_SECONDS})
   if(device STREQUAL "cuda")
     set_tests_properties(${name} PROPERTIES
       ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/tests/gpusim)
