@@ -132,7 +132,8 @@ static void a_checkpoint_is_refused_before_training(void **state) {
         "{\"model_type\": \"mixtral\", \"num_local_experts\": 16384, \"num_hidden_layers\": 6}");
     write_scratch("text.txt", "Once upon a time");
     succeed("pack model --input text.txt --output words");
-    outcome result = invoke("train many --random-weights 1 --data words --seq-len 2 --out never");
+    outcome result = invoke("train many --random-weights 1 --data words --seq-len 2 --out never "
+                            "--device reference");
     assert_contains(result.err, "checkpoints could not be saved");
     assert_contains(result.err, "limit of 4194304 JSON values");
     assert_int_equal(result.status, 1);
