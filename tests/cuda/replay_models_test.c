@@ -18,6 +18,8 @@ static const model_case decoders[] = {
 static const model_case learners[] = {
     {"training", "llama_tied_bf16", 1},
     {"training on two ranks", "llama_tied_bf16", 2},
+    {"training experts", "qwen3_moe", 1},
+    {"training sparse attention and experts on two ranks", "glm_moe_dsa", 2},
 };
 
 static test_model open_row(const model_case *row) {
