@@ -10,17 +10,20 @@
 #include <libgen.h>
 #include <sys/stat.h>
 
+#define GRAPH_MARK "weft-graph/"
+
+enum { LARGE_FILE_BYTES = 1 << 20 }; /* Far above any real config or description. */
+
 static bool starts_with(const char *text, const char *prefix) {
     return text && strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 /* Tells a folder from a file that may hold JSON, and refuses anything else. */
-static weft_status classify(const char *path, bool *is_folder) {
-    struct stat info;
-    if (stat(path, &info) != 0)
+static weft_status classify(const char *path, struct stat *info, bool *is_folder) {
+    if (stat(path, info) != 0)
         return weft_file_error(path, "open");
-    *is_folder = S_ISDIR(info.st_mode);
-    WEFT_EXPECT(*is_folder || S_ISREG(info.st_mode), WEFT_E_INVALID,
+    *is_folder = S_ISDIR(info->st_mode);
+    WEFT_EXPECT(*is_folder || S_ISREG(info->st_mode), WEFT_E_INVALID,
                 "%s: neither a folder nor a regular file", path);
     const char *extension = strrchr(path, '.');
     WEFT_EXPECT(*is_folder || !extension || strcmp(extension, ".safetensors") != 0, WEFT_E_INVALID,
@@ -28,45 +31,46 @@ static weft_status classify(const char *path, bool *is_folder) {
     return WEFT_OK;
 }
 
-static const char *format_of(const json_t *json) {
-    return json_string_value(json_object_get(json, "format"));
+typedef enum file_kind { GRAPH, DESCRIPTION, CONFIG } file_kind;
+
+/* One of weft's formats decides. Without any mark, the likelier reading gives the better error. */
+static file_kind kind_of(const json_t *json) {
+    const char *format = json_string_value(json_object_get(json, "format"));
+    if (starts_with(format, GRAPH_MARK))
+        return GRAPH;
+    if (starts_with(format, "weft-model/"))
+        return DESCRIPTION;
+    if (json_object_get(json, "model_type"))
+        return CONFIG;
+    if (json_object_get(json, "nodes") || json_object_get(json, "inputs"))
+        return GRAPH;
+    bool seems_described = json_object_get(json, "format") || json_object_get(json, "layers");
+    return seems_described ? DESCRIPTION : CONFIG;
 }
 
-static bool is_graph(const json_t *json) {
-    if (starts_with(format_of(json), "weft-model/") || json_object_get(json, "model_type"))
-        return false;
-    return starts_with(format_of(json), "weft-graph/") || json_object_get(json, "nodes") ||
-           json_object_get(json, "inputs");
-}
-
-/* With neither mark, the likelier reading gives the better error. */
-static bool is_description(const json_t *json) {
-    return starts_with(format_of(json), "weft-model/") ||
-           (!json_object_get(json, "model_type") &&
-            (json_object_get(json, "format") || json_object_get(json, "layers")));
-}
-
-/* Spares a large graph being parsed twice. */
+/* The first test of kind_of, without a parse. It spares a large graph being parsed twice. */
 static weft_status find_graph_mark(const char *path, bool *found) {
-    static const char mark[] = "\"weft-graph/";
+    static const char mark[] = "\"" GRAPH_MARK;
     weft_bytes file = {0};
     WEFT_RETURN_IF(weft_json_read_text(path, &file));
     weft_slice format = weft_scan_member((weft_slice){file.data, file.size}, "format");
-    *found = format.size > strlen(mark) && memcmp(format.data, mark, strlen(mark)) == 0;
+    *found = weft_starts_with(format, (weft_slice){mark, strlen(mark)});
     free(file.data);
     return WEFT_OK;
 }
 
 weft_status weft_model_probe(const char *path, bool *out) {
     WEFT_NEED(path && out);
-    WEFT_RETURN_IF(classify(path, out));
+    struct stat info;
+    WEFT_RETURN_IF(classify(path, &info, out));
     bool is_marked = false;
-    WEFT_RETURN_IF(*out ? WEFT_OK : find_graph_mark(path, &is_marked));
+    if (!*out && info.st_size > LARGE_FILE_BYTES)
+        WEFT_RETURN_IF(find_graph_mark(path, &is_marked));
     if (*out || is_marked)
         return WEFT_OK;
     json_t *json = NULL;
     WEFT_RETURN_IF(weft_json_read(path, &json));
-    *out = !is_graph(json);
+    *out = kind_of(json) != GRAPH;
     json_decref(json);
     return WEFT_OK;
 }
@@ -83,7 +87,7 @@ static const char *path_in(weft_arena *arena, const char *folder, const char *na
 /* Sets the model's path, and its folder to the one that holds that. A link to the file is not
  * followed, because the hub's cache links each file of a folder to somewhere else. */
 static weft_status locate(weft_model *model, const char *path) {
-    WEFT_RETURN_IF(classify(path, &model->names_folder));
+    WEFT_RETURN_IF(classify(path, &(struct stat){0}, &model->names_folder));
     model->path = model->names_folder ? path_in(&model->arena, path, "config.json")
                                       : weft_arena_format(&model->arena, "%s", path);
     char *copy = model->path ? weft_arena_format(&model->arena, "%s", model->path) : NULL;
@@ -245,9 +249,10 @@ weft_status weft_model_open(weft_context *context, const char *path,
         WEFT_TRY(weft_checkpoint_probe(chosen.checkpoint));
     WEFT_TRY(locate(model, path));
     WEFT_TRY(weft_json_read(model->path, &json));
-    WEFT_REQUIRE(!is_graph(json), WEFT_E_INVALID, "%s: this is a graph, not a model", model->path);
-    WEFT_TRY(is_description(json) ? read_description(model, json, chosen.checkpoint)
-                                  : read_config(model, json, chosen.checkpoint));
+    file_kind kind = kind_of(json);
+    WEFT_REQUIRE(kind != GRAPH, WEFT_E_INVALID, "%s: this is a graph, not a model", model->path);
+    WEFT_TRY(kind == DESCRIPTION ? read_description(model, json, chosen.checkpoint)
+                                 : read_config(model, json, chosen.checkpoint));
     WEFT_TRY(choose_fp8(&model->description, &chosen));
     WEFT_TRY_IN(weft_model_fill_catalog(model), "%s%s", model->path,
                 model->checkpoint ? " does not match its weights" : "");

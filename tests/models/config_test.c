@@ -318,6 +318,29 @@ static void paths_that_are_no_model_are_explained(void **state) {
     assert_error(weft_model_probe(scratch_path("absent"), &is_model), WEFT_E_NOT_FOUND, "absent");
 }
 
+/* A large file is probed by a shortcut. */
+static void the_format_outranks_other_members_at_any_size(void **state) {
+    (void)state;
+    static const struct {
+        const char *members;
+        bool is_model;
+    } files[] = {{"'model_type':'llama','format':'weft-graph/1'", false},
+                 {"'nodes':[],'format':'weft-model/1'", true},
+                 {"'nodes':[],'model_type':'llama'", true},
+                 {"'nodes':[]", false}};
+    for (size_t i = 0; i < WEFT_COUNT(files); i++)
+        for (int padding = 0; padding <= 1 << 21; padding += 1 << 21) {
+            const char *path = write_scratch(
+                "either.json",
+                text_of("{%s}%*s", with_double_quotes(files[i].members), padding, ""));
+            bool is_model = !files[i].is_model;
+            assert_ok(weft_model_probe(path, &is_model));
+            assert_int_equal(is_model, files[i].is_model);
+            assert_error(try_to_open(path), WEFT_E_INVALID,
+                         is_model ? "either.json: " : "a graph, not a model");
+        }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_rope_spelling_gives_the_same_logits),
@@ -329,6 +352,7 @@ int main(void) {
         cmocka_unit_test(no_name_leads_out_of_the_folder),
         cmocka_unit_test(a_folders_config_names_no_checkpoint_outside_it),
         cmocka_unit_test(paths_that_are_no_model_are_explained),
+        cmocka_unit_test(the_format_outranks_other_members_at_any_size),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     failures += RUN_TABLE(equivalences, are_equivalent);
