@@ -8,8 +8,7 @@
 
 #include <string.h>
 
-/* Wide elements go first, so that all are aligned although the format allows no padding. */
-static int by_width(const void *a, const void *b) {
+int weft_widest_tensor_first(const void *a, const void *b) {
     const weft_tensor *x = a, *y = b;
     int difference = y->tensor.dtype.bits - x->tensor.dtype.bits;
     return difference ? difference : strcmp(x->name, y->name);
@@ -80,18 +79,12 @@ done:
 }
 
 /* The writer's finish reports a write that failed. */
-weft_status weft_safetensors_begin(const char *path, const weft_tensor *tensors, size_t count,
-                                   const char *const *notes, weft_file_writer *writer) {
-    weft_status status = WEFT_OK;
-    char *text = NULL;
-    WEFT_TRY_IN(weft_safetensors_header(tensors, count, notes, &text), "%s", path);
-    WEFT_TRY(weft_file_begin(path, writer));
-    int64_t length = (int64_t)strlen(text), padded = weft_round_up(length, WEFT_LENGTH_BYTES);
+weft_status weft_safetensors_begin(const char *path, const char *header, weft_file_writer *writer) {
+    WEFT_RETURN_IF(weft_file_begin(path, writer));
+    int64_t length = (int64_t)strlen(header), padded = weft_round_up(length, WEFT_LENGTH_BYTES);
     if (fwrite(&padded, sizeof padded, 1, writer->stream) == 1)
-        (void)fprintf(writer->stream, "%s%*s", text, (int)(padded - length), "");
-done:
-    free(text);
-    return status;
+        (void)fprintf(writer->stream, "%s%*s", header, (int)(padded - length), "");
+    return WEFT_OK;
 }
 
 weft_status weft_safetensors_save(const char *path, const weft_tensor *tensors, size_t count) {
@@ -99,6 +92,7 @@ weft_status weft_safetensors_save(const char *path, const weft_tensor *tensors, 
     weft_status status = WEFT_OK;
     weft_file_writer writer = {0};
     weft_tensor *sorted = NULL;
+    char *header = NULL;
     WEFT_ALLOC(sorted, count);
     for (size_t i = 0; i < count; i++) {
         WEFT_REQUIRE(tensors[i].name, WEFT_E_INVALID, "%s: tensor %zu has no name", path, i);
@@ -106,14 +100,16 @@ weft_status weft_safetensors_save(const char *path, const weft_tensor *tensors, 
                     tensors[i].name);
         sorted[i] = tensors[i];
     }
-    qsort(sorted, count, sizeof *sorted, by_width);
-    WEFT_TRY(weft_safetensors_begin(path, sorted, count, NULL, &writer));
+    qsort(sorted, count, sizeof *sorted, weft_widest_tensor_first);
+    WEFT_TRY_IN(weft_safetensors_header(sorted, count, NULL, &header), "%s", path);
+    WEFT_TRY(weft_safetensors_begin(path, header, &writer));
     for (size_t i = 0; i < count; i++) {
         size_t bytes = weft_tensor_bytes(&sorted[i].tensor);
         if (bytes && fwrite(weft_host_data(&sorted[i].tensor), bytes, 1, writer.stream) != 1)
             break;
     }
 done:
+    free(header);
     free(sorted);
     return weft_file_finish(&writer, status);
 }

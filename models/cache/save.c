@@ -48,7 +48,7 @@ static weft_status start_file(saver *s, const char *path) {
     weft_tensor *tensors = NULL;
     int64_t *shapes = NULL;
     json_t *header = NULL;
-    char *text = NULL;
+    char *text = NULL, *listing = NULL;
     weft_row_ids ids = {0};
     WEFT_TRY(join_ids(s->cache, &ids));
     WEFT_ALLOC(tensors, cached + LEADING_TENSORS + 1);
@@ -74,11 +74,13 @@ static weft_status start_file(saver *s, const char *path) {
             tensors[count++] = weft_host_tensor_of(tensor->name, tensor->dtype, NULL, shape, 3);
         }
     tensors[count++] = bytes_called(WEFT_CACHE_CHECKSUM, NULL, &checksum_bytes);
-    WEFT_TRY(weft_safetensors_begin(path, tensors, count, NULL, &s->writer));
+    WEFT_TRY_IN(weft_safetensors_header(tensors, count, NULL, &listing), "%s", path);
+    WEFT_TRY(weft_safetensors_begin(path, listing, &s->writer));
     for (size_t i = 0; i < LEADING_TENSORS; i++)
         WEFT_TRY(put_tensor(s, &tensors[i]));
 done:
     free(ids.items);
+    free(listing);
     free(text);
     json_decref(header);
     free(shapes);

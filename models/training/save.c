@@ -16,7 +16,7 @@ const char *const weft_optimizer_prefixes[] = {"master.", "exp_avg.", "exp_avg_s
 
 /* A tensor of a file. It has data if it is copied, and else comes from the state or was drawn. */
 typedef struct item {
-    weft_tensor tensor;
+    weft_tensor tensor; /* First, so that items sort as tensors do. */
     const weft_stored_tensor *stored;
     weft_optimizer_row row;
     bool is_mapped; /* Its data lies in a file. */
@@ -81,13 +81,6 @@ static weft_status list_unchanged(saver *s, const weft_safetensors *shard) {
     return WEFT_OK;
 }
 
-/* So that every tensor is aligned. */
-static int widest_first(const void *a, const void *b) {
-    const weft_tensor *x = &((const item *)a)->tensor, *y = &((const item *)b)->tensor;
-    int difference = y->tensor.dtype.bits - x->tensor.dtype.bits;
-    return difference ? difference : strcmp(x->name, y->name);
-}
-
 static weft_status list_all(saver *s) {
     const weft_trainer *trainer = s->trainer;
     for (size_t i = 0; i < trainer->trained.tensors.count; i++)
@@ -96,7 +89,7 @@ static weft_status list_all(saver *s) {
     for (size_t i = 0; (shard = weft_checkpoint_shard(trainer->model->checkpoint, i)); i++)
         WEFT_RETURN_IF(list_unchanged(s, shard));
     if (s->weights.count)
-        qsort(s->weights.items, s->weights.count, sizeof(item), widest_first);
+        qsort(s->weights.items, s->weights.count, sizeof(item), weft_widest_tensor_first);
     const weft_training_progress *p = &trainer->progress;
     json_t *json =
         json_pack("{ss sI sI sI sI sf ss ss}", "format", WEFT_TRAINING_FORMAT, "steps",
@@ -142,20 +135,15 @@ static weft_status write_item(const saver *s, const item *it, weft_file_writer *
     return s->writes && ferror(writer->stream) ? weft_file_error(writer->path, "write") : WEFT_OK;
 }
 
-/* With no `writer`, it only finds out whether the header could be written. */
-static weft_status begin_file(const saver *s, const char *path, const item_list *list,
-                              weft_file_writer *writer) {
+static weft_status make_header(const saver *s, const item_list *list, char **out) {
     weft_status status = WEFT_OK;
     weft_tensor *tensors = NULL;
-    char *header = NULL;
     WEFT_ALLOC(tensors, list->count);
     for (size_t i = 0; i < list->count; i++)
         tensors[i] = list->items[i].tensor;
     const char *notes[] = {"format", "pt", WEFT_TRAINING_NOTE, s->note, NULL};
-    status = writer ? weft_safetensors_begin(path, tensors, list->count, notes, writer)
-                    : weft_safetensors_header(tensors, list->count, notes, &header);
+    status = weft_safetensors_header(tensors, list->count, notes, out);
 done:
-    free(header);
     free(tensors);
     return status;
 }
@@ -163,11 +151,15 @@ done:
 static weft_status write_file(const saver *s, const char *path, const item_list *list) {
     weft_status status = WEFT_OK;
     weft_file_writer writer = {0};
-    if (s->writes)
-        WEFT_TRY(begin_file(s, path, list, &writer));
+    char *header = NULL;
+    if (s->writes) {
+        WEFT_TRY_IN(make_header(s, list, &header), "%s", path);
+        WEFT_TRY(weft_safetensors_begin(path, header, &writer));
+    }
     for (size_t i = 0; i < list->count; i++)
         WEFT_TRY(write_item(s, &list->items[i], &writer));
 done:
+    free(header);
     return weft_file_finish_durably(&writer, status);
 }
 
@@ -181,10 +173,13 @@ static void release(saver *s) {
 weft_status weft_check_checkpoint_size(weft_trainer *trainer) {
     weft_status status = WEFT_OK;
     saver s = {trainer};
+    char *optimizer = NULL, *weights = NULL;
     WEFT_TRY(list_all(&s));
-    WEFT_TRY(begin_file(&s, NULL, &s.optimizer, NULL));
-    WEFT_TRY(begin_file(&s, NULL, &s.weights, NULL));
+    WEFT_TRY(make_header(&s, &s.optimizer, &optimizer));
+    WEFT_TRY(make_header(&s, &s.weights, &weights));
 done:
+    free(optimizer);
+    free(weights);
     release(&s);
     return weft_status_wrap(status, "this model's checkpoints could not be saved");
 }
