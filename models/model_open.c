@@ -1,6 +1,7 @@
 /* Tells what a path holds, and makes a model of it. */
 #include "base/dtype.h"
 #include "base/file.h"
+#include "base/fp8_recipes.h"
 #include "models/architectures/translation.h"
 #include "models/model.h"
 #include "models/tokenizer/scan.h"
@@ -208,7 +209,7 @@ weft_status weft_model_fill_catalog(weft_model *model) {
 }
 
 static weft_status choose_fp8(weft_description *description, const weft_model_options *options) {
-    static const char *const recipes[] = {"current", "delayed", "mxfp8"};
+    static const char *const recipes[] = {WEFT_FP8_RECIPE_NAMES};
     if (!options->fp8) {
         WEFT_EXPECT(!options->fp8_forward_only, WEFT_E_INVALID,
                     "an FP8 forward pass needs a recipe");

@@ -2,6 +2,7 @@
 #include "graph/ops/attention_node.h"
 #include "graph/ops/attention_sharding.h"
 
+#include "base/fp8_recipes.h"
 #include "graph/ops/attention_gradient.h"
 #include "graph/ops/attention_reference.h"
 #include "graph/ops/cache.h"
@@ -153,7 +154,7 @@ static weft_status explain_packing_fault(const weft_call *call, int64_t index) {
 }
 
 static const char *const softmaxes[] = {"vanilla", "off_by_one", "learnable", NULL};
-static const char *const fp8_recipes[] = {"none", "current", "delayed", "mxfp8", NULL};
+static const char *const fp8_recipes[] = {"none", WEFT_FP8_RECIPE_NAMES, NULL};
 
 // clang-format off
 #define SHARED_ATTRS                                                                          \
