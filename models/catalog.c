@@ -180,9 +180,9 @@ weft_status weft_catalog_computed(weft_catalog *catalog, const weft_computed_req
         *out = catalog->entries.items[known];
         return WEFT_OK;
     }
-    WEFT_EXPECT(request->count <= WEFT_MAX_FREQUENCIES, WEFT_E_RANGE,
-                "\"%s\" would have %" PRId64 " entries, and the limit is %d", request->name,
-                request->count, WEFT_MAX_FREQUENCIES);
+    WEFT_EXPECT(request->count <= request->most, WEFT_E_RANGE,
+                "\"%s\" would have %" PRId64 " entries, and the limit is %" PRId64, request->name,
+                request->count, request->most);
     weft_catalog_entry *entry = weft_arena_alloc(&catalog->arena, sizeof *entry);
     float *values = weft_arena_alloc(&catalog->arena, (size_t)request->count * sizeof *values);
     const char *name = weft_arena_format(&catalog->arena, "computed.%zu.%s",

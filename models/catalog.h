@@ -61,7 +61,7 @@ weft_dtype weft_quantisation_encoding(const weft_quantisation *quantisation);
 /* An f32 vector that follows from the description. Its `settings` identify it. */
 typedef struct weft_computed_request {
     const char *name;
-    int64_t count;
+    int64_t count, most; /* A larger count is refused. */
     double (*element)(const void *settings, int64_t index);
     const void *settings;
 } weft_computed_request;

@@ -3,6 +3,8 @@
 #include "models/builder.h"
 #include "models/parts/softmax.h"
 
+enum { MOST_HEADS = 4096 }; /* That are expanded, since each takes memory as the model opens. */
+
 typedef struct latent_attention {
     int64_t heads, plain_width, rope_width, value_width;
     int64_t latent_width, q_latent_width; /* The second is 0 if queries come from the stream. */
@@ -98,7 +100,7 @@ static double one(const void *settings, int64_t index) {
 
 static weft_value for_each_head(weft_model_builder *builder, const latent_attention *part,
                                 weft_value x) {
-    weft_computed_request request = {"ones", part->heads, one, part};
+    weft_computed_request request = {"ones", part->heads, MOST_HEADS, one, part};
     weft_value ones = weft_build_computed(builder, &request, builder->form.dtype);
     ones = WEFT_APPLY(builder->graph, "reshape", WEFT_IN("x", ones),
                       WEFT_INTS("shape", part->heads, 1));

@@ -110,7 +110,8 @@ weft_value weft_rope_part_build(weft_model_builder *builder, const weft_rope_par
         return x;
     weft_value frequencies = WEFT_NO_VALUE;
     if (rope->scaling != WEFT_ROPE_PLAIN) {
-        weft_computed_request request = {"inv_freq", rope->width / 2, scaled_frequency, rope};
+        weft_computed_request request = {"inv_freq", rope->width / 2, WEFT_MAX_FREQUENCIES,
+                                         scaled_frequency, rope};
         frequencies = weft_build_computed(builder, &request, WEFT_F32);
     }
     return WEFT_APPLY(

@@ -18,7 +18,9 @@ static double on_diagonal(const void *experts, int64_t index) {
 static weft_value choices(weft_model_builder *builder, const weft_router *router) {
     weft_graph *graph = builder->graph;
     int64_t experts = *router->experts;
-    weft_computed_request request = {"identity", experts * experts, on_diagonal, router->experts};
+    weft_computed_request request = {"identity", experts * experts,
+                                     (int64_t)WEFT_MAX_EXPERTS * WEFT_MAX_EXPERTS, on_diagonal,
+                                     router->experts};
     weft_value table = weft_build_computed(builder, &request, WEFT_F32);
     table = WEFT_APPLY(graph, "reshape", WEFT_IN("x", table), WEFT_INTS("shape", experts, experts));
     weft_value slots =

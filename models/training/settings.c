@@ -40,6 +40,8 @@ weft_status weft_check_training(const weft_training *s) {
         WEFT_EXPECT(s->frozen && s->frozen[i], WEFT_E_INVALID, "frozen pattern %zu is null", i + 1);
     WEFT_EXPECT(s->folder ? *s->folder : !s->resume, WEFT_E_INVALID,
                 "checkpoints need the name of a folder");
+    WEFT_EXPECT(!s->folder || !s->data_id || weft_json_can_hold(s->data_id), WEFT_E_INVALID,
+                "data_id must be UTF-8, since checkpoints hold it");
     return WEFT_OK;
 }
 

@@ -49,6 +49,19 @@ static void padding_enters_no_part_of_the_loss(void **state) {
     close_model(one);
 }
 
+/* Tokens that choose every expert load them evenly, which gives exactly 1. */
+static void balance_is_counted_among_as_many_experts_as_real_models_have(void **state) {
+    (void)state;
+    const char *path =
+        save_description(source_path("examples/sink-sparse-moe.json"),
+                         FEED_FORWARD("'experts':256,'width':2,'routing':{'top_k':256}"));
+    test_model opened =
+        open_model_on("reference", 1, path, (weft_model_options){.random_weights = true});
+    weft_example example = example_at(0, 3);
+    assert_near(first_step(opened, with_all_parts(1), &example, 1).balance_loss, 1, 1e-5);
+    close_model(opened);
+}
+
 static void packed_documents_are_as_if_alone(void **state) {
     test_model opened =
         open_model_on("reference", 2, fixture_model(*state), (weft_model_options){0});
@@ -178,6 +191,9 @@ static void bad_settings_and_examples_are_refused(void **state) {
     ASSERT_REFUSED(balance_weight, 1, WEFT_E_INVALID, "no experts");
     ASSERT_REFUSED(indexer_weight, 1, WEFT_E_INVALID, "no indexer");
     ASSERT_REFUSED(resume, true, WEFT_E_INVALID, "folder");
+    settings.folder = scratch_path("unused");
+    ASSERT_REFUSED(data_id, "caf\xE9", WEFT_E_INVALID, "data_id must be UTF-8");
+    settings.folder = NULL;
     weft_trainer *trainer = new_trainer(opened.model, settings);
     settings.frozen_count = 1;
     ASSERT_REFUSED(frozen, (const char *[]){"mlp"}, WEFT_E_NOT_FOUND, "\"mlp\" freezes nothing");
@@ -239,6 +255,7 @@ static void trainings_on_other_rank_counts_leave_nothing_behind(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(padding_enters_no_part_of_the_loss),
+        cmocka_unit_test(balance_is_counted_among_as_many_experts_as_real_models_have),
         FOR(packed_documents_are_as_if_alone, "gpt2"),
         FOR(packed_documents_are_as_if_alone, "gpt_oss"),
         FOR(packed_documents_are_as_if_alone, "glm_moe_dsa"),
