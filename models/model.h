@@ -10,10 +10,11 @@
 struct weft_model {
     weft_context *context;
     weft_dtype dtype;
-    const char *path;   /* The config or the description, for messages. */
-    const char *folder; /* Of the checkpoint, or where one was looked for. */
-    bool names_folder;  /* It is more than the place where a lone file happens to lie. */
-    bool has_config;    /* The path is a config, and no description. */
+    const char *path;            /* The config or the description, for messages. */
+    const char *folder;          /* Of the checkpoint, or where one was looked for. */
+    const char *generation_path; /* Where its generation_config.json was looked for. */
+    bool names_folder;           /* It is more than the place where a lone file happens to lie. */
+    bool has_config;             /* The path is a config, and no description. */
     bool random_weights;
     uint64_t seed;
     weft_checkpoint *checkpoint;

@@ -129,7 +129,8 @@ static weft_status read_generation_config(weft_model *model, const char *folder,
                                           json_t *description) {
     weft_status status = WEFT_OK;
     json_t *json = NULL;
-    const char *path = path_in(&model->arena, folder, "generation_config.json");
+    const char *path = model->generation_path =
+        path_in(&model->arena, folder, "generation_config.json");
     WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
     bool is_there = false;
     WEFT_TRY(weft_file_exists(path, &is_there));

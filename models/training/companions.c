@@ -80,36 +80,42 @@ done:
     return status;
 }
 
+/* Does nothing if there is no such file. */
+static weft_status copy(const char *from, const char *to) {
+    bool is_there = false;
+    weft_bytes content = {0};
+    WEFT_RETURN_IF(from && to ? weft_file_exists(from, &is_there) : weft_out_of_memory());
+    if (!is_there)
+        return WEFT_OK;
+    WEFT_RETURN_IF(weft_file_read(from, LARGEST_FILE, &content));
+    weft_status status = put(to, content);
+    free(content.data);
+    return status;
+}
+
 weft_status weft_save_companions(const weft_model *model, const char *folder) {
-    static const char *const names[] = {"config.json",
-                                        "generation_config.json",
-                                        "tokenizer.json",
-                                        "tokenizer_config.json",
-                                        "special_tokens_map.json",
-                                        "added_tokens.json",
-                                        "chat_template.jinja",
-                                        "tokenizer.model",
-                                        "vocab.json",
-                                        "merges.txt"};
+    static const char *const tokenizer_files[] = {"tokenizer.json",
+                                                  "tokenizer_config.json",
+                                                  "special_tokens_map.json",
+                                                  "added_tokens.json",
+                                                  "chat_template.jinja",
+                                                  "tokenizer.model",
+                                                  "vocab.json",
+                                                  "merges.txt"};
     weft_status status = WEFT_OK;
     weft_arena arena = {0};
-    weft_bytes content = {0};
-    for (size_t i = 0; i < WEFT_COUNT(names); i++) {
-        const char *from = weft_arena_format(&arena, "%s/%s", model->folder, names[i]);
-        const char *to = weft_arena_format(&arena, "%s/%s", folder, names[i]);
-        WEFT_REQUIRE(from && to, WEFT_E_MEMORY, "out of memory");
-        bool is_there = true;
-        WEFT_TRY(i > 0 ? weft_file_exists(from, &is_there) : WEFT_OK);
-        if (!is_there)
-            continue;
-        WEFT_TRY(i == 0 ? make_config(model, &content)
-                        : weft_file_read(from, LARGEST_FILE, &content));
-        WEFT_TRY(put(to, content));
-        free(content.data);
-        content.data = NULL;
-    }
+    weft_bytes config = {0};
+    const char *path = weft_arena_format(&arena, "%s/config.json", folder);
+    WEFT_REQUIRE(path, WEFT_E_MEMORY, "out of memory");
+    WEFT_TRY(make_config(model, &config));
+    WEFT_TRY(put(path, config));
+    WEFT_TRY(copy(model->generation_path,
+                  weft_arena_format(&arena, "%s/generation_config.json", folder)));
+    for (size_t i = 0; i < WEFT_COUNT(tokenizer_files); i++)
+        WEFT_TRY(copy(weft_arena_format(&arena, "%s/%s", model->folder, tokenizer_files[i]),
+                      weft_arena_format(&arena, "%s/%s", folder, tokenizer_files[i])));
 done:
-    free(content.data);
+    free(config.data);
     weft_arena_release(&arena);
     return status;
 }

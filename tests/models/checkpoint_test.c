@@ -135,6 +135,24 @@ static void a_tied_head_stays_tied_and_the_config_says_f32(void **state) {
     assert_contains(read_whole(scratch_path("tied/config.json")), "\"float32\"");
 }
 
+static void end_tokens_are_kept_when_the_weights_lay_elsewhere(void **state) {
+    (void)state;
+    const char *folder = copy_model("llama_biased", "{}");
+    const char *weights = copy_model("llama_biased", "{}");
+    patch_json(text_of("%s/generation_config.json", folder), "{'eos_token_id':5}");
+    patch_json(text_of("%s/generation_config.json", weights), "{'eos_token_id':6}");
+    test_model opened =
+        open_model_on("reference", 1, folder, (weft_model_options){.checkpoint = weights});
+    assert_int_equal(weft_model_end_ids(opened.model).ids[0], 5);
+    weft_trainer *trainer = new_trainer(opened.model, saving_to(scratch_path("ends")));
+    assert_ok(weft_trainer_save(trainer));
+    weft_trainer_destroy(trainer);
+    close_model(opened);
+    opened = open_model(scratch_path("ends"));
+    assert_int_equal(weft_model_end_ids(opened.model).ids[0], 5);
+    close_model(opened);
+}
+
 static weft_status try_to_resume(const char *fixture, weft_training settings) {
     test_model opened = open_model(fixture_model(fixture));
     weft_trainer *trainer = NULL;
@@ -203,6 +221,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(quantised_and_frozen_tensors_keep_their_bytes),
         cmocka_unit_test(a_tied_head_stays_tied_and_the_config_says_f32),
+        cmocka_unit_test(end_tokens_are_kept_when_the_weights_lay_elsewhere),
         cmocka_unit_test(another_run_is_neither_overwritten_nor_resumed),
         cmocka_unit_test(a_checkpoint_of_the_first_format_resumes),
     };
