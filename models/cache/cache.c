@@ -105,7 +105,7 @@ weft_status weft_cache_note_ids(weft_cache *cache, size_t row, weft_tokens token
     size_t length = (size_t)cache->lengths[row];
     WEFT_RETURN_IF(WEFT_RESERVE(ids, length + tokens.count));
     if (tokens.count)
-        memmove(ids->items + length, tokens.ids, tokens.count * sizeof *tokens.ids);
+        memcpy(ids->items + length, tokens.ids, tokens.count * sizeof *tokens.ids);
     return WEFT_OK;
 }
 

@@ -15,6 +15,7 @@ typedef struct reader {
     weft_chunk_row *rows;
     int64_t *counts; /* Of each row of the cache. */
     int64_t read, total;
+    weft_arena arena;
 } reader;
 
 static weft_status check_row(const weft_cache *cache, size_t row, weft_tokens tokens) {
@@ -23,13 +24,28 @@ static weft_status check_row(const weft_cache *cache, size_t row, weft_tokens to
     return weft_model_check_length(model, cache->lengths[row] + (int64_t)tokens.count);
 }
 
+/* Reads on from copies, since the caller's ids may be the cache's own, which growing moves. */
+static weft_status copy_tokens(reader *r) {
+    const weft_cache *cache = r->reading.cache;
+    weft_tokens *rows = weft_arena_copy(&r->arena, r->reading.tokens, cache->rows * sizeof *rows);
+    if (!rows)
+        return weft_out_of_memory();
+    for (size_t row = 0; row < cache->rows; row++) {
+        WEFT_RETURN_IF(weft_status_wrap(check_row(cache, row, rows[row]), "row %zu", row));
+        rows[row].ids =
+            weft_arena_copy(&r->arena, rows[row].ids, rows[row].count * sizeof(int32_t));
+        if (!rows[row].ids)
+            return weft_out_of_memory();
+    }
+    r->reading.tokens = rows;
+    return WEFT_OK;
+}
+
 static weft_status take_rows(reader *r) {
     weft_reading *reading = &r->reading;
     weft_cache *cache = reading->cache;
     for (size_t row = 0; row < cache->rows; row++) {
         int64_t count = (int64_t)reading->tokens[row].count;
-        WEFT_RETURN_IF(
-            weft_status_wrap(check_row(cache, row, reading->tokens[row]), "row %zu", row));
         WEFT_EXPECT(!reading->losses || reading->losses[row] || count < 2, WEFT_E_INVALID,
                     "row %zu has nowhere to put its losses", row);
         WEFT_RETURN_IF(weft_cache_note_ids(cache, row, reading->tokens[row]));
@@ -99,6 +115,7 @@ static weft_status read_all(weft_reading reading, size_t count, const weft_read_
                  reading.tokens ? count : 0);
     WEFT_ALLOC(r.rows, count);
     WEFT_ALLOC(r.counts, count);
+    WEFT_TRY(copy_tokens(&r));
     WEFT_TRY(take_rows(&r));
     WEFT_TRY_IN(weft_status_copy(store->model->no_weights), "%s", store->model->path);
     WEFT_TRY(read_chunks(&r));
@@ -106,6 +123,7 @@ done:
     weft_runner_rest(&store->runner);
     free(r.rows);
     free(r.counts);
+    weft_arena_release(&r.arena);
     return weft_fail_together(store->model->context, status);
 }
 

@@ -49,6 +49,25 @@ static void truncating_leaves_a_fork_whole(void **state) {
     close_model(opened);
 }
 
+/* The ids that are read lie in an array that the reading moves. */
+static void rows_may_read_the_tokens_of_their_own_cache(void **state) {
+    (void)state;
+    enum { LENGTH = 24 };
+    test_model opened = open_on(1, "llama_biased");
+    int32_t ids[2 * LENGTH];
+    make_up_ids(ids, LENGTH, 1);
+    memcpy(ids + LENGTH, ids, LENGTH * sizeof *ids);
+    weft_cache *cache = new_cache(opened.model, 2);
+    assert_ok(weft_cache_read(cache, (weft_tokens[]){{ids, LENGTH}, {ids, 1}}, 2, NULL, NULL));
+    weft_tokens own = weft_cache_tokens(cache, 0);
+    weft_tokens both[] = {own, {own.ids + 1, LENGTH - 1}};
+    assert_ok(weft_cache_read(cache, both, 2, NULL, NULL));
+    assert_memory_equal(weft_cache_tokens(cache, 0).ids, ids, sizeof ids);
+    assert_memory_equal(weft_cache_tokens(cache, 1).ids, ids, LENGTH * sizeof *ids);
+    weft_cache_destroy(cache);
+    close_model(opened);
+}
+
 static void a_window_bounds_the_cache_and_how_far_it_is_cut(void **state) {
     (void)state;
     test_model opened = open_on(1, "mistral");
@@ -182,6 +201,7 @@ int main(void) {
         cmocka_unit_test(forks_share_pages_and_then_part),
         FOR(truncating_leaves_a_fork_whole, "llama_biased"),
         FOR(truncating_leaves_a_fork_whole, "glm_moe_dsa"),
+        cmocka_unit_test(rows_may_read_the_tokens_of_their_own_cache),
         cmocka_unit_test(a_window_bounds_the_cache_and_how_far_it_is_cut),
         cmocka_unit_test(it_grows_on_demand_and_reuses_what_is_cleared),
         cmocka_unit_test(a_growth_that_fails_gives_back_what_it_took),
