@@ -79,18 +79,25 @@ static int64_t bytes_to_draw(const weft_catalog_entry *entry) {
 }
 
 /* The parts lie as kernels want them, so the CPU uses them in place. */
-static weft_status place(weft_catalog *catalog, weft_catalog_entry *entry, char *memory) {
-    if (!weft_is_quantised(entry->storage)) {
-        for (size_t i = 0; entry->role != WEFT_ROLE_COMPUTED && i < entry->part_count; i++)
-            entry->parts[i].codes.data = memory + i * weft_tensor_bytes(&entry->parts[i].codes);
-        return WEFT_OK;
+static void place(weft_catalog_entry *entry, char *memory) {
+    if (entry->random) {
+        weft_random_matrix_place(
+            entry->random,
+            weft_quantised_layout_of(entry->storage, rows_of(entry), entry->part_shape[1]), memory);
+        return;
     }
-    entry->random = weft_arena_alloc(&catalog->arena, sizeof *entry->random);
-    if (!entry->random)
-        return weft_out_of_memory();
-    weft_random_matrix_place(
-        entry->random,
-        weft_quantised_layout_of(entry->storage, rows_of(entry), entry->part_shape[1]), memory);
+    for (size_t i = 0; entry->role != WEFT_ROLE_COMPUTED && i < entry->part_count; i++)
+        entry->parts[i].codes.data = memory + i * weft_tensor_bytes(&entry->parts[i].codes);
+}
+
+/* Before the mapping, which tells a later call that all is in place. */
+static weft_status allot_matrices(weft_catalog *catalog) {
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        weft_catalog_entry *entry = catalog->entries.items[i];
+        if (weft_is_quantised(entry->storage) && !entry->random &&
+            !(entry->random = weft_arena_alloc(&catalog->arena, sizeof *entry->random)))
+            return weft_out_of_memory();
+    }
     return WEFT_OK;
 }
 
@@ -112,6 +119,7 @@ static weft_status too_large(double bytes) {
 weft_status weft_catalog_place_random(weft_catalog *catalog) {
     if (catalog->drawn)
         return WEFT_OK;
+    WEFT_RETURN_IF(allot_matrices(catalog));
     weft_drawn_bytes parts = weft_catalog_drawn_bytes(catalog);
     double bytes = parts.shared + parts.common;
     char *next = bytes < 0x1p62 ? mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE,
@@ -122,7 +130,7 @@ weft_status weft_catalog_place_random(weft_catalog *catalog) {
     catalog->drawn = next;
     catalog->drawn_bytes = (size_t)bytes;
     for (size_t i = 0; i < catalog->entries.count; i++) {
-        WEFT_RETURN_IF(place(catalog, catalog->entries.items[i], next));
+        place(catalog->entries.items[i], next);
         next += bytes_to_draw(catalog->entries.items[i]);
     }
     return WEFT_OK;
