@@ -206,64 +206,6 @@ weft_status weft_catalog_computed(weft_catalog *catalog, const weft_computed_req
                           (int64_t)catalog->entries.count - 1);
 }
 
-static weft_status refuse_unused(const weft_catalog *catalog, const char *name) {
-    const char *file = NULL;
-    WEFT_EXPECT(!weft_checkpoint_find(catalog->checkpoint, name, &file) ||
-                    weft_table_get_name(&catalog->used_tensors, name) >= 0,
-                WEFT_E_SHAPE, "%s: tensor \"%s\" would go unused", file, name);
-    return WEFT_OK;
-}
-
-static const char *weight_suffix(const char *name) {
-    const char *suffix = strrchr(name, '.');
-    return suffix && strcmp(suffix, ".weight") == 0 ? suffix : NULL;
-}
-
-/* Tables that some checkpoints save although the settings imply them. */
-static bool is_buffer(const char *name) {
-    static const char *const endings[] = {".inv_freq", ".cos_cached", ".sin_cached", ".attn.bias",
-                                          ".attn.masked_bias"};
-    for (size_t i = 0; i < WEFT_COUNT(endings); i++) {
-        size_t length = strlen(name), ending = strlen(endings[i]);
-        if (length >= ending && strcmp(name + length - ending, endings[i]) == 0)
-            return true;
-    }
-    return false;
-}
-
-weft_status weft_catalog_refuse_unused_under(const weft_catalog *catalog, const char *prefix,
-                                             size_t length, bool only_weights) {
-    const weft_safetensors *shard;
-    for (size_t index = 0; (shard = weft_checkpoint_shard(catalog->checkpoint, index)); index++) {
-        size_t count = 0;
-        const weft_tensor *tensors = weft_safetensors_tensors(shard, &count);
-        for (size_t i = 0; i < count; i++) {
-            const char *name = tensors[i].name;
-            bool matters = only_weights ? weight_suffix(name) != NULL : !is_buffer(name);
-            if (matters && strncmp(name, prefix, length) == 0)
-                WEFT_RETURN_IF(refuse_unused(catalog, name));
-        }
-    }
-    return WEFT_OK;
-}
-
-static weft_status refuse_bias_beside(weft_catalog *catalog, const char *name) {
-    const char *suffix = weight_suffix(name);
-    if (!suffix)
-        return WEFT_OK;
-    const char *bias = weft_arena_format(&catalog->arena, "%.*s.bias", (int)(suffix - name), name);
-    return bias ? refuse_unused(catalog, bias) : weft_out_of_memory();
-}
-
-weft_status weft_catalog_refuse_unused_biases(weft_catalog *catalog) {
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        const weft_catalog_entry *entry = catalog->entries.items[i];
-        for (size_t part = 0; entry->role != WEFT_ROLE_COMPUTED && part < entry->part_count; part++)
-            WEFT_RETURN_IF(refuse_bias_beside(catalog, entry->origins[part].name));
-    }
-    return WEFT_OK;
-}
-
 weft_status weft_catalog_bind(const weft_catalog *catalog, weft_weights *weights) {
     for (size_t i = 0; i < catalog->entries.count; i++) {
         const weft_catalog_entry *entry = catalog->entries.items[i];

@@ -69,8 +69,8 @@ typedef struct weft_computed_request {
 /* The stored tensor that a part is, or is one expert of. */
 typedef struct weft_part_origin {
     const char *name;
-    int64_t stack,
-        place; /* The tensor's experts, or 0 if it has no such axis, and which this is. */
+    int64_t stack; /* The tensor's experts, or 0 if it has no such axis. */
+    int64_t place; /* Which of them this is. */
 } weft_part_origin;
 
 typedef struct weft_catalog_entry {
@@ -104,9 +104,8 @@ static inline bool weft_has_scales(const weft_scaled_matrix *part) {
 }
 
 typedef struct weft_catalog {
-    const weft_checkpoint
-        *checkpoint; /* Or null; then every plain tensor has the dtype `storage`. */
-    weft_dtype storage;
+    const weft_checkpoint *checkpoint; /* Or null. */
+    weft_dtype storage;                /* Of every plain tensor, if there is no checkpoint. */
     weft_quantisation quantisation;
     bool shares_experts, shares_vocabulary, shares_matrices; /* Among the ranks. */
     WEFT_ARRAY(weft_catalog_entry *) entries;
@@ -124,14 +123,6 @@ weft_status weft_catalog_stored(weft_catalog *catalog, const weft_stored_request
                                 const weft_catalog_entry **out);
 weft_status weft_catalog_computed(weft_catalog *catalog, const weft_computed_request *request,
                                   const weft_catalog_entry **out);
-
-/* Refuses the checkpoint if no entry uses a tensor, or only a ".weight", whose name starts with
- * `length` bytes of `prefix`. */
-weft_status weft_catalog_refuse_unused_under(const weft_catalog *catalog, const char *prefix,
-                                             size_t length, bool only_weights);
-
-/* The same for the ".bias" beside each ".weight" that is in use. */
-weft_status weft_catalog_refuse_unused_biases(weft_catalog *catalog);
 
 /* Gives random data to the entries of a catalog without a checkpoint. A tensor's values depend on
  * the seed and its name alone. */

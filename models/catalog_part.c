@@ -7,9 +7,8 @@
 /* A stored tensor as one part needs it. */
 typedef struct wanted {
     const char *name;
-    int64_t stack,
-        place; /* The size of a first axis of experts, or 0, and the part's index on it. */
-    int rank;  /* These two leave out that axis. */
+    int64_t stack, place; /* As in weft_part_origin. */
+    int rank;             /* These two leave out the axis of experts. */
     int64_t shape[3];
 } wanted;
 
