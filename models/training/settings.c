@@ -13,7 +13,7 @@ weft_status weft_training_defaults(weft_training *settings) {
     return weft_status_wrap(weft_struct_write(settings, &defaults, sizeof defaults), "settings");
 }
 
-weft_status weft_check_training(const weft_training *s) {
+static weft_status check_values(const weft_training *s) {
     const struct {
         const char *name;
         double value, least, most;
@@ -43,6 +43,38 @@ weft_status weft_check_training(const weft_training *s) {
     WEFT_EXPECT(!s->folder || !s->data_id || weft_json_can_hold(s->data_id), WEFT_E_INVALID,
                 "data_id must be UTF-8, since checkpoints hold it");
     return WEFT_OK;
+}
+
+static weft_status check_parts(const weft_trainer *trainer) {
+    const weft_description *description = &trainer->model->description;
+    bool has_experts = false, has_indexer = false;
+    for (int64_t i = 0; i < description->layer_count; i++) {
+        const weft_block *attention = &description->layers[i]->attention;
+        has_experts |= description->layers[i]->feed_forward.kind == &weft_experts_feed_forward;
+        has_indexer |= attention->kind->selection(attention->settings) == WEFT_OWN_SELECTION;
+    }
+    WEFT_EXPECT(has_experts || trainer->settings.balance_weight == 0, WEFT_E_INVALID,
+                "%s has no experts, and so no balance loss", trainer->model->path);
+    WEFT_EXPECT(has_indexer || trainer->settings.indexer_weight == 0, WEFT_E_INVALID,
+                "%s has no indexer, and so no indexer loss", trainer->model->path);
+    return WEFT_OK;
+}
+
+weft_status weft_trainer_take_settings(weft_trainer *trainer, const weft_training *given) {
+    weft_training *settings = &trainer->settings;
+    settings->size = sizeof *settings;
+    WEFT_RETURN_IF(weft_training_defaults(settings));
+    WEFT_RETURN_IF(weft_options_read(settings, sizeof *settings, given));
+    WEFT_RETURN_IF(check_values(settings));
+    WEFT_RETURN_IF(check_parts(trainer));
+    WEFT_RETURN_IF(weft_trained_choose(trainer->model, settings, &trainer->trained));
+    settings->frozen = NULL;
+    settings->frozen_count = 0;
+    const char *folder = settings->folder;
+    settings->folder = folder ? weft_arena_format(&trainer->arena, "%s", folder) : NULL;
+    settings->data_id =
+        weft_arena_format(&trainer->arena, "%s", settings->data_id ? settings->data_id : "");
+    return settings->data_id && !folder == !settings->folder ? WEFT_OK : weft_out_of_memory();
 }
 
 double weft_learning_rate(const weft_training *s, int64_t step) {

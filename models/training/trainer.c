@@ -1,4 +1,3 @@
-#include "models/forecast.h"
 #include "models/training/checkpoint.h"
 #include "models/training/histories.h"
 #include "models/training/tensors.h"
@@ -8,8 +7,8 @@
 
 static const double FIRST_F16_SCALE = 4096;
 
-static weft_graph_form form_of(const weft_trainer *trainer, weft_micro_shape shape, bool learns,
-                               weft_training_form *training) {
+weft_graph_form weft_trainer_form(const weft_trainer *trainer, weft_micro_shape shape, bool learns,
+                                  weft_training_form *training) {
     *training =
         (weft_training_form){trainer->trained.trains, .examples = shape.examples,
                              .documents = shape.documents, .data_groups = trainer->data_groups};
@@ -26,7 +25,7 @@ static weft_graph_form form_of(const weft_trainer *trainer, weft_micro_shape sha
 weft_status weft_build_training(weft_trainer *trainer, weft_micro_shape shape, bool learns,
                                 weft_graph **out) {
     weft_training_form training;
-    weft_graph_form form = form_of(trainer, shape, learns, &training);
+    weft_graph_form form = weft_trainer_form(trainer, shape, learns, &training);
     return weft_build_model(&trainer->model->description, &trainer->model->catalog, &form, out);
 }
 
@@ -43,38 +42,6 @@ weft_status weft_trainer_check_whole(const weft_trainer *trainer) {
     return WEFT_OK;
 }
 
-static weft_status check_parts(const weft_trainer *trainer) {
-    const weft_description *description = &trainer->model->description;
-    bool has_experts = false, has_indexer = false;
-    for (int64_t i = 0; i < description->layer_count; i++) {
-        const weft_block *attention = &description->layers[i]->attention;
-        has_experts |= description->layers[i]->feed_forward.kind == &weft_experts_feed_forward;
-        has_indexer |= attention->kind->selection(attention->settings) == WEFT_OWN_SELECTION;
-    }
-    WEFT_EXPECT(has_experts || trainer->settings.balance_weight == 0, WEFT_E_INVALID,
-                "%s has no experts, and so no balance loss", trainer->model->path);
-    WEFT_EXPECT(has_indexer || trainer->settings.indexer_weight == 0, WEFT_E_INVALID,
-                "%s has no indexer, and so no indexer loss", trainer->model->path);
-    return WEFT_OK;
-}
-
-static weft_status take_settings(weft_trainer *trainer, const weft_training *given) {
-    weft_training *settings = &trainer->settings;
-    settings->size = sizeof *settings;
-    WEFT_RETURN_IF(weft_training_defaults(settings));
-    WEFT_RETURN_IF(weft_options_read(settings, sizeof *settings, given));
-    WEFT_RETURN_IF(weft_check_training(settings));
-    WEFT_RETURN_IF(check_parts(trainer));
-    WEFT_RETURN_IF(weft_trained_choose(trainer->model, settings, &trainer->trained));
-    settings->frozen = NULL;
-    settings->frozen_count = 0;
-    const char *folder = settings->folder;
-    settings->folder = folder ? weft_arena_format(&trainer->arena, "%s", folder) : NULL;
-    settings->data_id =
-        weft_arena_format(&trainer->arena, "%s", settings->data_id ? settings->data_id : "");
-    return settings->data_id && !folder == !settings->folder ? WEFT_OK : weft_out_of_memory();
-}
-
 /* A training graph may have computed parameters that no other has, so one is built first. */
 static weft_status bind_weights(weft_trainer *trainer) {
     weft_graph *graph = NULL;
@@ -86,7 +53,7 @@ static weft_status bind_weights(weft_trainer *trainer) {
 static weft_status set_up(weft_trainer *trainer, const weft_training *settings) {
     weft_status status = WEFT_OK;
     weft_resumable saved = {0};
-    WEFT_TRY(take_settings(trainer, settings));
+    WEFT_TRY(weft_trainer_take_settings(trainer, settings));
     WEFT_TRY(bind_weights(trainer));
     if (trainer->settings.folder)
         WEFT_TRY(weft_open_training_folder(trainer, &saved));
@@ -105,77 +72,9 @@ done:
     return status;
 }
 
-static weft_trainer empty_trainer(weft_model *model) {
+weft_trainer weft_empty_trainer(weft_model *model) {
     return (weft_trainer){model, .data_groups = weft_context_settings(model->context)->data_groups,
                           .lock = -1, .saved_steps = -1};
-}
-
-/* The graph of a micro-batch already has the weights and their gradients. */
-static int64_t optimizer_bytes(const weft_trained *trained) {
-    int64_t rows = 0;
-    for (const weft_trained_entry *e = trained->entries;
-         e < trained->entries + trained->entry_count; e++)
-        rows += weft_entry_elements(e->entry) * (WEFT_OPTIMIZER_ROWS - !e->working);
-    return rows * (int64_t)sizeof(float);
-}
-
-enum { RECOMPUTE, ONE_EXAMPLE }; /* The remedies. */
-
-typedef struct training_job {
-    const weft_training *settings;
-    size_t examples;
-    int64_t length;
-} training_job;
-
-static void dismiss(weft_trainer *trainer) {
-    weft_trained_release(&trainer->trained);
-    weft_arena_release(&trainer->arena);
-}
-
-/* Which weights are their own master depends on the stand-in's dtype and layout. */
-static weft_status foresee_training(const void *user, unsigned applied, weft_model *stand_in) {
-    weft_status status = WEFT_OK;
-    const training_job *job = user;
-    weft_trainer trainer = empty_trainer(stand_in);
-    weft_micro_batch batch = {0};
-    WEFT_TRY(take_settings(&trainer, job->settings));
-    int64_t at_once = applied >> ONE_EXAMPLE & 1 ? 1 : trainer.settings.micro_batch_size;
-    int64_t rows = weft_micro_rows(stand_in, at_once, job->examples);
-    weft_micro_shape shape = {rows, job->length, weft_document_room(stand_in, false, rows)};
-    WEFT_TRY(weft_micro_batch_create(shape, &batch));
-    weft_training_form training;
-    weft_graph_form form = form_of(&trainer, shape, true, &training);
-    weft_compile_options options = {.inputs = batch.tensors,
-                                    .input_count = batch.count,
-                                    .recompute =
-                                        trainer.settings.recompute || applied >> RECOMPUTE & 1};
-    weft_forecast_hold(stand_in->forecast,
-                       (weft_holdings){.device_bytes = optimizer_bytes(&trainer.trained)});
-    status = weft_model_foresee(stand_in, (weft_forecast_phase){0}, &form, options);
-done:
-    weft_micro_batch_release(&batch);
-    dismiss(&trainer);
-    return status;
-}
-
-weft_status weft_training_check_fit(weft_model *model, const weft_training *settings,
-                                    size_t examples, int64_t length) {
-    WEFT_NEED(model);
-    WEFT_RETURN_IF(weft_model_check_context(model));
-    weft_status status = WEFT_OK;
-    weft_trainer trainer = empty_trainer(model);
-    weft_custom_job job = {foresee_training, &(training_job){settings, examples, length}};
-    WEFT_REQUIRE(examples > 0 && examples <= INT32_MAX && length > 0, WEFT_E_RANGE,
-                 "a step cannot have %zu examples of %" PRId64 " tokens", examples, length);
-    WEFT_TRY(take_settings(&trainer, settings));
-    int64_t rows = weft_micro_rows(model, trainer.settings.micro_batch_size, examples);
-    WEFT_REQUIRE(length <= INT32_MAX / rows, WEFT_E_RANGE, "a micro-batch has too many tokens");
-    job.remedies[RECOMPUTE] = trainer.settings.recompute ? NULL : "--recompute";
-    job.remedies[ONE_EXAMPLE] = rows > trainer.data_groups ? "--micro-batch-size 1" : NULL;
-    status = weft_model_check_custom_fit(model, &job);
-done:
-    dismiss(&trainer);
-    return weft_fail_together(model->context, status);
 }
 
 weft_status weft_trainer_create(weft_model *model, const weft_training *settings,
@@ -186,7 +85,7 @@ weft_status weft_trainer_create(weft_model *model, const weft_training *settings
     weft_status status = WEFT_OK;
     weft_trainer *trainer = NULL;
     WEFT_ALLOC(trainer, 1);
-    *trainer = empty_trainer(model);
+    *trainer = weft_empty_trainer(model);
     WEFT_TRY(set_up(trainer, settings));
     *out = trainer;
     trainer = NULL;

@@ -39,6 +39,12 @@ struct weft_trainer {
 
 /* trainer.c */
 
+weft_trainer weft_empty_trainer(weft_model *model);
+
+/* The form points at `training`, which this fills in. */
+weft_graph_form weft_trainer_form(const weft_trainer *trainer, weft_micro_shape shape, bool learns,
+                                  weft_training_form *training);
+
 /* The graph of a micro-batch. If it `learns`, its gradients go into the states. */
 weft_status weft_build_training(weft_trainer *trainer, weft_micro_shape shape, bool learns,
                                 weft_graph **out);
@@ -47,7 +53,8 @@ weft_status weft_trainer_check_whole(const weft_trainer *trainer);
 
 /* settings.c */
 
-weft_status weft_check_training(const weft_training *settings);
+/* Checks and copies them, and chooses the tensors that train. */
+weft_status weft_trainer_take_settings(weft_trainer *trainer, const weft_training *given);
 
 /* For a step that is counted from 1. */
 double weft_learning_rate(const weft_training *settings, int64_t step);
