@@ -11,9 +11,6 @@
 #include <fnmatch.h>
 #include <unistd.h>
 
-static const char single_name[] = "model.safetensors";
-static const char index_name[] = "model.safetensors.index.json";
-
 typedef struct shard {
     const char *path;
     weft_safetensors *file;
@@ -65,15 +62,16 @@ weft_status weft_checkpoint_probe(const char *folder) {
         return weft_file_error(folder, "open the checkpoint's folder");
     close(descriptor);
     bool found = false;
-    WEFT_RETURN_IF(has_file(folder, single_name, &found));
+    WEFT_RETURN_IF(has_file(folder, WEFT_WEIGHTS_FILE, &found));
     if (!found)
-        WEFT_RETURN_IF(has_file(folder, index_name, &found));
+        WEFT_RETURN_IF(has_file(folder, WEFT_SHARD_INDEX_FILE, &found));
     if (found)
         return WEFT_OK;
     weft_status advice = weft_checkpoint_explain_foreign(folder);
     if (!advice)
         advice = WEFT_FAIL(WEFT_E_NOT_FOUND, "name a checkpoint, or ask for random weights");
-    return weft_status_wrap(advice, "%s has neither %s nor %s", folder, single_name, index_name);
+    return weft_status_wrap(advice, "%s has neither %s nor %s", folder, WEFT_WEIGHTS_FILE,
+                            WEFT_SHARD_INDEX_FILE);
 }
 
 static weft_status add_shard(weft_checkpoint *checkpoint, const char *folder, const char *name) {
@@ -126,12 +124,13 @@ weft_status weft_checkpoint_open(const char *folder, weft_checkpoint **out) {
     weft_status status = WEFT_OK;
     weft_checkpoint *checkpoint = NULL;
     WEFT_ALLOC(checkpoint, 1);
-    const char *index = weft_arena_format(&checkpoint->arena, "%s/%s", folder, index_name);
+    const char *index =
+        weft_arena_format(&checkpoint->arena, "%s/%s", folder, WEFT_SHARD_INDEX_FILE);
     WEFT_REQUIRE(index, WEFT_E_MEMORY, "out of memory");
     bool is_single = false;
-    WEFT_TRY(has_file(folder, single_name, &is_single));
+    WEFT_TRY(has_file(folder, WEFT_WEIGHTS_FILE, &is_single));
     if (is_single) {
-        WEFT_TRY(add_shard(checkpoint, folder, single_name));
+        WEFT_TRY(add_shard(checkpoint, folder, WEFT_WEIGHTS_FILE));
     } else {
         checkpoint->index_path = index;
         WEFT_TRY(read_index(checkpoint, folder));

@@ -4,6 +4,9 @@
 
 #include <weft/safetensors.h>
 
+#define WEFT_WEIGHTS_FILE "model.safetensors"
+#define WEFT_SHARD_INDEX_FILE WEFT_WEIGHTS_FILE ".index.json"
+
 typedef struct weft_checkpoint weft_checkpoint;
 
 /* WEFT_OK if the folder holds weights, whole or not. WEFT_E_NOT_FOUND says what is missing. After

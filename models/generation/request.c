@@ -13,8 +13,8 @@ static weft_status read_sampling(weft_request *request) {
         weft_options_read(&request->sampling, sizeof request->sampling, request->options.sampling),
         "sampling"));
     weft_sampling *s = &request->sampling;
-    if (!s->do_sample) { /* The checkpoint's values do no harm then, but a caller's are a mistake.
-                          */
+    /* When greedy, the checkpoint's values do no harm, but a caller's bad ones are a mistake. */
+    if (!s->do_sample) {
         s->temperature = s->temperature == defaults->temperature ? 1 : s->temperature;
         s->top_k = s->top_k == defaults->top_k ? 0 : s->top_k;
         s->top_p = s->top_p == defaults->top_p ? 1 : s->top_p;

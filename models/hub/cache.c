@@ -116,8 +116,8 @@ weft_status weft_hub_store(weft_hub_session *session, const char *commit,
     const char *link = NULL;
     const char *absence = NULL;
     WEFT_RETURN_IF(entry_paths(session, commit, file->name, &link, &absence));
-    if (!file->exists &&
-        !file->commit) /* A note would mislead every user of this cache for good. */
+    /* A note that the hub does not vouch for could mislead every user of this cache for good. */
+    if (!file->exists && !file->commit)
         return WEFT_OK;
     if (!file->exists) {
         /* The note only saves a request, so a read-only cache may go without. */

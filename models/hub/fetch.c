@@ -1,12 +1,10 @@
 /* Which of a model's files to fetch, and when to ask the hub for them. */
 #include "base/json.h"
+#include "models/checkpoint.h"
 #include "models/hub/cache.h"
 
 #include <stdio.h>
 #include <string.h>
-
-static const char whole_checkpoint[] = "model.safetensors";
-static const char shard_index[] = "model.safetensors.index.json";
 
 /* Whether `path` is 1 to `most` names, joined by slashes, that are safe in paths and URLs. */
 static bool is_plain_path(const char *path, int most) {
@@ -71,7 +69,7 @@ static weft_status require_shards(fetch *f) {
     const char *folder = NULL;
     const char *path = NULL;
     WEFT_RETURN_IF(weft_hub_snapshot(f->session, f->commit, &folder));
-    WEFT_HUB_FORMAT(f->session, path, "%s/%s", folder, shard_index);
+    WEFT_HUB_FORMAT(f->session, path, "%s/%s", folder, WEFT_SHARD_INDEX_FILE);
 
     weft_status status = WEFT_OK;
     json_t *index = NULL;
@@ -100,19 +98,19 @@ done:
 static weft_status require_weights(fetch *f) {
     weft_hub_entry whole = WEFT_HUB_UNKNOWN;
     weft_hub_entry index = WEFT_HUB_UNKNOWN;
-    WEFT_RETURN_IF(weft_hub_find(f->session, f->commit, whole_checkpoint, &whole));
-    WEFT_RETURN_IF(weft_hub_find(f->session, f->commit, shard_index, &index));
+    WEFT_RETURN_IF(weft_hub_find(f->session, f->commit, WEFT_WEIGHTS_FILE, &whole));
+    WEFT_RETURN_IF(weft_hub_find(f->session, f->commit, WEFT_SHARD_INDEX_FILE, &index));
     if (index != WEFT_HUB_PRESENT)
-        WEFT_RETURN_IF(obtain(f, whole_checkpoint, &whole));
+        WEFT_RETURN_IF(obtain(f, WEFT_WEIGHTS_FILE, &whole));
     if (whole == WEFT_HUB_PRESENT)
         return WEFT_OK;
-    WEFT_RETURN_IF(obtain(f, shard_index, &index));
+    WEFT_RETURN_IF(obtain(f, WEFT_SHARD_INDEX_FILE, &index));
     if (index == WEFT_HUB_PRESENT)
         return require_shards(f);
     WEFT_EXPECT(whole != WEFT_HUB_ABSENT || index != WEFT_HUB_ABSENT, WEFT_E_NOT_FOUND,
                 "the model has neither %s nor %s, and weft reads no other kind of checkpoint: "
                 "convert a pickle to safetensors, or name the model that a GGUF was made from",
-                whole_checkpoint, shard_index);
+                WEFT_WEIGHTS_FILE, WEFT_SHARD_INDEX_FILE);
     return not_cached(f->session, "the checkpoint");
 }
 

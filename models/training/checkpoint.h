@@ -8,7 +8,6 @@
 
 #define WEFT_TRAINING_FORMAT "weft-training/1"
 #define WEFT_TRAINING_NOTE "weft_training" /* In the metadata of both files. */
-#define WEFT_WEIGHTS_FILE "model.safetensors"
 #define WEFT_OPTIMIZER_FILE "optimizer-%" PRId64 ".safetensors"
 
 /* What precedes a tensor's name in the optimizer's file, for each weft_optimizer_row. */
