@@ -1,5 +1,7 @@
 #include "models/tokenizer/pretokenizer.h"
 
+#include "models/tokenizer/byte_spelling.h"
+
 /* GPT-2's rule, which ByteLevel applies without spelling it out in the file. */
 static const char byte_level_pattern[] =
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";

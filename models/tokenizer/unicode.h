@@ -1,4 +1,4 @@
-/* UTF-8, and the printable alphabet in which byte-level vocabularies spell bytes. */
+/* Slices of UTF-8 text, and their characters. */
 #ifndef WEFT_MODELS_TOKENIZER_UNICODE_H
 #define WEFT_MODELS_TOKENIZER_UNICODE_H
 
@@ -44,17 +44,5 @@ int32_t weft_single_character(weft_slice text);
 
 bool weft_is_white_space(int32_t character);
 bool weft_is_word_character(int32_t character);
-
-/* The alphabet's characters are all below this. */
-#define WEFT_ALPHABET_END 324
-
-/* Appends one character of the alphabet per byte. */
-void weft_spell_bytes(weft_slice bytes, weft_text *out);
-
-/* Appends the bytes that `token` spells, or the token itself if it is not in the alphabet. */
-void weft_unspell_bytes(weft_slice token, weft_text *out);
-
-/* The byte for which a token such as <0x0A> stands, or -1. */
-int weft_fallback_byte(weft_slice token);
 
 #endif

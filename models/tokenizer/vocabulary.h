@@ -3,7 +3,7 @@
 #define WEFT_MODELS_TOKENIZER_VOCABULARY_H
 
 #include "base/table.h"
-#include "models/tokenizer/unicode.h"
+#include "models/tokenizer/byte_spelling.h"
 
 /* Far above any real vocabulary, and small enough to index an array by. */
 #define WEFT_ID_LIMIT (1 << 24)
