@@ -1,6 +1,7 @@
 /* Forward and backward as separate calls. */
 #include "runtime/context.h"
 #include "tests/devices/layer.h"
+#include "tests/support/sketch.h"
 
 #include <string.h>
 #include <weft/autograd.h>
@@ -67,7 +68,7 @@ static void run_forward(sketch *s, const sketch_plan *p, batch *b) {
     poison(&outputs);
     assert_ok(weft_plan_forward(p->plan, b->inputs.items, b->inputs.count, outputs.items,
                                 outputs.count, &b->saved));
-    assert_same_bits(&outputs, &b->expected);
+    assert_outputs_identical(&outputs, &b->expected);
     poison(&b->inputs);
     poison(&outputs);
 }
@@ -77,7 +78,7 @@ static void run_backward(sketch *s, const sketch_plan *p, const batch *b, unsign
     poison(&gradients);
     assert_ok(weft_plan_backward(p->plan, b->saved, b->seeds.items, b->seeds.count, gradients.items,
                                  gradients.count, flags));
-    assert_same_bits(&gradients, &b->expected);
+    assert_outputs_identical(&gradients, &b->expected);
 }
 
 static void interleaved_calls_give_the_bits_of_whole_runs(void **state) {

@@ -25,8 +25,7 @@ static const cache_case cases[] = {
 enum { ROWS = 3, LENGTH = 140 };
 
 static test_model open_on_device(const char *fixture, int ranks, const char *mode) {
-    const char *limit = getenv("WEFT_TEST_MAX_RANKS");
-    if (limit && ranks > strtol(limit, NULL, 10))
+    if (!ranks_available(ranks))
         skip();
     return open_model_with(
         (weft_context_options){.device = test_device(), .ranks = ranks, .cp_mode = mode},

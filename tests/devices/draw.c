@@ -81,13 +81,6 @@ void parse_draw(draw *d, sketch *out) {
     weft_text_release(&d->args);
 }
 
-const DLTensor *input_named(const sketch *s, const char *name) {
-    for (size_t i = 0; i < s->inputs.count; i++)
-        if (strcmp(s->inputs.items[i].name, name) == 0)
-            return &s->inputs.items[i].tensor;
-    return NULL;
-}
-
 static void poison_rows(const draw *d, const DLTensor *tensor, const side *s) {
     weft_type type;
     assert_ok(weft_type_of_tensor(tensor, &type));
@@ -102,7 +95,7 @@ static void poison_rows(const draw *d, const DLTensor *tensor, const side *s) {
 
 void poison_padding(const draw *d, const sketch *s, const side *of, const char *const *names) {
     for (; *names && d->layout == WEFT_THD; names++) {
-        const DLTensor *tensor = input_named(s, *names);
+        const DLTensor *tensor = tensor_list_find(&s->inputs, *names);
         if (tensor)
             poison_rows(d, tensor, of);
     }
@@ -117,10 +110,9 @@ void check_draw(draw *d, sketch *s) {
     while (!ranks_available(options.ranks))
         options.ranks--;
     print_message("on %d ranks, %s\n", options.ranks, options.cp_mode);
-    tensor_list expected, got;
-    assert_ok(sketch_run_plainly(s, &expected));
-    assert_ok(sketch_run(s, options, &got));
-    assert_outputs_match(s, &got, &expected, false);
+    sketch_plan p;
+    sketch_check(s, options, &p);
+    sketch_plan_release(&p);
     sketch_release(s);
 }
 

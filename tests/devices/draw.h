@@ -52,9 +52,6 @@ void add_packing(draw *d, const char *port, const side *s);
 /* Parses the graph, and releases its text. */
 void parse_draw(draw *d, sketch *out);
 
-/* The input of that name, or null. */
-const DLTensor *input_named(const sketch *s, const char *name);
-
 /* Fills the pad rows of these inputs, where they exist, with NaN. The names end with null. */
 void poison_padding(const draw *d, const sketch *s, const side *of, const char *const *names);
 

@@ -1,7 +1,7 @@
 /* FP8 attention against a calculation of its own, and the history of the recipe `delayed`. */
-#include "tests/devices/draw.h"
-#include "tests/devices/layer.h"
+#include "graph/type.h"
 #include "tests/support/fp8_codes.h"
+#include "tests/support/sketch.h"
 #include "tests/support/trace_reader.h"
 
 #include <math.h>
@@ -33,7 +33,7 @@ static const char *one_head(const char *attributes) {
 }
 
 static float *floats_of(const sketch *s, int tensor) {
-    return input_named(s, input_names[tensor])->data;
+    return tensor_list_get(&s->inputs, input_names[tensor])->data;
 }
 
 static double amax_of(const float *x, int64_t step, int64_t count) {
@@ -109,12 +109,10 @@ static void calculate_row(const recipe *r, const tensors *x, int64_t i, tensors 
 }
 
 static double distance(const tensor_list *got, const tensors *due, int t) {
-    const weft_tensor *result = got->items;
-    while (strcmp(result->name, result_names[t]) != 0)
-        require(++result < got->items + got->count);
+    const float *result = tensor_list_get(got, result_names[t])->data;
     double error = 0, size = 0;
     for (int i = 0; i < ELEMENTS; i++) {
-        error += pow(((const float *)result->tensor.data)[i] - due->of[t][i], 2);
+        error += pow(result[i] - due->of[t][i], 2);
         size += pow(due->of[t][i], 2);
     }
     return sqrt(error / size);
@@ -262,7 +260,7 @@ static void the_history_is_the_same(void **state) {
         } else {
             assert_ok(sketch_execute(&s, &varied, &got));
         }
-        assert_same_bits(&got, &expected);
+        assert_outputs_identical(&got, &expected);
         multiply_inputs(&s, run ? 0.6F : 1.3F);
     }
     sketch_plan_release(&plain);
@@ -271,7 +269,7 @@ static void the_history_is_the_same(void **state) {
 }
 
 static void fill_row(const sketch *s, const char *name, int64_t row, float value) {
-    const DLTensor *tensor = input_named(s, name);
+    const DLTensor *tensor = tensor_list_get(&s->inputs, name);
     int64_t width = (int64_t)(weft_tensor_bytes(tensor) / sizeof(float)) / tensor->shape[0];
     for (int64_t i = 0; i < width; i++)
         ((float *)tensor->data)[row * width + i] = value;
@@ -302,7 +300,7 @@ static void hidden_rows_change_no_bit(void **state) {
     fill_row(&s, "k", 8, 1e20F);
     fill_row(&s, "v", 8, 1e20F);
     assert_ok(sketch_execute(&s, &p, &dirty));
-    assert_same_bits(&dirty, &clean);
+    assert_outputs_identical(&dirty, &clean);
     sketch_plan_release(&p);
     sketch_release(&s);
 }

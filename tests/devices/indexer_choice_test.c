@@ -1,9 +1,7 @@
 /* The indexer's choice: its tie rules, that no split of the work changes it, and a property test.
- *
- * WEFT_TEST_DRAWS=N runs N draws, from number WEFT_TEST_FIRST_DRAW. */
+ */
 #include "graph/type.h"
-#include "passes/pass.h"
-#include "tests/support/sketch.h"
+#include "tests/devices/draw.h"
 
 #include <math.h>
 #include <string.h>
@@ -92,60 +90,46 @@ static void near_ties_fall_alike_on_any_ranks(void **state) {
         for (int ranks = 1; ranks <= 3 && ranks_available(ranks); ranks += 2) {
             assert_ok(
                 sketch_run(&s, (weft_context_options){.ranks = ranks, .threads = 2}, &shared));
-            for (size_t i = 0; i < alone.count; i++)
-                assert_memory_equal(shared.items[i].tensor.data, alone.items[i].tensor.data,
-                                    weft_tensor_bytes(&alone.items[i].tensor));
+            assert_outputs_identical(&shared, &alone);
         }
         sketch_release(&s);
     }
 }
 
-enum { MOST_SEQUENCES = 3 };
-enum { BSHD, SBHD, THD };
-
-typedef struct draw {
-    const char *name;
-    unsigned short random[3];
-    int layout, batch;
-} draw;
-
-/* The queries or the keys. Unless they are packed, only `rows` counts. */
-typedef struct side {
+/* The queries or the keys. Unless they are packed, only `rows` counts. Keys may be far longer than
+ * a `side`, since only then does a row have many more than it keeps. */
+typedef struct extent {
     int rows, lengths[MOST_SEQUENCES], starts[MOST_SEQUENCES];
     const char *dims, *offsets;
-} side;
+} extent;
 
-static int below(draw *d, int limit) {
-    return (int)(erand48(d->random) * limit);
-}
-
-static side draw_side(draw *d, const char *dim, const char *port, int longest) {
-    side s = {.rows = d->layout == THD ? 0 : below(d, longest), .offsets = ""};
+static extent draw_extent(draw *d, const char *dim, const char *port, int longest) {
+    extent s = {.rows = d->layout == WEFT_THD ? 0 : below(d, longest), .offsets = ""};
     const char *totals = "0", *ends = "0";
-    for (int b = 0, total = 0; d->layout == THD && b < d->batch; b++) {
+    for (int b = 0, total = 0; d->layout == WEFT_THD && b < d->batch; b++) {
         s.starts[b] = s.rows;
         total += s.lengths[b] = below(d, longest);
         s.rows += s.lengths[b] + below(d, 3);
         totals = text_of("%s,%d", totals, total);
         ends = text_of("%s,%d", ends, s.rows);
     }
-    if (d->layout == THD) {
+    if (d->layout == WEFT_THD) {
         s.rows += below(d, 3);
         s.offsets = text_of("c%s: i32[%d] = %s; a%s: i32[%d] = %s;", port, d->batch + 1, totals,
                             port, d->batch + 1, ends);
     }
-    s.dims = d->layout == THD    ? text_of("%s=%d", dim, s.rows)
-             : d->layout == BSHD ? text_of("%d,%s=%d", d->batch, dim, s.rows)
-                                 : text_of("%s=%d,%d", dim, s.rows, d->batch);
+    s.dims = d->layout == WEFT_THD    ? text_of("%s=%d", dim, s.rows)
+             : d->layout == WEFT_BSHD ? text_of("%d,%s=%d", d->batch, dim, s.rows)
+                                      : text_of("%s=%d,%d", dim, s.rows, d->batch);
     return s;
 }
 
 /* Whole numbers are summed exactly in any order, so there are many ties and no near-ties. */
-static void round_and_poison(const draw *d, const weft_tensor *tensor, const side *s) {
+static void round_and_poison(const draw *d, const weft_tensor *tensor, const extent *s) {
     weft_type type = type_of(tensor);
     for (int64_t i = 0; i < weft_elements(&type); i++) {
         int64_t row = i / weft_dims_product(&type, 1, type.rank);
-        bool is_real = d->layout != THD;
+        bool is_real = d->layout != WEFT_THD;
         for (int b = 0; b < d->batch; b++)
             is_real |= row >= s->starts[b] && row < s->starts[b] + s->lengths[b];
         double value = round(weft_load(type.dtype, tensor->tensor.data, i) / 2);
@@ -154,56 +138,35 @@ static void round_and_poison(const draw *d, const weft_tensor *tensor, const sid
 }
 
 static void equals_the_reference(void **state) {
-    static const char *const layouts[] = {"bshd", "sbhd", "thd"};
     draw *d = *state;
-    d->layout = below(d, 3);
+    finish_features(d);
+    d->layout = (weft_token_layout)below(d, 3);
     d->batch = 1 + below(d, MOST_SEQUENCES);
-    bool packed = d->layout == THD, cross = below(d, 3), masked = !below(d, 3);
-    side queries = draw_side(d, "S", "q", 12);
-    side keys = cross ? draw_side(d, "N", "kv", below(d, 3) ? 20 : 400) : queries;
+    bool packed = d->layout == WEFT_THD, cross = below(d, 3), masked = !below(d, 3);
+    extent queries = draw_extent(d, "S", "q", 12);
+    extent keys = cross ? draw_extent(d, "N", "kv", below(d, 3) ? 20 : 400) : queries;
     const char *inputs =
         operands((size_t)below(d, WEFT_COUNT(shapes)), queries.dims, keys.dims, " grad");
-    const char *mask = d->layout == SBHD ? text_of("%d,%d", d->batch, keys.rows) : keys.dims;
+    const char *mask = d->layout == WEFT_SBHD ? text_of("%d,%d", d->batch, keys.rows) : keys.dims;
     int top_k = 1 + below(d, below(d, 4) ? 8 : 100);
     const char *graph = text_of(
         "%s%s%s%s i,s = indexer(q=q, k=k, weights=w, layout=%s, top_k=%d, scale=-0.25%s%s%s%s)",
         inputs, queries.offsets, cross ? keys.offsets : "",
-        masked ? text_of("m: bool[%s];", mask) : "", layouts[d->layout], top_k,
+        masked ? text_of("m: bool[%s];", mask) : "", weft_token_layouts[d->layout], top_k,
         below(d, 3) ? "" : ", causal=false", masked ? ", key_mask=m" : "",
         packed ? ", cu_seqlens_q=cq, cu_seqlens_q_padded=aq" : "",
         packed && cross ? ", cu_seqlens_kv=ckv, cu_seqlens_kv_padded=akv" : "");
-    weft_context_options options = {.ranks = 1 + below(d, 5), .strict = true};
-    options.cp_mode = weft_cp_mode_names[below(d, WEFT_CP_A2A_RING + 1)];
-    while (!ranks_available(options.ranks))
-        options.ranks--;
-    print_message("%d ranks, %s: %s\n", options.ranks, options.cp_mode, graph);
+    print_message("%s\n", graph);
 
     sketch s;
-    tensor_list expected, got;
     sketch_parse(graph, &s);
     for (int port = Q; port <= WEIGHTS; port++)
         round_and_poison(d, &s.inputs.items[port], port == K ? &keys : &queries);
-    assert_ok(sketch_run_plainly(&s, &expected));
-    assert_ok(sketch_run(&s, options, &got));
-    assert_outputs_match(&s, &got, &expected, false);
-    sketch_release(&s);
+    check_draw(d, &s);
 }
 
 int main(void) {
-    const char *wanted = getenv("WEFT_TEST_DRAWS"), *first = getenv("WEFT_TEST_FIRST_DRAW");
-    size_t count = wanted ? strtoul(wanted, NULL, 10) : 12;
-    draw *draws = calloc(count, sizeof *draws);
-    if (!draws)
-        return 1;
-    for (size_t i = 0; i < count; i++) {
-        size_t number = i + (first ? strtoul(first, NULL, 10) : 0), mixed = number * 0x9E3779B9U;
-        draws[i] = (draw){.name = text_of("draw %zu", number),
-                          .random = {(unsigned short)mixed, (unsigned short)(mixed >> 16),
-                                     (unsigned short)number}};
-    }
     const struct CMUnitTest tests[] = {cmocka_unit_test(near_ties_fall_alike_on_any_ranks)};
-    int failures = RUN_TABLE(rules, follows_the_rule) + cmocka_run_group_tests(tests, NULL, NULL) +
-                   run_table("draws", draws, sizeof *draws, count, equals_the_reference);
-    free(draws);
-    return failures != 0;
+    return RUN_TABLE(rules, follows_the_rule) + cmocka_run_group_tests(tests, NULL, NULL) +
+           run_draws(equals_the_reference, 12, 12);
 }

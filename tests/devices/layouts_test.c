@@ -32,8 +32,7 @@ static const layout_case layouts[] = {
 };
 
 static test_model open_case(const layout_case *row, const char *device, weft_dtype dtype) {
-    const char *limit = getenv("WEFT_TEST_MAX_RANKS");
-    if (limit && (long)row->groups * row->ranks > strtol(limit, NULL, 10))
+    if (!ranks_available(row->groups * row->ranks))
         skip();
     weft_context_options options = {.device = device,
                                     .ranks = row->ranks,

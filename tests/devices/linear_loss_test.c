@@ -31,13 +31,9 @@ static const match_case cases[] = {
 static bool runs_fused(const char *graph, weft_context_options options) {
     sketch s;
     sketch_plan p;
-    tensor_list expected, got;
     sketch_parse(graph, &s);
-    assert_ok(sketch_run_plainly(&s, &expected));
     options.trace = true;
-    assert_ok(sketch_compile(&s, options, &p));
-    assert_ok(sketch_execute(&s, &p, &got));
-    assert_outputs_match(&s, &got, &expected, false);
+    sketch_check(&s, options, &p);
     bool fused = strstr(trace_list(p.context, "kernel", 0, NULL), "linear_cross_entropy");
     sketch_plan_release(&p);
     sketch_release(&s);
@@ -66,17 +62,13 @@ static void a_rollback_stores_the_logits(void **state) {
 static weft_plan_usage usage_of(int tokens, const char *weights, int ranks, bool fused) {
     static const char *const pass = "fuse-linear-loss";
     sketch s;
-    sketch_plan p;
-    weft_plan_usage usage = {.size = sizeof usage};
     sketch_parse(text_of("x: f32[S=%1$d,32] grad; w: param f32[1000,32] %2$s; t: i32[S=%1$d];"
                          "p = linear(x=x, w=w);" LOSS("p"),
                          tokens, weights),
                  &s);
     weft_context_options options = {
         .ranks = ranks, .strict = true, .disabled_passes = &pass, .disabled_pass_count = !fused};
-    assert_ok(sketch_compile(&s, options, &p));
-    assert_ok(weft_plan_measure(p.plan, ranks - 1, &usage));
-    sketch_plan_release(&p);
+    weft_plan_usage usage = sketch_measure(&s, options, ranks - 1);
     sketch_release(&s);
     return usage;
 }

@@ -1,7 +1,7 @@
 /* Whole models on every device, against what transformers computed. */
 #include "tests/models/fixture.h"
 
-#include "tests/gpusim/gpusim.h"
+#include "tests/support/simulator.h"
 
 #include <math.h>
 
@@ -41,8 +41,7 @@ static const model_case with_experts[] = {
 };
 
 static test_model open_case(const model_case *row, const char *device, weft_dtype dtype) {
-    const char *limit = getenv("WEFT_TEST_MAX_RANKS");
-    if (limit && row->ranks > strtol(limit, NULL, 10))
+    if (!ranks_available(row->ranks))
         skip();
     return open_model_with((weft_context_options){.device = device,
                                                   .ranks = row->ranks,
@@ -145,7 +144,7 @@ static void check_decoding(weft_model *model, weft_model *reference, const char 
 /* The reference device is itself held to transformers' float64 results. */
 static void matches_the_reference_in_bf16(void **state) {
     const model_case *row = *state;
-    const gpusim_api *simulator = strcmp(test_device(), "cuda") == 0 ? gpusim_open() : NULL;
+    const gpusim_api *simulator = test_simulator();
     if (simulator) /* It decodes with the kernels of the older cards, and prefills with its own. */
         assert_true(simulator->set("ARCH", "90"));
     test_model opened = open_case(row, test_device(), WEFT_BF16);

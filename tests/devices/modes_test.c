@@ -40,20 +40,13 @@ static const op_case cases[] = {
      .cp_mode = "all"},
 };
 
-static const DLTensor *named(const tensor_list *list, const char *name) {
-    for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->items[i].name, name) == 0)
-            return &list->items[i].tensor;
-    fail_at(__FILE__, __LINE__, "there is no tensor %s", name);
-}
-
 enum { DOCUMENTS = 4, ROWS = 37, ROW_FLOATS = 2 * 16 };
 static const int lengths[DOCUMENTS] = {9, 8, 1, 12}, starts[DOCUMENTS + 1] = {0, 11, 19, 22, ROWS};
 static const char *const packed_inputs[] = {"q", "k", "v", "grad.o"};
 static const char *const packed_outputs[] = {"o", "grad.q", "grad.k", "grad.v"};
 
 static float *rows_of(const tensor_list *list, const char *name, int first) {
-    return (float *)named(list, name)->data + (ptrdiff_t)first * ROW_FLOATS;
+    return (float *)tensor_list_get(list, name)->data + (ptrdiff_t)first * ROW_FLOATS;
 }
 
 /* Runs one document alone, and writes its results into its rows of `expected`. */

@@ -1,6 +1,7 @@
 /* Recording chosen runs, and their allocation history. */
 #include "runtime/context.h"
 #include "tests/devices/layer.h"
+#include "tests/support/sketch.h"
 #include "tests/support/trace_reader.h"
 
 #include <jansson.h>
@@ -47,9 +48,7 @@ static void only_chosen_runs_are_recorded(void **state) {
     assert_null(strstr(written(&t, "chosen.json"), "\"ts\""));
 
     run(&t, WEFT_RECORD_EVENTS);
-    weft_plan_usage usage = {.size = sizeof usage};
-    assert_ok(weft_plan_measure(t.p.plan, 0, &usage));
-    assert_int_equal(trace_total(context, "kernel", 0, "flops"), usage.flops);
+    assert_int_equal(trace_total(context, "kernel", 0, "flops"), sketch_usage(&t.p, 0).flops);
     assert_int_equal(trace_peak(context, "memory", 0), context->rank[0].used_bytes);
     const char *before = written(&t, "chosen.json");
     assert_null(strstr(before, "\"tensor\""));

@@ -1,7 +1,8 @@
 /* Two queues give the bits that one does, and a failure leaves neither in disorder. */
 #include "runtime/plan.h"
 #include "tests/devices/layer.h"
-#include "tests/gpusim/gpusim.h"
+#include "tests/support/simulator.h"
+#include "tests/support/sketch.h"
 #include "tests/support/trace_reader.h"
 
 #include <string.h>
@@ -11,7 +12,7 @@ static const char *const schedule = "schedule";
 /* The simulator runs a stream only as far as something waits for it, or in a seeded order, so a
  * missing wait reads poison or an overwritten input. */
 static void order_streams(int seed) {
-    const gpusim_api *simulator = strcmp(test_device(), "cuda") == 0 ? gpusim_open() : NULL;
+    const gpusim_api *simulator = test_simulator();
     if (!simulator)
         return;
     simulator->set("STREAMS", seed ? "shuffled" : "lazy");
@@ -45,7 +46,7 @@ static void every_mode_gives_the_bits_of_one_queue(void **state) {
         for (int seed = 1; seed >= 0; seed--) {
             order_streams(seed * (int)mode);
             assert_ok(sketch_execute(&s, &two, &got));
-            assert_same_bits(&got, &expected);
+            assert_outputs_identical(&got, &expected);
         }
         sketch_plan_release(&two);
         sketch_plan_release(&one);
@@ -67,7 +68,7 @@ static void transfers_can_do_without_a_thread(void **state) {
     assert_ok(sketch_compile(&s, options, &p));
     p.context->funneled = true;
     assert_ok(sketch_execute(&s, &p, &got));
-    assert_same_bits(&got, &expected);
+    assert_outputs_identical(&got, &expected);
     sketch_plan_release(&p);
     sketch_release(&s);
 }
@@ -93,8 +94,7 @@ static void the_trace_has_a_row_for_transfers(void **state) {
     assert_ok(sketch_compile(
         &s, (weft_context_options){.ranks = 3, .cp_mode = "ring", .trace = true}, &p));
     assert_ok(sketch_execute(&s, &p, &got));
-    weft_plan_usage usage = {.size = sizeof usage};
-    assert_ok(weft_plan_measure(p.plan, 1, &usage));
+    weft_plan_usage usage = sketch_usage(&p, 1);
     assert_int_equal(trace_total(p.context, "comm", 1, "bytes"), usage.sent_bytes);
     assert_true(trace_total(p.context, "comm", 1, "exposed_ns") > 0);
     assert_in_range(p.plan->programs[1].transfer_count, 12, usage.nodes);
@@ -135,7 +135,7 @@ static void a_failed_transfer_is_the_error_of_the_run(void **state) {
     }
     p.context->collectives = sound_transport;
     assert_ok(sketch_execute(&s, &p, &got));
-    assert_same_bits(&got, &expected);
+    assert_outputs_identical(&got, &expected);
     sketch_plan_release(&p);
     sketch_release(&s);
 }

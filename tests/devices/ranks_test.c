@@ -10,18 +10,13 @@ static void p6_eight_tokens_on_four_ranks(void **state) {
         skip();
     sketch s;
     sketch_plan p;
-    tensor_list expected, got;
     sketch_parse("q: f32[1,S=8,2,16]; k: f32[1,S=8,2,16]; v: f32[1,S=8,2,16];"
                  "o,lse,top = attention(q=q, k=k, v=v, causal=true)",
                  &s);
-    assert_ok(sketch_run_plainly(&s, &expected));
-    assert_ok(
-        sketch_compile(&s,
-                       (weft_context_options){
-                           .ranks = RANKS, .cp_mode = "all-gather", .trace = true, .strict = true},
-                       &p));
-    assert_ok(sketch_execute(&s, &p, &got));
-    assert_outputs_match(&s, &got, &expected, false);
+    sketch_check(&s,
+                 (weft_context_options){
+                     .ranks = RANKS, .cp_mode = "all-gather", .trace = true, .strict = true},
+                 &p);
     for (int rank = 0; rank < RANKS; rank++) {
         assert_string_equal(trace_list(p.context, "comm", rank, NULL),
                             "all_gather all_gather all_reduce ");
@@ -29,8 +24,7 @@ static void p6_eight_tokens_on_four_ranks(void **state) {
         int pairs = TOKENS * (TOKENS + 1) / 2 / RANKS;
         assert_int_equal(trace_total(p.context, "kernel", rank, "flops"),
                          pairs * HEADS * 4 * WIDTH);
-        weft_plan_usage usage = {.size = sizeof usage};
-        assert_ok(weft_plan_measure(p.plan, rank, &usage));
+        weft_plan_usage usage = sketch_usage(&p, rank);
         assert_int_equal(trace_total(p.context, "comm", rank, "bytes"), usage.sent_bytes);
         int shares = 2 * (RANKS - 1) * (TOKENS / RANKS) * HEADS * WIDTH * 4;
         assert_in_range(usage.sent_bytes, shares, shares + 2 * HEADS * 4);

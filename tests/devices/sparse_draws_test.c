@@ -130,7 +130,7 @@ static void equals_the_reference(void **state) {
     finish_features(d);
     shape size = write_graph(d, &f);
     parse_draw(d, &s);
-    choose_keys(d, input_named(&s, "indices")->data, size.slots);
+    choose_keys(d, tensor_list_get(&s.inputs, "indices")->data, size.slots);
     poison_padding(d, &s, &d->queries,
                    (const char *[]){"q", "scores", "grad.o", "grad.lse", "grad.lse1", NULL});
     poison_padding(d, &s, &d->keys, (const char *[]){"k", "v", NULL});

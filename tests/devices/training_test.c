@@ -24,8 +24,7 @@ static const training_case curves[] = {
 
 static test_model open_on(const char *device, int ranks, const char *mode, const char *path,
                           weft_model_options options) {
-    const char *limit = getenv("WEFT_TEST_MAX_RANKS");
-    if (limit && ranks > strtol(limit, NULL, 10))
+    if (!ranks_available(ranks))
         skip();
     options.dtype = options.dtype ? options.dtype : WEFT_F32;
     return open_model_with(

@@ -1,4 +1,5 @@
 /* Another thread cancels each kind of long call, and the handles go on working. */
+#include "base/clock.h"
 #include "tests/embedding/jobs.h"
 
 #include <pthread.h>
@@ -119,12 +120,6 @@ static void a_model_generates_after_a_cancelled_load_and_decode(void **state) {
     weft_context_destroy(c.context);
 }
 
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000L + now.tv_nsec;
-}
-
 /* The requests are spread over the length of a step, so that some meet the update. */
 static void training_goes_on_as_if_never_cancelled(void **state) {
     (void)state;
@@ -135,9 +130,9 @@ static void training_goes_on_as_if_never_cancelled(void **state) {
     weft_trainer *disturbed = new_tiny_trainer(model), *calm = new_tiny_trainer(model);
     double loss = 0, expected = 0;
     assert_ok(train_once(disturbed, &loss));
-    int64_t begin = now_ns();
+    int64_t begin = weft_now_ns();
     assert_ok(train_once(disturbed, &loss));
-    int64_t step_ns = now_ns() - begin, steps = 2;
+    int64_t step_ns = weft_now_ns() - begin, steps = 2;
     for (int i = 0; i < requests; i++) {
         weft_status status = WEFT_OK;
         c.delay_ns = step_ns * i / requests;

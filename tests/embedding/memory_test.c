@@ -1,6 +1,6 @@
 /* What runs do to the memory of the program around them. */
 #include "tests/embedding/jobs.h"
-#include "tests/gpusim/gpusim.h"
+#include "tests/support/simulator.h"
 #include "tests/support/sketch.h"
 
 #include <dirent.h>
@@ -49,7 +49,7 @@ static footprint measure(void) {
     struct mallinfo2 heap = mallinfo2();
     now.heap_bytes = (int64_t)(sanitized_bytes ? sanitized_bytes() : heap.uordblks + heap.hblkhd);
     now.mapped_kb = sanitized_bytes ? 0 : process_status("VmSize:");
-    const gpusim_api *simulator = strcmp(test_device(), "cuda") == 0 ? gpusim_open() : NULL;
+    const gpusim_api *simulator = test_simulator();
     if (simulator) {
         gpusim_counters counted = simulator->counters(GPUSIM_ALL_DEVICES);
         now.device_blocks = (int64_t)(counted.allocations - counted.frees);

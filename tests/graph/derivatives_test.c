@@ -129,13 +129,6 @@ static const rule_case cases[] = {
                "out_b=b, lse_b=lb)"},
 };
 
-static const DLTensor *find_tensor(const tensor_list *list, const char *name) {
-    for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->items[i].name, name) == 0)
-            return &list->items[i].tensor;
-    return NULL;
-}
-
 static size_t floats_in(const DLTensor *tensor) {
     return weft_tensor_bytes(tensor) / sizeof(float);
 }
@@ -149,7 +142,8 @@ static double objective(sketch *s, const sketch_plan *forward, float *x, float s
     *x = was;
     double total = 0;
     for (size_t i = 0; i < outputs.count; i++) {
-        const DLTensor *seed = find_tensor(&s->inputs, text_of("grad.%s", outputs.items[i].name));
+        const DLTensor *seed =
+            tensor_list_find(&s->inputs, text_of("grad.%s", outputs.items[i].name));
         const float *y = outputs.items[i].tensor.data;
         for (size_t at = 0; seed && at < floats_in(seed); at++)
             total += y[at] == -INFINITY ? 0 : (double)y[at] * ((const float *)seed->data)[at];
@@ -171,7 +165,7 @@ static void matches_differences(void **state) {
         const char *name = weft_gradient_subject(results.items[i].name);
         const float *dx = results.items[i].tensor.data;
         for (size_t at = 0; name && at < floats_in(&results.items[i].tensor); at++) {
-            float *x = (float *)find_tensor(&s.inputs, name)->data + at;
+            float *x = (float *)tensor_list_get(&s.inputs, name)->data + at;
             double slope =
                 (objective(&s, &forward, x, step) - objective(&s, &forward, x, -step)) / (2 * step);
             if (!(fabs(dx[at] - slope) <= 3e-4 * (1 + fabs(slope))))
@@ -267,8 +261,9 @@ static void kinks_follow_custom(void **state) {
         "seed b: f32[3,1] = 1",
         &s);
     assert_ok(sketch_run_plainly(&s, &got));
-    assert_memory_equal(find_tensor(&got, "grad.x")->data, ((float[]){0, 0, 1}), 3 * sizeof(float));
-    assert_memory_equal(find_tensor(&got, "grad.z")->data, ((float[]){1.5F, 1, -0.5F, 1, 0, 0}),
+    assert_memory_equal(tensor_list_get(&got, "grad.x")->data, ((float[]){0, 0, 1}),
+                        3 * sizeof(float));
+    assert_memory_equal(tensor_list_get(&got, "grad.z")->data, ((float[]){1.5F, 1, -0.5F, 1, 0, 0}),
                         6 * sizeof(float));
     sketch_release(&s);
 }

@@ -102,9 +102,8 @@ static void a_written_graph_reads_back(void **state) {
     assert_string_equal(weft_graph_dim_name(s.graph, 0, &sequence), "S");
     assert_true(sequence);
     assert_ok(sketch_run_plainly(&s, &got));
-    for (size_t i = 0; i < expected.count; i++)
-        assert_memory_equal(got.items[i].tensor.data, expected.items[i].tensor.data,
-                            weft_tensor_bytes(&got.items[i].tensor));
+    assert_int_equal(got.count, expected.count);
+    assert_outputs_identical(&got, &expected);
     sketch_release(&s);
 }
 

@@ -1,7 +1,7 @@
 /* The operators that bring attention's operands to 8 bits. Every device gives the same bits. */
 #include "graph/ops/quantise.h"
-#include "tests/gpusim/gpusim.h"
 #include "tests/support/fp8_codes.h"
+#include "tests/support/simulator.h"
 #include "tests/support/sketch.h"
 
 #include <math.h>
@@ -119,7 +119,7 @@ static void check_every_value(void) {
 
 static void each_value_gets_the_nearest_code(void **state) {
     (void)state;
-    const gpusim_api *simulator = strcmp(test_device(), "cuda") == 0 ? gpusim_open() : NULL;
+    const gpusim_api *simulator = test_simulator();
     if (!simulator) {
         check_every_value();
         return;

@@ -2,8 +2,6 @@
  * groups, since each pair of those is a kernel to compile. */
 #include "tests/support/op_case.h"
 
-#include <string.h>
-
 /* Pairs of f32 heads with odd widths. */
 #define SMALL(queries, keys) \
     "q: f32[2," queries ",4,19] grad; k: f32[2," keys ",2,19] grad; v: f32[2," keys ",2,7] grad;"
@@ -177,10 +175,7 @@ static void has_no_gradient(void **state) {
     assert_ok(sketch_run_plainly(&s, &expected));
     assert_ok(sketch_run(&s, (weft_context_options){.strict = true}, &got));
     assert_outputs_match(&s, &got, &expected, false);
-    size_t index = 0;
-    while (strcmp(got.items[index].name, "grad.k") != 0)
-        require(++index < got.count);
-    const float *dk = got.items[index].tensor.data;
+    const float *dk = tensor_list_get(&got, "grad.k")->data;
     for (int i = 0; i < 2 * 12 * 2 * 19; i++)
         assert_int_equal(dk[i] == 0, i / (2 * 19) % 12 == 5);
     sketch_release(&s);

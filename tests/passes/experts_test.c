@@ -93,11 +93,10 @@ static expense expense_of(int tokens, int width, int hidden, const char *grad, b
                  &s);
     weft_context_options options = {
         .strict = true, .trace = true, .disabled_passes = &pass, .disabled_pass_count = !fused};
-    weft_plan_usage usage = {.size = sizeof usage};
     assert_ok(sketch_compile(&s, options, &p));
-    assert_ok(weft_plan_measure(p.plan, 0, &usage));
     assert_ok(sketch_execute(&s, &p, &got));
-    expense total = {usage.activation_bytes, trace_total(p.context, "kernel", 0, "bytes")};
+    expense total = {sketch_usage(&p, 0).activation_bytes,
+                     trace_total(p.context, "kernel", 0, "bytes")};
     sketch_plan_release(&p);
     sketch_release(&s);
     return total;

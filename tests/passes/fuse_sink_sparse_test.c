@@ -83,13 +83,9 @@ static void leaves_these_nodes(void **state) {
     const fusion_case *row = *state;
     sketch s;
     sketch_plan p;
-    tensor_list expected, got;
     sketch_parse(row->graph, &s);
-    assert_ok(sketch_run_plainly(&s, &expected));
     weft_context_options options = {.trace = true, .strict = true, .verify_passes = true};
-    assert_ok(sketch_compile(&s, options, &p));
-    assert_ok(sketch_execute(&s, &p, &got));
-    assert_outputs_match(&s, &got, &expected, false);
+    sketch_check(&s, options, &p);
     assert_string_equal(trace_list(p.context, "kernel", 0, NULL), row->kernels);
     sketch_plan_release(&p);
     sketch_release(&s);
@@ -103,14 +99,13 @@ static expense expense_of(sketch *s, bool fused) {
     static const char *const pass = "fuse-sink-sparse";
     sketch_plan p;
     tensor_list outputs;
-    weft_plan_usage usage = {.size = sizeof usage};
     weft_context_options options = {
         .trace = true, .disabled_passes = &pass, .disabled_pass_count = !fused};
     assert_ok(sketch_compile(s, options, &p));
     assert_ok(sketch_execute(s, &p, &outputs));
-    assert_ok(weft_plan_measure(p.plan, 0, &usage));
     expense total = {trace_total(p.context, "kernel", 0, "flops"),
-                     trace_total(p.context, "kernel", 0, "bytes"), usage.activation_bytes};
+                     trace_total(p.context, "kernel", 0, "bytes"),
+                     sketch_usage(&p, 0).activation_bytes};
     sketch_plan_release(&p);
     return total;
 }

@@ -105,15 +105,11 @@ static void repeats_these_nodes_for_the_same_gradients(void **state) {
 
 static int64_t planned_bytes(const layer_case *row, int layers, int ranks, bool recompute) {
     sketch s;
-    sketch_plan p;
-    weft_plan_usage usage = {.size = sizeof usage};
     parse_layers(row->layer, layers, 4096, &s);
     s.recompute = recompute;
     weft_context_options options = options_of(row, ranks);
     options.cp_mode = "all-gather";
-    assert_ok(sketch_compile(&s, options, &p));
-    assert_ok(weft_plan_measure(p.plan, 0, &usage));
-    sketch_plan_release(&p);
+    weft_plan_usage usage = sketch_measure(&s, options, 0);
     sketch_release(&s);
     return usage.activation_bytes;
 }

@@ -63,17 +63,13 @@ static void leaves_these_nodes(void **state) {
     const rewrite_case *row = *state;
     sketch s;
     sketch_plan p;
-    tensor_list expected, got;
     sketch_parse(row->graph, &s);
-    assert_ok(sketch_run_plainly(&s, &expected));
     weft_context_options options = {.ranks = row->collectives ? 2 : 1,
                                     .cp_mode = "all-gather",
                                     .trace = true,
                                     .strict = true,
                                     .verify_passes = true};
-    assert_ok(sketch_compile(&s, options, &p));
-    assert_ok(sketch_execute(&s, &p, &got));
-    assert_outputs_match(&s, &got, &expected, false);
+    sketch_check(&s, options, &p);
     assert_string_equal(trace_list(p.context, "kernel", 0, NULL), row->kernels);
     assert_string_equal(trace_list(p.context, "comm", 0, NULL),
                         row->collectives ? row->collectives : "");
@@ -87,13 +83,9 @@ static void a_long_chain_needs_two_buffers(void **state) {
     for (int i = 0; i < 40; i++)
         text = text_of("%s v%d = rms_norm(x=v%d, weight=w);", text, i + 1, i);
     sketch s;
-    sketch_plan p;
-    weft_plan_usage usage = {.size = sizeof usage};
     sketch_parse(text, &s);
-    assert_ok(sketch_compile(&s, (weft_context_options){0}, &p));
-    assert_ok(weft_plan_measure(p.plan, 0, &usage));
+    weft_plan_usage usage = sketch_measure(&s, (weft_context_options){0}, 0);
     assert_int_equal(usage.activation_bytes, 2 * 64 * 64 * 4);
-    sketch_plan_release(&p);
     sketch_release(&s);
 }
 
@@ -130,17 +122,12 @@ static void a_user_pass_is_a_transaction(void **state) {
     const user_case *row = *state;
     sketch s;
     sketch_plan p;
-    tensor_list expected, got;
     weft_user_pass pass = {"doubling", rewrite_double, (void *)row->name};
     sketch_parse("x: f32[5]; y = add(a=x, b=x)", &s);
-    assert_ok(sketch_run_plainly(&s, &expected));
-    assert_ok(
-        sketch_compile(&s,
-                       (weft_context_options){
-                           .passes = &pass, .pass_count = 1, .trace = true, .verify_passes = true},
-                       &p));
-    assert_ok(sketch_execute(&s, &p, &got));
-    assert_outputs_match(&s, &got, &expected, false);
+    sketch_check(&s,
+                 (weft_context_options){
+                     .passes = &pass, .pass_count = 1, .trace = true, .verify_passes = true},
+                 &p);
     assert_string_equal(trace_list(p.context, "kernel", 0, NULL), row->kernels);
     assert_contains(trace_list(p.context, "pass", 0, "reason"), row->reason);
     sketch_plan_release(&p);

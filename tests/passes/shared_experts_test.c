@@ -56,12 +56,6 @@ static const sharing_case cases[] = {
     {"context-parallel falls back", FORWARD, .fault = "rewrite:context-parallel"},
 };
 
-static weft_plan_usage usage_of(const sketch_plan *p, int rank) {
-    weft_plan_usage usage = {.size = sizeof usage};
-    assert_ok(weft_plan_measure(p->plan, rank, &usage));
-    return usage;
-}
-
 /* The bytes sent are exact, and leave no room for a weight or its gradient. */
 static void weights_stay_apart(void **state) {
     static const char *const passes[] = {"fuse-moe", "local-experts"};
@@ -91,8 +85,8 @@ static void weights_stay_apart(void **state) {
     assert_ok(sketch_execute(&s, &p, &got));
     assert_outputs_match(&s, &got, &expected, false);
     for (int rank = 0; rank < RANKS; rank++) {
-        assert_int_equal(usage_of(&p, rank).weight_bytes, EXPERTS / RANKS * EXPERT_FLOATS * 4);
-        assert_int_equal(usage_of(&p, rank).sent_bytes, row->sent_bytes);
+        assert_int_equal(sketch_usage(&p, rank).weight_bytes, EXPERTS / RANKS * EXPERT_FLOATS * 4);
+        assert_int_equal(sketch_usage(&p, rank).sent_bytes, row->sent_bytes);
         assert_int_equal(trace_total(p.context, "comm", rank, "bytes"), row->sent_bytes);
     }
     sketch_plan_release(&p);
@@ -101,12 +95,9 @@ static void weights_stay_apart(void **state) {
 
 static weft_plan_usage usage_on(int ranks, int rank, const char *graph) {
     sketch s;
-    sketch_plan p;
     sketch_parse(graph, &s);
-    assert_ok(
-        sketch_compile(&s, (weft_context_options){.ranks = ranks, .expert_parallel = true}, &p));
-    weft_plan_usage usage = usage_of(&p, rank);
-    sketch_plan_release(&p);
+    weft_context_options options = {.ranks = ranks, .expert_parallel = true};
+    weft_plan_usage usage = sketch_measure(&s, options, rank);
     sketch_release(&s);
     return usage;
 }

@@ -4,7 +4,7 @@
 #include "tests/support/trace_reader.h"
 
 /* The sizes in the graphs below. */
-enum { RANKS = 4, TOKENS = 16, WIDTH = 32, CLASSES = 1000 };
+enum { RANKS = 4, TOKENS = 16, WIDTH = 32 };
 
 /* What a rank sends to gather or scatter so many bytes for each token. An all-reduce does both. */
 #define SPREAD(bytes) ((bytes) * TOKENS * (RANKS - 1) / RANKS)
@@ -62,14 +62,10 @@ static void sends_what_the_manual_says(void **state) {
     const traffic_case *row = *state;
     sketch s;
     sketch_plan p;
-    tensor_list expected, got;
     sketch_parse(row->graph, &s);
     weft_context_options options = {
         .ranks = RANKS, .vocab_parallel = !row->only_marks, .strict = true, .trace = true};
-    assert_ok(sketch_compile(&s, options, &p));
-    assert_ok(sketch_execute(&s, &p, &got));
-    assert_ok(sketch_run_plainly(&s, &expected));
-    assert_outputs_match(&s, &got, &expected, false);
+    sketch_check(&s, options, &p);
     for (int rank = 0; rank < RANKS; rank++)
         assert_int_equal(trace_total(p.context, "comm", rank, "bytes"), row->bytes);
     sketch_plan_release(&p);
@@ -79,8 +75,6 @@ static void sends_what_the_manual_says(void **state) {
 static weft_plan_usage usage_of(int tokens, int ranks, bool split) {
     need_cpu_back_end();
     sketch s;
-    sketch_plan p;
-    weft_plan_usage usage = {.size = sizeof usage};
     sketch_parse(text_of("w: param f32[8000,8] grad; i: i32[S=%1$d] = 0; t: i32[S=%1$d] = 0;"
                          "x = embedding(ids=i, table=w); z = linear(x=x, w=w);"
                          "loss = cross_entropy(logits=z, targets=t)",
@@ -88,9 +82,7 @@ static weft_plan_usage usage_of(int tokens, int ranks, bool split) {
                  &s);
     weft_context_options options = {
         .target = "host", .ranks = ranks, .vocab_parallel = split, .strict = true};
-    assert_ok(sketch_compile(&s, options, &p));
-    assert_ok(weft_plan_measure(p.plan, ranks - 1, &usage));
-    sketch_plan_release(&p);
+    weft_plan_usage usage = sketch_measure(&s, options, ranks - 1);
     sketch_release(&s);
     return usage;
 }

@@ -5,8 +5,8 @@
 #include "base/parallel.h"
 #include "runtime/context.h"
 #include "runtime/world/world.h"
-#include "tests/gpusim/gpusim.h"
 #include "tests/support/hitch.h"
+#include "tests/support/simulator.h"
 
 #include <mpi.h>
 #include <string.h>
@@ -116,9 +116,7 @@ static void forward_and_backward_calls_equal_a_whole_run(void **state) {
         assert_ok(weft_plan_backward(p.plan, saved[call], s.inputs.items, s.inputs.count,
                                      parts.items + 1, 3, 0));
         weft_saved_destroy(saved[call]);
-        for (size_t i = 0; i < parts.count; i++)
-            assert_memory_equal(parts.items[i].tensor.data, whole.items[i].tensor.data,
-                                weft_tensor_bytes(&whole.items[i].tensor));
+        assert_outputs_identical(&parts, &whole);
     }
     sketch_plan_release(&p);
     sketch_release(&s);
@@ -180,8 +178,7 @@ static void rehearse(rehearsal *r, weft_context_options options) {
 static weft_status run_again(rehearsal *r) {
     tensor_list outputs;
     WEFT_RETURN_IF(sketch_execute(&r->s, &r->p, &outputs));
-    assert_memory_equal(outputs.items[0].tensor.data, r->first.items[0].tensor.data,
-                        weft_tensor_bytes(&outputs.items[0].tensor));
+    assert_outputs_identical(&outputs, &r->first);
     return WEFT_OK;
 }
 
@@ -303,7 +300,7 @@ static void a_rollback_on_one_rank_is_followed_by_all(void **state) {
 /* Each process has a cache of its own, as on separate hosts, and only one has a bad card. */
 static void kernels_that_are_wrong_on_one_rank_are_dropped_by_all(void **state) {
     (void)state;
-    const gpusim_api *sim = strcmp(test_device(), "cuda") == 0 ? gpusim_open() : NULL;
+    const gpusim_api *sim = test_simulator();
     if (!sim || rank % 2) /* One pair is enough. */
         return;
     sketch s;

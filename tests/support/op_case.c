@@ -4,20 +4,11 @@
 
 #include <string.h>
 
-static int64_t nodes_run(const sketch_plan *p) {
-    weft_plan_usage usage = {.size = sizeof usage};
-    assert_ok(weft_plan_measure(p->plan, 0, &usage));
-    return usage.nodes;
-}
-
 static void assert_fuses(const sketch *s, const sketch_plan *fused) {
     static const char *const pass = "fuse-elementwise";
-    sketch_plan plain;
     weft_context_options options = {
         .device = "reference", .disabled_passes = &pass, .disabled_pass_count = 1};
-    assert_ok(sketch_compile(s, options, &plain));
-    assert_true(nodes_run(fused) < nodes_run(&plain));
-    sketch_plan_release(&plain);
+    assert_true(sketch_usage(fused, 0).nodes < sketch_measure(s, options, 0).nodes);
 }
 
 static void check_on(const op_case *row, sketch *s, int ranks, const char *cp_mode,
@@ -40,9 +31,7 @@ static void check_on(const op_case *row, sketch *s, int ranks, const char *cp_mo
     assert_ok(sketch_execute(s, &p, &first));
     assert_outputs_match(s, &first, expected, row->large_logits);
     assert_ok(sketch_execute(s, &p, &second));
-    for (size_t i = 0; i < first.count; i++)
-        assert_memory_equal(first.items[i].tensor.data, second.items[i].tensor.data,
-                            weft_tensor_bytes(&first.items[i].tensor));
+    assert_outputs_identical(&second, &first);
     if (row->fuses && ranks == 1)
         assert_fuses(s, &p);
     sketch_plan_release(&p);

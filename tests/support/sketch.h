@@ -22,16 +22,10 @@
 #define WEFT_TESTS_SKETCH_H
 
 #include "base/arena.h"
+#include "tests/support/tensor_list.h"
 #include "tests/support/testing.h"
 
 #include <weft/runtime.h>
-
-enum { SKETCH_TENSORS = 48 };
-
-typedef struct tensor_list {
-    weft_tensor items[SKETCH_TENSORS];
-    size_t count;
-} tensor_list;
 
 typedef struct sketch {
     weft_graph *graph;
@@ -73,7 +67,12 @@ weft_status sketch_run_plainly(sketch *s, tensor_list *outputs);
 void assert_outputs_match(const sketch *s, const tensor_list *got, const tensor_list *expected,
                           bool large_logits);
 
-/* Whether the machine has devices for that many ranks; see WEFT_TEST_MAX_RANKS. */
-bool ranks_available(int ranks);
+/* Compiles and runs, and fails unless the outputs match those of the plain run. The plan is left
+ * for the test to question and release. */
+void sketch_check(sketch *s, weft_context_options options, sketch_plan *out);
+
+weft_plan_usage sketch_usage(const sketch_plan *p, int rank);
+/* The same of a plan that is compiled only for this. */
+weft_plan_usage sketch_measure(const sketch *s, weft_context_options options, int rank);
 
 #endif

@@ -128,7 +128,24 @@ void assert_outputs_match(const sketch *s, const tensor_list *got, const tensor_
         compare(&got->items[i], &expected->items[i], allowed);
 }
 
-bool ranks_available(int ranks) {
-    const char *most = getenv("WEFT_TEST_MAX_RANKS");
-    return !most || ranks <= strtol(most, NULL, 10);
+void sketch_check(sketch *s, weft_context_options options, sketch_plan *out) {
+    tensor_list expected, got;
+    assert_ok(sketch_run_plainly(s, &expected));
+    assert_ok(sketch_compile(s, options, out));
+    assert_ok(sketch_execute(s, out, &got));
+    assert_outputs_match(s, &got, &expected, false);
+}
+
+weft_plan_usage sketch_usage(const sketch_plan *p, int rank) {
+    weft_plan_usage usage = {.size = sizeof usage};
+    assert_ok(weft_plan_measure(p->plan, rank, &usage));
+    return usage;
+}
+
+weft_plan_usage sketch_measure(const sketch *s, weft_context_options options, int rank) {
+    sketch_plan p;
+    assert_ok(sketch_compile(s, options, &p));
+    weft_plan_usage usage = sketch_usage(&p, rank);
+    sketch_plan_release(&p);
+    return usage;
 }

@@ -41,6 +41,11 @@ const char *test_device(void) {
     return device ? device : "reference";
 }
 
+bool ranks_available(int ranks) {
+    const char *most = getenv("WEFT_TEST_MAX_RANKS");
+    return !most || ranks <= strtol(most, NULL, 10);
+}
+
 static const char *keep(char *text) {
     const char *kept = weft_arena_copy(&strings, text, strlen(text) + 1);
     free(text);

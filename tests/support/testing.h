@@ -27,6 +27,8 @@ void check_contains(const char *text, const char *fragment, const char *file, in
 
 /* The device that this run of the suite is for: "reference", "cpu" or "cuda". */
 const char *test_device(void);
+/* Whether the machine has devices for that many ranks; see WEFT_TEST_MAX_RANKS. */
+bool ranks_available(int ranks);
 
 /* The strings below live until the suite ends. */
 __attribute__((format(printf, 1, 2))) const char *text_of(const char *format, ...);
