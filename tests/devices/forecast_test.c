@@ -66,6 +66,8 @@ static void compare(const forecast_case *row, weft_context *context,
 }
 
 static test_model open_case(const forecast_case *row) {
+    if (!ranks_available(row->options.ranks))
+        skip();
     weft_context_options options = row->options;
     options.device = test_device();
     options.trace = true;

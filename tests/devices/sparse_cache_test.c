@@ -108,6 +108,8 @@ static void round_and_poison(sketch *s, const cache_case *row) {
 
 static void equals_one_rank_of_the_reference(void **state) {
     const cache_case *row = *state;
+    if (!ranks_available(2))
+        skip();
     sketch s;
     tensor_list expected, got;
     parse_scene(&row->scene, row->rest, &s);
@@ -203,9 +205,11 @@ static void a_longer_context_sends_and_compiles_no_more(void **state) {
 
 static void wrong_input_fails_on_any_rank(void **state) {
     (void)state;
+    if (!ranks_available(2))
+        skip();
     static const char *const faults[][3] = {{"1,0", "8", "\"indices\" holds 8"},
                                             {"1,2", "7", "position 7 no page"}};
-    for (size_t i = 0; i < WEFT_COUNT(faults) && ranks_available(2); i++) {
+    for (size_t i = 0; i < WEFT_COUNT(faults); i++) {
         sketch s;
         tensor_list got;
         sketch_parse(
