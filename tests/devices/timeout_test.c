@@ -3,9 +3,21 @@
 #include "runtime/context.h"
 #include "tests/support/hitch.h"
 
+#include <semaphore.h>
+
+static const weft_collectives *hitched;
+static sem_t given_up;
+
+static void abort_and_tell(weft_group *group) {
+    hitched->abort(group);
+    sem_post(&given_up);
+}
+
+/* For however long the other rank takes to give up, unless it never does. */
 static void dawdle(weft_context *context) {
     (void)context;
-    nanosleep(&(struct timespec){.tv_sec = 1, .tv_nsec = 500000000}, NULL);
+    struct timespec deadline = {.tv_sec = weft_now_ns() / 1000000000 + 60};
+    sem_clockwait(&given_up, CLOCK_MONOTONIC, &deadline);
 }
 
 static void a_late_rank_is_named_and_the_plan_survives(void **state) {
@@ -21,9 +33,14 @@ static void a_late_rank_is_named_and_the_plan_survives(void **state) {
     assert_ok(sketch_compile(&s, options, &p));
     assert_ok(sketch_execute(&s, &p, &first));
     plant_hitch(p.context, 1, dawdle);
-    p.context->options.timeout = 0.3;
+    hitched = p.context->collectives;
+    weft_collectives telling = *hitched;
+    telling.abort = abort_and_tell;
+    p.context->collectives = &telling;
+    require(sem_init(&given_up, 0, 0) == 0);
+    p.context->options.timeout = 1.5;
     assert_error(sketch_execute(&s, &p, &again), WEFT_E_TIMEOUT,
-                 "(all_gather): timed out after 0.3 s of waiting for rank 1");
+                 "(all_gather): timed out after 1.5 s of waiting for rank 1");
     p.context->options.timeout = 600;
     assert_ok(sketch_execute(&s, &p, &again));
     assert_outputs_match(&s, &again, &first, false);
