@@ -15,8 +15,8 @@ static void order_streams(int seed) {
     const gpusim_api *simulator = test_simulator();
     if (!simulator)
         return;
-    simulator->set("STREAMS", seed ? "shuffled" : "lazy");
-    simulator->set("SEED", text_of("%d", seed + 1));
+    assert_true(simulator->set("STREAMS", seed ? "shuffled" : "lazy"));
+    assert_true(simulator->set("SEED", text_of("%d", seed + 1)));
 }
 
 static void assert_scratch_is_apart(const weft_program *program) {
@@ -57,8 +57,6 @@ static void every_mode_gives_the_bits_of_one_queue(void **state) {
 /* MPI may allow calls from one thread only. */
 static void transfers_can_do_without_a_thread(void **state) {
     (void)state;
-    if (strcmp(test_device(), "cuda") == 0)
-        return;
     sketch s;
     sketch_plan p;
     tensor_list got, expected;
@@ -143,9 +141,10 @@ static void a_failed_transfer_is_the_error_of_the_run(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_mode_gives_the_bits_of_one_queue),
-        cmocka_unit_test(transfers_can_do_without_a_thread),
         cmocka_unit_test(the_trace_has_a_row_for_transfers),
         cmocka_unit_test(a_failed_transfer_is_the_error_of_the_run),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest on_host[] = {cmocka_unit_test(transfers_can_do_without_a_thread)};
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           (strcmp(test_device(), "cuda") != 0 ? cmocka_run_group_tests(on_host, NULL, NULL) : 0);
 }

@@ -168,7 +168,7 @@ static void matches_differences(void **state) {
             float *x = (float *)tensor_list_get(&s.inputs, name)->data + at;
             double slope =
                 (objective(&s, &forward, x, step) - objective(&s, &forward, x, -step)) / (2 * step);
-            if (!(fabs(dx[at] - slope) <= 3e-4 * (1 + fabs(slope))))
+            if (!(isfinite(slope) && fabs(dx[at] - slope) <= 3e-4 * (1 + fabs(slope))))
                 fail_msg("grad.%s[%zu] is %g, but the slope is %g", name, at, dx[at], slope);
             largest = fmax(largest, fabs(slope));
         }

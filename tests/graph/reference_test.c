@@ -113,7 +113,7 @@ static void gives_the_known_answer(void **state) {
         for (size_t i = 0; i < weft_tensor_bytes(tensor) / weft_dtype_size(dtype); i++, seen++) {
             require(seen < row->count);
             double got = weft_load(dtype, tensor->data, (int64_t)i), due = row->values[seen];
-            if (got != due && !(fabs(got - due) <= 1e-6 * fmax(1, fabs(got))))
+            if (got != due && !(isfinite(got) && fabs(got - due) <= 1e-6 * fmax(1, fabs(got))))
                 fail_at(__FILE__, __LINE__, "value %zu is %.9g, expected %.9g", seen, got, due);
         }
     }

@@ -10,7 +10,7 @@
 typedef struct exact_case {
     const char *name, *graph;
     int ranks;
-    const char *expected; /* The first output's first elements, or null for the reference's. */
+    const char *expected; /* The first output's elements, or null for the reference's. */
 } exact_case;
 
 #define SCALES "s: f32[5] = 0.01,0.003,1,0.0001,1;"
