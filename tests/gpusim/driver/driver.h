@@ -40,8 +40,14 @@ uint64_t sim_nanoseconds(void);
 /* Brackets work that runs without the lock. */
 void sim_begin_unlocked(void);
 void sim_end_unlocked(void);
+
+/* counters.c */
 void sim_add_counters(gpusim_counters *total, const gpusim_counters *more);
 void sim_count_launch(const char *kernel);
+/* These are for tests, and take the lock themselves. */
+gpusim_counters sim_read_counters(int device);
+uint64_t sim_launches_of(const char *fragment);
+void sim_reset_counters(void);
 
 struct CUctx_st {
     int device;

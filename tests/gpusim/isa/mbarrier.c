@@ -18,11 +18,7 @@ static u32 address_of(const sim_warp *warp, const sim_insn *insn, u32 lane) {
 }
 
 static u32 lanes_like_first(const u32 *values, u32 lanes) {
-    u32 first = values[sim_first_lane(lanes)];
-    u32 alike = 0;
-    SIM_EVERY_LANE (lane)
-        alike |= values[lane] == first ? sim_lane_bit[lane] : 0;
-    return alike & lanes;
+    return sim_lanes_equal_to(values, values[sim_first_lane(lanes)]) & lanes;
 }
 
 /* Lanes that name one barrier. */

@@ -1,7 +1,6 @@
 /* cp.async.bulk.tensor. A load poisons its box at once and lands when its mbarrier is waited for.
  * A store reads shared memory at the wait that covers its group. */
 #include "isa/memory.h"
-#include "machine/heap.h"
 #include "machine/mbarrier.h"
 
 #include <stdatomic.h>
@@ -11,15 +10,6 @@ enum { SHARED_ALIGNMENT = 128, SECTOR_BYTES = 32 };
 
 #define FAULT(issuer, code, ...) \
     sim_fault((issuer)->warp, (issuer)->insn, (issuer)->lane, CUDA_ERROR_##code, __VA_ARGS__)
-
-static uint8_t *global_bytes(const sim_issuer *issuer, u64 address, u64 bytes) {
-    sim_text why;
-    why.length = 0;
-    uint8_t *host = sim_heap_resolve(address, bytes, issuer->warp->block->launch->device, &why);
-    if (!host)
-        FAULT(issuer, ILLEGAL_ADDRESS, "%s", why.chars);
-    return host;
-}
 
 static sim_tensor_map read_map(const sim_issuer *issuer) {
     const sim_block *block = issuer->warp->block;
@@ -36,7 +26,8 @@ static sim_tensor_map read_map(const sim_issuer *issuer) {
     sim_tensor_map map;
     memcpy(&map,
            is_parameter ? block->launch->params + offset
-                        : global_bytes(issuer, address, sizeof(CUtensorMap)),
+                        : sim_global_bytes(issuer->warp, issuer->insn, issuer->lane, address,
+                                           sizeof(CUtensorMap)),
            sizeof map);
     if (map.mark != SIM_TENSOR_MAP_MARK)
         FAULT(issuer, ILLEGAL_INSTRUCTION, "that is not an encoded tensor map");
@@ -74,7 +65,8 @@ static sim_box cut_box(const sim_issuer *issuer, bool stores) {
         start += (u64)(corner + box.first[axis]) * map->strides[axis];
         extent += (box.end[axis] - box.first[axis] - 1) * map->strides[axis];
     }
-    box.global = misses ? NULL : global_bytes(issuer, start, extent);
+    box.global =
+        misses ? NULL : sim_global_bytes(issuer->warp, issuer->insn, issuer->lane, start, extent);
     box.shared_address = sim_operand(issuer->warp, insn, SHARED)[issuer->lane] + (u32)insn->offset;
     /* A swizzle's pattern repeats after eight rows. */
     sim_check_shared_range(issuer->warp, insn, issuer->lane, box.shared_address,

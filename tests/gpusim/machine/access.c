@@ -12,13 +12,6 @@ static uint32_t lane_is_in(uint32_t lanes, int lane) {
     return lanes & sim_lane_bit[lane] ? UINT32_MAX : 0;
 }
 
-static uint32_t lanes_equal_to(const uint32_t *values, uint32_t value) {
-    uint32_t lanes = 0;
-    SIM_EVERY_LANE (lane)
-        lanes |= values[lane] == value ? sim_lane_bit[lane] : 0;
-    return lanes;
-}
-
 /* `sectors` has a spare word in front, so that each lane can be compared with the one before. */
 static uint32_t count_distinct(uint32_t *sectors, uint32_t lanes) {
     uint32_t rises = 0;
@@ -33,7 +26,7 @@ static uint32_t count_distinct(uint32_t *sectors, uint32_t lanes) {
         return 1 + sim_lane_count(rises & lanes);
     uint32_t count = 0;
     for (; lanes; count++)
-        lanes &= ~lanes_equal_to(sectors, sectors[sim_first_lane(lanes)]);
+        lanes &= ~sim_lanes_equal_to(sectors, sectors[sim_first_lane(lanes)]);
     return count;
 }
 
@@ -167,13 +160,13 @@ static uint64_t locate(const sim_request *request, uint32_t lane, sim_space *spa
     return address;
 }
 
-static uint8_t *global_bytes(sim_warp *warp, const sim_request *request, uint32_t lane,
-                             uint64_t address, uint32_t bytes) {
+uint8_t *sim_global_bytes(const sim_warp *warp, const sim_insn *insn, uint32_t lane,
+                          uint64_t address, uint64_t bytes) {
     sim_text why;
     why.length = 0;
     uint8_t *host = sim_heap_resolve(address, bytes, warp->block->launch->device, &why);
     if (!host)
-        sim_fault(warp, request->insn, lane, CUDA_ERROR_ILLEGAL_ADDRESS, "%s", why.chars);
+        sim_fault(warp, insn, lane, CUDA_ERROR_ILLEGAL_ADDRESS, "%s", why.chars);
     return host;
 }
 
@@ -217,8 +210,8 @@ static bool resolve_one_parameter(sim_warp *warp, const sim_request *request, si
     if (offset >= SIM_WINDOW_BYTES)
         return false;
     const uint32_t *high = request->base + SIM_LANES;
-    if (request->lanes &
-        ~(lanes_equal_to(request->base, request->base[first]) & lanes_equal_to(high, high[first])))
+    if (request->lanes & ~(sim_lanes_equal_to(request->base, request->base[first]) &
+                           sim_lanes_equal_to(high, high[first])))
         return false;
     uint8_t *host = window_bytes(warp, request, first, SIM_PARAM, offset);
     check_alignment(warp, request, first, offset);
@@ -234,9 +227,10 @@ static void resolve_each_lane(sim_warp *warp, const sim_request *request, sim_ac
     SIM_EACH_LANE (lane, request->lanes) {
         sim_space space;
         address[lane] = locate(request, lane, &space);
-        access->host[lane] = space == SIM_GLOBAL
-                                 ? global_bytes(warp, request, lane, address[lane], request->bytes)
-                                 : window_bytes(warp, request, lane, space, address[lane]);
+        access->host[lane] =
+            space == SIM_GLOBAL
+                ? sim_global_bytes(warp, request->insn, lane, address[lane], request->bytes)
+                : window_bytes(warp, request, lane, space, address[lane]);
         check_alignment(warp, request, lane, address[lane]);
         access->shared_address[lane] = (uint32_t)address[lane];
         access->shared_lanes |= space == SIM_SHARED ? sim_lane_bit[lane] : 0;
@@ -265,7 +259,7 @@ void sim_resolve(sim_warp *warp, const sim_request *request, sim_access *access)
 uint8_t *sim_resolve_prefix(sim_warp *warp, const sim_request *request, uint32_t lane,
                             uint32_t bytes) {
     uint64_t address = wide_address(request, lane);
-    uint8_t *host = global_bytes(warp, request, lane, address, bytes);
+    uint8_t *host = sim_global_bytes(warp, request->insn, lane, address, bytes);
     check_alignment(warp, request, lane, address);
     warp->block->counters.global_bytes_read += bytes;
     warp->block->counters.global_sectors++;

@@ -35,6 +35,10 @@ void sim_resolve(sim_warp *warp, const sim_request *request, sim_access *access)
 uint8_t *sim_resolve_prefix(sim_warp *warp, const sim_request *request, uint32_t lane,
                             uint32_t bytes);
 
+/* The host bytes behind a range of the launch's device, or a fault. */
+uint8_t *sim_global_bytes(const sim_warp *warp, const sim_insn *insn, uint32_t lane,
+                          uint64_t address, uint64_t bytes);
+
 /* Faults unless the range is aligned and inside the block's shared memory. */
 void sim_check_shared_range(const sim_warp *warp, const sim_insn *insn, uint32_t lane,
                             uint32_t address, uint32_t bytes, uint32_t alignment);

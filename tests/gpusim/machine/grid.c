@@ -30,9 +30,7 @@ void sim_fault(const sim_warp *warp, const sim_insn *insn, uint32_t lane, CUresu
 static void describe_warp(const sim_block *block, const sim_warp *warp) {
     for (uint32_t left = warp->live; left;) {
         uint32_t pc = warp->pc[sim_first_lane(left)];
-        uint32_t lanes = 0;
-        SIM_EACH_LANE (lane, left)
-            lanes |= warp->pc[lane] == pc ? sim_lane_bit[lane] : 0;
+        uint32_t lanes = sim_lanes_equal_to(warp->pc, pc) & left;
         left &= ~lanes;
         const sim_insn *at = warp->blocked_at ? warp->blocked_at : &block->kernel->code.items[pc];
         sim_text_add(block->why, "\n  warp %u, lanes 0x%08x, at ", warp->index, lanes);

@@ -180,6 +180,13 @@ static const uint32_t sim_lane_bit[SIM_LANES] = {
     1u << 16, 1u << 17, 1u << 18, 1u << 19, 1u << 20, 1u << 21, 1u << 22, 1u << 23,
     1u << 24, 1u << 25, 1u << 26, 1u << 27, 1u << 28, 1u << 29, 1u << 30, 1u << 31};
 
+static inline uint32_t sim_lanes_equal_to(const uint32_t *values, uint32_t value) {
+    uint32_t lanes = 0;
+    SIM_EVERY_LANE (lane)
+        lanes |= values[lane] == value ? sim_lane_bit[lane] : 0;
+    return lanes;
+}
+
 /* Copies one slot's worth of words, for the lanes in `mask`. */
 static inline void sim_blend(uint32_t *restrict to, const uint32_t *restrict from, uint32_t mask) {
     SIM_EVERY_LANE (lane) {

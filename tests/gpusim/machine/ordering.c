@@ -17,15 +17,11 @@ void sim_clear_clock(const sim_block *block, sim_moment *clock) {
     memset(clock, 0, moments(block, block->mbarriers_made) * sizeof(sim_moment));
 }
 
-static inline uint32_t later_of(uint32_t a, uint32_t b) {
-    return a > b ? a : b;
-}
-
 void sim_merge_clocks(const sim_block *block, sim_moment *restrict into,
                       const sim_moment *restrict from) {
     for (size_t i = 0, count = moments(block, block->mbarriers_made); i < count; i++) {
-        into[i].seen = later_of(into[i].seen, from[i].seen);
-        into[i].fenced = later_of(into[i].fenced, from[i].fenced);
+        into[i].seen = sim_later_of(into[i].seen, from[i].seen);
+        into[i].fenced = sim_later_of(into[i].fenced, from[i].fenced);
     }
 }
 
@@ -89,13 +85,22 @@ void sim_sync_lanes(sim_warp *warp, uint32_t lanes) {
     }
 }
 
-/* For each lane of the warp, the time up to which one of `lanes` has seen its accesses. */
-static void known_to_lanes(const sim_warp *warp, uint32_t lanes, uint32_t now, uint32_t *known) {
+typedef enum moment_part { SEEN, FENCED } moment_part;
+
+/* Moves each thread of the warp, in `clock`, up to the time at which one of `lanes` last saw it. */
+static inline void add_known_to_lanes(const sim_warp *warp, uint32_t lanes, uint32_t now,
+                                      sim_moment *clock, moment_part part) {
+    uint32_t known[SIM_LANES];
     SIM_EVERY_LANE (other)
         known[other] = lanes & sim_lane_bit[other] ? now : 0;
     SIM_EACH_LANE (lane, lanes) {
         SIM_EVERY_LANE (other)
-            known[other] = later_of(known[other], warp->lane_seen[lane][other]);
+            known[other] = sim_later_of(known[other], warp->lane_seen[lane][other]);
+    }
+    sim_moment *threads = sim_moment_of(clock, warp->index * SIM_LANES);
+    SIM_EVERY_LANE (lane) {
+        uint32_t *time = part == SEEN ? &threads[lane].seen : &threads[lane].fenced;
+        *time = sim_later_of(*time, known[lane]);
     }
 }
 
@@ -107,18 +112,14 @@ void sim_release(sim_warp *warp, uint32_t lanes, sim_moment *clock) {
         clock[warp->index].seen = now;
         return;
     }
-    uint32_t known[SIM_LANES];
-    known_to_lanes(warp, lanes, now, known);
-    sim_moment *threads = sim_moment_of(clock, warp->index * SIM_LANES);
-    SIM_EVERY_LANE (lane)
-        threads[lane].seen = later_of(threads[lane].seen, known[lane]);
+    add_known_to_lanes(warp, lanes, now, clock, SEEN);
     sim_moment_of(clock, sim_actor(block, SIM_COLLECTIVE_AGENT, warp->index))->seen = now;
 }
 
 void sim_await_actor(sim_warp *warp, uint32_t actor, uint32_t time) {
     sim_moment *moment = sim_moment_of(warp->clock, actor);
     if (time <= warp->block->races.now) /* Otherwise it dates from before time restarted. */
-        moment->seen = later_of(moment->seen, time);
+        moment->seen = sim_later_of(moment->seen, time);
 }
 
 void sim_fence_proxy(sim_warp *warp, uint32_t lanes) {
@@ -126,16 +127,12 @@ void sim_fence_proxy(sim_warp *warp, uint32_t lanes) {
     uint32_t now = sim_tick(block);
     sim_moment *clock = warp->clock;
     for (size_t i = 0, count = moments(block, 0); i < count; i++)
-        clock[i].fenced = later_of(clock[i].fenced, clock[i].seen);
+        clock[i].fenced = sim_later_of(clock[i].fenced, clock[i].seen);
     if (lanes == warp->live) {
         clock[warp->index].fenced = now;
         return;
     }
-    uint32_t known[SIM_LANES];
-    known_to_lanes(warp, lanes, now, known);
-    sim_moment *threads = sim_moment_of(clock, warp->index * SIM_LANES);
-    SIM_EVERY_LANE (lane)
-        threads[lane].fenced = later_of(threads[lane].fenced, known[lane]);
+    add_known_to_lanes(warp, lanes, now, clock, FENCED);
 }
 
 void sim_order_barrier_reached(sim_warp *warp, uint32_t id) {

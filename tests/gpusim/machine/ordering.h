@@ -25,6 +25,12 @@ typedef enum sim_agent {
     SIM_LOAD_AGENT = SIM_COLLECTIVE_AGENT + SIM_MAX_WARPS,  /* TMA loads, by mbarrier. */
     SIM_AGENTS = SIM_LOAD_AGENT + SIM_MAX_MBARRIERS,
 } sim_agent;
+_Static_assert((SIM_MAX_WARPS * SIM_LANES) + SIM_AGENTS <= SIM_ACTOR_BITS + 1,
+               "a tag names any actor");
+
+static inline uint32_t sim_later_of(uint32_t a, uint32_t b) {
+    return a > b ? a : b;
+}
 
 static inline uint32_t sim_actor(const sim_block *block, sim_agent kind, uint32_t index) {
     return block->warp_count * SIM_LANES + kind + index;

@@ -233,10 +233,6 @@ static void keep_earlier_write(sim_cell *cell, uint32_t tag, uint32_t settled) {
         cell->other_write = cell->write;
 }
 
-static inline uint32_t later_of(uint32_t a, uint32_t b) {
-    return a > b ? a : b;
-}
-
 void sim_races_write(sim_warp *warp, const sim_access *access, sim_write_kind kind,
                      const sim_lane_data *data) {
     if (!warp->block->races.lines)
@@ -258,11 +254,12 @@ void sim_races_write(sim_warp *warp, const sim_access *access, sim_write_kind ki
             sim_check_async_readers(&(sim_issuer){warp, access->insn, lane}, address);
         sim_line *line = &races.lines[address >> SIM_LINE_SHIFT];
         sim_cell *cells = parts ? &races.parts[address >> races.part_shift] : &line->whole;
-        uint32_t newest = later_of(line->whole.write, line->whole.read);
+        uint32_t newest = sim_later_of(line->whole.write, line->whole.read);
         if (parts == 0)
-            newest = later_of(newest, later_of(line->newest_part_write, line->newest_part_read));
+            newest =
+                sim_later_of(newest, sim_later_of(line->newest_part_write, line->newest_part_read));
         for (uint32_t i = 0; i < parts; i++)
-            newest = later_of(newest, later_of(cells[i].write, cells[i].read));
+            newest = sim_later_of(newest, sim_later_of(cells[i].write, cells[i].read));
         /* Anything that touched the bytes since the copy's issue has already been caught. */
         bool expected = kind >= SIM_ASYNC_LANDING && (cells->write & SIM_IN_FLIGHT);
         if (newest >= races.settled && !expected)
@@ -272,7 +269,7 @@ void sim_races_write(sim_warp *warp, const sim_access *access, sim_write_kind ki
             line->whole.write = tag;
             continue;
         }
-        line->newest_part_write = later_of(line->newest_part_write, warp_tag);
+        line->newest_part_write = sim_later_of(line->newest_part_write, warp_tag);
         for (uint32_t i = 0; i < parts; i++) {
             if (kind == SIM_ATOMIC_WRITE)
                 keep_earlier_write(&cells[i], warp_tag, races.settled);

@@ -14,13 +14,6 @@ static void move_lanes(sim_warp *warp, uint32_t lanes, uint32_t pc) {
         warp->pc[lane] = lanes & sim_lane_bit[lane] ? pc : warp->pc[lane];
 }
 
-static uint32_t lanes_at(const sim_warp *warp, uint32_t pc) {
-    uint32_t lanes = 0;
-    SIM_EVERY_LANE (lane)
-        lanes |= warp->pc[lane] == pc ? sim_lane_bit[lane] : 0;
-    return lanes & warp->live;
-}
-
 static uint32_t lowest_pc(const sim_warp *warp, uint32_t lanes, uint32_t from) {
     uint32_t lowest = UINT32_MAX;
     SIM_EVERY_LANE (lane) {
@@ -33,7 +26,7 @@ static uint32_t lowest_pc(const sim_warp *warp, uint32_t lanes, uint32_t from) {
 }
 
 static path path_at(sim_warp *warp, uint32_t pc) {
-    uint32_t lanes = lanes_at(warp, pc);
+    uint32_t lanes = sim_lanes_equal_to(warp->pc, pc) & warp->live;
     warp->parked &= ~lanes;
     warp->asleep &= ~lanes;
     return (path){lanes, pc,

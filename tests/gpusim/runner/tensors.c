@@ -98,7 +98,8 @@ bool runner_compare(const runner_tensor *input, const uint8_t *got, const runner
     for (size_t i = 0; i < count; i++) {
         double value = widen(type, got, i);
         double wanted = widen(&element_types[0], expected->data, i);
-        if (!(fabs(value - wanted) <= absolute + relative * fabs(wanted)))
+        if (value != wanted &&
+            !(isfinite(wanted) && fabs(value - wanted) <= absolute + relative * fabs(wanted)))
             return runner_fail("%s[%zu] is %.9g, not %.9g", input->name, i, value, wanted);
     }
     return true;
