@@ -8,53 +8,31 @@ temporary folder. Each generates with an empty kernel cache, with a full one, an
 """
 
 import argparse
-import json
 import math
 import os
-import random
 import struct
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-WIDTH, HEADS, VOCABULARY, EXPERTS, EXPERT_WIDTH, BLOCK = 1024, 16, 2048, 32, 512, 128
+from patterned_checkpoint import (
+    EXPERTS,
+    HEADS,
+    VOCABULARY,
+    WIDTH,
+    Stored,
+    gain,
+    plain,
+    rng,
+    write_checkpoint,
+)
+
+EXPERT_WIDTH, BLOCK = 512, 128
 PROMPT_TOKENS, NEW_TOKENS = 128, 8
-ELEMENT_BYTES = {"U8": 1, "F8_E4M3": 1, "BF16": 2, "F32": 4}
-COMMON = {
-    "vocab_size": VOCABULARY, "hidden_size": WIDTH, "num_attention_heads": HEADS,
-    "num_experts_per_tok": 4, "max_position_embeddings": 4096, "rope_theta": 10000.0,
-    "tie_word_embeddings": False, "torch_dtype": "bfloat16",
-}  # fmt: skip
-
-
-@dataclass
-class Stored:
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    pattern: bytes  # Repeated to fill it.
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape) * ELEMENT_BYTES[self.dtype]
-
-
-rng = random.Random(1)
 NIBBLES = rng.randbytes(65521)
 FP8_CODES = bytes(code & 0xF7 for code in NIBBLES)  # No NaN.
-SMALL_BF16 = b"".join(struct.pack("<f", rng.gauss(0, 0.02))[2:] for _ in range(65521))
-
-
-def plain(name: str, *shape: int) -> Stored:
-    return Stored(name, "BF16", shape, SMALL_BF16)
-
-
-def gain(name: str, width: int = WIDTH) -> Stored:
-    return Stored(f"{name}.weight", "BF16", (width,), struct.pack("<f", 1)[2:])
 
 
 def biased(name: str, rows: int, columns: int) -> Iterator[Stored]:
@@ -109,43 +87,6 @@ DEEPSEEK = {
     "n_routed_experts": EXPERTS, "n_shared_experts": 1, "n_group": 4, "topk_group": 2,
     "quantization_config": {"quant_method": "fp8", "weight_block_size": [BLOCK, BLOCK]},
 }  # fmt: skip
-
-
-def write_tensors(path: Path, tensors: list[Stored]) -> None:
-    """In the order of the safetensors library, which parts scales from their codes."""
-    tensors.sort(key=lambda tensor: (-ELEMENT_BYTES[tensor.dtype], tensor.name))
-    header, offset = {}, 0
-    for tensor in tensors:
-        span = [offset, offset + tensor.size]
-        header[tensor.name] = {"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": span}
-        offset += tensor.size
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for tensor in tensors:
-            run = tensor.pattern * math.ceil(65536 / len(tensor.pattern))
-            for start in range(0, tensor.size, len(run)):
-                file.write(run[: tensor.size - start])
-
-
-def write_checkpoint(
-    folder: Path, config: dict[str, Any], layer: Callable[[], Iterator[Stored]], megabytes: float
-) -> float:
-    """Returns the file's megabytes."""
-    layers = math.ceil(megabytes * 1e6 / sum(tensor.size for tensor in layer()))
-    tensors = [gain("model.norm")]
-    for name in "model.embed_tokens", "lm_head":
-        tensors.append(plain(f"{name}.weight", VOCABULARY, WIDTH))
-    for index in range(layers):
-        for tensor in gain("input_layernorm"), gain("post_attention_layernorm"), *layer():
-            tensor.name = f"model.layers.{index}.{tensor.name}"
-            tensors.append(tensor)
-    (folder / "config.json").write_text(
-        json.dumps({**COMMON, **config, "num_hidden_layers": layers})
-    )
-    write_tensors(folder / "model.safetensors", tensors)
-    return (folder / "model.safetensors").stat().st_size / 1e6
 
 
 def peak_megabytes(weft: str, folder: Path, ranks: int) -> float:

@@ -21,7 +21,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from quantised_memory import (
+from patterned_checkpoint import (
     EXPERTS,
     HEADS,
     VOCABULARY,

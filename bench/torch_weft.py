@@ -55,9 +55,6 @@ class Weft(Context):
             **settings,
         )
 
-    def close(self) -> None:
-        self.context = Handle()  # The context ends with its last plan.
-
 
 class Plan:
     """Nodes in the form of a graph file, compiled for these tensors.
