@@ -129,7 +129,7 @@ void assert_outputs_match(const sketch *s, const tensor_list *got, const tensor_
 }
 
 void sketch_check(sketch *s, weft_context_options options, sketch_plan *out) {
-    tensor_list expected, got;
+    tensor_list expected = {0}, got = {0};
     assert_ok(sketch_run_plainly(s, &expected));
     assert_ok(sketch_compile(s, options, out));
     assert_ok(sketch_execute(s, out, &got));
