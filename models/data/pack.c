@@ -132,6 +132,20 @@ static int64_t vocabulary_size(const packer *p) {
     return (int64_t)p->tokenizer->bpe.vocabulary.texts.count;
 }
 
+/* The vocabulary decides how wide the stored ids are. */
+static weft_status check_id(const packer *p, const char *what, int32_t id) {
+    WEFT_EXPECT(id >= 0 && id < vocabulary_size(p), WEFT_E_RANGE,
+                "%s is %d, but the tokenizer has ids 0 to %" PRId64, what, id,
+                vocabulary_size(p) - 1);
+    return WEFT_OK;
+}
+
+static weft_status check_template(const packer *p, const weft_id_list *ids) {
+    for (size_t i = 0; i < ids->count && p->options.start_token != WEFT_START_NEVER; i++)
+        WEFT_RETURN_IF(check_id(p, "an id in the post_processor's template", ids->items[i]));
+    return WEFT_OK;
+}
+
 static weft_status settle_options(packer *p) {
     weft_pack_options *o = &p->options;
     WEFT_EXPECT((unsigned)o->format <= WEFT_INPUT_LINES, WEFT_E_INVALID,
@@ -145,9 +159,10 @@ static weft_status settle_options(packer *p) {
                     "only JSON Lines has fields");
         o->format = WEFT_INPUT_JSON_LINES;
     }
-    WEFT_EXPECT(!o->ends_documents || (o->end_id >= 0 && o->end_id < vocabulary_size(p)),
-                WEFT_E_RANGE, "the end id is %d, but the tokenizer has ids 0 to %" PRId64,
-                o->end_id, vocabulary_size(p) - 1);
+    if (o->ends_documents)
+        WEFT_RETURN_IF(check_id(p, "the end id", o->end_id));
+    WEFT_RETURN_IF(check_template(p, &p->tokenizer->before));
+    WEFT_RETURN_IF(check_template(p, &p->tokenizer->after));
     WEFT_EXPECT(o->sequence_length >= 0 && o->sequence_length < INT32_MAX, WEFT_E_RANGE,
                 "the sequence length must be from 1 to %d", INT32_MAX - 1);
     WEFT_EXPECT(o->threads >= 0, WEFT_E_RANGE, "threads is negative");

@@ -183,6 +183,15 @@ static void a_document_has_one_start_token(void **state) {
     assert_string_equal(with_start(PAIRS, paired), "^abcd|^e|^>--cd---f");
 }
 
+static void a_start_token_must_be_in_the_vocabulary(void **state) {
+    (void)state;
+    weft_tokenizer *tokenizer = letter_tokenizer(29, true);
+    const char *input = write_scratch("in", LINE("a"));
+    assert_error(weft_pack(tokenizer, &input, 1, scratch_path("s"), NULL, NULL), WEFT_E_RANGE,
+                 "template is 29, but the tokenizer has ids 0 to 28");
+    weft_tokenizer_destroy(tokenizer);
+}
+
 static void expect_at_open(weft_code code, const char *message) {
     weft_dataset *dataset = NULL;
     assert_error(weft_dataset_open(scratch_path("k"), &dataset), code, message);
@@ -272,6 +281,7 @@ int main(void) {
         cmocka_unit_test(a_huge_document_has_several_sequences),
         cmocka_unit_test(only_answers_are_scored),
         cmocka_unit_test(a_document_has_one_start_token),
+        cmocka_unit_test(a_start_token_must_be_in_the_vocabulary),
         cmocka_unit_test(marks_are_tied_to_their_data),
         cmocka_unit_test(threads_change_nothing),
         cmocka_unit_test(cancelling_or_a_full_disk_changes_nothing),
