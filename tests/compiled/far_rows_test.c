@@ -6,8 +6,6 @@
 #include "runtime/context.h"
 #include "tests/support/sketch.h"
 
-#include <string.h>
-
 enum { WIDTH = 1 << 12, FAR_ROW = 1 << 19 };
 
 /* A tensor of which one row matters: the first, or the far one. */
@@ -74,9 +72,7 @@ static void launch_node(const weft_context *context, const char *text, const wef
 
     const weft_launch *launch = lowering.launches.items;
     weft_address args[WEFT_MAX_ARGS_BYTES / sizeof(weft_address)];
-    memcpy(args, launch->args, launch->args_size);
-    for (size_t i = 0; i < launch->pointer_count; i++)
-        args[launch->pointers[i].field / sizeof *args] += slots[launch->pointers[i].slot];
+    weft_launch_arguments(launch, slots, args);
     weft_bytes image = {0};
     weft_kernel *kernel = NULL;
     assert_ok(backend->compiler->compile(&context->target, &launch->recipe, &image));

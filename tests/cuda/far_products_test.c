@@ -1,9 +1,7 @@
 /* Products whose rows lie more than 2^31 elements into their tensors. Only the first blocks of each
  * grid run, on ones amid the simulator's poison, so a truncated offset gives NaN or a fault. */
 #include "graph/ops/grouped.h"
-#include "kernels_src/cuda/hopper_args.h"
-#include "runtime/backend.h"
-#include "tests/cuda/lowered.h"
+#include "tests/cuda/bench.h"
 
 #include <string.h>
 
@@ -13,36 +11,22 @@ enum { SLOTS = WEFT_GROUPED_SLOTS, Y = WEFT_SLOT_OUT };
 static const int64_t far = (int64_t)1 << 31;
 static const weft_backend *const cuda = &weft_backend_cuda;
 
-typedef struct bench {
-    lowered node;
-    weft_device *device;
-    weft_queue *queue;
-    weft_address slots[WEFT_SLOT_COUNT];
-    int64_t bytes[WEFT_SLOT_COUNT];
-} bench;
-
-static void open_bench(bench *b, const char *text, const int64_t *sizes, weft_dtype storage) {
-    simulator_or_skip();
-    *b = (bench){0};
-    weft_target target;
-    assert_ok(cuda->open(&(weft_device_options){0}, &b->device, &target));
-    assert_ok(cuda->open_queue(b->device, NULL, &b->queue));
-    lowered_open(&(job_shape){.text = text}, &b->node);
+static void open_product(bench *b, const char *text, const int64_t *sizes, weft_dtype storage) {
+    bench_open(text, b);
     lowered_enlarge(&b->node, sizes);
     b->node.call.storage[W] = storage;
-    lowered_lower(&b->node, target.arch);
+    lowered_lower(&b->node, b->context->target.arch);
 }
 
 /* A tensor need only reach as far as the blocks that run. */
 static void reserve(bench *b, int slot, weft_dtype dtype, int64_t elements) {
-    b->bytes[slot] = elements * (int64_t)weft_dtype_size(dtype);
-    assert_ok(cuda->alloc(b->device, b->bytes[slot], &b->slots[slot]));
+    bench_reserve(b, slot, elements * (int64_t)weft_dtype_size(dtype));
 }
 
 static void put(const bench *b, int slot, int64_t first, const void *values, int64_t size,
                 int64_t count) {
-    assert_ok(cuda->write(b->device, b->slots[slot] + (weft_address)(first * size), values,
-                          count * size));
+    assert_ok(cuda->write(b->context->rank[0].device, b->slots[slot] + (weft_address)(first * size),
+                          values, count * size));
 }
 
 static void put_ones(const bench *b, int slot, int64_t first, int count) {
@@ -60,47 +44,17 @@ static void put_table(bench *b, int slot, const int32_t *values, int count) {
 
 /* Runs a corner of the grid, and returns one element of the result. */
 static double run(bench *b, int blocks, int groups, int64_t element) {
-    weft_launch launch = b->node.lowering.launches.items[0];
-    _Alignas(128) char args[WEFT_MAX_ARGS_BYTES];
-    memcpy(args, launch.args, launch.args_size);
-    launch.grid[0] = blocks;
-    launch.grid[1] = groups;
-    if (launch.tensor_maps) { /* One persistent block takes the corner as its jobs. */
-        const unsigned corner[] = {(unsigned)blocks, (unsigned)groups};
-        memcpy(args + offsetof(weft_cuda_hopper_head, width), corner, sizeof corner);
-        launch.grid[0] = launch.grid[1] = 1;
-    }
-    for (size_t i = 0; i < launch.pointer_count; i++) {
-        weft_address address;
-        memcpy(&address, args + launch.pointers[i].field, sizeof address);
-        address += b->slots[launch.pointers[i].slot];
-        memcpy(args + launch.pointers[i].field, &address, sizeof address);
-    }
-    weft_bytes image = {0};
-    weft_kernel *kernel = NULL;
-    assert_ok(cuda->compiler->compile(&b->node.target, &launch.recipe, &image));
-    assert_ok(cuda->load(b->device, &image, &kernel));
-    free(image.data);
-    assert_ok(cuda->launch(b->queue, kernel, &launch, args));
-
-    assert_true(element >= far || b->bytes[W] > far);
+    weft_queue *queue = b->context->rank[0].queue;
+    bench_launch(b, b->node.lowering.launches.items, blocks, groups);
+    assert_true(element >= far || b->memory[W].bytes > far);
     weft_dtype dtype = b->node.call.out[0].dtype;
     int64_t size = (int64_t)weft_dtype_size(dtype);
     float result = 0;
-    assert_ok(cuda->copy(b->queue, WEFT_TO_HOST, (weft_address)&result,
+    assert_ok(cuda->copy(queue, WEFT_TO_HOST, (weft_address)&result,
                          b->slots[Y] + (weft_address)(element * size),
                          &(weft_block){.rows = 1, .row_bytes = size}));
-    assert_ok(cuda->finish(b->queue));
+    assert_ok(cuda->finish(queue));
     return weft_load(dtype, &result, 0);
-}
-
-static void close_bench(bench *b) {
-    for (int slot = 0; slot < WEFT_SLOT_COUNT; slot++)
-        if (b->bytes[slot])
-            cuda->release(b->device, b->slots[slot], b->bytes[slot]);
-    cuda->close_queue(b->queue);
-    cuda->close(b->device);
-    lowered_release(&b->node);
 }
 
 /* The first eight blocks go down the rows: seven tiles of expert 0, and one row of the last. */
@@ -109,10 +63,10 @@ static void token_expert_and_result_are_far(void **state) {
     enum { DEPTH = 256, FEATURES = 3 << 20, EXPERTS = 4, ROW = 7 * 128 };
     const int64_t last_expert = (int64_t)(EXPERTS - 1) * FEATURES * DEPTH;
     bench b;
-    open_bench(&b,
-               "x: bf16[2,4]; w: bf16[3,5,4]; c: i32[3]; s: i32[2,1];"
-               "y = expert_matmul(x=x, w=w, counts=c, slots=s, rows=s, gathers=true)",
-               (int64_t[]){0, 1, far / DEPTH + 1, EXPERTS, DEPTH, FEATURES}, WEFT_BF16);
+    open_product(&b,
+                 "x: bf16[2,4]; w: bf16[3,5,4]; c: i32[3]; s: i32[2,1];"
+                 "y = expert_matmul(x=x, w=w, counts=c, slots=s, rows=s, gathers=true)",
+                 (int64_t[]){0, 1, far / DEPTH + 1, EXPERTS, DEPTH, FEATURES}, WEFT_BF16);
     reserve(&b, X, WEFT_BF16, far + DEPTH);
     reserve(&b, W, WEFT_BF16, last_expert + (int64_t)FEATURES * DEPTH);
     reserve(&b, Y, WEFT_BF16, (int64_t)(ROW + 1) * FEATURES);
@@ -121,17 +75,18 @@ static void token_expert_and_result_are_far(void **state) {
     put_ones(&b, X, far, DEPTH);
     put_ones(&b, W, last_expert, DEPTH);
     assert_true(run(&b, 8, 1, (int64_t)ROW * FEATURES) == DEPTH);
-    close_bench(&b);
+    bench_close(&b);
 }
 
 static void weight_gradient_and_its_token_are_far(void **state) {
     (void)state;
     enum { WIDTH = 1 << 14, EXPERTS = 9 };
     bench b;
-    open_bench(&b,
-               "x: bf16[2,4]; dy: bf16[2,1,4]; c: i32[3]; s: i32[2,1]; y = grouped_weight_gradient("
-               "left=dy, right=x, counts=c, slots=s, rows=s, gathers_right=true)",
-               (int64_t[]){0, 1, far / WIDTH + 1, EXPERTS, WIDTH}, WEFT_BF16);
+    open_product(
+        &b,
+        "x: bf16[2,4]; dy: bf16[2,1,4]; c: i32[3]; s: i32[2,1]; y = grouped_weight_gradient("
+        "left=dy, right=x, counts=c, slots=s, rows=s, gathers_right=true)",
+        (int64_t[]){0, 1, far / WIDTH + 1, EXPERTS, WIDTH}, WEFT_BF16);
     reserve(&b, X, WEFT_BF16, WIDTH);
     reserve(&b, W, WEFT_BF16, far + WIDTH);
     reserve(&b, Y, WEFT_F32, (int64_t)EXPERTS * WIDTH * WIDTH);
@@ -140,22 +95,22 @@ static void weight_gradient_and_its_token_are_far(void **state) {
     put_ones(&b, X, 0, 1);
     put_ones(&b, W, far, 1);
     assert_true(run(&b, 1, EXPERTS, far) == 1);
-    close_bench(&b);
+    bench_close(&b);
 }
 
 static void last_token_of_a_head_is_far(void **state) {
     (void)state;
     enum { WIDTH = 1 << 12, HEADS = 1 << 15, TOKENS = 17 };
     bench b;
-    open_bench(&b, "x: bf16[1,2,3]; w: bf16[6,3]; y = head_linear(x=x, w=w)",
-               (int64_t[]){0, TOKENS, HEADS, WIDTH, [6] = (int64_t)HEADS * WIDTH}, WEFT_BF16);
+    open_product(&b, "x: bf16[1,2,3]; w: bf16[6,3]; y = head_linear(x=x, w=w)",
+                 (int64_t[]){0, TOKENS, HEADS, WIDTH, [6] = (int64_t)HEADS * WIDTH}, WEFT_BF16);
     reserve(&b, X, WEFT_BF16, far + WIDTH);
     reserve(&b, W, WEFT_BF16, (int64_t)WIDTH * WIDTH);
     reserve(&b, Y, WEFT_BF16, far + WIDTH);
     put_ones(&b, X, far, WIDTH);
     put_ones(&b, W, 0, WIDTH);
     assert_true(run(&b, 1, 1, far) == WIDTH);
-    close_bench(&b);
+    bench_close(&b);
 }
 
 static void quantised_expert_is_far(void **state) {
@@ -164,9 +119,9 @@ static void quantised_expert_is_far(void **state) {
     const int64_t row = (int64_t)(EXPERTS - 1) * FEATURES;
     weft_quantised_layout layout = weft_quantised_layout_of(WEFT_MXFP4, row + FEATURES, DEPTH);
     bench b;
-    open_bench(&b,
-               "x: bf16[1,2]; w: bf16[3,4,2]; c: i32[3]; y = grouped_matmul(x=x, w=w, counts=c)",
-               (int64_t[]){0, 1, DEPTH, EXPERTS, FEATURES}, WEFT_MXFP4);
+    open_product(&b,
+                 "x: bf16[1,2]; w: bf16[3,4,2]; c: i32[3]; y = grouped_matmul(x=x, w=w, counts=c)",
+                 (int64_t[]){0, 1, DEPTH, EXPERTS, FEATURES}, WEFT_MXFP4);
     reserve(&b, X, WEFT_BF16, DEPTH);
     reserve(&b, W, WEFT_BOOL, layout.bytes);
     reserve(&b, Y, WEFT_BF16, FEATURES);
@@ -177,7 +132,7 @@ static void quantised_expert_is_far(void **state) {
     put(&b, W, row * layout.row_bytes, codes, 1, sizeof codes);
     put(&b, W, layout.scales_offset + row, &(uint8_t){UNIT_SCALE}, 1, 1);
     assert_true(run(&b, 1, 1, 0) == DEPTH);
-    close_bench(&b);
+    bench_close(&b);
 }
 
 static int simulate(const char *card) {
