@@ -1,6 +1,8 @@
 #include "codegen/nvrtc/attention_hooks.h"
 
 #include <assert.h>
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 static_assert(sizeof(weft_cuda_fp8_scales) == WEFT_SCALE_COUNT * sizeof(float) &&
@@ -141,7 +143,9 @@ static void add_adjusted_scores(weft_instance *instance, weft_cuda_attention_arg
     weft_text_printf(&instance->config, "    using Scores = AdjustedScores<%d, %d, %s>;\n", capped,
                      attention->has_slopes, biased ? weft_dtype_name(bias->dtype) : "void");
     args->softcap = (float)attention->softcap;
-    args->scale_over_softcap = capped ? (float)(attention->scale / attention->softcap) : 0;
+    /* An infinite factor would turn a product of 0 into NaN. */
+    double factor = capped ? attention->scale / attention->softcap : 0;
+    args->scale_over_softcap = (float)fmax(fmin(factor, FLT_MAX), -FLT_MAX);
     args->slope_stride = attention->slope_stride;
     args->bias.batch_stride = bias->batch_stride;
     args->bias.head_stride = bias->head_stride;
