@@ -11,9 +11,9 @@ template <class C> DEVICE void adamw(const weft_cuda_adamw_args &args) {
         return;
 
     float *const at = args.state + first;
-    const Run old = Run::load(at), old_means = Run::load(at + args.count);
-    const Run old_squares = Run::load(at + 2 * args.count),
-              gradient = Run::load(args.gradient + first);
+    const Run old = Run::load_coherent(at), old_means = Run::load_coherent(at + args.count);
+    const Run old_squares = Run::load_coherent(at + 2 * args.count);
+    const Run gradient = Run::load(args.gradient + first);
     const float rate = args.schedule[0], unbias1 = args.schedule[1], unbias2 = args.schedule[2];
     const float norm = sqrtf(*args.squared_norm) * args.schedule[3];
     const float scale = args.schedule[3] * fminf(1, args.clip_norm / (norm + args.clip_eps));
