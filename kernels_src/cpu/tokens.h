@@ -26,8 +26,7 @@ static inline query_keys locate_keys(const cpu_tokens *tokens, int64_t entry, in
                                            .diagonal = position};
     }
     const cpu_share *share = &tokens->share;
-    int64_t position =
-        query + (query < share->count[0] ? share->start[0] : share->start[1] - share->count[0]);
+    int64_t position = global_index(share, query);
     int64_t first = 0, keys = tokens->keys, queries = share->total;
     if (tokens->packed) {
         const cpu_packing *packing = &tokens->packing;

@@ -111,13 +111,9 @@ template <class C, int ring = 3, class Job = OwnBlock> struct BackwardBlock {
         return Dropout::gain(args.attention) * (shared.scales.dout / Rounding::weight_scale);
     }
 
-    DEVICE int first_round(Job job) const {
-        return job.y() % args.round_splits;
-    }
-
     // Takes a kernel through all the block's tiles.
     template <class Kernel> DEVICE void walk(Kernel &kernel) const {
-        NO_UNROLL for (int round = first_round({}); round < args.rounds;
+        NO_UNROLL for (int round = Job::y() % args.round_splits; round < args.rounds;
                        round += args.round_splits) {
             if (start_round(round))
                 walk_tiles(*this, kernel);

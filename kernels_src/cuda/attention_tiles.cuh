@@ -1,6 +1,6 @@
 // What passes between a *block* and a *kernel*. A block knows which queries and keys its tiles
 // hold, and walks a kernel through them: see BackwardBlock and SparseBlock. A kernel does the
-// arithmetic, on the tensor cores (FlashTeam, HopperStream) or on plain tiles (PlainRows).
+// arithmetic, on the tensor cores (FlashTeam, StreamConsumer) or on plain tiles (PlainRows).
 //
 // A tile's *rows* are what its block keeps, and its *columns* what streams past.
 #pragma once

@@ -159,6 +159,20 @@ template <int team, class T, class Combine> DEVICE T reduce(T value, Combine com
     return value;
 }
 
+// How many lanes before this one have their bit set.
+DEVICE int earlier_votes(u32 votes) {
+    return __popc(votes & ((1u << lane_index()) - 1));
+}
+
+// Of this lane and those before it.
+DEVICE int running_sum(int value) {
+    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+        const int earlier = __shfl_up_sync(all_lanes, value, distance);
+        value += lane_index() >= distance ? earlier : 0;
+    }
+    return value;
+}
+
 // Walks a grid of tiles in bands of eight along `inner`, so that the blocks which run together
 // share their operands in the L2 cache.
 struct BandOrder {

@@ -68,7 +68,7 @@ template <class C> DEVICE void embedding_backward(const weft_cuda_embedding_back
                              ((id - args.first_row) & args.owner_mask) == owner;
         const u32 found = __ballot_sync(all_lanes, is_mine);
         if (is_mine)
-            queue[queued + __popc(found & ((1u << lane_index()) - 1))] = token;
+            queue[queued + earlier_votes(found)] = token;
         queued += __popc(found);
         if (queued < 32 && first + 32 < args.tokens)
             continue;

@@ -110,7 +110,6 @@ template <class Layout, class T> struct SlotSource {
 
     DEVICE Located<T> next(int pass) {
         const int slot = slots[pass];
-
         look_up(pass, row + gemm_tile_depth);
         row += Walk::pass_rows;
         return {at + i64(token_of(groups, slot)) * pitch, slot >= 0};

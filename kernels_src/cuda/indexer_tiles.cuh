@@ -42,12 +42,11 @@ template <class C> struct PerHead {
         return at[tile][i / 4 * 2 + i % 2];
     }
 
-    // Zeros for a negative row.
     DEVICE void load_weights(const weft_cuda_indexer_inputs &in, i64 row, int first_head) {
         const auto *weights = static_cast<const typename C::T *>(in.weights) + row * C::heads;
         UNROLL for (int i = 0; i < 4 * C::head_tiles; i++) {
             const int head = first_head + i / 4 * 16 + Sums::column(i / 2 % 2 * 4 + i % 2);
-            at[i / 4][i % 4] = row >= 0 && head < C::heads ? load_one(weights + head) : 0;
+            at[i / 4][i % 4] = head < C::heads ? load_one(weights + head) : 0;
         }
     }
 };

@@ -277,14 +277,13 @@ template <int row_count, int width> struct SharedTile {
         }
     }
 
-    // Starts one of `parts` shares of the copies from evenly spaced rows of a global matrix. `from`
-    // is this thread's first chunk. Rows from `valid_rows` on become zeros.
-    template <int threads>
-    DEVICE void fill(i64 from, i64 pass_bytes, int valid_rows, int part = 0, int parts = 1) const {
+    // Starts copying evenly spaced rows of a global matrix. `from` is this thread's first chunk.
+    // Rows from `valid_rows` on become zeros.
+    template <int threads> DEVICE void fill(i64 from, i64 pass_bytes, int valid_rows) const {
         using W = Walk<threads>;
         const int rows_left = valid_rows - W::row(0);
         UNROLL for (int pass = 0; pass < W::passes; pass++) {
-            if (pass * parts / W::passes == part && W::takes_part(pass))
+            if (W::takes_part(pass))
                 copy_row<W>(pass, from + pass * pass_bytes, pass * W::pass_rows < rows_left);
         }
     }

@@ -97,7 +97,7 @@ template <class C> DEVICE void moe_route(const weft_cuda_route_args &args) {
         const bool wins = expert < args.experts && winners.has_passed(keys[expert], expert);
         const u32 lanes = __ballot_sync(all_lanes, wins);
         if (wins)
-            chosen[written + __popc(lanes & ((1u << lane_index()) - 1))] = expert;
+            chosen[written + earlier_votes(lanes)] = expert;
         written += __popc(lanes);
     }
     if (!args.weights)

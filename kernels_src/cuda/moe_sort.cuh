@@ -29,7 +29,7 @@ DEVICE void count_chunk(const weft_cuda_sort_args &args, int chunk) {
         const int index = slot < end ? __ldg(args.indices + slot) : -1;
         const int expert = held_expert(args, index);
         const u32 peers = __match_any_sync(all_lanes, expert);
-        const int before = __popc(peers & ((1u << lane_index()) - 1));
+        const int before = earlier_votes(peers);
         __syncwarp();
         const int earlier = expert >= 0 ? tallies[expert] : 0;
         __syncwarp();
@@ -68,11 +68,7 @@ template <int threads> DEVICE void scan_experts(const weft_cuda_sort_args &args)
     NO_UNROLL for (int first = 0; first < args.experts; first += threads) {
         const int expert = first + threadIdx.x;
         const int count = expert < args.experts ? scan_chunks(args, expert) : 0;
-        int through = count;
-        UNROLL for (int distance = 1; distance < 32; distance *= 2) {
-            const int earlier = __shfl_up_sync(all_lanes, through, distance);
-            through += lane_index() >= distance ? earlier : 0;
-        }
+        const int through = running_sum(count);
         __syncthreads(); // The last round may still be reading.
         if (lane_index() == 31)
             of_warp[warp_index()] = through;

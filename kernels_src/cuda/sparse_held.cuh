@@ -23,7 +23,7 @@ template <class C> DEVICE void sparse_held(const weft_cuda_sparse_held_args &arg
         const int kept = lane_index() < warps ? kept_in[lane_index()] : 0;
         const int before = reduce<32>(lane_index() < warp_index() ? kept : 0, Sum());
         if (keeps)
-            args.held[row + count + before + __popc(votes & ((1u << lane_index()) - 1))] = index;
+            args.held[row + count + before + earlier_votes(votes)] = index;
         count += reduce<32>(kept, Sum());
         __syncthreads();
     }

@@ -19,20 +19,6 @@ DEVICE float score_of(u32 rank) {
     return __uint_as_float(rank >> 31 ? rank & 0x7fffffff : ~rank);
 }
 
-// How many lanes before this one have their bit set.
-DEVICE int earlier_votes(u32 votes) {
-    return __popc(votes & ((1u << lane_index()) - 1));
-}
-
-// Of this lane and those before it.
-DEVICE int running_sum(int value) {
-    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
-        const int earlier = __shfl_up_sync(all_lanes, value, distance);
-        value += lane_index() >= distance ? earlier : 0;
-    }
-    return value;
-}
-
 // The winners are those above `rank`, and the first `ties` at it.
 struct Cut {
     u32 rank;
