@@ -53,6 +53,21 @@ int64_t weft_cpu_even_parts(const weft_lowering *lowering, int64_t pieces);
 /* Reserves scratch, and returns its offset in bytes. */
 int64_t weft_cpu_take_floats(weft_lowering *lowering, int64_t floats);
 
+/* A place in memory: a slot, and bytes into it. */
+typedef struct weft_cpu_source {
+    int slot;
+    int64_t offset;
+} weft_cpu_source;
+
+/* Adds up f32 copies of a tensor that lie one after the other, and rounds the sum to `dtype`. */
+weft_status weft_cpu_add_copies(weft_lowering *lowering, weft_cpu_source from, int64_t copies,
+                                int64_t elements, weft_cpu_source to, weft_dtype dtype);
+
+static inline weft_status weft_cpu_clear_floats(weft_lowering *lowering, weft_cpu_source place,
+                                                int64_t floats) {
+    return weft_cpu_add_copies(lowering, place, 0, floats, place, WEFT_F32);
+}
+
 /* Has a float parameter kept in its stored type. Returns the dtype that the kernel will see. */
 weft_dtype weft_keep_as_stored(weft_lowering *lowering, int port);
 

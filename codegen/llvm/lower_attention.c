@@ -1,14 +1,9 @@
-/* Attention and its KV cache. */
+/* Attention's forward pass, and the arguments that its backward pass shares. */
 #include "codegen/llvm/lower_attention.h"
 
 #include "codegen/llvm/lower_tokens.h"
 
 #include <math.h>
-
-#define PAGING_POINTERS(type, table_slot, positions_slot)     \
-    WEFT_POINTER(type, paging.table, table_slot),             \
-        WEFT_POINTER(type, paging.positions, positions_slot), \
-        WEFT_POINTER(type, paging.fault, WEFT_SLOT_FAULT)
 
 /* Splitting keys costs a merge, which fewer than this many in a part would not repay. */
 static const int64_t MIN_PART_KEYS = 64;
@@ -18,33 +13,6 @@ static const int64_t MIN_BLOCKS_PER_THREAD = 16;
 
 /* A soft cap is held within this factor of 1, so that it and its inverse are ordinary floats. */
 static const double SOFTCAP_RANGE = 1e30;
-
-weft_status weft_cpu_lower_append(weft_lowering *lowering) {
-    const weft_call *call = lowering->call;
-    const weft_type *x = &call->in[WEFT_APPEND_X];
-    weft_paging paging = weft_call_paging(call, WEFT_APPEND_CACHE, WEFT_APPEND_TABLE);
-    cpu_append_config config = {.row_bytes = weft_width(x) * (int64_t)weft_dtype_size(x->dtype)};
-    cpu_append_args args = {
-        .batch = x->dims[0],
-        .queries = x->dims[1],
-        .kv_heads = x->dims[2],
-        .paging = weft_cpu_paging(&paging),
-    };
-    static const weft_pointer pointers[] = {
-        WEFT_POINTER(cpu_append_args, cache, WEFT_SLOT_OUT),
-        WEFT_POINTER(cpu_append_args, x, WEFT_SLOT_IN + WEFT_APPEND_X),
-        PAGING_POINTERS(cpu_append_args, WEFT_SLOT_IN + WEFT_APPEND_TABLE,
-                        WEFT_SLOT_IN + WEFT_APPEND_POSITIONS),
-    };
-    weft_cpu_launch launch = {
-        .kernel = WEFT_CPU_cache_append,
-        WEFT_CPU_CONFIG(config),
-        WEFT_CPU_ARGS(args, pointers),
-        .tasks = weft_cpu_tasks(lowering, args.kv_heads,
-                                args.batch * args.queries * (8 + config.row_bytes / 8)),
-    };
-    return weft_cpu_emit(lowering, &launch);
-}
 
 /* The most keys that this rank can hold for one sequence. */
 static int64_t key_capacity(const weft_attention *attention) {
@@ -194,8 +162,8 @@ weft_status weft_cpu_lower_attention(weft_lowering *lowering) {
     args.narrow_limit = blocks ? narrow_limit(lowering, &attention) : 0;
     const weft_pointer pointers[] = {
         WEFT_CPU_ATTENTION_INPUTS(attention.packing),
-        PAGING_POINTERS(cpu_attention_args, WEFT_SLOT_IN + WEFT_PAGED_TABLE,
-                        WEFT_SLOT_IN + WEFT_PAGED_POSITIONS),
+        WEFT_CPU_PAGING_POINTERS(cpu_attention_args, WEFT_SLOT_IN + WEFT_PAGED_TABLE,
+                                 WEFT_SLOT_IN + WEFT_PAGED_POSITIONS),
         WEFT_POINTER(cpu_attention_args, out,
                      split ? WEFT_SLOT_SCRATCH : WEFT_SLOT_OUT + WEFT_ATTENTION_OUT),
         WEFT_POINTER(cpu_attention_args, lse,

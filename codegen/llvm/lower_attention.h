@@ -24,12 +24,6 @@
         WEFT_CPU_ATTENTION_INPUT(packing.keys.starts, (ports).key_starts),                        \
         WEFT_POINTER(cpu_attention_args, packing.fault, WEFT_SLOT_FAULT)
 
-/* A place in memory: a slot, and bytes into it. */
-typedef struct weft_cpu_source {
-    int slot;
-    int64_t offset;
-} weft_cpu_source;
-
 cpu_attention_config weft_cpu_attention_config(const weft_attention *attention);
 cpu_attention_args weft_cpu_attention_args(const weft_attention *attention);
 
@@ -37,8 +31,6 @@ cpu_attention_args weft_cpu_attention_args(const weft_attention *attention);
  * second-level cache. */
 void weft_cpu_raise_blocks(const weft_lowering *lowering, const weft_attention *attention,
                            cpu_attention_args *args);
-
-weft_status weft_cpu_clear_floats(weft_lowering *lowering, weft_cpu_source place, int64_t floats);
 
 /* Merges f32 parts that lie one after the other into the node's own `out` and `lse`. */
 weft_status weft_cpu_merge_stacked(weft_lowering *lowering, weft_cpu_source outs,

@@ -19,36 +19,12 @@ static gradient_sums place_sums(weft_lowering *lowering, int port, int64_t copie
     return sums;
 }
 
-static weft_status emit_sum(weft_lowering *lowering, const gradient_sums *from, weft_cpu_source to,
-                            weft_dtype dtype) {
-    cpu_sum_copies_config config = {dtype};
-    cpu_sum_copies_args args = {.x = weft_slot_offset(from->place.offset),
-                                .y = weft_slot_offset(to.offset),
-                                .copies = from->copies,
-                                .elements = from->elements};
-    const weft_pointer pointers[] = {
-        WEFT_POINTER(cpu_sum_copies_args, x, from->place.slot),
-        WEFT_POINTER(cpu_sum_copies_args, y, to.slot),
-    };
-    weft_cpu_launch launch = {
-        .kernel = WEFT_CPU_sum_copies,
-        WEFT_CPU_CONFIG(config),
-        WEFT_CPU_ARGS(args, pointers),
-        .tasks = weft_cpu_tasks(lowering, cpu_vectors(args.elements), 4 * (1 + args.copies)),
-    };
-    return weft_cpu_emit(lowering, &launch);
-}
-
-weft_status weft_cpu_clear_floats(weft_lowering *lowering, weft_cpu_source place, int64_t floats) {
-    gradient_sums nothing = {.elements = floats, .place = place};
-    return emit_sum(lowering, &nothing, place, WEFT_F32);
-}
-
 static weft_status finish_sums(weft_lowering *lowering, const gradient_sums *sums) {
     if (sums->place.slot != WEFT_SLOT_SCRATCH)
         return WEFT_OK;
-    return emit_sum(lowering, sums, (weft_cpu_source){WEFT_SLOT_OUT + sums->port, 0},
-                    lowering->call->out[sums->port].dtype);
+    return weft_cpu_add_copies(lowering, sums->place, sums->copies, sums->elements,
+                               (weft_cpu_source){WEFT_SLOT_OUT + sums->port, 0},
+                               lowering->call->out[sums->port].dtype);
 }
 
 /* About how many keys a block of rows sees. */

@@ -125,23 +125,6 @@ weft_status weft_cpu_lower_merge_choices(weft_lowering *lowering) {
     return weft_cpu_emit(lowering, &launch);
 }
 
-static weft_status emit_key_sum(weft_lowering *lowering, int64_t copies) {
-    cpu_sum_copies_config config = {CPU_F32};
-    cpu_sum_copies_args args = {.copies = copies,
-                                .elements = weft_elements(&lowering->call->in[WEFT_INDEXER_K])};
-    static const weft_pointer pointers[] = {
-        WEFT_POINTER(cpu_sum_copies_args, x, WEFT_SLOT_SCRATCH),
-        WEFT_POINTER(cpu_sum_copies_args, y, WEFT_SLOT_OUT + WEFT_INDEXER_DK),
-    };
-    weft_cpu_launch launch = {
-        .kernel = WEFT_CPU_sum_copies,
-        WEFT_CPU_CONFIG(config),
-        WEFT_CPU_ARGS(args, pointers),
-        .tasks = weft_cpu_tasks(lowering, cpu_vectors(args.elements), 4 * copies),
-    };
-    return weft_cpu_emit(lowering, &launch);
-}
-
 weft_status weft_cpu_lower_indexer_backward(weft_lowering *lowering) {
     const weft_call *call = lowering->call;
     weft_indexer indexer = weft_call_indexer(call);
@@ -156,8 +139,9 @@ weft_status weft_cpu_lower_indexer_backward(weft_lowering *lowering) {
                            weft_max(weft_ceil_div(most, tokens->batch), 1)),
     };
     bool summed = args.copies > 1 && call->node->out[WEFT_INDEXER_DK];
+    int64_t elements = weft_elements(&call->in[WEFT_INDEXER_K]);
     if (summed)
-        weft_cpu_take_floats(lowering, args.copies * weft_elements(&call->in[WEFT_INDEXER_K]));
+        weft_cpu_take_floats(lowering, args.copies * elements);
     const weft_pointer pointers[] = {
         INPUT_POINTERS(cpu_indexer_backward_args, indexer),
         WEFT_POINTER(cpu_indexer_backward_args, indices, WEFT_SLOT_IN + WEFT_INDEXER_CHOSEN),
@@ -175,5 +159,9 @@ weft_status weft_cpu_lower_indexer_backward(weft_lowering *lowering) {
         .workspace_bytes = cpu_lay_out_indexer_backward(&config).end * WEFT_VECTOR_BYTES,
     };
     WEFT_RETURN_IF(weft_cpu_emit(lowering, &launch));
-    return summed ? emit_key_sum(lowering, args.copies) : WEFT_OK;
+    if (!summed)
+        return WEFT_OK;
+    return weft_cpu_add_copies(lowering, (weft_cpu_source){WEFT_SLOT_SCRATCH}, args.copies,
+                               elements, (weft_cpu_source){WEFT_SLOT_OUT + WEFT_INDEXER_DK},
+                               WEFT_F32);
 }

@@ -90,7 +90,6 @@ weft_status weft_cpu_lower_linear(weft_lowering *lowering) {
     cpu_linear_config config = {
         .depth = matmul.x_transposed ? 0 : matmul.depth,
         .dtype = matmul.dtype,
-
         .out_dtype = matmul.out_dtype,
         .has_bias = matmul.has_bias,
         .halves = matmul.pairing == WEFT_UNPAIRED ? 1 : 2,

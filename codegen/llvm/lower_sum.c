@@ -1,4 +1,4 @@
-/* `sum`, in two steps when there are too few results to occupy the threads. */
+/* Sums. `sum` takes two steps when there are too few results to occupy the threads. */
 #include "codegen/llvm/lower.h"
 #include "graph/ops/sum.h"
 
@@ -63,4 +63,24 @@ weft_status weft_cpu_lower_sum(weft_lowering *lowering) {
     lowering->scratch_bytes = parts * sum.kept.count * (int64_t)sizeof(float);
     WEFT_RETURN_IF(emit(lowering, &sum, parts, WEFT_SLOT_IN, WEFT_SLOT_SCRATCH));
     return emit(lowering, &total, 1, WEFT_SLOT_SCRATCH, WEFT_SLOT_OUT);
+}
+
+weft_status weft_cpu_add_copies(weft_lowering *lowering, weft_cpu_source from, int64_t copies,
+                                int64_t elements, weft_cpu_source to, weft_dtype dtype) {
+    cpu_sum_copies_config config = {dtype};
+    cpu_sum_copies_args args = {.x = weft_slot_offset(from.offset),
+                                .y = weft_slot_offset(to.offset),
+                                .copies = copies,
+                                .elements = elements};
+    const weft_pointer pointers[] = {
+        WEFT_POINTER(cpu_sum_copies_args, x, from.slot),
+        WEFT_POINTER(cpu_sum_copies_args, y, to.slot),
+    };
+    weft_cpu_launch launch = {
+        .kernel = WEFT_CPU_sum_copies,
+        WEFT_CPU_CONFIG(config),
+        WEFT_CPU_ARGS(args, pointers),
+        .tasks = weft_cpu_tasks(lowering, cpu_vectors(args.elements), 4 * (1 + args.copies)),
+    };
+    return weft_cpu_emit(lowering, &launch);
 }

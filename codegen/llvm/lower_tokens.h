@@ -20,6 +20,12 @@
         WEFT_CPU_TOKEN_POINTER(offset, paging.positions, (tokens).positions_port),             \
         WEFT_CPU_TOKEN_POINTER(offset, paging.fault, WEFT_SLOT_FAULT)
 
+/* Those of a member called `paging`. */
+#define WEFT_CPU_PAGING_POINTERS(type, table_slot, positions_slot) \
+    WEFT_POINTER(type, paging.table, table_slot),                  \
+        WEFT_POINTER(type, paging.positions, positions_slot),      \
+        WEFT_POINTER(type, paging.fault, WEFT_SLOT_FAULT)
+
 cpu_share weft_cpu_share(const weft_share *share);
 cpu_paging weft_cpu_paging(const weft_paging *paging);
 cpu_tokens weft_cpu_tokens(const weft_tokens *tokens);

@@ -1,6 +1,6 @@
-/* Chooses the kernel, the tiles and the splits of attention, and writes to the KV cache. */
+/* Chooses the kernel, the tiles and the splits of attention. */
 #include "codegen/nvrtc/attention_hooks.h"
-#include "codegen/nvrtc/instance.h"
+#include "codegen/nvrtc/lower_tokens.h"
 #include "codegen/nvrtc/rules.h"
 #include "graph/ops/attention.h"
 
@@ -118,24 +118,11 @@ static int count_splits(const weft_cuda_attention_args *args, const weft_attenti
     return (int)weft_max(weft_min(weft_min(room, worthwhile), MAX_SPLITS), 1);
 }
 
-static void point_at_pages(weft_instance *instance, weft_cuda_pages *pages,
-                           const weft_paging *paging, int table_port, int positions_port) {
-    (void)weft_instance_size(instance, paging->table_width * paging->page_size, "the context");
-    pages->count = weft_instance_size(instance, paging->pages, "the number of pages");
-    pages->table_width = (int)paging->table_width;
-    pages->page_size = (int)weft_max(paging->page_size, 1);
-    pages->first_slot = (int)paging->first_slot;
-    pages->slot_count = (int)paging->slot_count;
-    weft_instance_input(instance, &pages->table, table_port);
-    weft_instance_input(instance, &pages->positions, positions_port);
-    weft_instance_point(instance, &pages->fault, WEFT_SLOT_FAULT, 0);
-}
-
 static void add_keys(weft_instance *instance, weft_cuda_attention_args *args,
                      const weft_attention *attention) {
     if (attention->paged) {
         const weft_paging *paging = &attention->paging;
-        point_at_pages(instance, &args->pages, paging, WEFT_PAGED_TABLE, WEFT_PAGED_POSITIONS);
+        weft_instance_pages(instance, &args->pages, paging, WEFT_PAGED_TABLE, WEFT_PAGED_POSITIONS);
         (void)weft_instance_size(instance, paging->pages * attention->kv_heads * paging->slot_count,
                                  "the number of rows in the cache");
         args->keys.tokens = (int)(paging->table_width * paging->slot_count);
@@ -232,20 +219,4 @@ weft_status weft_nvrtc_lower_attention(weft_lowering *lowering) {
         return WEFT_OK;
     return add_max_logit(lowering, maxima, splits * attention.batch * attention.queries,
                          attention.heads);
-}
-
-weft_status weft_nvrtc_lower_cache_append(weft_lowering *lowering) {
-    const weft_type *x = &lowering->call->in[WEFT_APPEND_X];
-    weft_paging paging = weft_call_paging(lowering->call, WEFT_APPEND_CACHE, WEFT_APPEND_TABLE);
-    int64_t row_bytes = weft_width(x) * (int64_t)weft_dtype_size(x->dtype);
-    int unit = weft_nvrtc_run(row_bytes, 16);
-    weft_cuda_append_args args = {
-        .units = weft_type_bytes(x) / unit, .sequence_tokens = x->dims[1], .unit_bytes = unit};
-    weft_instance instance = WEFT_INSTANCE("cache_append", args);
-    args.kv_heads = weft_instance_size(&instance, x->dims[2], "the number of heads");
-    args.row_units = weft_instance_size(&instance, row_bytes / unit, "the width");
-    weft_instance_output(&instance, &args.cache, 0);
-    weft_instance_input(&instance, &args.x, WEFT_APPEND_X);
-    point_at_pages(&instance, &args.pages, &paging, WEFT_APPEND_TABLE, WEFT_APPEND_POSITIONS);
-    return weft_instance_launch_threads(&instance, lowering, args.units);
 }

@@ -8,6 +8,18 @@ static weft_cuda_side side_of(const weft_share *share, weft_token_strides stride
                             .tokens = (int)share->total};
 }
 
+void weft_instance_pages(weft_instance *instance, weft_cuda_pages *to, const weft_paging *paging,
+                         int table_port, int positions_port) {
+    to->count = weft_instance_size(instance, paging->pages, "the number of pages");
+    to->table_width = (int)paging->table_width;
+    to->page_size = weft_instance_size(instance, weft_max(paging->page_size, 1), "the page size");
+    to->first_slot = (int)paging->first_slot;
+    to->slot_count = (int)paging->slot_count;
+    weft_instance_input(instance, &to->table, table_port);
+    weft_instance_input(instance, &to->positions, positions_port);
+    weft_instance_point(instance, &to->fault, WEFT_SLOT_FAULT, 0);
+}
+
 void weft_instance_tokens(weft_instance *instance, weft_cuda_tokens *to,
                           const weft_tokens *tokens) {
     *to = (weft_cuda_tokens){
@@ -16,7 +28,6 @@ void weft_instance_tokens(weft_instance *instance, weft_cuda_tokens *to,
         .batch = weft_instance_size(instance, tokens->batch, "the batch"),
         .held_queries = (int)tokens->queries,
     };
-    weft_instance_point(instance, &to->pages.fault, WEFT_SLOT_FAULT, 0);
     if (tokens->packed) {
         const weft_packing *packing = &tokens->packing;
         to->sequences = weft_instance_size(instance, packing->sequences, "the number of sequences");
@@ -25,14 +36,9 @@ void weft_instance_tokens(weft_instance *instance, weft_cuda_tokens *to,
         weft_instance_input(instance, &to->keys.lengths, packing->key_lengths);
         weft_instance_input(instance, &to->keys.starts, packing->key_starts);
     }
-    if (tokens->paged) {
-        const weft_paging *paging = &tokens->paging;
-        to->pages.count = weft_instance_size(instance, paging->pages, "the number of pages");
-        to->pages.table_width = (int)paging->table_width;
-        to->pages.page_size = weft_instance_size(instance, paging->page_size, "the page size");
-        to->pages.first_slot = (int)paging->first_slot;
-        to->pages.slot_count = (int)paging->slot_count;
-        weft_instance_input(instance, &to->pages.table, tokens->table_port);
-        weft_instance_input(instance, &to->pages.positions, tokens->positions_port);
-    }
+    if (tokens->paged)
+        weft_instance_pages(instance, &to->pages, &tokens->paging, tokens->table_port,
+                            tokens->positions_port);
+    else
+        weft_instance_point(instance, &to->pages.fault, WEFT_SLOT_FAULT, 0);
 }
