@@ -53,8 +53,9 @@ void weft_instance_formula(weft_instance *instance, const weft_expr *expr,
     weft_text *out = &instance->config;
     weft_text_printf(out, "    template <int count> using Operands = OperandRuns<count");
     for (int i = 0; i < count; i++)
-        weft_text_printf(out, ", Operand<%s, %d, %d>", weft_dtype_name(operands[i].dtype),
-                         operands[i].step, operands[i].phase);
+        weft_text_printf(out, ", Operand<%s, %d, %d, %s>", weft_dtype_name(operands[i].dtype),
+                         operands[i].step, operands[i].phase,
+                         operands[i].coherent ? "true" : "false");
     weft_text_printf(out, ">;\n    static DEVICE float formula(const float *operands) {\n");
     for (int i = 0; i < expr->count; i++) {
         weft_text_printf(out, "        const float t%d = ", i);

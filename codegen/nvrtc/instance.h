@@ -43,6 +43,7 @@ void weft_instance_type(weft_instance *instance, const char *name, weft_dtype dt
 typedef struct weft_instance_operand {
     weft_dtype dtype;
     int step, phase;
+    bool coherent;
 } weft_instance_operand;
 
 /* Adds the members `Operands` and `formula`. */

@@ -35,12 +35,13 @@ weft_status weft_nvrtc_lower_map(weft_lowering *lowering, const weft_map *map) {
     }
 
     weft_instance instance = WEFT_INSTANCE("map", args);
+    bool in_place = lowering->call->node->op->updates_state;
     weft_instance_operand operands[WEFT_MAX_INPUTS] = {0};
     for (int k = 0; k < map->operand_count; k++) {
         const struct weft_map_operand *operand = &map->operands[k];
         int step = (int)operand->strides[inner];
         int phase = step == 2 ? (int)(operand->offset % 2) : 0;
-        operands[k] = (weft_instance_operand){operand->dtype, step, phase};
+        operands[k] = (weft_instance_operand){operand->dtype, step, phase, in_place};
         args.offsets[k] = operand->offset;
         for (int axis = 0; axis < map->rank; axis++)
             args.strides[k][axis] = operand->strides[axis] * (axis == inner ? run : 1);

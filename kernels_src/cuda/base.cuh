@@ -125,7 +125,8 @@ DEVICE i64 load_index(const weft_cuda_indices &indices, i64 at) {
                           : static_cast<const int *>(indices.data)[at];
 }
 
-DEVICE void raise_fault(weft_cuda_fault *fault, i64 index) {
+// Any number of threads may do this at once, and one index stays.
+DEVICE void raise_fault(volatile weft_cuda_fault *fault, i64 index) {
     fault->raised = 1;
     fault->index = index;
 }

@@ -60,8 +60,8 @@ template <class T> DEVICE float round(float a) {
 } // namespace term
 
 // An operand whose elements lie `step` apart: 0, 1 or 2. With 2, it is the even or the odd
-// elements, as `phase` says.
-template <class T, int step, int phase> struct Operand;
+// elements, as `phase` says. It is `coherent` if the kernel may write its memory.
+template <class T, int step, int phase, bool coherent> struct Operand;
 
 // The values of some operands for a run of `count` results.
 template <int count, class... Operands> struct OperandRuns {
@@ -70,8 +70,8 @@ template <int count, class... Operands> struct OperandRuns {
     DEVICE void get(float *, int) const {}
 };
 
-template <int count, class T, int step, int phase, class... Others>
-struct OperandRuns<count, Operand<T, step, phase>, Others...> {
+template <int count, class T, int step, int phase, bool coherent, class... Others>
+struct OperandRuns<count, Operand<T, step, phase, coherent>, Others...> {
     static constexpr int size = 1 + sizeof...(Others);
     static constexpr bool single = step == 0 || count == 1;
     Pack<T, single ? 1 : count * step> pack;
@@ -80,7 +80,10 @@ struct OperandRuns<count, Operand<T, step, phase>, Others...> {
     // The run starts `skipped` results after the one whose operands are at `offsets`.
     DEVICE void load(const void *const *tensors, const i64 *offsets, int skipped = 0) {
         const T *first = static_cast<const T *>(tensors[0]) + offsets[0] + skipped * step;
-        pack = pack.load(single ? first : first - phase);
+        if constexpr (coherent)
+            pack = pack.load_coherent(single ? first : first - phase);
+        else
+            pack = pack.load(single ? first : first - phase);
         others.load(tensors + 1, offsets + 1, skipped);
     }
 
