@@ -9,6 +9,8 @@ static const op_case cases[] = {
     {"a tiny cap", ATTEND("softcap=1e-42")},
     {"a small cap and a large scale", ATTEND("softcap=1e-30, scale=1e10")},
     {"the same with a negative scale", ATTEND("softcap=1e-30, scale=-1e10")},
+    {"a huge cap", "q: f32[1,23,4,16]; k: f32[1,23,2,16]; v: f32[1,23,2,16];"
+                   "o,lse = attention(q=q, k=k, v=v, softcap=3e38)"},
 };
 
 int main(void) {

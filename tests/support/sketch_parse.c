@@ -264,8 +264,9 @@ static weft_arg parse_arg(parser *p, const weft_op *op) {
     }
     if (!at_word(p)) {
         double number = real(p);
-        return number == floor(number) ? (weft_arg)WEFT_INT(name, (int64_t)number)
-                                       : (weft_arg)WEFT_FLOAT(name, number);
+        bool is_integer = number == floor(number) && fabs(number) < 0x1p63;
+        return is_integer ? (weft_arg)WEFT_INT(name, (int64_t)number)
+                          : (weft_arg)WEFT_FLOAT(name, number);
     }
     const char *text = word(p);
     if (op && weft_op_input(op, name) >= 0)
