@@ -92,7 +92,7 @@ static const op_case cases[] = {
      .code = WEFT_E_RANGE, .message = "at sequence 1"},
     {"wild lengths",
      BADLY_PACKED("cu: i32[4] = -2147483648,2147483647,-5,2000000000;", "dq,dk,dv", ""),
-     .code = WEFT_E_RANGE, .message = "\"cu_seqlens\""},
+     .code = WEFT_E_RANGE, .message = "\"cu_seqlens\"", .sequences_overlap = true},
     {"a bias shorter than a sequence",
      BADLY_PACKED("cu: i32[3] = 0,2,8; b: f32[1,1,6,5];", "dq,dk,dv,db", ", bias=b"),
      .code = WEFT_E_RANGE, .message = "and the bias"},

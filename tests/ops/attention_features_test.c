@@ -83,11 +83,11 @@ static const op_case cases[] = {
      .ranks = 2, REFUSED(WEFT_E_RANGE, "at sequence 1")},
     {"lengths that fall",
      QKV("f32", "S=8", "S=8", 16) "cu: i32[3] = 0,5,2;" ATTEND("layout=thd, cu_seqlens_q=cu"),
-     REFUSED(WEFT_E_RANGE, "\"cu_seqlens\"")},
+     REFUSED(WEFT_E_RANGE, "\"cu_seqlens\""), .sequences_overlap = true},
     {"wild lengths",
      QKV("bf16", "S=8", "S=8", 32) "cu: i32[4] = -2147483648,2147483647,-5,2000000000;" ATTEND(
          "layout=thd, cu_seqlens_q=cu"),
-     REFUSED(WEFT_E_RANGE, "\"cu_seqlens\"")},
+     REFUSED(WEFT_E_RANGE, "\"cu_seqlens\""), .sequences_overlap = true},
     {"a bias shorter than a sequence",
      QKV("f32", "S=90", "S=90", 16) PACKED "b: f32[1,1,70,69];" ATTEND(THD ", bias=b"),
      REFUSED(WEFT_E_RANGE, "and the bias")},

@@ -1,6 +1,7 @@
 #include "tests/support/op_case.h"
 
 #include "passes/pass.h"
+#include "tests/support/simulator.h"
 
 #include <string.h>
 
@@ -9,6 +10,17 @@ static void assert_fuses(const sketch *s, const sketch_plan *fused) {
     weft_context_options options = {
         .device = "reference", .disabled_passes = &pass, .disabled_pass_count = 1};
     assert_true(sketch_usage(fused, 0).nodes < sketch_measure(s, options, 0).nodes);
+}
+
+/* Lengths that contradict each other make sequences overlap, so blocks may write the same rows.
+ * The outputs of a run that fails are undefined. */
+static void assert_refused(const op_case *row, sketch *s, weft_context_options options) {
+    tensor_list outputs;
+    const gpusim_api *simulator = row->sequences_overlap ? test_simulator() : NULL;
+    require(!simulator || simulator->set("GLOBAL_RACES", "0"));
+    weft_status status = sketch_run(s, options, &outputs);
+    require(!simulator || simulator->set("GLOBAL_RACES", NULL));
+    assert_error(status, row->code, row->message ? row->message : "");
 }
 
 static void check_on(const op_case *row, sketch *s, int ranks, const char *cp_mode,
@@ -23,7 +35,7 @@ static void check_on(const op_case *row, sketch *s, int ranks, const char *cp_mo
                                     .disabled_pass_count = ranks == 1};
     tensor_list first, second;
     if (row->code) {
-        assert_error(sketch_run(s, options, &first), row->code, row->message ? row->message : "");
+        assert_refused(row, s, options);
         return;
     }
     sketch_plan p;

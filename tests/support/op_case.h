@@ -8,12 +8,13 @@
 typedef struct op_case {
     const char *name;
     const char *graph;
-    int ranks;           /* Above 1: also run on this many ranks. */
-    const char *cp_mode; /* For those ranks. Null for "auto"; "all" for each mode in turn. */
-    bool fuses;          /* fuse-elementwise must leave fewer nodes to run. */
-    bool large_logits;   /* Scores in the hundreds, which f32 holds less exactly. */
-    weft_code code;      /* The error to expect, */
-    const char *message; /* and a fragment of its text. */
+    int ranks;              /* Above 1: also run on this many ranks. */
+    const char *cp_mode;    /* For those ranks. Null for "auto"; "all" for each mode in turn. */
+    bool fuses;             /* fuse-elementwise must leave fewer nodes to run. */
+    bool large_logits;      /* Scores in the hundreds, which f32 holds less exactly. */
+    weft_code code;         /* The error to expect, */
+    const char *message;    /* and a fragment of its text. */
+    bool sequences_overlap; /* That error is in lengths which give two sequences the same rows. */
 } op_case;
 
 /* Runs one row, and fails the test if it does not behave as the row says. */

@@ -12,6 +12,7 @@ typedef struct sim_settings {
     int64_t memory_mb;
     int64_t seed;
     int64_t races;
+    int64_t global_races;
     int64_t timeout_ms;
     int64_t loop_limit;
     int64_t proxy_fences;

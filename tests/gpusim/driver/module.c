@@ -257,7 +257,8 @@ SIM_EXPORT CUresult cuLaunchKernel(CUfunction f, unsigned int gridDimX, unsigned
                          .device = sim_context()->device,
                          .seed = sim_seed() << 32 ^ hStream->enqueued,
                          .loop_limit = (uint64_t)sim_config.loop_limit,
-                         .detect_races = sim_config.races};
+                         .detect_races = sim_config.races,
+                         .detect_global_races = sim_config.global_races};
     SIM_TRY(check_shape(&launch, f->dynamic_shared_limit));
     const void *packed = NULL;
     SIM_REQUIRE(kernel->params.count == 0 || !kernelParams != !extra, INVALID_VALUE,

@@ -20,6 +20,7 @@ static const struct {
     {"MEMORY_MB", &sim_config.memory_mb, 16384, 1, 1 << 20},
     {"SEED", &sim_config.seed, 1, 0, INT64_MAX},
     {"RACES", &sim_config.races, 1, 0, 1},
+    {"GLOBAL_RACES", &sim_config.global_races, 1, 0, 1},
     {"TIMEOUT_MS", &sim_config.timeout_ms, 60000, 1, INT32_MAX},
     {"LOOP_LIMIT", &sim_config.loop_limit, 100000000, 1, INT64_MAX},
     {"PROXY_FENCES", &sim_config.proxy_fences, 1, 0, 1},

@@ -38,6 +38,7 @@ static void find_sources(sim_warp *warp, sim_async_copy *copy) {
     if (request.lanes) {
         sim_access source;
         sim_resolve(warp, &request, &source);
+        sim_footprint_add(warp, &source, SIM_USE_READ, NULL);
         memcpy(copy->from, source.host, sizeof copy->from);
     }
     SIM_EACH_LANE (lane, copy->lanes & ~whole & ~empty) {
@@ -45,6 +46,8 @@ static void find_sources(sim_warp *warp, sim_async_copy *copy) {
             sim_fault(warp, insn, lane, CUDA_ERROR_ILLEGAL_INSTRUCTION,
                       "the source size %u exceeds the copy's", copy->source_bytes[lane]);
         copy->from[lane] = sim_resolve_prefix(warp, &request, lane, copy->source_bytes[lane]);
+        sim_footprint_add_range(&(sim_issuer){warp, insn, lane}, copy->from[lane],
+                                copy->source_bytes[lane], SIM_USE_READ);
     }
 }
 

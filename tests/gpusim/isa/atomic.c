@@ -64,6 +64,7 @@ static void atomic(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
     sim_resolve(warp, &request, &access);
     if (access.shared_lanes)
         sim_races_write(warp, &access, SIM_ATOMIC_WRITE, NULL);
+    sim_footprint_add(warp, &access, SIM_USE_ATOMIC, NULL);
     u32 result[2 * SIM_LANES] = {0};
     u32 order = (u32)sim_random(&warp->block->random) % SIM_LANES;
     for (u32 turn = 0; turn < SIM_LANES; turn++) {

@@ -74,6 +74,12 @@ static u32 bytes_of(const sim_insn *insn) {
     return insn->count * sim_type_bytes(insn->type);
 }
 
+static sim_global_use use_of(const sim_insn *insn, sim_global_use plain) {
+    if (insn->flags & SIM_STRONG)
+        return SIM_USE_ATOMIC;
+    return insn->flags & SIM_READ_ONLY ? SIM_USE_READ_ONLY : plain;
+}
+
 static void load(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
     sim_request request = sim_request_of(warp, insn, ADDRESS, mask, bytes_of(insn), SIM_READS);
     sim_access access;
@@ -81,6 +87,8 @@ static void load(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
     sim_resolve(warp, &request, &access);
     if (access.shared_lanes && !(insn->flags & SIM_STRONG))
         sim_races_read(warp, &access, SIM_LANE_READ);
+    if (access.global_lanes)
+        sim_footprint_add(warp, &access, use_of(insn, SIM_USE_READ), NULL);
     WITH_CONSTANT_SIZE(request.bytes, gather, &access, mask, &planes)
     deliver(warp, insn, &planes, mask);
 }
@@ -131,6 +139,8 @@ static inline __attribute__((always_inline)) void scatter(size_t bytes, sim_warp
         sim_races_write(warp, access,
                         access->insn->flags & SIM_STRONG ? SIM_ATOMIC_WRITE : SIM_PLAIN_WRITE,
                         &data);
+    if (access->global_lanes)
+        sim_footprint_add(warp, access, use_of(access->insn, SIM_USE_WRITE), &data);
     SIM_EACH_LANE (lane, mask)
         memcpy(access->host[lane], data.bytes[lane], bytes);
 }
@@ -170,8 +180,8 @@ static void take_shape(sim_decoder *decoder) {
 static void decode_load(sim_decoder *decoder) {
     sim_insn *insn = decoder->insn;
     take_shape(decoder);
-    if (insn->space == SIM_GLOBAL)
-        sim_take_modifier(decoder, "nc");
+    if (insn->space == SIM_GLOBAL && sim_take_modifier(decoder, "nc"))
+        insn->flags |= SIM_READ_ONLY;
     sim_write_vector(decoder, VALUES, insn->count, insn->type);
     sim_address address = sim_take_address(decoder, insn->space);
     sim_take_cache_hints(decoder);

@@ -3,6 +3,7 @@
 #define GPUSIM_MEMORY_H
 
 #include "isa/lanes.h"
+#include "machine/footprint.h"
 #include "machine/races.h"
 
 /* Takes a memory order and scope. Returns whether the access is stronger than a plain one. */

@@ -79,13 +79,15 @@ static inline void move_bytes(uint8_t *shared, uint8_t *global, size_t bytes, bo
     memcpy(stores ? global : shared, stores ? shared : global, bytes);
 }
 
-static inline void move_row(sim_block *block, const sim_box *box, u32 row, uint8_t *global,
+static inline void move_row(const sim_issuer *issuer, const sim_box *box, u32 row, uint8_t *global,
                             bool stores) {
     const sim_tensor_map *map = &box->map;
     u32 bytes = (box->end[0] - box->first[0]) * map->element_bytes;
     u32 address = box->shared_address + (row * map->box[0] + box->first[0]) * map->element_bytes;
     u32 swizzle = map->swizzle_bytes;
+    sim_block *block = issuer->warp->block;
     uint8_t *shared = block->shared;
+    sim_footprint_add_range(issuer, global, bytes, stores ? SIM_USE_WRITE : SIM_USE_READ);
     u32 done = 0;
     for (; done + SIM_LINE_BYTES <= bytes; done += SIM_LINE_BYTES)
         move_bytes(shared + sim_swizzle(address + done, swizzle), global + done, SIM_LINE_BYTES,
@@ -100,17 +102,17 @@ static inline void move_row(sim_block *block, const sim_box *box, u32 row, uint8
 }
 
 /* Moves the part of the box that is inside the tensor. `row` numbers the outer coordinates. */
-static void move_rows(sim_block *block, const sim_box *box, int axis, u32 row, uint8_t *global,
-                      bool stores) {
+static void move_rows(const sim_issuer *issuer, const sim_box *box, int axis, u32 row,
+                      uint8_t *global, bool stores) {
     for (u32 at = box->first[axis]; at < box->end[axis]; at++) {
         u32 inner_row = row * box->map.box[axis] + at;
         uint8_t *inner = global + (at - box->first[axis]) * box->map.strides[axis];
         if (axis > 1)
-            move_rows(block, box, axis - 1, inner_row, inner, stores);
+            move_rows(issuer, box, axis - 1, inner_row, inner, stores);
         else if (stores)
-            move_row(block, box, inner_row, inner, true);
+            move_row(issuer, box, inner_row, inner, true);
         else
-            move_row(block, box, inner_row, inner, false);
+            move_row(issuer, box, inner_row, inner, false);
     }
 }
 
@@ -119,7 +121,7 @@ static void land_load(const sim_delivery *delivery) {
     const sim_box *box = &delivery->box;
     memset(block->shared + box->shared_address, 0, box->bytes);
     if (box->global)
-        move_rows(block, box, SIM_MAX_RANK - 1, 0, box->global, false);
+        move_rows(&delivery->issuer, box, SIM_MAX_RANK - 1, 0, box->global, false);
     sim_races_load_lands(block, delivery->actor, box->shared_address, box->bytes);
 }
 
@@ -178,7 +180,8 @@ static void wait_group(sim_warp *warp, const sim_insn *insn, uint32_t mask) {
             continue;
         }
         if (pending->box.global)
-            move_rows(warp->block, &pending->box, SIM_MAX_RANK - 1, 0, pending->box.global, true);
+            move_rows(&(sim_issuer){warp, pending->insn, pending->lane}, &pending->box,
+                      SIM_MAX_RANK - 1, 0, pending->box.global, true);
         sim_await_actor(warp, sim_actor(warp->block, SIM_STORE_AGENT, warp->index), pending->time);
     }
     warp->stores.count = kept;

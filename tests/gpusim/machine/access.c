@@ -110,6 +110,7 @@ static bool resolve_all_global(sim_warp *warp, const sim_request *request, sim_a
     }
     if (bad & request->lanes)
         return false;
+    access->global_lanes = request->lanes;
     count_global(warp->block, request, request->lanes, address);
     return true;
 }
@@ -222,7 +223,6 @@ static bool resolve_one_parameter(sim_warp *warp, const sim_request *request, si
 
 static void resolve_each_lane(sim_warp *warp, const sim_request *request, sim_access *access) {
     uint64_t address[SIM_LANES] = {0};
-    uint32_t global_lanes = 0;
     memset(access->shared_address, 0, sizeof access->shared_address);
     SIM_EACH_LANE (lane, request->lanes) {
         sim_space space;
@@ -234,10 +234,10 @@ static void resolve_each_lane(sim_warp *warp, const sim_request *request, sim_ac
         check_alignment(warp, request, lane, address[lane]);
         access->shared_address[lane] = (uint32_t)address[lane];
         access->shared_lanes |= space == SIM_SHARED ? sim_lane_bit[lane] : 0;
-        global_lanes |= space == SIM_GLOBAL ? sim_lane_bit[lane] : 0;
+        access->global_lanes |= space == SIM_GLOBAL ? sim_lane_bit[lane] : 0;
     }
-    if (global_lanes)
-        count_global(warp->block, request, global_lanes, address);
+    if (access->global_lanes)
+        count_global(warp->block, request, access->global_lanes, address);
     if (access->shared_lanes)
         count_shared(warp->block, request, access);
 }
@@ -245,7 +245,7 @@ static void resolve_each_lane(sim_warp *warp, const sim_request *request, sim_ac
 void sim_resolve(sim_warp *warp, const sim_request *request, sim_access *access) {
     access->insn = request->insn;
     access->bytes = request->bytes;
-    access->shared_lanes = 0;
+    access->shared_lanes = access->global_lanes = 0;
     if (request->space == SIM_SHARED && resolve_all_shared(warp, request, access))
         return;
     if (request->space <= SIM_GLOBAL && resolve_all_global(warp, request, access))

@@ -9,7 +9,7 @@ typedef enum sim_direction { SIM_READS = 1, SIM_WRITES = 2 } sim_direction;
 typedef struct sim_access {
     const sim_insn *insn;
     uint32_t bytes; /* Per lane: a power of two, which is also the alignment. */
-    uint32_t shared_lanes;
+    uint32_t shared_lanes, global_lanes;
     uint32_t shared_address[SIM_LANES];
     uint8_t *host[SIM_LANES];
 } sim_access;

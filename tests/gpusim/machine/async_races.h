@@ -4,13 +4,6 @@
 
 #include "machine/races.h"
 
-/* Who issues the instruction: one lane, or the four warps from `warp` on. */
-typedef struct sim_issuer {
-    sim_warp *warp;
-    const sim_insn *insn;
-    uint32_t lane;
-} sim_issuer;
-
 /* `addresses` are those of 16-byte lines. They are in use until a wait covers the present. */
 void sim_races_wgmma_reads(const sim_issuer *issuer, const uint32_t *addresses, size_t count);
 void sim_races_store_reads(const sim_issuer *issuer, uint32_t address, uint32_t bytes);

@@ -1,4 +1,5 @@
 /* Sets up each block of a launch and schedules its warps, both in a seeded order. */
+#include "machine/footprint.h"
 #include "machine/mbarrier.h"
 
 #include <fenv.h>
@@ -210,6 +211,7 @@ static void run_blocks(sim_block *block) {
         begin_block(block, number, done == 0);
         run_block(block);
         end_block(block);
+        sim_footprint_next_block(block);
         number = (number + stride) % count;
     }
 }
@@ -250,6 +252,7 @@ CUresult sim_run_grid(const sim_launch *launch, gpusim_counters *counters, sim_t
     block.nanoseconds = UINT64_C(1) << 60; /* Like a card's timer, it is far from zero. */
     sim_ordering_create(&block);
     sim_races_create(&block);
+    sim_footprint_create(&block);
 
     /* The calling thread may flush subnormals or round otherwise. */
     fenv_t callers;
@@ -258,6 +261,7 @@ CUresult sim_run_grid(const sim_launch *launch, gpusim_counters *counters, sim_t
     try_to_run(&block);
     fesetenv(&callers);
 
+    sim_footprint_destroy(&block);
     sim_races_destroy(&block);
     sim_ordering_destroy(&block);
     sim_mbarriers_destroy(&block);

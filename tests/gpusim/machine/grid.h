@@ -17,6 +17,7 @@ typedef struct sim_launch {
     uint64_t seed;
     uint64_t loop_limit;
     bool detect_races;
+    bool detect_global_races;
     bool needs_proxy_fences;
     bool stalls_expire;
     uint32_t wrong_sums;

@@ -130,6 +130,8 @@ typedef struct sim_races {
     uint32_t block_began;
 } sim_races;
 
+typedef struct sim_footprint sim_footprint;
+
 struct sim_block {
     const sim_launch *launch;
     const sim_kernel *kernel;
@@ -149,6 +151,7 @@ struct sim_block {
     uint8_t *shared; /* Indexed by shared address. */
     uint32_t shared_end;
     sim_races races;
+    sim_footprint *footprint;
     uint64_t random;
     uint64_t loops;
     gpusim_counters counters;
@@ -156,6 +159,13 @@ struct sim_block {
     CUresult fault;
     jmp_buf on_fault;
 };
+
+/* Who issues the instruction: one lane, or the four warps from `warp` on. */
+typedef struct sim_issuer {
+    sim_warp *warp;
+    const sim_insn *insn;
+    uint32_t lane;
+} sim_issuer;
 
 static inline uint32_t *sim_operand(const sim_warp *warp, const sim_insn *insn, int position) {
     return __builtin_assume_aligned(warp->registers + (size_t)insn->op[position] * SIM_LANES, 64);

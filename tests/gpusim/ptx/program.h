@@ -98,6 +98,7 @@ enum {
     SIM_SAT_FINITE = 1 << 9,
     SIM_UNALIGNED = 1 << 10,  /* A barrier that lanes may reach at different instructions. */
     SIM_PLAIN_MOVE = 1 << 11, /* A mov of 32 bits that ptxas may coalesce away. */
+    SIM_READ_ONLY = 1 << 12,  /* ld.global.nc. */
 };
 
 /* Positions in `op` with a fixed meaning. */

@@ -7,6 +7,7 @@ typedef struct bug {
     const char *kernel; /* In kernels/bugs.cu. */
     CUresult code;
     const char *report;
+    unsigned more_blocks;
 } bug;
 
 #define RACE CUDA_ERROR_LAUNCH_FAILED
@@ -45,6 +46,12 @@ static const bug bugs[] = {
     {"flag_never_set", CUDA_ERROR_LAUNCH_TIMEOUT, "still looping"},
     {"failed_assertion", CUDA_ERROR_ASSERT, "assertion failed"},
     {"trap_taken", CUDA_ERROR_LAUNCH_FAILED, "trapped"},
+    {"blocks_store_different_values", RACE, "another block has written", 1},
+    {"block_reads_its_neighbour", RACE, "race on global memory", 1},
+    {"block_copies_its_neighbour", RACE, "race on global memory", 1},
+    {"store_beside_global_atomics", RACE, "another block has written", 1},
+    {"read_only_load_then_store", RACE, "has read these bytes with ld.global.nc", 1},
+    {"store_then_read_only_load", RACE, "ld.global.nc reads what this launch has written", 1},
 };
 
 static CUfunction kernel_of(const char *name, bool buggy) {
@@ -63,15 +70,17 @@ static CUdeviceptr make_ones(void) {
 static void is_caught(void **state) {
     static const char *const seeds[] = {"1", "2", "3", "4", "5"};
     const bug *row = *state;
+    unsigned blocks = 1 + row->more_blocks;
+    size_t words = (size_t)blocks * THREADS;
     sim->set("LOOP_LIMIT", "200000");
     for (size_t i = 0; i < SIM_COUNT(seeds); i++) {
         sim->set("SEED", seeds[i]);
-        CUdeviceptr out = allocate(THREADS * sizeof(int));
+        CUdeviceptr out = allocate(words * sizeof(int));
         CUdeviceptr ones = make_ones();
-        assert_cuda(run_kernel(kernel_of(row->kernel, false), 1, THREADS, out, ones));
-        assert_words_equal(out, THREADS, 1);
+        assert_cuda(run_kernel(kernel_of(row->kernel, false), blocks, THREADS, out, ones));
+        assert_words_equal(out, words, 1);
 
-        assert_int_equal(run_kernel(kernel_of(row->kernel, true), 1, THREADS, out, ones),
+        assert_int_equal(run_kernel(kernel_of(row->kernel, true), blocks, THREADS, out, ones),
                          row->code);
         assert_reported(row->report);
         assert_reported(row->kernel);

@@ -275,3 +275,43 @@ KERNEL(trap_taken) {
         __trap();
     out[THREAD] = 1;
 }
+
+// These run as two blocks. Each has half of `out`.
+#define PLACE (int(blockIdx.x) * 128 + THREAD)
+
+KERNEL(blocks_store_different_values) {
+    out[THREAD] = out[128 + THREAD] = BUG ? blockIdx.x : 1;
+}
+
+KERNEL(block_reads_its_neighbour) {
+    out[PLACE] = out[BUG ? (PLACE + 1) % 256 : PLACE] != 0;
+}
+
+KERNEL(block_copies_its_neighbour) {
+    __shared__ int4 stage[32];
+    if (THREAD < 32)
+        copy_async(&stage[THREAD], out + ((blockIdx.x + BUG) % 2) * 128 + 4 * THREAD, 12);
+    commit_copies();
+    wait_for_copies<0>();
+    __syncthreads();
+    out[PLACE] = 1;
+}
+
+KERNEL(store_beside_global_atomics) {
+    if (BUG && blockIdx.x)
+        out[THREAD] = 1;
+    else
+        atomicExch(out + THREAD, 1);
+    atomicExch(out + 128 + THREAD, 1);
+}
+
+KERNEL(read_only_load_then_store) {
+    out[PLACE] = __ldg((BUG ? out : ones) + PLACE) & 1;
+}
+
+KERNEL(store_then_read_only_load) {
+    __shared__ volatile int kept[128];
+    out[PLACE] = 1;
+    __syncthreads();
+    kept[THREAD] = __ldg((BUG ? out : ones) + (PLACE ^ 1));
+}
