@@ -219,7 +219,8 @@ __device__ void consume(const pipeline_args &args, Shared &shared, int group) {
         if (threadIdx.x % 128 == 0)
             asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %1}], "
                          "[%2]; cp.async.bulk.commit_group;" ::"l"(&args.c),
-                         "r"(tile * TILE_M + 64 * group), "r"(shared_address(shared.c[group]))
+                         "r"(tile * (TILE_M - (args.bug == STORES_OVERLAP)) + 64 * group),
+                         "r"(shared_address(shared.c[group]))
                          : "memory");
     }
     if (args.bug != EXITS_BEFORE_STORE_WAIT)

@@ -24,6 +24,7 @@ typedef enum pipeline_bug {
     REUSES_STAGING_TOO_SOON,
     EXITS_BEFORE_STORE_WAIT,
     TAKES_TOO_MANY_REGISTERS,
+    STORES_OVERLAP,
 } pipeline_bug;
 
 /* c = a * transpose(b), in bf16. The maps are of a and c; b has TILE_N rows. */
