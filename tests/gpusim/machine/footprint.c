@@ -92,7 +92,8 @@ static void add(const sim_issuer *issuer, const uint8_t *host, size_t count, sim
                 bool stores_the_same) {
     sim_block *block = issuer->warp->block;
     span *s = span_at(block->footprint, (uintptr_t)host / SPAN_BYTES);
-    uint64_t bytes = UINT64_MAX >> (SPAN_BYTES - count) << (uintptr_t)host % SPAN_BYTES;
+    uint64_t run = count < SPAN_BYTES ? (UINT64_C(1) << count) - 1 : UINT64_MAX;
+    uint64_t bytes = run << (uintptr_t)host % SPAN_BYTES;
     const char *why = conflict(s, bytes, use, stores_the_same);
     if (why && !block->waits_expired)
         sim_fault(issuer->warp, issuer->insn, issuer->lane, CUDA_ERROR_LAUNCH_FAILED,
