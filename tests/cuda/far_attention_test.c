@@ -75,11 +75,7 @@ static void move_tokens(const bench *b, weft_direction direction, const weft_typ
 }
 
 static void *data_of(const bench *b, const tensor_list *tensors, weft_value value) {
-    const char *name = b->node.job.graph->values.items[value].name;
-    for (size_t i = 0; i < tensors->count; i++)
-        if (strcmp(tensors->items[i].name, name) == 0)
-            return tensors->items[i].tensor.data;
-    fail_at(__FILE__, __LINE__, "no tensor is called %s", name);
+    return tensor_list_get(tensors, b->node.job.graph->values.items[value].name)->data;
 }
 
 static tensor_list fetch_outputs(bench *b, const tensor_list *like) {

@@ -185,7 +185,7 @@ static const bug_row bugs[] = {
     FAULT(REUSES_STAGING_TOO_SOON, "a TMA store of warp"),
     FAULT(EXITS_BEFORE_STORE_WAIT, "ends before a wait for this store"),
     HANG(TAKES_TOO_MANY_REGISTERS, "waiting with 168 registers and 8 in the block's pool"),
-    {"stores_overlap", STORES_OVERLAP, CUDA_ERROR_LAUNCH_FAILED, "race on global memory"},
+    FAULT(STORES_OVERLAP, "race on global memory"),
 };
 
 static void is_caught(void **state) {
