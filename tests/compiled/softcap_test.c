@@ -1,4 +1,4 @@
-/* Soft caps whose quotient with the scale is infinite in f32, on products of 0. */
+/* Soft caps at the ends of f32. The small ones make scale / cap infinite, on products of 0. */
 #include "tests/support/op_case.h"
 
 #define ATTEND(options)                                            \
